@@ -1,0 +1,5 @@
+"""Numba kernels: flat arrays in, flat arrays out; serial, without the GIL, and cached on disk.
+
+Python allocates and kernels fill. A kernel trusts its indices, so callers check them first.
+Compressed rows are always `indptr`, `indices` and `values`, with `indptr[0] == 0`.
+"""

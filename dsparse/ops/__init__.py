@@ -1,0 +1,1 @@
+"""A module per operation: its checks, its node and its lowering to tasks."""

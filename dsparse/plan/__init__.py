@@ -1,0 +1,1 @@
+"""How work is cut into tasks, what that costs, and how it is run."""
