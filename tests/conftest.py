@@ -12,3 +12,32 @@ def data():
         pytest.skip("DSPARSE_DATA is not set, so tests on real files do not run")
     assert Path(folder).is_dir(), f"DSPARSE_DATA={folder} is not a folder"
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes on loopback."""
+    from distributed import LocalCluster
+
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    from distributed import Client
+
+    with Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def anywhere(request):
+    """Runs a test with no set-up, and again with a client."""
+    return request.getfixturevalue("client") if request.param == "cluster" else None

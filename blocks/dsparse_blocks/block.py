@@ -1,0 +1,207 @@
+"""The block: an immutable N-d array, stored as a matrix."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype
+from dsparse_blocks.kernels.jit import frozen
+
+Format = Literal["dense", "csr", "hypersparse", "rowsparse"]
+Order = tuple[int, ...]
+Box = tuple[tuple[int, int], ...]  # (start, stop) on each axis
+
+BUFFERS = ("values", "indptr", "indices", "row_ids", "fill")
+
+
+def inverse(order: Order) -> Order:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def box_shape(box: Box) -> Shape:
+    return tuple(stop - start for start, stop in box)
+
+
+def whole_box(shape: Shape) -> Box:
+    return tuple((0, size) for size in shape)
+
+
+def slab_shape(shape: Shape, cells: float) -> Shape:
+    """The largest box of at most `cells` cells, but at least one, that is a run in C order."""
+    slab, room = [], int(cells)
+    for size in reversed(shape):
+        slab.append(max(min(size, room), 1))
+        room //= max(size, 1)
+    return tuple(slab[::-1])
+
+
+def boxes(box: Box, slab: Shape) -> Iterator[Box]:
+    """`box` cut into slabs, in C order."""
+    return itertools.product(
+        *(
+            [(first, min(first + step, stop)) for first in range(start, stop, step)]
+            for (start, stop), step in zip(box, slab, strict=True)
+        )
+    )
+
+
+def box_slices(box: Box) -> tuple[slice, ...]:
+    return tuple(slice(start, stop) for start, stop in box)
+
+
+def differs(values: Array, fill: Array | None) -> Array:
+    """Where values are not the fill. A NaN equals a fill of NaN."""
+    if fill is None:
+        return np.asarray(values != values.dtype.type(0))
+    return np.asarray((values != fill) & ((values == values) | (fill == fill)))
+
+
+class Block:
+    """After its axes are permuted by `order`, the last gives the columns and the rest the rows.
+
+    Two independent choices make the four formats:
+
+    |                      | compressed rows | dense rows |
+    | every row is stored  | csr             | dense      |
+    | `row_ids` lists rows | hypersparse     | rowsparse  |
+
+    Compressed rows are `indptr`, `indices` and flat `values`; columns rise within a row and no
+    value equals the fill. Dense rows are 2-d `values`. `row_ids` rise. What is not stored is
+    `fill`: zero if None, else an array that broadcasts to `shape` and varies along one axis at
+    most. The constructor trusts its caller; `build` has the functions that check.
+    """
+
+    __slots__ = ("columns", "known_entries", "order", "rows", "shape", *BUFFERS)
+
+    def __init__(
+        self,
+        shape: Shape,
+        order: Order,
+        values: Array,
+        indptr: Array | None = None,
+        indices: Array | None = None,
+        row_ids: Array | None = None,
+        fill: Array | None = None,
+        entries: int | None = None,
+    ) -> None:
+        self.shape = shape
+        self.order = order
+        self.rows = math.prod([shape[axis] for axis in order[:-1]])
+        self.columns = shape[order[-1]] if order else 1
+        self.values = frozen(values)
+        self.indptr = _index(indptr, index_dtype(len(values)))
+        self.indices = _index(indices, index_dtype(self.columns))
+        self.row_ids = _index(row_ids, INT64)
+        self.fill = None if fill is None or not fill.any() else frozen(fill)
+        self.known_entries = entries if indptr is None else len(values)
+
+    @staticmethod
+    def empty(shape: Shape, dtype: DType, fill: Array | None = None) -> "Block":
+        nothing = np.zeros(0, INT64)
+        order = tuple(range(len(shape)))
+        return Block(shape, order, np.zeros(0, dtype), np.zeros(1, INT64), nothing, nothing, fill)
+
+    def replace(self, **changes: Any) -> "Block":
+        fields = {name: getattr(self, name) for name in ("shape", "order", *BUFFERS)}
+        if "values" not in changes and changes.get("fill", self.fill) is self.fill:
+            fields["entries"] = self.known_entries
+        return Block(**(fields | changes))
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.indptr is not None
+
+    @property
+    def format(self) -> Format:
+        if self.row_ids is None:
+            return "csr" if self.is_compressed else "dense"
+        return "hypersparse" if self.is_compressed else "rowsparse"
+
+    @property
+    def compressed(self) -> tuple[Array, Array, Array]:
+        assert self.indptr is not None and self.indices is not None
+        return self.indptr, self.indices, self.values
+
+    @property
+    def row_shape(self) -> Shape:
+        return tuple(self.shape[axis] for axis in self.order[:-1])
+
+    @property
+    def stored_rows(self) -> int:
+        return self.rows if self.row_ids is None else len(self.row_ids)
+
+    def stored_row_ids(self) -> Array:
+        return np.arange(self.rows) if self.row_ids is None else self.row_ids
+
+    @property
+    def entries(self) -> int:
+        """How many values differ from the fill."""
+        if self.known_entries is None:
+            self.known_entries = int(np.count_nonzero(differs(self.values, self.fill_of_rows())))
+        return self.known_entries
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether the block is seen to be all zeros without reading a value."""
+        return self.fill is None and (not self.values.size or self.known_entries == 0)
+
+    def buffers(self) -> dict[str, Array]:
+        return {name: found for name in BUFFERS if (found := getattr(self, name)) is not None}
+
+    @property
+    def nbytes(self) -> int:
+        return sum([buffer.nbytes for buffer in self.buffers().values()])
+
+    def fill_of_rows(self, row_ids: Array | None = None) -> Array | None:
+        """The fill of these rows, by default the stored ones, to broadcast to (rows, columns)."""
+        fill = self.fill
+        if fill is None:
+            return None
+        if fill.size == 1 or fill.shape[self.order[-1]] > 1:
+            return fill.reshape(1, -1)
+        level = self.order.index(fill.shape.index(fill.size))
+        ids = self.stored_row_ids() if row_ids is None else row_ids
+        return fill.ravel()[ids // math.prod(self.row_shape[level + 1 :]) % fill.size, None]
+
+    def transpose(self, axes: Order) -> "Block":
+        """Permute the axes as NumPy does. No value moves: only `order` changes."""
+        moved = inverse(axes)
+        return self.replace(
+            shape=tuple(self.shape[axis] for axis in axes),
+            order=tuple(moved[axis] for axis in self.order),
+            fill=None if self.fill is None else self.fill.transpose(axes),
+            entries=self.known_entries,
+        )
+
+    def as_matrix(self) -> "Block":
+        """The stored rows and columns as a 2-d block, for one with no fill."""
+        assert self.fill is None
+        if self.order == (0, 1):
+            return self
+        return self.replace(shape=(self.rows, self.columns), order=(0, 1))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrays pickle out of band, so a block crosses the wire without a copy.
+        buffers = (getattr(self, name) for name in BUFFERS)
+        return Block, (self.shape, self.order, *buffers, self.known_entries)
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes
+
+    def __repr__(self) -> str:
+        return f"Block({self.format}, {self.shape}, {self.dtype}, order={self.order})"
+
+
+def _index(array: Array | None, dtype: DType) -> Array | None:
+    return None if array is None else frozen(array.astype(dtype, copy=False))

@@ -1,0 +1,186 @@
+"""Blocks from arrays as users have them: unsorted, with duplicates and zeros, not yet checked."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Order
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype
+from dsparse_blocks.export import drop_fill_entries
+from dsparse_blocks.formats import settle
+from dsparse_blocks.ids import ravel, run_starts, unravel
+from dsparse_blocks.kernels.structure import CANONICAL, UNSORTED, row_order
+from dsparse_blocks.memory import require
+from dsparse_blocks.sorting import sort_entries, sort_rows
+
+# "wrap" sums as NumPy does, where "sum" refuses an integer overflow.
+Duplicates = Literal["sum", "max", "error", "wrap"]
+
+
+def check_range(indices: Array, size: int, name: str) -> Array:
+    """`indices` in an index dtype, once they are seen to be integers in range(size)."""
+    if not indices.size:
+        return indices.astype(np.int32)
+    if indices.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {indices.dtype}")
+    if indices.min() < 0 or int(indices.max()) >= size:
+        place = int(np.argmax((indices < 0) | (indices >= size)))
+        raise OutOfRangeError(
+            f"{name} holds {indices[place]} at position {place}, "
+            f"which is out of range for an axis of size {size}"
+        )
+    return indices.astype(index_dtype(size), copy=False)
+
+
+class OutOfRangeError(IndexError, ValueError):
+    """NumPy calls a coordinate out of range an IndexError and SciPy a ValueError: this is both."""
+
+
+def from_dense(array: Array, dtype: DType) -> Block:
+    """The axes keep the order that they have in memory, which the block may share."""
+    order = tuple(range(array.ndim))
+    if not array.size:
+        return Block.empty(array.shape, dtype)
+    if not array.flags.c_contiguous and array.flags.f_contiguous:
+        order = order[::-1]
+    stored = array.transpose(order)
+    if stored.dtype != dtype or not stored.flags.c_contiguous:
+        require(stored.size * dtype.itemsize, f"A copy of an array of shape {array.shape}")
+        stored = stored.astype(dtype, order="C")
+    block = Block(array.shape, order, stored.reshape(-1, stored.shape[-1] if order else 1))
+    if dtype.kind == "b" and stored.view(np.uint8).max() > 1:  # bytes viewed as booleans
+        block = block.replace(values=block.values.view(np.uint8) != 0)
+    return settle(block)
+
+
+def unshared(block: Block, arrays: Sequence[Array]) -> Block:
+    """The block with its own copy of any buffer that it shares with `arrays`."""
+    shared = {
+        name: buffer
+        for name, buffer in block.buffers().items()
+        if any(np.may_share_memory(buffer, array) for array in arrays)
+    }
+    require(sum(b.nbytes for b in shared.values()), "A snapshot of the input", "Pass copy=False.")
+    copies = {name: buffer.copy() for name, buffer in shared.items()}
+    return block.replace(**copies, entries=block.known_entries)
+
+
+def from_entries(
+    coords: Sequence[Array],
+    values: Array,
+    shape: Shape,
+    duplicates: Duplicates = "sum",
+    fill: Array | None = None,
+) -> Block:
+    """From coordinates known to be in range. The block may share memory with the arguments."""
+    count = len(values)
+    if not count:
+        return Block.empty(shape, values.dtype, fill)
+    rows, columns = ravel(coords[:-1], shape[:-1], count), ravel(coords[-1:], shape[-1:], count)
+    block = sort_entries(shape, tuple(range(len(shape))), rows, columns, values)
+    return _canonical(block.replace(fill=fill), duplicates)
+
+
+def from_compressed(
+    shape: Shape, order: Order, indptr: Array, indices: Array, values: Array
+) -> Block:
+    """From CSR or CSC arrays, which are checked. The block may share memory with them."""
+    rows = shape[order[0]] if len(shape) == 2 else 1
+    if indptr.dtype.kind not in "iu":
+        raise TypeError(f"indptr must hold integers, not {indptr.dtype}")
+    if indptr.shape != (rows + 1,):
+        raise ValueError(f"indptr has shape {indptr.shape}, but shape {shape} needs ({rows + 1},)")
+    if indices.ndim != 1 or indices.shape != values.shape:
+        raise ValueError(f"indices has shape {indices.shape}, but data has shape {values.shape}")
+    if indptr[0] != 0:
+        raise ValueError(f"indptr must start at 0, not at {indptr[0]}")
+    if (falls := indptr[1:] < indptr[:-1]).any():
+        row = int(falls.argmax())
+        raise ValueError(
+            f"indptr must never fall, but goes from {indptr[row]} to {indptr[row + 1]} "
+            f"at position {row + 1}"
+        )
+    count = int(indptr[-1])
+    if count > len(indices):
+        raise ValueError(f"indptr ends at {count}, but indices has only {len(indices)} entries")
+    indices = check_range(indices[:count], shape[order[-1]], "indices")
+    return _canonical(Block(shape, order, values[:count], indptr, indices), "wrap")
+
+
+def from_rows(coords: Sequence[Array], features: Array, shape: Shape) -> Block:
+    """From whole rows at coordinates known to be in range; repeated rows add. Shares memory."""
+    if not features.size:
+        return Block.empty(shape, features.dtype)
+    row_ids = ravel(coords, shape[:-1], len(features))
+    if (row_ids[1:] <= row_ids[:-1]).any():
+        ascending = np.argsort(row_ids, kind="stable")
+        row_ids, features = row_ids[ascending], features[ascending]
+        starts = run_starts(row_ids)
+        if len(starts) < len(row_ids):
+            row_ids = row_ids[starts]
+            features, overflow = _sum_runs(features, starts)
+            if overflow is not None:
+                site = tuple(int(axis[0]) for axis in unravel(row_ids[[overflow]], shape[:-1]))
+                raise _overflow_error(site, features.dtype)
+    return settle(Block(shape, tuple(range(len(shape))), features, row_ids=row_ids))
+
+
+def _canonical(block: Block, duplicates: Duplicates) -> Block:
+    state = row_order(*block.compressed[:2])
+    if state == UNSORTED:
+        block = sort_rows(block)
+        state = row_order(*block.compressed[:2])
+    if state != CANONICAL:
+        block = _merge_duplicates(block, duplicates)
+    return settle(drop_fill_entries(block))
+
+
+def _merge_duplicates(block: Block, duplicates: Duplicates) -> Block:
+    indptr, indices, values = block.compressed
+    first = np.ones(len(indices) + 1, bool)
+    np.not_equal(indices[1:], indices[:-1], out=first[1:-1])
+    first[indptr] = True
+    starts = np.flatnonzero(first[:-1])
+
+    def cell(place: int) -> tuple[int, ...]:
+        row = block.stored_row_ids()[[np.searchsorted(indptr, place, "right") - 1]]
+        coords = [*unravel(row, block.row_shape), indices[[place]]]
+        return tuple(int(axis[0]) for axis in coords[: block.ndim])
+
+    if duplicates == "error":
+        raise ValueError(
+            f"coords holds {cell(int(first.argmin()))} more than once, and duplicates='error'"
+        )
+    if duplicates == "max":
+        merged = np.maximum.reduceat(values, starts)
+    else:
+        merged, overflow = _sum_runs(values, starts)
+        if overflow is not None and duplicates == "sum":
+            raise _overflow_error(cell(starts[overflow]), values.dtype)
+    indptr = np.searchsorted(starts, indptr)
+    return block.replace(values=merged, indptr=indptr, indices=indices[starts])
+
+
+def _sum_runs(values: Array, starts: Array) -> tuple[Array, int | None]:
+    """The sum of each run along the first axis, and the first run that overflowed, if any."""
+    with np.errstate(all="ignore"):
+        sums = np.add.reduceat(values, starts, dtype=values.dtype)
+    if values.dtype.kind not in "iu":
+        return sums, None
+    # The halves of 64-bit words add up exactly; a wrapped sum has another upper half.
+    wide = INT64 if values.dtype.kind == "i" else np.dtype(np.uint64)
+    words = values.astype(wide, copy=False)
+    lower = np.add.reduceat(words & 0xFFFFFFFF, starts)
+    upper = np.add.reduceat(words >> 32, starts) + (lower >> 32)
+    held = sums.astype(wide)
+    wrong = np.argwhere((held >> 32 != upper) | (held & 0xFFFFFFFF != lower & 0xFFFFFFFF))
+    return sums, int(wrong[0, 0]) if len(wrong) else None
+
+
+class SumOverflowError(OverflowError, ValueError):
+    """Duplicates add up to more than their dtype holds, which makes the values a wrong argument."""
+
+
+def _overflow_error(cell: tuple[int, ...], dtype: DType) -> SumOverflowError:
+    return SumOverflowError(f"The sum of the duplicates at {cell} overflows {dtype}; widen dtype=")

@@ -1,0 +1,197 @@
+"""One block from several: laid side by side, or added."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Order, differs
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape, as_operand, index_dtype
+from dsparse_blocks.export import store_out_fill
+from dsparse_blocks.formats import settle
+from dsparse_blocks.ids import offsets, ravel, union, unravel
+from dsparse_blocks.kernels.structure import add_rows
+from dsparse_blocks.memory import allocate, allocate_entries, require, shrink
+from dsparse_blocks.reorder import reorder
+from dsparse_blocks.rows import (
+    compress,
+    copy_entries,
+    entry_rows,
+    operands,
+    row_lengths,
+    store_rows,
+)
+
+Placed = list[tuple[Block, Shape]]  # blocks with the coordinates of their first cells
+
+
+def _main_order(blocks: Sequence[Block]) -> Order:
+    """The order in which most of the values already are."""
+    votes: Counter[Order] = Counter()
+    for block in blocks:
+        votes[block.order] += block.values.size
+    return max(votes, key=votes.__getitem__)
+
+
+def assemble(
+    shape: Shape, dtype: DType, origins: Sequence[Shape], blocks: Sequence[Block]
+) -> Block:
+    """Disjoint blocks laid at `origins` in one of `shape`, with zeros where there is none."""
+    if len(blocks) == 1 and blocks[0].shape == shape:
+        return blocks[0]
+    placed = list(zip(blocks, origins, strict=True))
+    fill = _common_fill(shape, dtype, placed)
+    if fill is None:
+        placed = [(store_out_fill(block), origin) for block, origin in placed]
+    placed = [(block, origin) for block, origin in placed if block.entries]
+    if not placed:
+        return Block.empty(shape, dtype, fill)
+    order = _main_order([block for block, _ in placed])
+    placed = [(reorder(block, order), origin) for block, origin in placed]
+    placed.sort(key=lambda piece: [piece[1][axis] for axis in order])
+    frame = Block.empty(shape, dtype, fill).replace(order=order)
+    if sum(block.values.size for block, _ in placed) == math.prod(shape):
+        return settle(_tile(frame, placed))
+    dense_rows = all(not b.is_compressed and b.columns == frame.columns for b, _ in placed)
+    if not dense_rows:
+        placed = [(compress(block), origin) for block, origin in placed]
+    stacked = _stack(frame, placed)
+    return settle(_interleave(frame, placed) if stacked is None else stacked)
+
+
+def _common_fill(shape: Shape, dtype: DType, placed: Placed) -> Array | None:
+    """One fill that agrees with every block's and covers no gap, if there is such a one."""
+    fills = [(block.fill, block, origin) for block, origin in placed]
+    if all(fill is None for fill, _, _ in fills):
+        return None
+    covered = sum(math.prod(block.shape) for block, _ in placed) == math.prod(shape)
+    zero = np.zeros((1,) * len(shape), dtype)
+    owns = [zero if fill is None else fill for fill, _, _ in fills]
+    if covered and all(own.size == 1 and not differs(own, owns[0]).any() for own in owns):
+        return owns[0]
+    for axis in sorted(range(len(shape)), key=shape.__getitem__):
+        if shape[axis] > sum(own.size for own in owns) + len(shape) * 4096:
+            continue  # longer than what it would stand for
+        if any(own.size > own.shape[axis] for own in owns):
+            continue
+        line = np.zeros(shape[axis], dtype)
+        spans = [slice(at[axis], at[axis] + block.shape[axis]) for block, at in placed]
+        area = np.zeros(shape[axis], object)
+        for own, span, (block, _) in zip(owns, spans, placed, strict=True):
+            line[span] = own.ravel()
+            area[span] += math.prod(block.shape) // max(block.shape[axis], 1)
+        agree = not any(
+            differs(line[span], own.ravel()).any() for own, span in zip(owns, spans, strict=True)
+        )
+        if agree and not line[area < math.prod(shape) // shape[axis]].any():
+            return line.reshape([-1 if a == axis else 1 for a in range(len(shape))])
+    return None
+
+
+def _tile(frame: Block, placed: Placed) -> Block:
+    """Blocks that store every cell."""
+    stored = allocate(tuple(frame.shape[axis] for axis in frame.order), frame.dtype, "A block")
+    for block, origin in placed:
+        box = tuple(slice(origin[axis], origin[axis] + block.shape[axis]) for axis in frame.order)
+        stored[box] = block.values.reshape(stored[box].shape)
+    return Block(frame.shape, frame.order, stored.reshape(-1, frame.columns), fill=frame.fill)
+
+
+def _row_ids_in(frame: Block, block: Block, origin: Shape) -> Array:
+    sites = unravel(block.stored_row_ids(), block.row_shape)
+    moved = [
+        np.add(site, origin[axis], dtype=INT64)
+        for site, axis in zip(sites, frame.order, strict=False)
+    ]
+    return ravel(moved, frame.row_shape, block.stored_rows).astype(INT64, copy=False)
+
+
+def _stack(frame: Block, placed: Placed) -> Block | None:
+    """Blocks of whole rows that follow one another; None if they are not."""
+    if any(block.columns != frame.columns for block, _ in placed):
+        return None
+    ids = [_row_ids_in(frame, block, origin) for block, origin in placed]
+    if any(before[-1] > after[0] for before, after in itertools.pairwise(ids)):
+        return None
+    blocks = [block for block, _ in placed]
+    require(sum(block.nbytes for block in blocks), "A block")
+    values = np.concatenate([block.values for block in blocks])
+    row_ids = np.concatenate(ids)
+    if not blocks[0].is_compressed:
+        return Block(frame.shape, frame.order, values, row_ids=row_ids, fill=frame.fill)
+    indptr = offsets(np.concatenate([row_lengths(block) for block in blocks]))
+    indices = np.concatenate([block.compressed[1] for block in blocks])
+    return frame.replace(values=values, indptr=indptr, indices=indices, row_ids=row_ids)
+
+
+def _interleave(frame: Block, placed: Placed) -> Block:
+    """Any disjoint blocks, all with compressed rows or all with whole dense rows."""
+    placed = sorted(placed, key=lambda piece: piece[1][frame.order[-1]])
+    ids = [_row_ids_in(frame, block, origin) for block, origin in placed]
+    row_ids = union(ids)
+    places = [np.searchsorted(row_ids, own) for own in ids]
+    if not placed[0][0].is_compressed:
+        dense = allocate((len(row_ids), frame.columns), frame.dtype, "A block")
+        for (block, _), rows in zip(placed, places, strict=True):
+            dense[rows] = block.values
+        return Block(frame.shape, frame.order, dense, row_ids=row_ids, fill=frame.fill)
+
+    lengths = np.zeros(len(row_ids), INT64)
+    for (block, _), rows in zip(placed, places, strict=True):
+        lengths[rows] += row_lengths(block)
+    indptr = offsets(lengths)
+    index = index_dtype(frame.columns)
+    indices, values = allocate_entries(int(indptr[-1]), index, frame.dtype, "A block")
+    ends = indptr[:-1].copy()
+    for (block, origin), rows in zip(placed, places, strict=True):
+        own, shift = row_lengths(block), origin[frame.order[-1]]
+        copy_entries(block, block.compressed[0][:-1], own, ends[rows], shift, indices, values)
+        ends[rows] += own
+    return frame.replace(values=values, indptr=indptr, indices=indices, row_ids=row_ids)
+
+
+def add(blocks: Sequence[Block]) -> Block:
+    """The sum of blocks of one shape and dtype that have no fill. Sparse ones stay sparse."""
+    terms = [block for block in blocks if not block.is_zero]
+    if len(terms) < 2:
+        return terms[0] if terms else blocks[0]
+    order = _main_order(terms)
+    terms = [reorder(term, order) for term in terms]
+    if any(term.format == "dense" for term in terms) or not any(t.is_compressed for t in terms):
+        return settle(_add_dense_rows(terms))
+    while len(terms) > 1:
+        terms = [*terms[2:], _add_compressed(compress(terms[0]), compress(terms[1]))]
+    return settle(terms[0])
+
+
+def _all_row_ids(terms: Sequence[Block]) -> Array | None:
+    listed = [term.row_ids for term in terms if term.row_ids is not None]
+    return union(listed) if len(listed) == len(terms) else None
+
+
+def _add_dense_rows(terms: Sequence[Block]) -> Block:
+    first, row_ids = terms[0], _all_row_ids(terms)
+    rows = first.rows if row_ids is None else len(row_ids)
+    total = allocate((rows, first.columns), first.dtype, "A sum of blocks", zeros=True)
+    with np.errstate(all="ignore"):
+        for term in terms:
+            if term.is_compressed:
+                total[entry_rows(term), term.indices] += term.values
+            elif term.row_ids is None:
+                total += term.values
+            else:
+                places = term.row_ids if row_ids is None else np.searchsorted(row_ids, term.row_ids)
+                total[places] += term.values
+    return Block(first.shape, first.order, total, row_ids=row_ids)
+
+
+def _add_compressed(a: Block, b: Block) -> Block:
+    row_ids = _all_row_ids([a, b])
+    a, b = store_rows(a, row_ids), store_rows(b, row_ids)
+    most = a.entries + b.entries
+    indptr = np.empty(a.stored_rows + 1, index_dtype(most))
+    indices, values = allocate_entries(most, index_dtype(a.columns), a.dtype, "A sum of blocks")
+    count = add_rows(*operands(a), *operands(b), indptr, indices, as_operand(values))
+    return a.replace(values=shrink(values, count), indptr=indptr, indices=shrink(indices, count))

@@ -1,0 +1,91 @@
+"""A block's values in the forms that other code takes."""
+
+import math
+
+import numpy as np
+
+from dsparse_blocks.block import Block, differs, inverse
+from dsparse_blocks.dtypes import Array, DType
+from dsparse_blocks.formats import convert, settle
+from dsparse_blocks.ids import unravel
+from dsparse_blocks.memory import require
+from dsparse_blocks.rows import compress, entry_rows, keep_entries, row_lengths
+
+
+def dense_view(block: Block) -> Array:
+    """The block as a read-only N-d array, which shares the memory of a dense block."""
+    stored = convert(block, "dense").values.reshape([block.shape[axis] for axis in block.order])
+    return stored.transpose(inverse(block.order))
+
+
+def write_dense(block: Block, out: Array) -> None:
+    """out[...] = block, where `out` holds zeros."""
+    if block.format == "dense":
+        out[...] = dense_view(block)
+        return
+    if block.fill is not None:
+        out[...] = block.fill
+    if block.is_compressed or block.ndim < 2:
+        coords, values = entries(block)
+        if len(values):
+            out[tuple(coords)] = values if coords else values[0]
+    else:
+        sites = unravel(block.stored_row_ids(), block.row_shape)
+        out.transpose(block.order)[tuple(sites)] = block.values
+
+
+def entries(block: Block) -> tuple[list[Array], Array]:
+    """The coordinates and values that differ from the fill, in the order they are stored."""
+    block = compress(block)
+    _, indices, values = block.compressed
+    if block.ndim > 2:
+        lengths = row_lengths(block)
+        sites = unravel(block.stored_row_ids(), block.row_shape)
+        stored = [*(np.repeat(site, lengths) for site in sites), indices]
+    else:
+        stored = [entry_rows(block), indices][2 - block.ndim :]
+    return [stored[level] for level in inverse(block.order)], values
+
+
+def store_out_fill(block: Block) -> Block:
+    """The same values with no fill, for an operation that has no rule for one."""
+    if block.fill is None:
+        return block
+    require(
+        math.prod(block.shape) * block.dtype.itemsize,
+        f"Storing the non-zero background of a {block.shape} block, such as a bias gives,",
+        "Leave out the bias, or use smaller chunks on workers with room for them.",
+    )
+    return settle(convert(block, "dense").replace(fill=None))
+
+
+def count_nonzero(block: Block) -> int:
+    if block.fill is None:
+        return block.entries
+    coords, values = entries(block)
+    covered = np.broadcast_to(block.fill, block.shape)[tuple(coords)] if len(values) else values
+    background = int(np.count_nonzero(block.fill)) * (math.prod(block.shape) // block.fill.size)
+    return background - int(np.count_nonzero(covered)) + int(np.count_nonzero(values))
+
+
+def cast(block: Block, dtype: DType) -> Block:
+    if block.dtype == dtype:
+        return block
+    keeps_zeros = block.fill is None and np.can_cast(block.dtype, dtype)
+    require(block.values.size * dtype.itemsize, f"A block as {dtype}")
+    block = block.replace(
+        values=block.values.astype(dtype),
+        fill=None if block.fill is None else block.fill.astype(dtype),
+        entries=block.entries if keeps_zeros else None,
+    )
+    if block.is_compressed and not keeps_zeros:
+        block = drop_fill_entries(block)
+    return settle(block)
+
+
+def drop_fill_entries(block: Block) -> Block:
+    """Compressed rows less the entries that have come to equal the fill."""
+    fill = None
+    if block.fill is not None:
+        fill = np.broadcast_to(block.fill, block.shape)[tuple(entries(block)[0])]
+    return keep_entries(block, differs(block.values, fill))

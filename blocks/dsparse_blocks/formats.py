@@ -1,0 +1,74 @@
+"""Which format a block should have."""
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Format
+from dsparse_blocks.dtypes import INT64, DType, index_dtype
+from dsparse_blocks.rows import compress, drop_empty_rows, expand, row_lengths, store_rows
+
+# From this density on, dense rows take at most 1.7 times the bytes and multiply faster.
+DENSE_FROM = 0.4
+
+# Listing row ids takes fewer bytes once under a third of the rows are occupied, but it costs a
+# look-up in every product, so it waits until the saving is large.
+LISTED_UP_TO = 1 / 8
+
+
+def _dense_pays(entries: float, cells: float, itemsize: int, columns: int) -> bool:
+    compressed_bytes = entries * (itemsize + index_dtype(columns).itemsize)
+    return entries >= DENSE_FROM * cells or cells * itemsize <= compressed_bytes
+
+
+def choose_format(rows: int, columns: int, occupied: float, entries: float, dtype: DType) -> Format:
+    """The format for a matrix with `entries` in `occupied` of its rows."""
+    if not entries:
+        return "hypersparse"
+    if _dense_pays(entries, rows * columns, dtype.itemsize, columns):
+        return "dense"
+    if _dense_pays(entries, occupied * columns, dtype.itemsize, columns):
+        return "rowsparse"
+    return "hypersparse" if occupied <= LISTED_UP_TO * rows else "csr"
+
+
+def expected_bytes(rows: int, columns: int, entries: float, dtype: DType) -> int:
+    """The bytes of a matrix whose entries are spread over as many rows as they can be."""
+    occupied = min(rows, entries)
+    chosen = choose_format(rows, columns, occupied, entries, dtype)
+    listed = chosen in ("hypersparse", "rowsparse")
+    stored = occupied if listed else rows
+    size = stored * INT64.itemsize if listed else 0
+    if chosen in ("dense", "rowsparse"):
+        return int(size + stored * columns * dtype.itemsize)
+    size += stored * index_dtype(int(entries)).itemsize
+    return int(size + entries * (dtype.itemsize + index_dtype(columns).itemsize))
+
+
+def convert(block: Block, target: Format) -> Block:
+    if block.format == target:
+        return block
+    if target in ("hypersparse", "rowsparse"):
+        block = drop_empty_rows(block)
+        return compress(block) if target == "hypersparse" else expand(block)
+    if target == "csr":
+        return store_rows(compress(block))
+    return expand(store_rows(block))
+
+
+def settle(block: Block) -> Block:
+    """The same block in the format that suits its real counts."""
+    if not block.entries:
+        return Block.empty(block.shape, block.dtype, block.fill)
+
+    def choice(occupied: int) -> Format:
+        return choose_format(block.rows, block.columns, occupied, block.entries, block.dtype)
+
+    # Counting the occupied rows is a pass over the block, and the bounds often agree.
+    most = min(block.stored_rows, block.entries)
+    chosen = choice(most)
+    if chosen in ("dense", block.format) and block.stored_rows <= block.entries:
+        if chosen == "dense" or chosen == choice(-(-block.entries // block.columns)):
+            return convert(block, chosen)
+    occupied = int(np.count_nonzero(row_lengths(block)))
+    if block.row_ids is not None and occupied < block.stored_rows:
+        block = drop_empty_rows(block)
+    return convert(block, choice(occupied))

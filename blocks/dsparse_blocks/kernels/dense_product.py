@@ -1,0 +1,117 @@
+"""Compressed rows times dense rows. Dense operands are flat, with `columns` values to a row.
+
+These kernels multiply the zeros of the dense side too, so a NaN that they give may be spurious.
+"""
+
+from dsparse_blocks.kernels.jit import Array, at, kernel
+from dsparse_blocks.kernels.lanes import (
+    Width,
+    add_scaled,
+    count_bits,
+    differing,
+    load,
+    no_lanes,
+    store,
+)
+from dsparse_blocks.kernels.machine import multiply_add, prefetch, zero_of
+
+_ROWS_AHEAD = 10
+_CACHE_LINE = 64
+_TILE = 32
+
+
+@kernel
+def gather_vector(
+    indptr: Array, indices: Array, values: Array, vector: Array, out: Array
+) -> tuple[int, bool]:
+    """out[i] = sum over k of A[i, k] * vector[k]. Returns the non-zeros, and whether any is NaN."""
+    zero = zero_of(values)
+    entries, has_nan = 0, False
+    for i in range(len(out)):
+        total = zero
+        for p in range(at(indptr[i]), at(indptr[i + 1])):
+            total = multiply_add(total, values[p], vector[at(indices[p])])
+        out[i] = total
+        entries += total != zero
+        has_nan |= total != total
+    return entries, has_nan
+
+
+@kernel
+def gather_rows(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    dense: Array,
+    columns: int,
+    width: Width,
+    out: Array,
+) -> tuple[int, bool]:
+    """out[i, :] = sum over k of A[i, k] * dense[k, :]. Returns as `gather_vector` does."""
+    zeros = no_lanes(values, width)
+    line = _CACHE_LINE // values.itemsize
+    last = len(indices) - 1
+    entries = nans = 0
+    for i in range(len(indptr) - 1):
+        for first in range(0, columns, len(width)):
+            count = min(len(width), columns - first)
+            total = zeros
+            for p in range(indptr[i] + 0, indptr[i + 1] + 0):
+                ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns + first
+                for offset in range(0, len(width), line):
+                    prefetch(dense, ahead + min(offset, count - 1))
+                prefetch(dense, ahead + count - 1)
+                row = load(dense, indices[at(p)] * columns + first, width, count)
+                total = add_scaled(total, values[at(p)], row)
+            store(out, i * columns + first, total, count)
+            entries += count_bits(differing(total, zeros))
+            nans |= differing(total, total)
+    return entries, nans != 0
+
+
+@kernel
+def scatter_vector(indptr: Array, indices: Array, values: Array, vector: Array, out: Array) -> None:
+    """out[j] += sum over k of A[k, j] * vector[k]"""
+    for k in range(len(vector)):
+        factor = vector[k]
+        for p in range(at(indptr[k]), at(indptr[k + 1])):
+            j = at(indices[p])
+            out[j] = multiply_add(out[j], values[p], factor)
+
+
+@kernel
+def scatter_rows(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    dense: Array,
+    columns: int,
+    width: Width,
+    out: Array,
+) -> None:
+    """out[j, :] += sum over k of A[k, j] * dense[k, :]"""
+    line = _CACHE_LINE // values.itemsize
+    last = len(indices) - 1
+    for k in range(len(indptr) - 1):
+        for first in range(0, columns, len(width)):
+            count = min(len(width), columns - first)
+            row = load(dense, k * columns + first, width, count)
+            for p in range(indptr[k] + 0, indptr[k + 1] + 0):
+                ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns + first
+                for offset in range(0, len(width), line):
+                    prefetch(out, ahead + min(offset, count - 1))
+                target = indices[at(p)] * columns + first
+                total = add_scaled(load(out, target, width, count), values[at(p)], row)
+                store(out, target, total, count)
+
+
+@kernel
+def transpose_columns(dense: Array, columns: int, picked: Array, out: Array) -> None:
+    """out[j, i] = dense[i, picked[j]], in tiles that stay in the cache."""
+    rows = len(dense) // columns
+    for first_j in range(0, len(picked), _TILE):
+        for first_i in range(0, rows, _TILE):
+            for j in range(first_j, min(first_j + _TILE, len(picked))):
+                column = picked[at(j)]
+                for i in range(first_i, min(first_i + _TILE, rows)):
+                    out[at(j * rows + i)] = dense[at(i * columns + column)]

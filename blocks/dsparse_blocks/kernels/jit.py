@@ -1,0 +1,71 @@
+"""The decorators that make kernels."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numba.extending
+import numpy as np
+from numpy.typing import NDArray
+
+from dsparse_blocks.kernels.cache import KernelCache
+
+Array = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Full fastmath would assume that there is no NaN.
+_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy"}
+
+# Indexing with an unsigned integer spares Numba's check for a negative index.
+at: Callable[[Any], int] = cast(Any, np.uintp)
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.extending.intrinsic
+
+
+def frozen(array: Array) -> Array:
+    """The same values, contiguous, aligned and read-only. The caller's array keeps its flags."""
+    flags = array.flags
+    if not (flags.c_contiguous and flags.aligned):
+        array = array.copy()
+    elif flags.writeable:
+        array = array.view()
+    else:
+        return array
+    array.setflags(write=False)
+    return array
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use, once for each set of dtypes.
+
+    A kernel may write only to the arrays whose names start with `out` or `work`. All others are
+    passed read-only, since each mix of writable and read-only arrays would compile again.
+    """
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = KernelCache(function)
+    is_input = [
+        not name.startswith(("out", "work")) for name in inspect.signature(function).parameters
+    ]
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        return compiled(
+            *[
+                frozen(argument) if reads and isinstance(argument, np.ndarray) else argument
+                for argument, reads in zip(arguments, is_input, strict=True)
+            ]
+        )
+
+    call.compiled = compiled  # type: ignore[attr-defined]
+    return cast(Function, call)
+
+
+def inlined(function: Function) -> Function:
+    """A piece of a kernel, compiled into each kernel that calls it."""
+    # Without the runtime, passing an array costs no atomic reference counting.
+    return cast(
+        Function,
+        numba.extending.register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function),
+    )

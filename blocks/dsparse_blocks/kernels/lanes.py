@@ -1,0 +1,205 @@
+"""Short vectors that kernels hold in registers.
+
+LLVM lowers them to whatever vector instructions the CPU has. A `width` is a tuple whose length
+is the number of lanes: a length is part of a tuple's type, so it is known when compiling.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import models, register_model
+
+from dsparse_blocks.kernels.jit import intrinsic
+from dsparse_blocks.kernels.machine import I1, I8, I32, I64, call_llvm, emit_multiply_add
+
+Width = tuple[int, ...]
+
+_REGISTER_BYTES = 64
+_MOST_REGISTERS = 4  # an accumulator of more would spill on AVX2
+_MOST_LANES = 64
+
+
+def width_for(columns: int, itemsize: int) -> Width:
+    """The narrowest width that spans `columns` values, or else the widest."""
+    size = _REGISTER_BYTES
+    while size < min(columns * itemsize, _MOST_REGISTERS * _REGISTER_BYTES):
+        size *= 2
+    return (0,) * min(size // itemsize, _MOST_LANES)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    """`count` values of `dtype`. A complex value is two neighbouring reals."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype = dtype
+        self.count = count
+        self.parts = 2 if isinstance(dtype, types.Complex) else 1
+        self.part = dtype.underlying_float if self.parts == 2 else dtype
+        super().__init__(f"Lanes({dtype}, {count})")
+
+    def vector(self) -> Any:
+        if isinstance(self.part, types.Float):
+            element = ir.FloatType() if self.part.bitwidth == 32 else ir.DoubleType()
+        else:
+            element = ir.IntType(getattr(self.part, "bitwidth", 8))
+        return ir.VectorType(element, self.count * self.parts)
+
+    def suffix(self) -> str:
+        vector = self.vector()
+        return f"v{vector.count}{vector.element.intrinsic_name}.p0"
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, lanes.vector())
+
+
+def _constants(values: Any) -> Any:
+    elements = [I32(value) for value in values]
+    return ir.Constant(ir.VectorType(I32, len(elements)), elements)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
+    return builder.shuffle_vector(first, second, _constants(picks))
+
+
+def _splat(builder: Any, scalar: Any, count: int) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
+    return _shuffle(builder, single, single, [0] * count)
+
+
+def _first(builder: Any, lanes: Lanes, count: Any) -> Any:
+    """A mask of the first `count` lanes."""
+    size = lanes.count * lanes.parts
+    limit = _splat(builder, builder.trunc(count, I32), size)
+    return builder.icmp_signed("<", _constants(i // lanes.parts for i in range(size)), limit)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any) -> Any:
+    struct = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck:
+        for index in (offset, builder.add(offset, builder.sub(count, I64(1)))):
+            cgutils.do_boundscheck(context, builder, index, struct.nitems)
+    return builder.gep(struct.data, [offset])
+
+
+def _as_word(builder: Any, mask: Any) -> Any:
+    bits = builder.bitcast(mask, ir.IntType(mask.type.count))
+    return builder.zext(bits, I64)
+
+
+@intrinsic
+def no_lanes(typing: Any, array: Any, width: Any) -> Any:
+    """Zeros in the dtype of `array`."""
+    lanes = Lanes(array.dtype, len(width))
+    return lanes(array, width), lambda *_: lanes.vector()(None)
+
+
+@intrinsic
+def load(typing: Any, array: Any, offset: Any, width: Any, count: Any) -> Any:
+    """array[offset : offset + count], then zeros; 1 <= count <= len(width)."""
+    lanes = Lanes(array.dtype, len(width))
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data, start, _, wanted = arguments
+        vector = lanes.vector()
+        address = _address(context, builder, array, data, start, wanted)
+        address = builder.bitcast(address, vector.as_pointer())
+        result = cgutils.alloca_once(builder, vector)
+        with builder.if_else(builder.icmp_signed("==", wanted, I64(lanes.count))) as (full, part):
+            with full:
+                builder.store(builder.load(address, align=1), result)
+            with part:
+                masked = (address, I32(1), _first(builder, lanes, wanted), vector(None))
+                name = f"llvm.masked.load.{lanes.suffix()}"
+                builder.store(call_llvm(builder, name, vector, *masked), result)
+        return builder.load(result)
+
+    return lanes(array, types.int64, width, types.int64), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, offset: Any, lanes: Any, count: Any) -> Any:
+    """array[offset : offset + count] = lanes[:count]"""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data, start, vector, wanted = arguments
+        address = _address(context, builder, array, data, start, wanted)
+        address = builder.bitcast(address, vector.type.as_pointer())
+        with builder.if_else(builder.icmp_signed("==", wanted, I64(lanes.count))) as (full, part):
+            with full:
+                builder.store(vector, address, align=1)
+            with part:
+                masked = (vector, address, I32(1), _first(builder, lanes, wanted))
+                call_llvm(builder, f"llvm.masked.store.{lanes.suffix()}", ir.VoidType(), *masked)
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64, lanes, types.int64), emit
+
+
+@intrinsic
+def add_scaled(typing: Any, total: Any, scale: Any, lanes: Any) -> Any:
+    """total + scale * lanes, for a scalar `scale`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result, factor, vector = arguments
+        size = vector.type.count
+        if lanes.parts == 2:
+            # (a + bi) v = a v + b (iv), and iv swaps each pair and negates its first half.
+            factor, imaginary = (builder.extract_value(factor, part) for part in (0, 1))
+            picks = (i - 1 if i % 2 else size + i + 1 for i in range(size))
+            turned = _shuffle(builder, vector, builder.fneg(vector), picks)
+            imaginary = _splat(builder, imaginary, size)
+            result = emit_multiply_add(builder, lanes.part, result, imaginary, turned)
+        elif factor.type == I1:
+            factor = builder.zext(factor, I8)
+        return emit_multiply_add(builder, lanes.part, result, _splat(builder, factor, size), vector)
+
+    return lanes(lanes, lanes.dtype, lanes), emit
+
+
+@intrinsic
+def add_lanes(typing: Any, left: Any, right: Any) -> Any:
+    """left + right"""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if isinstance(left.part, types.Boolean):
+            return builder.or_(*arguments)
+        return (builder.fadd if isinstance(left.part, types.Float) else builder.add)(*arguments)
+
+    return left(left, left), emit
+
+
+@intrinsic
+def differing(typing: Any, left: Any, right: Any) -> Any:
+    """A word with bit i set where left[i] != right[i]."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        is_float = isinstance(left.part, types.Float)
+        mask = (builder.fcmp_unordered if is_float else builder.icmp_unsigned)("!=", *arguments)
+        if left.parts == 2:
+            halves = (range(part, 2 * left.count, 2) for part in (0, 1))
+            mask = builder.or_(*(_shuffle(builder, mask, mask, half) for half in halves))
+        return _as_word(builder, mask)
+
+    return types.int64(left, left), emit
+
+
+@intrinsic
+def below(typing: Any, lanes: Any, key: Any) -> Any:
+    """A word with bit i set where lanes[i] < key, for signed integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        keys = _splat(builder, arguments[1], lanes.count)
+        return _as_word(builder, builder.icmp_signed("<", arguments[0], keys))
+
+    return types.int64(lanes, lanes.dtype), emit
+
+
+@intrinsic
+def count_bits(typing: Any, bits: Any) -> Any:
+    """How many bits of a word are set."""
+    return types.int64(types.int64), lambda _, builder, __, words: builder.ctpop(words[0])

@@ -1,0 +1,45 @@
+"""Looking entries up in compressed rows."""
+
+from dsparse_blocks.kernels.jit import Array, at, inlined, kernel
+
+
+@inlined
+def _first_from(indices: Array, low: int, high: int, column: int) -> int:
+    while low < high:
+        middle = (low + high) >> 1
+        if indices[at(middle)] < column:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
+def find_column(indptr: Array, indices: Array, column: int, out: Array) -> None:
+    """out[i] = the position of row i's first entry at or after `column`."""
+    for i in range(len(out)):
+        out[i] = _first_from(indices, indptr[i] + 0, indptr[i + 1] + 0, column)
+
+
+@kernel
+def find_cells(indptr: Array, indices: Array, rows: Array, columns: Array, out: Array) -> None:
+    """out[p] = whether row rows[p] has an entry in columns[p]. A row of -1 has none."""
+    for p in range(len(out)):
+        out[p] = False
+        if rows[p] >= 0:
+            stop = indptr[rows[p] + 1] + 0
+            place = _first_from(indices, indptr[rows[p]] + 0, stop, columns[p])
+            out[p] = place < stop and indices[at(place)] == columns[p]
+
+
+@kernel
+def sift(indices: Array, sieve: Array, out: Array) -> int:
+    """List the positions p where sieve[indices[p] % len(sieve)] is set, and return how many.
+
+    The sieve's length is a power of two, and `out` has a place for every index.
+    """
+    count, mask = 0, len(sieve) - 1
+    for p in range(len(indices)):
+        out[at(count)] = p
+        count += sieve[at(indices[p] & mask)]
+    return count

@@ -1,0 +1,155 @@
+"""Sliding windows over active sites, in any number of axes.
+
+A site is the linear index of (image, *position). Sites come in ascending order, so the inputs
+under each tap ascend with the outputs, and moving pointers stand in for a hash table.
+"""
+
+from dsparse_blocks.kernels.jit import Array, at, kernel
+from dsparse_blocks.kernels.lanes import (
+    Width,
+    add_lanes,
+    add_scaled,
+    count_bits,
+    differing,
+    load,
+    no_lanes,
+    store,
+)
+
+# The rows of `geometry`, which has a column for each spatial axis.
+SIZE, OUTPUTS, TAPS, STRIDE, DILATION, PAD = range(6)
+
+
+@kernel
+def shift_sites(
+    bases: Array, positions: Array, offset: int, stride: int, outputs: int, step: int, out: Array
+) -> int:
+    """List bases[j] + p * step wherever p * stride == positions[j] + offset and 0 <= p < outputs.
+
+    These are the outputs that read the sites through one tap of one axis. Returns how many.
+    """
+    count = 0
+    for j in range(len(bases)):
+        reach = positions[j] + offset
+        p = reach if stride == 1 else reach // stride
+        out[at(count)] = bases[j] + p * step
+        count += (p * stride == reach) & (p >= 0) & (p < outputs)
+    return count
+
+
+@kernel
+def find_neighbours(
+    sites: Array,
+    targets: Array,
+    geometry: Array,
+    work_cursors: Array,
+    work_lines: Array,
+    out_indptr: Array,
+    out_taps: Array,
+    out_sites: Array,
+) -> int:
+    """Row o lists each (tap, j) for which output site targets[o] reads sites[j], by rising tap.
+
+    Output p and tap r read input p * stride + r * dilation - pad, on each axis. Stops when an
+    output is full and returns the rows done; a call on the remaining targets carries on. The work
+    arrays have a place for each line of the window (all its axes but the last), zero at first.
+    """
+    x = geometry.shape[1] - 1
+    size, outputs, taps = geometry[SIZE, x], geometry[OUTPUTS, x], geometry[TAPS, x]
+    stride, dilation, pad = geometry[STRIDE, x], geometry[DILATION, x], geometry[PAD, x]
+    lines = len(work_lines)
+    rows = min(len(targets), len(out_indptr) - 1)
+    line_start = line_stop = count = 0
+    out_indptr[0] = 0
+    for o in range(rows):
+        if count + lines * taps > len(out_taps):
+            return o
+        if targets[o] >= line_stop:
+            # A new line of outputs: find where each line of its window starts, or -1 in padding.
+            rest = targets[o] // outputs
+            line_start = rest * outputs
+            line_stop = line_start + outputs
+            work_lines[0], known, step = 0, 1, size
+            for axis in range(x - 1, -1, -1):
+                rest, p = divmod(rest, geometry[OUTPUTS, axis])
+                for r in range(geometry[TAPS, axis] - 1, -1, -1):
+                    read = p * geometry[STRIDE, axis] + r * geometry[DILATION, axis]
+                    read -= geometry[PAD, axis]
+                    inside = 0 <= read < geometry[SIZE, axis]
+                    for t in range(known):
+                        start = work_lines[at(t)]
+                        work_lines[at(r * known + t)] = (
+                            start + read * step if inside and start >= 0 else -1
+                        )
+                known *= geometry[TAPS, axis]
+                step *= geometry[SIZE, axis]
+            for t in range(lines):
+                if work_lines[at(t)] >= 0:
+                    work_lines[at(t)] += rest * step
+
+        left = (targets[o] - line_start) * stride - pad
+        low, high = min(max(left, 0), size), min(left + (taps - 1) * dilation + 1, size)
+        for t in range(lines):
+            start = work_lines[at(t)]
+            if start < 0:
+                continue
+            j = work_cursors[at(t)]
+            while j < len(sites) and sites[at(j)] < start + low:
+                j += 1
+            work_cursors[at(t)] = j
+            while j < len(sites) and sites[at(j)] < start + high:
+                distance = sites[at(j)] - start - left
+                s = distance if dilation == 1 else distance // dilation
+                out_taps[at(count)] = t * taps + s
+                out_sites[at(count)] = j
+                count += s * dilation == distance
+                j += 1
+        out_indptr[at(o + 1)] = count
+    return rows
+
+
+@kernel
+def convolve_sites(
+    indptr: Array,
+    taps: Array,
+    sites: Array,
+    features: Array,
+    weights: Array,
+    first_channels: Array,
+    bias: Array,
+    width: Width,
+    out: Array,
+) -> int:
+    """out[o, k] = bias[k] + sum over (tap, j) in row o, and c, of features[j, c] * W[tap, c, k]
+
+    Filters go in panels of `len(width)`, whose sums stay in registers. `weights` is (panel, tap,
+    channel, lane), where a panel's channels start at `first_channels[panel]`; it and `bias` are
+    padded with zeros. Operands must be finite. Returns how many outputs differ from the bias.
+    """
+    panels, window, span, _ = weights.shape
+    lanes, filters = len(width), out.shape[1]
+    entries = 0
+    for panel in range(panels):
+        background = load(bias, panel * lanes, width, lanes)
+        count = min(lanes, filters - panel * lanes)
+        first = first_channels[panel]
+        for o in range(len(out)):
+            # Two sums, so that each multiplication need not wait for the one before it.
+            even = odd = no_lanes(bias, width)
+            for p in range(indptr[o], indptr[o + 1]):
+                j = at(sites[at(p)])
+                row = (panel * window + taps[at(p)]) * span
+                c = 0
+                while c + 1 < span:
+                    weight = load(weights, (row + c) * lanes, width, lanes)
+                    even = add_scaled(even, features[j, at(first + c)], weight)
+                    weight = load(weights, (row + c + 1) * lanes, width, lanes)
+                    odd = add_scaled(odd, features[j, at(first + c + 1)], weight)
+                    c += 2
+                if c < span:
+                    weight = load(weights, (row + c) * lanes, width, lanes)
+                    even = add_scaled(even, features[j, at(first + c)], weight)
+            total = add_lanes(add_lanes(even, odd), background)
+            store(out, o * filters + panel * lanes, total, count)
+            entries += count_bits(differing(total, background))
+    return entries

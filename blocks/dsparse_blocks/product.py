@@ -1,0 +1,126 @@
+"""The product of two blocks, in any formats, with NumPy's rules for vectors and batch axes."""
+
+import math
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Order
+from dsparse_blocks.combine import add
+from dsparse_blocks.dense_product import THIN, dense_times_dense, has_nan, sparse_times_dense
+from dsparse_blocks.dtypes import INT64, Shape, is_finite
+from dsparse_blocks.export import dense_view, store_out_fill
+from dsparse_blocks.formats import settle
+from dsparse_blocks.memory import allocate
+from dsparse_blocks.reorder import from_matrix, to_matrix, view_as_matrix
+from dsparse_blocks.rows import compress, entry_rows, keep_entries
+from dsparse_blocks.sparse_product import sparse_times_sparse
+
+
+def product_shape(a: Shape, b: Shape) -> Shape:
+    """The shape of a @ b, for shapes that agree."""
+    rank = max(len(a), len(b), 2) - 2
+    left, right = ((1,) * (rank - len(shape[:-2])) + shape[:-2] for shape in (a, b))
+    batch = tuple(x if y == 1 else y for x, y in zip(left, right, strict=True))
+    return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
+
+
+def matmul(a: Block, b: Block) -> Block:
+    """For blocks of one dtype. A zero factor contributes nothing, even against NaN or infinity."""
+    shape = product_shape(a.shape, b.shape)
+    if a.is_zero or b.is_zero:
+        return Block.empty(shape, a.dtype)
+    a, b = store_out_fill(a), store_out_fill(b)
+    if a.ndim == b.ndim == 2:
+        return settle(multiply(a, b))
+
+    # A batch axis that only A spans joins its rows, and one that only B spans joins its columns.
+    rank = max(a.ndim, b.ndim, 2) - 2
+    in_a, in_b = (
+        {rank - len(side.shape[:-2]) + axis: axis for axis in range(side.ndim - 2)}
+        for side in (a, b)
+    )
+    long_in_b = [axis for axis in in_b if b.shape[in_b[axis]] > 1]
+    shared = tuple(axis for axis in long_in_b if axis in in_a and a.shape[in_a[axis]] > 1)
+    right = tuple(axis for axis in long_in_b if axis not in shared)
+    left = tuple(axis for axis in range(rank) if axis not in long_in_b)
+
+    def own(axes: Order, places: dict[int, int]) -> Order:
+        return tuple(places[axis] for axis in axes if axis in places)
+
+    a_rows = own(shared + left + right, in_a) + ((a.ndim - 2,) if a.ndim > 1 else ())
+    b_rows = (*own(shared, in_b), max(b.ndim - 2, 0))
+    b_columns = own(left + right, in_b) + ((b.ndim - 1,) if b.ndim > 1 else ())
+    if not shared:
+        x, y = view_as_matrix(a, a_rows, (a.ndim - 1,)), view_as_matrix(b, b_rows, b_columns)
+    elif (batched := _batched_blas(a, b, shape)) is not None:
+        return batched
+    else:
+        batches = math.prod(shape[axis] for axis in shared)
+        x = _block_diagonal(to_matrix(a, a_rows, (a.ndim - 1,)), batches)
+        y = to_matrix(b, b_rows, b_columns)
+    rows = shared + left + ((rank,) if a.ndim > 1 else ())
+    columns = right + ((len(shape) - 1,) if b.ndim > 1 else ())
+    return settle(from_matrix(multiply(x, y), shape, rows, columns))
+
+
+def _batched_blas(a: Block, b: Block, shape: Shape) -> Block | None:
+    if a.format != "dense" or b.format != "dense" or a.dtype.kind not in "fc":
+        return None
+    out = allocate(shape, a.dtype, "A dense block of a product")
+    with np.errstate(all="ignore"):
+        np.matmul(dense_view(a), dense_view(b), out=out)
+    if has_nan(out):
+        return None
+    return settle(Block(shape, tuple(range(len(shape))), out.reshape(-1, shape[-1])))
+
+
+def _block_diagonal(matrix: Block, batches: int) -> Block:
+    """Equal runs of rows, each moved to columns of its own."""
+    matrix = compress(matrix)
+    batch = entry_rows(matrix).astype(INT64) // (matrix.rows // batches)
+    indices = batch * matrix.columns + matrix.compressed[1]
+    return matrix.replace(shape=(matrix.rows, batches * matrix.columns), indices=indices)
+
+
+def multiply(a: Block, b: Block) -> Block:
+    """`matmul` for matrices with no fill. The result's format is not yet examined."""
+    product, suspect = _multiply_stored(a, b)
+    if not suspect or all(
+        other.is_compressed or is_finite(side.values) for side, other in ((a, b), (b, a))
+    ):
+        return product
+    # A stored zero may have met NaN or infinity: let those meet compressed rows only.
+    del product
+    (finite_a, wild_a), (finite_b, wild_b) = _split_finite(a), _split_finite(b)
+    terms = [_multiply_stored(finite_a, finite_b)[0]]
+    if not wild_a.is_zero:
+        terms.append(_multiply_stored(wild_a, compress(b))[0])
+    if not wild_b.is_zero:
+        terms.append(_multiply_stored(compress(finite_a), wild_b)[0])
+    return add(terms)
+
+
+def _split_finite(matrix: Block) -> tuple[Block, Block]:
+    finite = np.isfinite(matrix.values)
+    if matrix.is_compressed:
+        return keep_entries(matrix, finite), keep_entries(matrix, ~finite)
+    tame, wild = (
+        matrix.replace(values=np.where(kept, matrix.values, 0)) for kept in (finite, ~finite)
+    )
+    return tame, compress(wild)
+
+
+def _multiply_stored(a: Block, b: Block) -> tuple[Block, bool]:
+    """The product of the stored values, zeros included, and whether it holds a NaN."""
+    if a.is_zero or b.is_zero:
+        return Block.empty((a.shape[0], b.shape[1]), a.dtype), False
+    if a.is_compressed and b.is_compressed:
+        return sparse_times_sparse(a, b), False
+    if a.is_compressed:
+        return sparse_times_dense(a, b)
+    if b.is_compressed:
+        product, suspect = sparse_times_dense(b.transpose((1, 0)), a.transpose((1, 0)))
+        return product.transpose((1, 0)), suspect
+    if a.dtype.kind in "fc" or min(a.shape[0], b.shape[1]) <= THIN:
+        return dense_times_dense(a, b)
+    return sparse_times_dense(compress(a), b)  # BLAS has no integers, and NumPy's loop is slow

@@ -1,0 +1,98 @@
+"""Which outputs a window gives a value, and which active sites each of them reads.
+
+Images here are channels-last, (N, *sizes, C), so that a site is a row of a block.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dsparse_blocks.dtypes import INT64, Array, Shape
+from dsparse_blocks.ids import union, unravel
+from dsparse_blocks.kernels.windows import find_neighbours, shift_sites
+from dsparse_blocks.memory import shrink
+from dsparse_blocks.window import Window
+
+# Pairs are found and used in batches that stay in the second-level cache.
+_BATCH_PAIRS = 1 << 15
+
+
+class Pairs(NamedTuple):
+    """For a run of output sites, compressed rows of (tap, place of the input site)."""
+
+    rows: slice
+    indptr: Array
+    taps: Array
+    sites: Array
+
+
+def reached_sites(sites: Array, sizes: Shape, window: Window) -> Array:
+    """The output sites that read any of `sites`."""
+    outputs, shape = window.outputs(sizes), list(sizes)
+    # A window is a product of its axes, so they go one at a time: shrinking ones first, which
+    # keeps ids within the larger of the two images.
+    for axis in sorted(range(len(sizes)), key=lambda axis: (outputs[axis] > sizes[axis], -axis)):
+        step = math.prod(shape[axis + 1 :])
+        lines = sites // step
+        outer = lines // shape[axis]
+        positions = lines - outer * shape[axis]
+        bases = sites + (outer * outputs[axis] - lines) * step
+        del lines, outer
+        sites = _through_taps(bases, positions, window, axis, outputs[axis], step, None)
+        shape[axis] = outputs[axis]
+    return sites
+
+
+def _through_taps(
+    bases: Array,
+    positions: Array,
+    window: Window,
+    axis: int,
+    outputs: int,
+    step: int,
+    taps: range | None,
+) -> Array:
+    taps = range(window.kernel[axis]) if taps is None else taps
+    if len(taps) > 1:
+        halves = taps[: len(taps) // 2], taps[len(taps) // 2 :]
+        return union(
+            [_through_taps(bases, positions, window, axis, outputs, step, h) for h in halves]
+        )
+    out = np.empty(len(bases), INT64)
+    offset, stride = -window.offset(axis, taps[0]), window.stride[axis]
+    return shrink(out, shift_sites(bases, positions, offset, stride, outputs, step, out))
+
+
+def times_read(sites: Array, sizes: Shape, window: Window) -> Array:
+    """How many outputs read each site."""
+    times = np.ones(len(sites), INT64)
+    coords = unravel(sites % math.prod(sizes), sizes)
+    for axis, (position, outputs) in enumerate(zip(coords, window.outputs(sizes), strict=True)):
+        stride, hits = window.stride[axis], np.zeros(len(sites), INT64)
+        for tap in range(window.kernel[axis]):
+            reach = np.subtract(position, window.offset(axis, tap), dtype=INT64)
+            output = reach // stride
+            hits += (output * stride == reach) & (output >= 0) & (output < outputs)
+        times *= hits
+    return times
+
+
+def neighbours(sites: Array, targets: Array, sizes: Shape, window: Window) -> Iterator[Pairs]:
+    """The pairs of all `targets`, in batches. Each batch overwrites the one before."""
+    pads = [low for low, _ in window.padding]
+    geometry = np.array(
+        [sizes, window.outputs(sizes), window.kernel, window.stride, window.dilation, pads], INT64
+    )
+    cursors, lines = np.zeros((2, math.prod(window.kernel[:-1])), INT64)
+    room = min(_BATCH_PAIRS, len(targets) * window.taps) + window.taps
+    indptr, taps, places = np.empty((3, room + 1), INT64)
+    done = 0
+    while done < len(targets):
+        rows = find_neighbours(
+            sites, targets[done:], geometry, cursors, lines, indptr, taps, places
+        )
+        pairs = indptr[rows]
+        yield Pairs(slice(done, done + rows), indptr[: rows + 1], taps[:pairs], places[:pairs])
+        done += rows

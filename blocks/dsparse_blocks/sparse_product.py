@@ -1,0 +1,109 @@
+"""Compressed rows times compressed rows: joining, counting and allocating around the kernel."""
+
+import numpy as np
+
+from dsparse_blocks.block import Block
+from dsparse_blocks.dtypes import INT64, Array, as_operand, index_dtype
+from dsparse_blocks.ids import compact, locate, table_pays
+from dsparse_blocks.kernels.sparse_product import (
+    MARK_FANOUT,
+    RANK_LANES,
+    count_cells,
+    count_products,
+    multiply_compressed,
+)
+from dsparse_blocks.memory import allocate_entries, available_bytes, fits, require, shrink
+from dsparse_blocks.reorder import reorder
+from dsparse_blocks.rows import body, keep_entries, operands, store_rows, take_rows
+
+# Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
+# and for longer ones when the accumulator is too large for the second-level cache.
+_SHORT_ROW, _SHORT_ROW_IF_WIDE = 48, 256
+_CACHED_BYTES = 1 << 20
+
+# A result stored by rows is the more useful, so that way round wins unless it costs this much more.
+_ROW_PREFERENCE = 4
+
+_WAY_OUT = "Multiply fewer rows at a time, or give the job a cluster with more memory."
+
+
+def goes_by_columns(
+    a_by_columns: bool, a_entries: float, b_by_columns: bool, b_entries: float
+) -> bool:
+    """Whether to take A @ B as (B.T @ A.T).T, because fewer entries then need reordering."""
+    for_rows = a_by_columns * a_entries + b_by_columns * b_entries
+    return _ROW_PREFERENCE * (a_entries + b_entries - for_rows) < for_rows
+
+
+def join(a: Block, row_ids: Array) -> Block:
+    """Compressed rows with each column renamed to its place among `row_ids`, or else dropped."""
+    places = locate(row_ids, a.compressed[1])
+    return keep_entries(a.replace(shape=(a.rows, len(row_ids)), indices=places), places >= 0)
+
+
+def compact_columns(matrix: Block) -> tuple[Block, Array]:
+    """Compressed rows over their occupied columns only, and the ids of those."""
+    ids, places = compact(matrix.compressed[1], matrix.columns)
+    return matrix.replace(shape=(matrix.rows, len(ids)), indices=places), ids
+
+
+def sparse_times_sparse(a: Block, b: Block) -> Block:
+    """For matrices with compressed rows, each stored either way round."""
+    if goes_by_columns(a.order == (1, 0), a.entries, b.order == (1, 0), b.entries):
+        return _by_rows(b.transpose((1, 0)), a.transpose((1, 0))).transpose((1, 0))
+    return _by_rows(a, b)
+
+
+def _by_rows(a: Block, b: Block) -> Block:
+    shape = (a.shape[0], b.shape[1])
+    a, b = (reorder(side, (0, 1), keep_compressed=True) for side in (a, b))
+    if b.row_ids is not None:
+        if table_pays(b.rows, a.entries):
+            b = store_rows(b)
+        else:
+            a, b = join(a, b.row_ids), body(b)
+    least, most, longest = count_products(*a.compressed[:2], b.compressed[0], b.columns)
+    if not most:
+        return Block.empty(shape, a.dtype)
+
+    short = _SHORT_ROW if b.columns * b.dtype.itemsize <= _CACHED_BYTES else _SHORT_ROW_IF_WIDE
+    index = index_dtype(b.columns)
+    entry_bytes = index.itemsize + a.dtype.itemsize
+    # Pages that the kernel never writes cost nothing, so a loose bound saves a counting pass.
+    must_count = not fits(2 * most * entry_bytes)
+    by_column = longest > short or must_count
+    what = f"A block of shape {shape} of a product"
+    column_ids = None
+    if must_count:
+        require(least * entry_bytes, what, _WAY_OUT)
+    if by_column and not table_pays(b.columns * a.dtype.itemsize // 2, min(most, b.entries)):
+        a, used = compact_columns(a)
+        b, column_ids = compact_columns(take_rows(b, used))
+    if must_count:
+        limit, seen = available_bytes() // entry_bytes, np.zeros(b.columns, INT64)
+        most = count_cells(*a.compressed[:2], *b.compressed[:2], limit, seen)
+        require(most * entry_bytes, what, _WAY_OUT)
+        if most > limit:  # memory came free since the count was cut short
+            most = count_cells(*a.compressed[:2], *b.compressed[:2], 2**62, seen * 0)
+
+    indptr = np.empty(a.stored_rows + 1, index_dtype(most))
+    indices, values = allocate_entries(most + 1, index_dtype(b.columns), a.dtype, what)
+    work = _workspace(b, short, accumulates=longest > short)
+    count = multiply_compressed(
+        *operands(a), *operands(b), short, *work, indptr, indices, as_operand(values)
+    )
+    indices, values = shrink(indices, count), shrink(values, count)
+    if column_ids is not None:
+        indices = column_ids.astype(index)[indices]
+    return Block(shape, (0, 1), values, indptr, indices, a.row_ids)
+
+
+def _workspace(b: Block, short: int, accumulates: bool) -> list[Array]:
+    _, indices, values = operands(b)
+    listed, marks = 2 * short + RANK_LANES, b.columns if accumulates else 0
+    work = [np.zeros(listed, indices.dtype), np.zeros(listed, values.dtype)]
+    work.append(np.zeros(marks, values.dtype))
+    for _ in range(3):
+        marks = -(-marks // MARK_FANOUT)
+        work.append(np.zeros(marks * MARK_FANOUT, np.uint8))
+    return work

@@ -1,0 +1,150 @@
+"""What a planner asks of a block: its counts, where its values lie, and samples of them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Box, Format, Order, inverse, whole_box
+from dsparse_blocks.dtypes import INT64, Array
+from dsparse_blocks.export import count_nonzero
+from dsparse_blocks.ids import locate, offsets, unravel
+from dsparse_blocks.kernels.search import find_cells, sift
+from dsparse_blocks.rows import row_lengths
+
+_SUMMARY_POINTS = 128
+_SIEVE_LENGTH = 1 << 15  # bytes, which fit the first-level cache
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Summary(NamedTuple):
+    """Enough of a block to plan with, when the block is on a worker or in a file."""
+
+    format: Format
+    order: Order
+    entries: int
+    nnz: int
+    nbytes: int
+    occupied_rows: int
+    bounds: Box  # holds every non-zero
+    points: Array  # (ndim, n) coordinates of an even sample of the stored values
+
+
+def summarize(block: Block) -> Summary:
+    return Summary(
+        block.format,
+        block.order,
+        block.entries,
+        count_nonzero(block),
+        block.nbytes,
+        block.stored_rows if block.indptr is None else int(np.count_nonzero(row_lengths(block))),
+        bounds(block),
+        sample_points(block, _SUMMARY_POINTS),
+    )
+
+
+def bounds(block: Block) -> Box:
+    """A box that holds every non-zero; tight for compressed rows with no fill."""
+    if block.fill is not None or block.format == "dense" or not block.ndim:
+        return whole_box(block.shape)
+    if not block.values.size:
+        return ((0, 0),) * block.ndim
+    rows, columns = block.stored_row_ids(), (0, block.columns)
+    if block.indices is not None:
+        rows = rows[row_lengths(block) > 0]
+        columns = (int(block.indices.min()), int(block.indices.max()) + 1)
+    stored = [(int(c.min()), int(c.max()) + 1) for c in unravel(rows, block.row_shape)]
+    stored.append(columns)
+    return tuple(stored[level] for level in inverse(block.order))
+
+
+def scattered(count: int, phase: int = 1) -> Array:
+    """Fractions that cover [0, 1) evenly, in an order that falls into step with no pattern."""
+    return np.asarray((np.arange(1, count + 1) * (_GOLDEN * math.sqrt(phase)) + 0.5) % 1)
+
+
+def strata(count: int) -> Array:
+    """A fraction in each of `count` equal parts of [0, 1)."""
+    return np.asarray((np.arange(count) + scattered(count)) / max(count, 1))
+
+
+def sample_points(block: Block, count: int) -> Array:
+    """The coordinates of `count` stored values, or of all if there are no more than that."""
+    size = block.values.size
+    places = np.arange(size) if size <= count else (strata(count) * size).astype(INT64)
+    if block.is_compressed:
+        rows, columns = _rows_at(block, places), block.compressed[1][places]
+    else:
+        rows, columns = np.divmod(places, max(block.columns, 1))
+    stored = [*unravel(_ids_of(block, rows), block.row_shape), columns]
+    points = np.array([stored[level] for level in inverse(block.order)], INT64)
+    return points.reshape(block.ndim, len(places))
+
+
+def _rows_at(block: Block, places: Array) -> Array:
+    indptr = block.compressed[0]
+    return np.searchsorted(indptr, places.astype(indptr.dtype), "right") - 1
+
+
+def _ids_of(block: Block, rows: Array) -> Array:
+    return rows if block.row_ids is None else block.row_ids[rows]
+
+
+def _places_of(block: Block, ids: Array) -> Array:
+    """Which stored row has each id, or -1."""
+    if block.row_ids is not None:
+        return locate(block.row_ids, ids).astype(INT64)
+    return np.where((ids >= 0) & (ids < block.rows), ids, -1)
+
+
+class Lines(NamedTuple):
+    """Some of the stored values of some rows or columns of a matrix."""
+
+    line: Array  # which of the lines that were asked for
+    position: Array  # where along it
+    weight: Array  # how many values this one stands for
+
+
+def sample_lines(matrix: Block, axis: int, ids: Array, most: int) -> Lines:
+    """Up to `most` values from each slice at `ids` on `axis`. Ids may repeat or lie outside."""
+    along_rows = matrix.order[0] == axis
+    members: Array | None
+    if along_rows:
+        places = _places_of(matrix, ids)
+        starts, lengths, members = np.zeros_like(ids), matrix.columns * (places >= 0), None
+        if matrix.indptr is not None:
+            starts, members = matrix.indptr[places], matrix.indices
+            lengths = (matrix.indptr[places + 1] - starts) * (places >= 0)
+    elif matrix.indices is None:
+        starts, members = np.zeros_like(ids), None
+        lengths = matrix.stored_rows * ((ids >= 0) & (ids < matrix.columns))
+    else:
+        sieve, found = np.zeros(_SIEVE_LENGTH, np.uint8), np.empty(matrix.entries, INT64)
+        sieve[ids & (_SIEVE_LENGTH - 1)] = 1
+        found = found[: sift(matrix.indices, sieve, found)]
+        columns = matrix.indices[found]
+        ascending = np.argsort(columns)
+        members, columns = found[ascending], columns[ascending]
+        starts = np.searchsorted(columns, ids)
+        lengths = np.searchsorted(columns, ids, "right") - starts
+
+    taken = np.minimum(lengths, most)
+    line = np.repeat(np.arange(len(ids)), taken)
+    weight = lengths[line] / taken[line]
+    steps = np.arange(len(line)) - offsets(taken)[line] + scattered(len(ids), 3)[line]
+    position = starts[line] + np.minimum((steps * weight).astype(INT64), lengths[line] - 1)
+    if members is not None:
+        position = members[position]
+    if not along_rows:
+        position = _ids_of(matrix, position if members is None else _rows_at(matrix, position))
+    return Lines(line, position.astype(INT64), weight)
+
+
+def stores_cells(matrix: Block, cells: Array) -> Array:
+    """Whether the matrix stores each of the (2, n) cells, which may lie outside it."""
+    rows, columns = _places_of(matrix, cells[matrix.order[0]]), cells[matrix.order[1]]
+    if not matrix.is_compressed:
+        return np.asarray((rows >= 0) & (columns >= 0) & (columns < matrix.columns))
+    found = np.empty(len(rows), bool)
+    find_cells(*matrix.compressed[:2], rows, columns, found)
+    return found

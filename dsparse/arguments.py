@@ -1,0 +1,60 @@
+"""Checks of arguments that several calls share. Each error names the argument and its value."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dsparse_blocks.dtypes import MAX_EXTENT, Shape
+
+
+def integer(value: Any, name: str, least: int | None = None) -> int:
+    try:
+        if isinstance(value, bool | np.bool_):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if least is not None and number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list | range) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+def one_of(value: Any, name: str, options: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}")
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = shape if is_sequence(shape) else (shape,)
+    return within_limits(tuple(integer(size, f"Each size in shape={shape!r}", 0) for size in sizes))
+
+
+def within_limits(shape: Shape) -> Shape:
+    """Any axis may become the columns, so the others together must fit a row id."""
+    sizes = sorted(max(size, 1) for size in shape)
+    if max(sizes, default=1) > MAX_EXTENT or math.prod(sizes[1:]) > MAX_EXTENT:
+        raise ValueError(
+            f"shape {shape} is too large: each axis, and the product of all axes but the "
+            "shortest, may reach 2**62"
+        )
+    return shape
+
+
+def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
+    """A permutation of range(ndim); None reverses it."""
+    if axes is None:
+        return tuple(reversed(range(ndim)))
+    given = [integer(axis, "Each of axes") for axis in (axes if is_sequence(axes) else (axes,))]
+    order = tuple(axis + ndim if axis < 0 else axis for axis in given)
+    if sorted(order) != list(range(ndim)):
+        raise ValueError(f"axes={tuple(given)} must name each of the tensor's {ndim} axes once")
+    return order

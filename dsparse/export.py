@@ -1,0 +1,198 @@
+"""A tensor's values in other libraries' forms. What is returned is the caller's to change."""
+
+import json
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import dask
+import dask.utils
+import numpy as np
+from dask.task_spec import Task
+
+from dsparse.arguments import one_of
+from dsparse.plan.chunks import MOST_BLOCKS
+from dsparse.plan.execute import evaluate, require_room
+from dsparse.plan.graph import build_graph, reference
+from dsparse.plan.grid import Cuts, Grid, cell_box, cell_shape
+from dsparse.plan.machine import current_machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import digest, zero_part
+from dsparse.plan.tiles import cut_tiles, spans_of
+from dsparse_blocks.block import Block, box_slices, slab_shape
+from dsparse_blocks.combine import assemble
+from dsparse_blocks.dtypes import INT64, Array, Shape, index_dtype
+from dsparse_blocks.export import entries, store_out_fill, write_dense
+from dsparse_blocks.formats import convert
+from dsparse_blocks.ids import unravel
+from dsparse_blocks.memory import TooLargeError, allocate, require
+from dsparse_blocks.reorder import reorder
+from dsparse_blocks.rows import drop_empty_rows, expand
+
+_STAY_SPARSE = "to_coo() and to_sites() give only the non-zeros."
+
+
+def _gather(node: Node) -> tuple[Block, list[Block]]:
+    """The tensor as one block in C order, and the blocks whose memory that may share."""
+    grid = node.plan().joined
+    require_room([grid], {})
+    blocks = evaluate(list(grid.parts.values()), {})
+    origins = [tuple(origin) for origin in grid.boxes[:, :, 0].tolist()]
+    return _in_c_order(assemble(grid.shape, grid.dtype, origins, blocks)), blocks
+
+
+def _in_c_order(block: Block) -> Block:
+    return reorder(store_out_fill(block), tuple(range(block.ndim)))
+
+
+def _own(array: Array, blocks: Sequence[Block]) -> Array:
+    """`array`, writable, and copied only if it is some block's."""
+    buffers = (buffer for block in blocks for buffer in block.buffers().values())
+    if not any(np.may_share_memory(array, buffer) for buffer in buffers):
+        with suppress(ValueError):
+            array.setflags(write=True)
+            return array
+    require(array.nbytes, "A copy of the result")
+    return array.copy()
+
+
+def to_numpy(node: Node) -> Array:
+    what = f"A dense array of shape {node.shape}"
+    require(math.prod(node.shape) * node.dtype.itemsize, what, _STAY_SPARSE)
+    grid = node.plan().joined
+    blocks = evaluate(list(grid.parts.values()), {})
+    out = allocate(node.shape, node.dtype, what, zeros=True)
+    for index, block in zip(grid.parts, blocks, strict=True):
+        write_dense(block, out[(*box_slices(cell_box(grid.cuts, index)), ...)])
+    return out
+
+
+def _check_matrix(shape: Shape, call: str, ranks: Sequence[int]) -> None:
+    if len(shape) not in ranks:
+        raise ValueError(f"{call} needs a matrix, but the tensor has shape {shape}; use to_coo()")
+
+
+def to_scipy(node: Node) -> Any:
+    _check_matrix(node.shape, "to_scipy()", (1, 2))
+    pointers = math.prod(node.shape[:-1]) * index_dtype(max(node.shape)).itemsize
+    require(pointers, f"A csr_array of shape {node.shape}", _STAY_SPARSE)
+    return _scipy_of(*_gather(node))
+
+
+def _scipy_of(block: Block, sources: Sequence[Block]) -> Any:
+    import scipy.sparse
+
+    indptr, indices, values = convert(block, "csr").compressed
+    index = index_dtype(max(*block.shape, len(values)))
+    arrays = (values, indices.astype(index, copy=False), indptr.astype(index, copy=False))
+    matrix = scipy.sparse.csr_array(tuple(_own(own, sources) for own in arrays), shape=block.shape)
+    matrix.has_canonical_format = True
+    return matrix
+
+
+def _stacked(coords: Sequence[Array], count: int) -> Array:
+    stacked = allocate((len(coords), count), INT64, "The coordinates of the result")
+    for row, axis in zip(stacked, coords, strict=True):
+        row[:] = axis
+    return stacked
+
+
+def _coo_of(block: Block, sources: Sequence[Block]) -> tuple[Array, Array]:
+    require(block.entries * block.ndim * 2 * INT64.itemsize, "The coordinates of the result")
+    coords, values = entries(block)
+    return _stacked(coords, len(values)), _own(values, sources)
+
+
+def to_coo(node: Node) -> tuple[Array, Array]:
+    return _coo_of(*_gather(node))
+
+
+def to_sites(node: Node) -> tuple[Array, Array]:
+    if not node.shape:
+        raise ValueError("to_sites() needs a last axis of features, but the tensor has shape ()")
+    block, sources = _gather(node)
+    block = expand(drop_empty_rows(block))
+    coords = unravel(block.stored_row_ids(), block.row_shape)
+    return _stacked(coords, block.stored_rows), _own(block.values, sources)
+
+
+def to_arrow(node: Node, names: Sequence[str] | None) -> Any:
+    import pyarrow as pa
+
+    columns = [*(f"i{axis}" for axis in range(len(node.shape))), "value"]
+    if names is not None:
+        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+            raise TypeError(f"names must be a list of strings, not {names!r}")
+        if len(names) not in (len(columns) - 1, len(columns)):
+            raise ValueError(
+                f"names={names!r} needs a name for each axis of shape {node.shape}, "
+                "and may add one for the values"
+            )
+        columns[: len(names)] = names
+        if len(set(columns)) < len(columns):
+            raise ValueError(f"names={names!r} would give two columns one name: {columns}")
+    coords, values = to_coo(node)
+    if values.dtype.kind == "c":  # Arrow has no complex type
+        values = pa.StructArray.from_arrays([values.real, values.imag], ["real", "imag"])
+    return pa.table([*coords, values], names=columns, metadata={"shape": json.dumps(node.shape)})
+
+
+def _as_chunk(block: Block, chunk_type: str) -> Any:
+    if chunk_type == "numpy":
+        chunk = allocate(
+            block.shape, block.dtype, f"A dense chunk of shape {block.shape}", zeros=True
+        )
+        write_dense(block, chunk)
+        return chunk
+    if chunk_type == "scipy":
+        return _scipy_of(_in_c_order(block), [block])
+    import sparse
+
+    coords, values = _coo_of(_in_c_order(block), [block])
+    return sparse.COO(coords, values, block.shape, has_duplicates=False, sorted=True)
+
+
+def _dense_cuts(grid: Grid) -> Cuts:
+    """The grid's cuts, with more where a dense chunk would pass Dask's `array.chunk-size`."""
+    cells = dask.utils.parse_bytes(dask.config.get("array.chunk-size")) // grid.dtype.itemsize
+    slab = slab_shape(tuple(max(own) for own in grid.chunks), cells)
+    count = math.prod(
+        sum(-(-n // step) for n in own) for own, step in zip(grid.chunks, slab, strict=True)
+    )
+    if count > MOST_BLOCKS:
+        raise TooLargeError(
+            f"A dense dask.array of shape {grid.shape} needs {count:,} chunks, and the limit is "
+            f"{MOST_BLOCKS:,}. Use chunk_type='sparse'."
+        )
+    return tuple(
+        (
+            *(cut for span in zip(own, own[1:], strict=False) for cut in range(*span, step) or [0]),
+            own[-1],
+        )
+        for own, step in zip(grid.cuts, slab, strict=True)
+    )
+
+
+def to_dask(node: Node, chunk_type: str) -> Any:
+    import dask.array as da
+
+    one_of(chunk_type, "chunk_type", ("numpy", "scipy", "sparse"))
+    if chunk_type == "scipy":
+        _check_matrix(node.shape, "chunk_type='scipy'", (2,))
+    meta = _as_chunk(Block.empty((0,) * len(node.shape), node.dtype), chunk_type)
+    grid = node.plan()
+    cuts = _dense_cuts(grid) if chunk_type == "numpy" else grid.cuts
+    if cuts == grid.cuts and grid.cells > MOST_BLOCKS:
+        raise ValueError(
+            f"The tensor has {grid.cells:,} chunks, too many for Dask; rechunk it first"
+        )
+    tiles = cut_tiles(grid, [spans_of(own) for own in cuts], current_machine())
+    graph = build_graph(tiles.values())
+    identity = [(index, part.source.key, part.axes) for index, part in tiles.items()]
+    name = f"to-dask-{digest(repr((chunk_type, node.dtype.str, cuts, identity)))}"
+    for index in np.ndindex(*(len(own) - 1 for own in cuts)):
+        part = tiles.get(index) or zero_part(cell_shape(cuts, index), node.dtype)
+        graph[name, *index] = Task((name, *index), _as_chunk, reference(part), chunk_type)
+    chunks = tuple(tuple(np.diff(own).tolist()) for own in cuts)
+    return da.Array(graph, name, chunks, meta=meta)

@@ -1,0 +1,51 @@
+"""Cutting a tensor anew."""
+
+from dataclasses import replace
+
+from dsparse.ops.resident import cut_block
+from dsparse.plan.chunks import KEEP, Chunking
+from dsparse.plan.grid import Grid
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call
+from dsparse.plan.tiles import cut_tiles, spans_of
+from dsparse_blocks.formats import settle
+
+
+class Rechunk(Node):
+    op = "rechunk"
+
+    def __init__(self, source: Node, chunking: Chunking) -> None:
+        super().__init__(source.shape, source.dtype, source)
+        self.chunking = chunking
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        return recut(inputs[0], self.chunking, machine)
+
+
+def recut(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
+    cuts = chunking.cuts(grid.nbytes, grid.order, lambda: grid.sample, machine, grid.cuts)
+    if cuts == grid.cuts:
+        return replace(grid, choice=None, whole=grid.whole if chunking.is_automatic else None)
+    only = grid.joined.largest
+    if grid.joined.cells == 1 and only is not None and only.block is not None:
+        # Its entries are at hand, so only the cells that hold some need a part.
+        return cut_block(only.block, replace(chunking, axes=cuts), machine)
+    tiles = cut_tiles(grid, [spans_of(own) for own in cuts], machine)
+    parts = {
+        index: tile if id(tile) in grid.part_ids else _settled(tile)
+        for index, tile in tiles.items()
+    }
+    return replace(grid, cuts=cuts, parts=parts, whole=None, choice=None)
+
+
+def _settled(tile: Part) -> Part:
+    source = call("rechunk", settle, tile.inlined())
+    return Part(source, tile.shape, tile.order, tile.entries, tile.nbytes, tile.bounds)
+
+
+def as_asked(natural: Grid, chunking: Chunking, machine: Machine) -> Grid:
+    """A source's own cuts, changed on the axes for which the user gave some."""
+    if chunking.block_bytes is None:
+        chunking = replace(chunking, axes=tuple(own or KEEP for own in chunking.axes))
+    return recut(natural, chunking, machine)

@@ -1,0 +1,151 @@
+"""Tensors whose blocks exist, in this process or on a cluster, and how they come to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dask.task_spec import DataNode
+
+from dsparse.plan.chunks import Chunking
+from dsparse.plan.execute import Options, answer, evaluate, require_room, scheduler_for, submit
+from dsparse.plan.graph import build_graph, is_future
+from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, uncut
+from dsparse.plan.machine import Machine, client_of, current_machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Key, Part, Source, of_unknown_size, summarised
+from dsparse_blocks.block import Block, Order, inverse
+from dsparse_blocks.crop import crops_as_view, split
+from dsparse_blocks.dtypes import Shape
+from dsparse_blocks.formats import settle
+from dsparse_blocks.survey import Summary, summarize
+
+
+class InMemory(Node):
+    op = "in memory"
+    is_resident = True
+
+    def __init__(self, grid: Grid) -> None:
+        super().__init__(grid.shape, grid.dtype)
+        self.grid = grid
+
+
+def cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
+    shape, dtype = block.shape, block.dtype
+    whole = Grid.of_blocks(shape, dtype, uncut(shape), {(0,) * len(shape): block})
+    cuts = chunking.cuts(block.nbytes, block.order, lambda: whole.sample, machine)
+    if cuts == whole.cuts:
+        return whole
+    pieces = dict(split(block, cuts))
+    if chunking.is_automatic and all(crops_as_view(block, cell_box(cuts, i)) for i in pieces):
+        # Automatic cuts bind nobody: an operation may cut the one block as suits it.
+        return replace(Grid.of_blocks(shape, dtype, cuts, pieces), whole=whole.largest)
+    return Grid.of_blocks(shape, dtype, cuts, {i: settle(piece) for i, piece in pieces.items()})
+
+
+def hold(block: Block, chunking: Chunking) -> Node:
+    return InMemory(cut_block(block, chunking, current_machine()))
+
+
+class Frame:
+    """A grid less its parts: enough to make it again from the values of its keys."""
+
+    def __init__(self, grid: Grid) -> None:
+        self.shape, self.dtype, self.cuts = grid.shape, grid.dtype, grid.cuts
+        self.cells = [(index, part.source.key, part.axes) for index, part in grid.parts.items()]
+
+    def of_blocks(self, blocks: Sequence[Block]) -> Node:
+        """From the values of the keys, in order."""
+        viewed = {
+            index: block if axes is None else block.transpose(axes)
+            for (index, _, axes), block in zip(self.cells, blocks, strict=True)
+        }
+        return InMemory(Grid.of_blocks(self.shape, self.dtype, self.cuts, viewed))
+
+    def of_graph(self, graph: Mapping[Any, Any], rename: Mapping[str, str] | None) -> Node:
+        """From what Dask hands back: blocks, futures, or tasks that it has rewritten."""
+        keys = [((rename or {}).get(key[0], key[0]), key[1]) for _, key, _ in self.cells]
+        values = [graph[key] for key in keys]
+        values = [value.value if isinstance(value, DataNode) else value for value in values]
+        if all(isinstance(value, Block) for value in values):
+            return self.of_blocks(values)
+        if all(map(is_future, values)):
+            return OnWorkers(self, values)
+        return Rewritten(self, keys, graph)
+
+    def source_shape(self, index: Index, axes: Order | None) -> Shape:
+        shape = cell_shape(self.cuts, index)
+        return shape if axes is None else tuple(shape[axis] for axis in inverse(axes))
+
+
+def _viewed(part: Part, axes: Order | None) -> Part:
+    return part if axes is None else part.transpose(axes)
+
+
+class OnWorkers(Node):
+    op = "persisted"
+    is_resident = True
+
+    def __init__(self, frame: Frame, futures: Sequence[Any], summaries: Any = None) -> None:
+        super().__init__(frame.shape, frame.dtype)
+        self._frame, self._futures = frame, futures
+        self._summaries = summaries or futures[0].client.map(summarize, futures)
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        frame = self._frame
+        summaries: list[Summary] = self._futures[0].client.gather(list(self._summaries))
+        self._summaries = summaries
+        parts = {}
+        for (index, _, axes), future, summary in zip(
+            frame.cells, self._futures, summaries, strict=True
+        ):
+            if summary.nnz or summary.entries:
+                source = Source(future.key, future=future)
+                parts[index] = _viewed(
+                    summarised(source, frame.source_shape(index, axes), summary), axes
+                )
+        return Grid(self.shape, self.dtype, frame.cuts, parts)
+
+
+class Rewritten(Node):
+    """What `dask.optimize` and the like give back. Nothing is known of its blocks."""
+
+    op = "graph"
+
+    def __init__(self, frame: Frame, keys: Sequence[Key], graph: Mapping[Any, Any]) -> None:
+        super().__init__(frame.shape, frame.dtype)
+        parts = {}
+        for (index, _, axes), key in zip(frame.cells, keys, strict=True):
+            shape = frame.source_shape(index, axes)
+            parts[index] = _viewed(
+                of_unknown_size(Source(key, graph=graph), shape, frame.dtype), axes
+            )
+        self.grid = Grid(self.shape, self.dtype, frame.cuts, parts, basis="a guess")
+
+
+def compute_nodes(nodes: Sequence[Node], options: Options) -> list[Node]:
+    """The same tensors with their blocks in this process. Work that they share is done once."""
+    grids = [node.plan(options) for node in nodes]
+    require_room(grids, options)
+    blocks = iter(evaluate([part for grid in grids for part in grid.parts.values()], options))
+    computed: list[Node] = []
+    for grid in grids:
+        own = {index: next(blocks) for index in grid.parts}
+        made = Grid.of_blocks(grid.shape, grid.dtype, grid.cuts, own)
+        computed.append(InMemory(replace(made, whole=grid.whole) if grid.whole else made))
+    return computed
+
+
+def persist_node(node: Node, options: Options) -> Node:
+    """The same tensor with its blocks where they were computed. Waits for their real counts."""
+    grid = node.plan(options)
+    parts = list(grid.parts.values())
+    scheduler = scheduler_for(parts, options)
+    if client_of(scheduler) is None or not parts:
+        return compute_nodes([node], options)[0]
+    bases = [Part(part.source, (), (), 0, 0) for part in parts]
+    asked = [answer("summary", summarize, base) for base in bases]
+    keys = [part.source.key for part in (*bases, *asked)]
+    futures = submit(scheduler, build_graph(asked), keys, {**options, "sync": False})
+    persisted = OnWorkers(Frame(grid), futures[: len(parts)], futures[len(parts) :])
+    persisted.plan(options)
+    return persisted

@@ -1,0 +1,24 @@
+"""Permuting axes. It moves no value and takes no task: blocks just record a new order."""
+
+from dsparse.plan.grid import Grid
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse_blocks.block import Order
+
+
+class Transpose(Node):
+    op = "transpose"
+
+    def __init__(self, source: Node, axes: Order) -> None:
+        super().__init__(tuple(source.shape[axis] for axis in axes), source.dtype, source)
+        self.axes = axes
+        self.is_resident = source.is_resident
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        return inputs[0].transpose(self.axes)
+
+
+def transposed(node: Node, axes: Order) -> Node:
+    if isinstance(node, Transpose):
+        node, axes = node.inputs[0], tuple(node.axes[axis] for axis in axes)
+    return node if axes == tuple(range(len(axes))) else Transpose(node, axes)

@@ -1,0 +1,123 @@
+"""`chunks=` as `dask.array` spells it, with "auto" following stored bytes instead of shape."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+from dsparse.plan.grid import Cuts, uncut
+from dsparse.plan.machine import Machine, parse_size
+from dsparse.plan.sample import Sample, share_out
+from dsparse_blocks.block import Order
+from dsparse_blocks.dtypes import Shape
+
+Chunks = int | str | Sequence[Any] | Mapping[int, Any] | None
+
+# More blocks than this on an axis, or tasks in a step, would take minutes just to list.
+MOST_BLOCKS = 1 << 22
+
+# Automatic cuts stop here; blocks then grow instead.
+MOST_AUTOMATIC_BLOCKS = 1 << 14
+
+# A cluster gets a few blocks for each thread, unless they would be smaller than this.
+_LEAST_SPREAD_BYTES = 1 << 20
+
+KEEP = "keep"
+
+
+@dataclass(frozen=True)
+class Chunking:
+    """The cuts that a user asked for. None leaves an axis to us, and KEEP leaves it as it is."""
+
+    shape: Shape
+    axes: tuple[tuple[int, ...] | str | None, ...]
+    block_bytes: int | None = None
+
+    @property
+    def is_automatic(self) -> bool:
+        return all(axis is None for axis in self.axes) and self.block_bytes is None
+
+    def cuts(
+        self,
+        nbytes: float,
+        order: Order,
+        sample: Callable[[], Sample],
+        machine: Machine,
+        present: Cuts | None = None,
+    ) -> Cuts:
+        """All the cuts of a tensor of `nbytes`. Automatic ones go along the axes stored first."""
+        kept = present or uncut(self.shape)
+        cuts = [
+            own if isinstance(own, tuple) else kept[axis] if own == KEEP else (0, size)
+            for axis, (own, size) in enumerate(zip(self.axes, self.shape, strict=True))
+        ]
+        free = [axis for axis in order if self.axes[axis] is None]
+        pieces = block_count(nbytes, machine, self.block_bytes)
+        pieces /= math.prod(len(own) - 1 for own in cuts)
+        if not free or pieces <= 1:
+            return tuple(cuts)
+        return tuple(share_out(sample(), cuts, free, math.ceil(pieces)))
+
+
+def block_count(nbytes: float, machine: Machine, block_bytes: int | None = None) -> float:
+    """How many blocks a tensor of `nbytes` should have."""
+    count = nbytes / (block_bytes or machine.block_bytes)
+    if machine.distant and block_bytes is None:
+        count = max(count, min(2 * machine.threads, nbytes // _LEAST_SPREAD_BYTES))
+    return min(max(math.ceil(count), 1), MOST_AUTOMATIC_BLOCKS)
+
+
+def parse_chunks(chunks: Chunks, shape: Shape, unnamed: Any = -1) -> Chunking:
+    """`unnamed` stands for None and for the axes that a dict leaves out."""
+    if isinstance(chunks, str) and chunks == "auto":
+        return Chunking(shape, (None,) * len(shape))
+    if isinstance(chunks, Mapping):
+        for axis in chunks:
+            if not isinstance(axis, Integral) or not -len(shape) <= int(axis) < len(shape):
+                raise ValueError(
+                    f"chunks={chunks!r} names axis {axis!r}, which shape {shape} lacks"
+                )
+        named = {int(axis) % len(shape): own for axis, own in chunks.items()}
+        per_axis = [named.get(axis) for axis in range(len(shape))]
+    elif isinstance(chunks, tuple | list):
+        per_axis = list(chunks)
+        if len(shape) == 1 and len(chunks) > 1 and all(isinstance(n, Integral) for n in chunks):
+            per_axis = [chunks]
+        if len(per_axis) != len(shape):
+            raise ValueError(f"chunks={chunks!r} needs an entry for each axis of shape {shape}")
+    else:
+        per_axis = [chunks] * len(shape)
+
+    axes: list[tuple[int, ...] | str | None] = []
+    block_bytes = None
+    for own, size in zip(per_axis, shape, strict=True):
+        if own is None and unnamed == KEEP:
+            axes.append(KEEP)
+        elif isinstance(own, str):
+            block_bytes = block_bytes if own == "auto" else parse_size(own, "chunks")
+            axes.append(None)
+        else:
+            axes.append(_axis_cuts(-1 if own is None else own, size, chunks))
+    return Chunking(shape, tuple(axes), block_bytes)
+
+
+def _axis_cuts(own: Any, size: int, chunks: Chunks) -> tuple[int, ...]:
+    lengths = own if isinstance(own, tuple | list) else [own]
+    if not all(isinstance(n, Integral) and not isinstance(n, bool) for n in lengths):
+        raise TypeError(f"chunks={chunks!r} must be made of integers, 'auto' or sizes like '8 MiB'")
+    if lengths is own:
+        if sum(own) != size or min(own, default=0) < 0:
+            raise ValueError(f"chunks {tuple(own)} do not add up to an axis of size {size}")
+        return (0, *sorted(set(itertools.accumulate(map(int, own))) - {0} or {0}))
+    if own == -1 or (size == 0 and own >= 0):
+        return (0, size)
+    if own < 1:
+        raise ValueError(f"chunks={chunks!r} must be positive, or -1 for a whole axis")
+    if size // own > MOST_BLOCKS:
+        raise ValueError(
+            f"chunks={chunks!r} cuts an axis of size {size} into {size // own:,} blocks; the limit "
+            f"is {MOST_BLOCKS:,}. Use larger chunks, or 'auto'."
+        )
+    return (*range(0, size, int(own)), size)

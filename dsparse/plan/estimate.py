@@ -1,0 +1,128 @@
+"""How many multiplications a product takes, how many entries it gives, and where they lie.
+
+Both ways of estimating draw a weighted sample of the multiplications A[i, k] * B[k, j].
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsparse.plan.execute import answer, evaluate
+from dsparse.plan.grid import Grid
+from dsparse.plan.sample import Sample
+from dsparse_blocks.dtypes import INT64, Array, Shape
+from dsparse_blocks.survey import Lines, sample_lines, scattered, stores_cells, strata
+
+Axes = tuple[int | None, ...]
+
+# Looking into each block is not worth its time beyond this many.
+_MOST_PROBED_PARTS = 64
+
+# Multiplications whose cell is examined, and the most entries of A's row looked up for each.
+_EXAMINED, _LOOKUPS = 128, 96
+
+# B's sampled entries are counted in bins of this many, to see how they crowd along the inner axis.
+_BIN = 16
+
+
+class Estimate(NamedTuple):
+    products: float
+    entries: float
+    work: Sample  # over the job's axes
+    basis: str
+
+
+def can_probe(grid: Grid) -> bool:
+    """Whether a grid is a matrix whose blocks exist, here or on workers, and can be looked into."""
+    parts = grid.joined.parts.values()
+    return (
+        len(grid.shape) == 2
+        and len(parts) <= _MOST_PROBED_PARTS
+        and all(p.source.value is not None or p.source.future is not None for p in parts)
+    )
+
+
+def _ask(grid: Grid, function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> list[Any]:
+    """function(block, *arguments) for each part, run where the part is."""
+    pairs = list(zip(grid.parts.values(), arguments, strict=True))
+    if all(part.source.value is not None for part, _ in pairs):
+        return [function(part.block, *own) for part, own in pairs]
+    return evaluate([answer("probe", function, part, *own) for part, own in pairs], {})
+
+
+def _lines(grid: Grid, axis: int, ids: Array, most: int) -> Lines:
+    origins = grid.boxes[:, :, 0]
+    found = _ask(grid, sample_lines, [(axis, ids - origin[axis], most) for origin in origins])
+    moved = [
+        (own.line, own.position + origin[1 - axis], own.weight)
+        for own, origin in zip(found, origins, strict=True)
+    ]
+    return Lines(*map(np.concatenate, zip(*moved, strict=True)))
+
+
+def probe(a: Grid, b: Grid) -> Estimate:
+    """From the matrices themselves. The job's axes are (i, j, k).
+
+    A cell that gets m multiplications is met by m of them, so the entries are the sum of 1 / m
+    over all multiplications; m is counted for a few.
+    """
+    a, b = a.joined, b.joined
+    (rows, inner), weights = a.sample.points, a.sample.weights
+    met = _lines(b, 0, inner, 1)
+    points = np.stack([rows[met.line], met.position, inner[met.line]])
+    work = Sample(points, weights[met.line] * met.weight)
+    if not work.total:
+        return Estimate(0, 0, Sample(np.stack([rows, 0 * rows, inner]), weights), "sampled")
+
+    picks = np.searchsorted(np.cumsum(work.weights), strata(_EXAMINED) * work.total)
+    i, j, k = points[:, picks.clip(max=len(work.weights) - 1)]
+    row = _lines(a, 0, i, _LOOKUPS)
+    cells = np.stack([row.position, j[row.line]])
+    stored = _ask(b, stores_cells, [(cells - origin,) for origin in b.boxes[:, :, :1]])
+    others = np.logical_or.reduce(stored) & (row.position != k[row.line])
+    meetings = 1 + np.bincount(row.line, row.weight * others, _EXAMINED)
+    entries = min(work.total * float(np.mean(1 / meetings)), a.shape[0] * b.shape[1])
+    return Estimate(work.total, entries, work, "sampled")
+
+
+def certain_entries(a: Grid, b: Grid) -> float:
+    """Cells that certainly get a multiplication: a column of A times the matching row of B."""
+    a, b = a.joined, b.joined
+    inner = np.unique(np.append(a.sample.points[1], b.sample.points[0]))
+    left, right = (
+        np.bincount(found.line, found.weight, len(inner))
+        for found in (_lines(a, 1, inner, 1), _lines(b, 0, inner, 1))
+    )
+    return float((left * right).max(initial=0))
+
+
+def from_counts(a: Grid, a_axes: Axes, b: Grid, b_axes: Axes, shape: Shape) -> Estimate:
+    """From counts and sampled coordinates alone. The job's last axis is the inner one."""
+    inner = len(shape) - 1
+    ours, theirs = a.sample, b.sample
+    ascending = np.argsort(theirs.points[b_axes.index(inner)])
+    ks, before = theirs.points[b_axes.index(inner), ascending], np.cumsum(theirs.weights[ascending])
+    before = np.append(0, before)
+
+    # How long B's rows are around each sampled entry of A, and one of B's entries from there.
+    k = ours.points[a_axes.index(inner)]
+    low = (np.searchsorted(ks, k) - _BIN // 2).clip(0, max(len(ks) - _BIN, 0))
+    high = np.maximum(low + _BIN, np.searchsorted(ks, k, "right")).clip(max=len(ks))
+    low, high = np.searchsorted(ks, ks[low]), np.searchsorted(ks, ks[high - 1], "right")
+    span = (ks[high - 1] - ks[low]) * (1 + 1 / np.maximum(high - low - 1, 1)) + 1.0
+    shared = math.prod(shape[axis] for axis in b_axes[:-2] if axis is not None and axis in a_axes)
+    lengths = np.maximum((before[high] - before[low]) / span / shared, b.row_length)
+    partners = ascending[low + (scattered(len(k), 2) * (high - low)).astype(INT64)]
+
+    points = np.zeros((len(shape), len(k)), INT64)
+    for axes, own in ((b_axes, theirs.points[:, partners]), (a_axes, ours.points)):
+        for axis, coordinates in zip(axes, own, strict=True):
+            if axis is not None:
+                points[axis] = coordinates
+    columns = math.prod(shape[axis] for axis in b_axes if axis is not None and axis not in a_axes)
+    work = Sample(points, ours.weights * lengths.clip(max=columns))
+    rows = min(math.prod(a.shape[:-1]), a.entries / a.row_length)
+    entries = min(work.total, rows * min(columns, b.entries))  # as if products seldom met
+    return Estimate(work.total, entries, work, "from counts")

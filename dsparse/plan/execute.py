@@ -1,0 +1,127 @@
+"""Running parts on whichever scheduler is active."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import dask
+import dask.local
+import dask.threaded
+from dask.task_spec import DataNode
+
+from dsparse.plan.graph import Graph, build_graph, count_tasks, is_future, keyed_parts
+from dsparse.plan.grid import Grid
+from dsparse.plan.machine import Scheduler, client_of, find_scheduler
+from dsparse.plan.part import Part, call
+from dsparse_blocks.block import Block
+from dsparse_blocks.memory import available_bytes, fits, require
+
+Options = Mapping[str, Any]
+
+# Options of dask.compute that its schedulers do not take.
+_OUR_OPTIONS = ("scheduler", "optimize_graph", "traverse")
+
+# In-memory blocks go in the graph by design: scattered data would die with its worker.
+_QUIET_GRAPHS = {"distributed.admin.large-graph-warning-threshold": 2**62}
+
+_WAY_OUT = "Use write() to stream it to a store, or persist() on a cluster with room for it."
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread while any threaded run lasts: Dask's threads use all the cores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._runs = 0
+        self._limit: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._runs:
+                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+            self._runs += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._runs -= 1
+                if not self._runs:
+                    self._limit.restore_original_limits()
+
+
+@cache
+def _thread_pools() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+_one_blas_thread = _BlasLimit()
+
+
+def scheduler_for(parts: Sequence[Part], options: Options) -> Scheduler:
+    """The active scheduler, or that of the cluster which holds the inputs if none was named."""
+    scheduler = find_scheduler(options)
+    if client_of(scheduler) is None and options.get("scheduler") is None:
+        for part in keyed_parts(parts):
+            if part.source.future is not None:
+                return part.source.future.client.get  # type: ignore[no-any-return]
+    return scheduler
+
+
+def submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options) -> list[Any]:
+    passed = {name: value for name, value in options.items() if name not in _OUR_OPTIONS}
+    if client_of(scheduler) is not None:
+        with dask.config.set(_QUIET_GRAPHS):
+            return list(scheduler(graph, keys, **passed))
+    for key, node in graph.items():
+        if is_future(node):
+            graph[key] = DataNode(key, node.result())
+    if scheduler is not dask.threaded.get:
+        return list(scheduler(graph, keys, **passed))
+    if count_tasks(graph) <= 1:
+        return list(dask.local.get_sync(graph, keys, **passed))
+    with _one_blas_thread():
+        return list(scheduler(graph, keys, **passed))
+
+
+def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:
+    """The value of each part, in this process."""
+    wanted = [part for part in parts if part.source.value is None]
+    values = {}
+    if wanted:
+        graph, keys = build_graph(wanted), [part.source.key for part in wanted]
+        found = submit(scheduler_for(wanted, options), graph, keys, options)
+        values = dict(zip(keys, found, strict=True))
+    return [part.view(values.get(part.source.key, part.source.value)) for part in parts]
+
+
+def answer(name: str, function: Callable[..., Any], part: Part, *arguments: Any) -> Part:
+    """A small value that is no block, worked out from a part."""
+    return Part(call(name, function, part, *arguments), (), (), 0, 0)
+
+
+def _size(block: Block) -> int:
+    return block.nbytes
+
+
+def require_room(grids: Sequence[Grid], options: Options) -> None:
+    """Refuse to bring grids into this process if they cannot fit. An estimate never refuses."""
+    parts = [part for grid in grids for part in grid.parts.values() if part.source.value is None]
+    estimate = sum(part.nbytes for part in parts)
+    if fits(estimate):
+        return
+    what = f"A result of shape {' and '.join(str(grid.shape) for grid in grids)}"
+    require(int(sum(grid.least_bytes() for grid in grids if grid.least_bytes)), what, _WAY_OUT)
+    # Count by making blocks and dropping them, a memory's worth at a time.
+    counted = sum(part.summary.nbytes for part in parts if part.summary)
+    unknown = [part for part in parts if not part.summary]
+    batch = int(len(parts) * available_bytes() / estimate / 4) + 2
+    for first in range(0, len(unknown) + 1, batch):
+        sizes = [answer("count", _size, part.inlined()) for part in unknown[first : first + batch]]
+        require(counted, what, _WAY_OUT)
+        counted += sum(evaluate(sizes, options))
+    require(counted, what, _WAY_OUT)

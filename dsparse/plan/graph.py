@@ -1,0 +1,90 @@
+"""Parts as a Dask graph."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import dask.optimization
+from dask.task_spec import DataNode, List, Task, TaskRef
+
+from dsparse.plan.part import Part, Source
+from dsparse_blocks.block import Block
+from dsparse_blocks.memory import process_limits
+
+Graph = dict[Any, Any]
+
+
+def _worker_limit() -> int | None:
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].get_worker().memory_manager.memory_limit  # type: ignore[no-any-return]
+    except ValueError:
+        return None
+
+
+process_limits.append(_worker_limit)
+
+
+def run(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Every task goes through here, so a worker has imported this module and its memory limit."""
+    return function(*arguments)
+
+
+def reference(part: Part) -> Any:
+    """What stands for a part among a task's arguments."""
+    taken = _task(part.source, None) if part.inline else TaskRef(part.source.key)
+    return taken if part.axes is None else Task(None, Block.transpose, taken, part.axes)
+
+
+def _task(source: Source, key: Any) -> Any:
+    arguments = [
+        reference(argument)
+        if type(argument) is Part
+        else List(*map(reference, argument))
+        if type(argument) is list
+        else argument
+        for argument in source.arguments
+    ]
+    return Task(key, run, source.function, *arguments)
+
+
+def keyed_parts(outputs: Iterable[Part], seen: set[Any] | None = None) -> Iterator[Part]:
+    """A part for each key that the outputs need and that is not yet in `seen`."""
+    seen = set() if seen is None else seen
+    pending = [(part, True) for part in outputs]
+    while pending:
+        part, has_key = pending.pop()
+        if has_key:
+            if part.source.key in seen:
+                continue
+            seen.add(part.source.key)
+            yield part
+        pending += [(taken, not taken.inline) for taken in part.source.inputs()]
+
+
+def build_graph(outputs: Iterable[Part]) -> Graph:
+    graph: Graph = {}
+    borrowed: dict[int, tuple[Any, list[Any]]] = {}
+    for part in keyed_parts(outputs):
+        source = part.source
+        if source.function is not None:
+            graph[source.key] = _task(source, source.key)
+        elif source.graph is not None:
+            borrowed.setdefault(id(source.graph), (source.graph, []))[1].append(source.key)
+        elif source.future is not None:
+            graph[source.key] = source.future
+        else:
+            graph[source.key] = DataNode(source.key, source.value)
+    for foreign, keys in borrowed.values():
+        graph = dask.optimization.cull(foreign, keys)[0] | graph
+    return graph
+
+
+def is_future(node: Any) -> bool:
+    return hasattr(node, "client") and isinstance(node, TaskRef)
+
+
+def count_tasks(graph: Graph) -> int:
+    """Tasks to run, as against data that is already somewhere."""
+    return sum(isinstance(node, Task | tuple) for node in graph.values())

@@ -1,0 +1,171 @@
+"""A grid: a planned tensor, cut into parts."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dsparse.plan.part import Part, fresh_name, held
+from dsparse.plan.sample import POINTS, Sample, evenly_inside
+from dsparse_blocks.block import Block, Box, Order, box_shape
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.survey import strata
+
+Index = tuple[int, ...]
+Cuts = tuple[tuple[int, ...], ...]  # on each axis, rising from 0 to its size
+
+
+def uncut(shape: Shape) -> Cuts:
+    return tuple((0, size) for size in shape)
+
+
+def slab_cuts(shape: Shape, slab: Shape) -> Cuts:
+    return tuple(
+        (*range(0, max(size, 1), step), size) for size, step in zip(shape, slab, strict=True)
+    )
+
+
+def cell_box(cuts: Cuts, index: Index) -> Box:
+    return tuple([(axis[i], axis[i + 1]) for axis, i in zip(cuts, index, strict=True)])
+
+
+def cell_shape(cuts: Cuts, index: Index) -> Shape:
+    return box_shape(cell_box(cuts, index))
+
+
+@dataclass(frozen=True)
+class Choice:
+    """How the planner split an operation, and why."""
+
+    split: str
+    reason: str
+    moved_bytes: float = 0
+
+
+@dataclass(eq=False)
+class Grid:
+    """A cell with no part is all zeros."""
+
+    shape: Shape
+    dtype: DType
+    cuts: Cuts
+    parts: dict[Index, Part]
+    # The same values as one block in this process, of which the parts are views.
+    whole: Part | None = None
+    # Bytes that the parts certainly take, asked only when their estimate does not fit.
+    least_bytes: Callable[[], float] | None = None
+    choice: Choice | None = None
+    basis: str = ""  # what the estimate of its entries rests on
+    expected_row_length: float = 1
+
+    @staticmethod
+    def of_blocks(shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block]) -> "Grid":
+        name = fresh_name()
+        kept = ((index, block) for index, block in blocks.items() if not block.is_zero)
+        parts = {index: held(block, (name, place)) for place, (index, block) in enumerate(kept)}
+        return Grid(shape, dtype, cuts, parts)
+
+    @property
+    def chunks(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(np.diff(axis).tolist()) for axis in self.cuts)
+
+    @property
+    def cells(self) -> int:
+        return math.prod(len(axis) - 1 for axis in self.cuts)
+
+    @cached_property
+    def entries(self) -> float:
+        return sum(part.entries for part in self.parts.values())
+
+    @cached_property
+    def nbytes(self) -> float:
+        return sum(part.nbytes for part in self.parts.values())
+
+    @cached_property
+    def part_ids(self) -> set[int]:
+        return set(map(id, self.parts.values()))
+
+    @cached_property
+    def largest(self) -> Part | None:
+        """The part that speaks for the rest on how and where they are stored."""
+        return max(self.parts.values(), key=lambda part: part.nbytes, default=None)
+
+    @property
+    def order(self) -> Order:
+        return self.largest.order if self.largest else tuple(range(len(self.shape)))
+
+    @property
+    def row_length(self) -> float:
+        """The mean entries of an occupied row, if rows go along the last axis; else 1, the least."""
+        part = self.largest
+        if part is None or part.order[-1] != len(self.shape) - 1:
+            return 1
+        if part.source.value is not None:
+            return float(max(part.entries / part.source.value.stored_rows, 1))
+        if part.summary is not None:
+            return max(part.entries / max(part.summary.occupied_rows, 1), 1)
+        return self.expected_row_length
+
+    @cached_property
+    def joined(self) -> "Grid":
+        """The grid to cut from: a single part, where one holds everything."""
+        if self.whole is None:
+            return self
+        return Grid(self.shape, self.dtype, uncut(self.shape), {(0,) * len(self.shape): self.whole})
+
+    @cached_property
+    def boxes(self) -> Array:
+        """(parts, ndim, 2): the start and stop of each part."""
+        indices = np.array(list(self.parts), INT64).reshape(len(self.parts), len(self.shape))
+        boxes = np.empty((*indices.shape, 2), INT64)
+        for axis, cuts in enumerate(self.cuts):
+            boxes[:, axis] = np.array(cuts)[indices[:, axis, None] + [0, 1]]
+        return boxes
+
+    @cached_property
+    def bounds(self) -> Array:
+        """As `boxes`, narrowed to where each part's non-zeros can be."""
+        if not any(part.bounds for part in self.parts.values()):
+            return self.boxes
+        own = np.array([part.occupied() for part in self.parts.values()], INT64)
+        return np.asarray(own.reshape(self.boxes.shape) + self.boxes[:, :, :1])
+
+    @cached_property
+    def sample(self) -> Sample:
+        """Where the entries lie: real ones where parts are known, else even within their bounds."""
+        if self.whole is not None:
+            return self.joined.sample
+        parts = list(self.parts.values())
+        ends = np.cumsum([max(part.entries, 1e-9) for part in parts])
+        if not parts:
+            return Sample(np.zeros((len(self.shape), 0), INT64), np.zeros(0))
+        owners = np.searchsorted(ends, strata(POINTS) * ends[-1]).clip(max=len(parts) - 1)
+        points = evenly_inside(self.bounds[owners])
+        weights = np.full(POINTS, ends[-1] / POINTS)
+        places, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+        # Among very many parts, their bounds already say where the entries are.
+        for place, first, count in zip(places, firsts, counts, strict=True):
+            known = parts[place].points(int(count)) if count > 2 else None
+            if known is not None and (found := known.shape[1]):
+                points[:, first : first + found] = known + self.boxes[place, :, :1]
+                weights[first : first + found] *= count / found
+                weights[first + found : first + count] = 0
+        return Sample(points[:, weights > 0], weights[weights > 0])
+
+    def transpose(self, axes: Sequence[int]) -> "Grid":
+        order = tuple(axes)
+        return Grid(
+            tuple(self.shape[axis] for axis in order),
+            self.dtype,
+            tuple(self.cuts[axis] for axis in order),
+            {
+                tuple([index[axis] for axis in order]): part.transpose(order)
+                for index, part in self.parts.items()
+            },
+            self.whole and self.whole.transpose(order),
+            self.least_bytes,
+            basis=self.basis,
+            expected_row_length=self.expected_row_length,
+        )

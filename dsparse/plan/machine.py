@@ -1,0 +1,106 @@
+"""Where a plan will run: the scheduler, its threads and workers, and their memory."""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import dask
+import dask.base
+import dask.local
+import dask.multiprocessing
+import dask.system
+import dask.threaded
+import dask.utils
+
+from dsparse_blocks.memory import total_bytes
+
+Scheduler = Callable[..., Any]
+
+# A worker also holds finished blocks and Python itself, and Dask starts spilling at 60%.
+_TASK_SHARE = 1 / 5
+
+# What a task makes for itself is kept to this even where memory allows more, so that a job from
+# file to file stays small. Larger pieces are no faster.
+_PIECE_BYTES = 256 << 20
+
+# A block is a small share of a task's memory, since a task takes several and makes a larger one.
+_BLOCKS_PER_PIECE = 8
+
+
+@dataclass(frozen=True)
+class Machine:
+    workers: int  # processes; tasks in one process share memory
+    threads: int  # in all
+    task_memory: int
+    distant: bool  # whether tasks run outside this process
+
+    @property
+    def piece_bytes(self) -> int:
+        return min(self.task_memory, _PIECE_BYTES)
+
+    @property
+    def block_bytes(self) -> int:
+        return max(self.piece_bytes // _BLOCKS_PER_PIECE, 1)
+
+    def __str__(self) -> str:
+        threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
+        if not self.distant:
+            return f"{threads} sharing this process's memory"
+        return f"{self.workers} worker{'s' * (self.workers != 1)} with {threads} in all"
+
+
+def find_scheduler(options: Mapping[str, Any]) -> Scheduler:
+    """The scheduler that Dask would use, found without importing `distributed` for nothing."""
+    named = options.get("scheduler") or dask.config.get("scheduler", None)
+    if named is None and "distributed" not in sys.modules:
+        return dask.threaded.get  # type: ignore[no-any-return]
+    return dask.base.get_scheduler(scheduler=named) or dask.threaded.get  # type: ignore[no-any-return]
+
+
+def client_of(scheduler: Scheduler) -> Any:
+    """The `distributed.Client` behind a scheduler, or None."""
+    owner = getattr(scheduler, "__self__", None)
+    return owner if hasattr(owner, "scheduler_info") else None
+
+
+def task_memory_setting() -> int | None:
+    setting = dask.config.get("dsparse.task-memory", None)
+    if setting is None or setting == "auto":
+        return None
+    return parse_size(setting, "dsparse.task-memory")
+
+
+def parse_size(size: Any, name: str) -> int:
+    try:
+        if isinstance(size, str | Real) and (count := int(dask.utils.parse_bytes(size))) > 0:
+            return count
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} must be a positive size such as '256 MiB', not {size!r}")
+
+
+@cache
+def _local_bytes() -> int:
+    return total_bytes()
+
+
+def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
+    options = options or {}
+    scheduler = find_scheduler(options)
+    setting = task_memory_setting()
+    client = client_of(scheduler)
+    workers = list(client.scheduler_info()["workers"].values()) if client else []
+    if workers:
+        room = min((w["memory_limit"] or _local_bytes()) / w["nthreads"] for w in workers)
+        threads = sum(worker["nthreads"] for worker in workers)
+        return Machine(len(workers), threads, setting or int(room * _TASK_SHARE), distant=True)
+
+    # A cluster that has no workers yet is taken to be like this machine.
+    threads = options.get("num_workers") or dask.config.get("num_workers", None)
+    threads = 1 if scheduler is dask.local.get_sync else threads or dask.system.CPU_COUNT
+    distant = client is not None or scheduler is dask.multiprocessing.get
+    task_memory = setting or int(_local_bytes() / threads * _TASK_SHARE)
+    return Machine(threads if distant else 1, threads, task_memory, distant)

@@ -1,0 +1,195 @@
+"""A part: one block of a planned tensor, as where it is or how to make it."""
+
+import hashlib
+import math
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Box, Order, inverse, whole_box
+from dsparse_blocks.dtypes import Array, DType, Shape
+from dsparse_blocks.formats import expected_bytes
+from dsparse_blocks.survey import Summary, sample_points
+
+Key = tuple[str, Any]
+
+_GUESSED_DENSITY, _MOST_GUESSED_ENTRIES = 0.01, 1 << 20
+
+
+@dataclass(slots=True, eq=False)
+class Source:
+    """Anything that a task can take. Exactly one of `value`, `future`, `function`, `graph` is set."""
+
+    key: Key
+    value: Any = None  # in this process
+    future: Any = None  # on a cluster
+    function: Callable[..., Any] | None = None  # made by a task, from `arguments`
+    arguments: tuple[Any, ...] = ()
+    graph: Mapping[Any, Any] | None = field(default=None, repr=False)  # made by another collection
+
+    def inputs(self) -> Iterator["Part"]:
+        for argument in self.arguments:
+            if type(argument) is Part:
+                yield argument
+            elif type(argument) is list:
+                yield from argument
+
+
+@dataclass(slots=True, eq=False)
+class Part:
+    """A source with what is known or estimated of it. Parts are never changed once shared."""
+
+    source: Source
+    shape: Shape
+    order: Order  # a hint, unless the block is held or summarised
+    entries: float
+    nbytes: float
+    bounds: Box | None = None  # certainly holds every non-zero
+    scratch: float = 0  # bytes that making it takes, beyond its inputs and itself
+    summary: Summary | None = None  # of the source, before `axes`
+    axes: Order | None = None  # a transpose that whoever takes it applies; it needs no task
+    inline: bool = False  # made again inside each task that takes it, and never kept
+
+    @property
+    def block(self) -> Block | None:
+        """The block, if it is in this process."""
+        return None if self.source.value is None else self.view(self.source.value)
+
+    def view(self, block: Block) -> Block:
+        """This part's block, given its source's."""
+        return block if self.axes is None else block.transpose(self.axes)
+
+    def transpose(self, axes: Order) -> "Part":
+        moved = inverse(axes)
+        total = axes if self.axes is None else tuple([self.axes[axis] for axis in axes])
+        return Part(
+            self.source,
+            tuple([self.shape[axis] for axis in axes]),
+            tuple([moved[axis] for axis in self.order]),
+            self.entries,
+            self.nbytes,
+            self.bounds and tuple([self.bounds[axis] for axis in axes]),
+            self.scratch,
+            self.summary,
+            None if total == tuple(range(len(total))) else total,
+            self.inline,
+        )
+
+    def inlined(self) -> "Part":
+        """The same part for its only taker, who then makes it instead of waiting for a task."""
+        if self.inline or self.source.function is None:
+            return self
+        fields = (self.shape, self.order, self.entries, self.nbytes, self.bounds, self.scratch)
+        return Part(self.source, *fields, self.summary, self.axes, inline=True)
+
+    def occupied(self) -> Box:
+        return self.bounds or whole_box(self.shape)
+
+    def points(self, count: int) -> Array | None:
+        """Up to `count` coordinates spread evenly over the stored values, if any are known."""
+        if self.source.value is not None:
+            points = sample_points(self.source.value, count)
+        elif self.summary is not None:
+            points = self.summary.points
+            if points.shape[1] > count:
+                points = points[:, ((np.arange(count) + 0.5) * points.shape[1] / count).astype(int)]
+        else:
+            return None
+        return points if self.axes is None else points[list(self.axes)]
+
+    def working_bytes(self) -> float:
+        """What a task holds while it makes this part."""
+        taken = sum(p.nbytes + (p.scratch if p.inline else 0) for p in self.source.inputs())
+        return self.nbytes + self.scratch + taken
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=16).hexdigest()
+
+
+def _fingerprint(argument: Any) -> Any:
+    """Something whose repr differs whenever the argument could give another result."""
+    kind = type(argument)
+    if kind is Part:
+        return argument.source.key, argument.axes, argument.inline
+    if kind is list:
+        return [(part.source.key, part.axes, part.inline) for part in argument]
+    if isinstance(argument, np.ndarray):
+        return argument.dtype.str, argument.shape, hashlib.blake2b(argument.tobytes()).digest()
+    return argument.str if isinstance(argument, np.dtype) else argument
+
+
+@lru_cache(maxsize=256)
+def _group(name: str, parent: str) -> str:
+    return f"{name}-{digest(parent)}"
+
+
+def call(name: str, function: Callable[..., Any], *arguments: Any) -> Source:
+    """A task. Its arguments are parts, lists of parts, arrays, or values with a faithful repr.
+
+    The key hashes all of them. Tasks of one name on one input share a prefix, by which Dask
+    groups them for scheduling and in its dashboard.
+    """
+    identity = repr((function.__module__, function.__name__, *map(_fingerprint, arguments)))
+    source = Source(("", None), function=function, arguments=arguments)
+    first = next(source.inputs(), None)
+    parent = first.source.key[0] if first else repr(_fingerprint(arguments[0]))
+    source.key = (_group(name, parent), digest(identity))
+    return source
+
+
+def estimated(
+    source: Source,
+    shape: Shape,
+    order: Order,
+    dtype: DType,
+    entries: float,
+    bounds: Box | None = None,
+    scratch: float = 0,
+) -> Part:
+    entries = min(entries, math.prod(shape))
+    return Part(
+        source, shape, order, entries, bytes_for(shape, order, entries, dtype), bounds, scratch
+    )
+
+
+def of_unknown_size(source: Source, shape: Shape, dtype: DType) -> Part:
+    """A sparse part that somebody else makes."""
+    entries = min(math.prod(shape) * _GUESSED_DENSITY + 1, _MOST_GUESSED_ENTRIES)
+    return estimated(source, shape, tuple(range(len(shape))), dtype, entries)
+
+
+def bytes_for(shape: Shape, order: Order, entries: float, dtype: DType) -> int:
+    columns = shape[order[-1]] if order else 1
+    return expected_bytes(math.prod(shape) // max(columns, 1), columns, entries, dtype)
+
+
+def fresh_name() -> str:
+    """A name for data in memory, which is not worth hashing."""
+    return f"block-{uuid.uuid4().hex}"
+
+
+def held(block: Block, key: Key) -> Part:
+    # A view of a dense block has not been counted, and planning is no reason to.
+    entries = block.values.size if block.known_entries is None else block.known_entries
+    return Part(Source(key, value=block), block.shape, block.order, entries, block.nbytes)
+
+
+def zero_part(shape: Shape, dtype: DType) -> Part:
+    """Stands in a task's arguments for a cell that has no part."""
+    source = call("zeros", Block.empty, shape, dtype)
+    return Part(source, shape, tuple(range(len(shape))), 0, 0, inline=True)
+
+
+def borrowed(key: Key, graph: Mapping[Any, Any], nbytes: float = 0) -> Part:
+    """A chunk of another Dask collection, which is no block."""
+    return Part(Source(key, graph=graph), (), (), 0, nbytes)
+
+
+def summarised(source: Source, shape: Shape, summary: Summary) -> Part:
+    counts = (summary.order, summary.entries, summary.nbytes, summary.bounds)
+    return Part(source, shape, *counts, summary=summary)

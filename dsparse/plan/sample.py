@@ -1,0 +1,115 @@
+"""Weighted points that stand for entries or work, and the cuts that share them out evenly."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from dsparse_blocks.dtypes import INT64, Array
+from dsparse_blocks.survey import scattered
+
+POINTS = 1024
+
+# A piece is cut again only when it has this many fair shares.
+_TOLERANCE = 1.5
+
+_PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)
+
+
+def evenly_inside(boxes: Array) -> Array:
+    """(ndim, n) points, one in each of the (n, ndim, 2) boxes, with no pattern among them."""
+    points = np.empty(boxes.shape[1::-1], INT64)
+    for axis in range(len(points)):
+        low, high = boxes[:, axis].T
+        fractions = scattered(len(boxes), _PRIMES[axis % len(_PRIMES)])
+        points[axis] = np.minimum(low + (fractions * (high - low)).astype(INT64), high - 1)
+    return points.clip(min=0)
+
+
+class Sample:
+    def __init__(self, points: Array, weights: Array) -> None:
+        self.points = points  # (ndim, n)
+        self.weights = weights
+        self._profiles: dict[int, tuple[Array, Array]] = {}
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.weights.sum())
+
+    def profile(self, axis: int) -> tuple[Array, Array]:
+        """Rising positions along an axis, and the share of the weight that lies before each."""
+        if axis not in self._profiles:
+            ascending = np.argsort(self.points[axis])
+            positions, weights = self.points[axis, ascending], self.weights[ascending]
+            before = np.append(0, np.cumsum(weights))
+            middles = before[1:] - weights / 2
+            # Points on one index are spread across it, so that a cut snaps to its nearer side.
+            low, high = (
+                before[np.searchsorted(positions, positions, s)] for s in ("left", "right")
+            )
+            within = (middles - low) / np.maximum(high - low, 1e-300)
+            self._profiles[axis] = positions + within, middles / before[-1]
+        return self._profiles[axis]
+
+    def cells(self, cuts: Sequence[Sequence[int] | None]) -> Array:
+        """(ndim, n): the cell of each point. An axis with None counts as uncut."""
+        cells = np.zeros(self.points.shape, INT64)
+        for axis, own in enumerate(cuts):
+            if own is not None and len(own) > 2:
+                cells[axis] = np.searchsorted(own[1:-1], self.points[axis], "right")
+        return cells
+
+    def heaviest_share(self, cuts: Sequence[Sequence[int] | None]) -> float:
+        """The share of the weight in the heaviest cell, less what chance would explain."""
+        count = math.prod(len(own) - 1 for own in cuts if own is not None)
+        if count == 1 or len(self.weights) < 2:
+            return 1
+        ids = np.zeros(len(self.weights), INT64)
+        for own, cells in zip(cuts, self.cells(cuts), strict=True):
+            ids = ids * (len(own) - 1) + cells if own is not None else ids  # wrapping is harmless
+        if count > 4 * POINTS:
+            ids = np.unique(ids, return_inverse=True)[1]
+        shares = self.weights / self.total
+        sums, squares = np.bincount(ids, shares), np.bincount(ids, shares**2)
+        # The chance that two points share a cell shows crowding even among more cells than points.
+        collision = (sums @ sums - squares.sum()) / max(1 - squares.sum(), 1e-12)
+        return float(max(1 / count, collision, (sums - np.sqrt(squares) * 1.5).max()))
+
+
+def refine(sample: Sample, axis: int, cuts: Sequence[int], pieces: float) -> tuple[int, ...]:
+    """`cuts` with its heavy spans cut further, to about 1 / pieces of the weight each."""
+    size = cuts[-1]
+    if pieces <= 1 or size < 2 or not len(sample.weights):
+        return tuple(cuts)
+    positions, shares = sample.profile(axis)
+    # The sample's ends are not the data's: reach one more gap beyond them.
+    gap = (positions[-1] - positions[0]) / len(positions)
+    positions = np.concatenate(
+        [[max(positions[0] - gap, 0)], positions, [min(positions[-1] + gap, size)]]
+    )
+    shares = np.concatenate([[0], shares, [1]])
+    marks = np.interp(cuts, positions, shares)
+    marks[0], marks[-1] = 0, 1
+    needed = np.diff(marks) * pieces
+    heavy = np.flatnonzero(needed >= _TOLERANCE)
+    if not len(heavy):
+        return tuple(cuts)
+    wanted = [
+        np.linspace(marks[i], marks[i + 1], round(needed[i]), endpoint=False)[1:] for i in heavy
+    ]
+    found = np.rint(np.interp(np.concatenate(wanted), shares, positions)).astype(INT64)
+    return tuple(sorted({*cuts, *found.clip(0, size).tolist()}))
+
+
+def share_out(
+    sample: Sample, cuts: Sequence[Sequence[int]], axes: Sequence[int], pieces: float
+) -> list[tuple[int, ...]]:
+    """`cuts` refined into about `pieces` even cells: along the first of `axes`, then as needed."""
+    refined = [tuple(own) for own in cuts]
+    axes = [axis for axis in axes if cuts[axis][-1] > 1]
+    for axis in axes:
+        # Cells that the other axes already make count towards the pieces.
+        others = [refined[a] if a in axes and a != axis else None for a in range(len(cuts))]
+        refined[axis] = refine(sample, axis, refined[axis], pieces * sample.heaviest_share(others))
+    return refined

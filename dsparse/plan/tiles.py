@@ -1,0 +1,178 @@
+"""Tiles: boxes of a grid as parts of their own. Rechunks, stripes and halos are all made here."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dsparse.plan.chunks import MOST_BLOCKS
+from dsparse.plan.grid import Cuts, Grid, Index
+from dsparse.plan.machine import Machine
+from dsparse.plan.part import Part, call, held
+from dsparse.plan.sample import POINTS
+from dsparse_blocks.block import Block, Box, box_shape
+from dsparse_blocks.combine import assemble
+from dsparse_blocks.crop import crop, crops_as_view
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.ids import offsets
+
+Spans = Sequence[Array]  # on each axis, (tiles, 2) rising starts and stops, which may overlap
+
+# Up to this many entries in memory are placed one by one, so that no empty tile gets a task.
+_PLACED_ENTRIES = 1 << 14
+
+# Among more parts than this, bounds alone say how a part's entries divide among its tiles.
+_MOST_SAMPLED_PARTS = 256
+
+
+def spans_of(cuts: Sequence[int]) -> Array:
+    edges = np.array(cuts, INT64)
+    return np.stack([edges[:-1], edges[1:]], axis=1)
+
+
+def tile_ranges(boxes: Array, spans: Spans) -> tuple[Array, Array]:
+    """For (n, ndim, 2) boxes: the first tile that each meets on each axis, and how many."""
+    firsts, counts = np.empty((2, *boxes.shape[:2]), INT64)
+    for axis, own in enumerate(spans):
+        firsts[:, axis] = np.searchsorted(own[:, 1], boxes[:, axis, 0], "right")
+        counts[:, axis] = np.searchsorted(own[:, 0], boxes[:, axis, 1]) - firsts[:, axis]
+    return firsts, counts.clip(min=0)
+
+
+def _meetings(boxes: Array, spans: Spans) -> tuple[Array, Array]:
+    """Every (box, tile index) that overlap."""
+    firsts, counts = tile_ranges(boxes, spans)
+    if (total := counts.prod(axis=1, dtype=float).sum()) > MOST_BLOCKS:
+        raise ValueError(
+            f"These chunks would cut a tensor into {total:,.0f} pieces whose emptiness is not "
+            f"known; the limit is {MOST_BLOCKS:,}. Use larger chunks, or compute() it first."
+        )
+    each = counts.prod(axis=1)
+    owners = np.repeat(np.arange(len(boxes)), each)
+    rank = np.arange(len(owners)) - offsets(each)[owners]
+    tiles = firsts[owners]
+    for axis in reversed(range(len(spans))):
+        rank, step = np.divmod(rank, counts[owners, axis])
+        tiles[:, axis] += step
+    return owners, tiles
+
+
+def _tile_boxes(tiles: Array, spans: Spans) -> Array:
+    boxes = np.empty((*tiles.shape, 2), INT64)
+    for axis, own in enumerate(spans):
+        boxes[:, axis] = own[tiles[:, axis]]
+    return boxes
+
+
+def _intersect(a: Array, b: Array) -> Array:
+    return np.stack([np.maximum(a[..., 0], b[..., 0]), np.minimum(a[..., 1], b[..., 1])], axis=-1)
+
+
+def _volumes(boxes: Array) -> Array:
+    return np.asarray((boxes[..., 1] - boxes[..., 0]).clip(min=0).prod(axis=-1, dtype=float))
+
+
+def _pieces(grid: Grid, spans: Spans) -> tuple[Array, Array, Array]:
+    """Each (part, tile index) that may share a non-zero, and the share of the part that is there."""
+    parts, bounds = list(grid.parts.values()), grid.bounds
+    owners, tiles = _meetings(bounds, spans)
+    boxes = _tile_boxes(tiles, spans)
+    shares = _volumes(_intersect(boxes, bounds[owners])) / _volumes(bounds)[owners].clip(min=1)
+    divided = np.unique(owners[(shares > 0) & (shares < 1)])
+    for place in divided if len(divided) <= _MOST_SAMPLED_PARTS else ():
+        part, block = parts[place], parts[place].source.value
+        small = block is not None and block.fill is None and block.values.size <= _PLACED_ENTRIES
+        points = part.points(_PLACED_ENTRIES if small else POINTS)
+        if points is None or not points.size:
+            continue
+        own = slice(*np.searchsorted(owners, (place, place + 1)))
+        cells = (points.T + grid.boxes[place, :, 0])[:, :, None] + [0, 1]
+        first, extent = tiles[own.start], tiles[own.stop - 1] - tiles[own.start] + 1
+        found = (_meetings(cells, spans)[1] - first).clip(0, extent - 1)
+        hits = np.bincount(np.ravel_multi_index(tuple(found.T), extent), minlength=extent.prod())
+        # A sample that misses a tile does not show it to be empty.
+        doubt = 0 if small else len(hits)
+        shares[own] = (hits + doubt * shares[own]) / (len(cells) + doubt) * (shares[own] > 0)
+    kept = shares > 0
+    return owners[kept], tiles[kept], shares[kept]
+
+
+def make_tile(shape: Shape, dtype: DType, geometry: Array, blocks: list[Block]) -> Block:
+    """geometry[b, axis] is the start and stop within block b, and where that goes in the tile."""
+    pieces = [
+        crop(block, tuple((start, stop) for start, stop, _ in own))
+        for block, own in zip(blocks, geometry.tolist(), strict=True)
+    ]
+    return assemble(shape, dtype, [tuple(origin) for origin in geometry[:, :, 2].tolist()], pieces)
+
+
+def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
+    """The tiles that may hold a non-zero. Each reads the cells of its box and no other."""
+    if _are_cells(grid.cuts, spans):
+        return grid.parts
+    grid = grid.joined
+    if _are_cells(grid.cuts, spans):
+        return grid.parts
+    parts = list(grid.parts.values())
+    owners, tiles, shares = _pieces(grid, spans)
+    if not len(owners):
+        return {}
+    by_tile = np.lexsort(tiles.T[::-1])
+    owners, tiles, shares = owners[by_tile], tiles[by_tile], shares[by_tile]
+    boxes, sources = _tile_boxes(tiles, spans), grid.boxes[owners]
+    taken = _intersect(boxes, sources)
+    geometry = np.concatenate([taken - sources[..., :1], (taken - boxes)[..., :1]], axis=-1)
+    is_whole = (taken == sources).all(axis=(1, 2)).tolist()
+
+    firsts = np.flatnonzero(np.append(True, (tiles[1:] != tiles[:-1]).any(axis=1)))
+    counts = np.array([(part.entries, part.nbytes) for part in parts])[owners] * shares[:, None]
+    occupied = _intersect(boxes, grid.bounds[owners]) - boxes[..., :1]
+    lows = np.minimum.reduceat(occupied[..., 0], firsts).tolist()
+    highs = np.maximum.reduceat(occupied[..., 1], firsts).tolist()
+    taken_parts = [parts[owner] for owner in owners.tolist()]
+    if machine.distant:
+        for place in np.flatnonzero(np.logical_not(is_whole)).tolist():
+            box = tuple((start, stop) for start, stop, _ in geometry[place].tolist())
+            piece = _cropped_at_source(taken_parts[place], box, float(shares[place]))
+            if piece is not None:
+                taken_parts[place], is_whole[place] = piece, True
+                geometry[place, :, :2] -= geometry[place, :, :1].copy()
+
+    made = {}
+    for first, stop, index, shape, (entries, nbytes), low, high in zip(
+        firsts.tolist(),
+        [*firsts[1:].tolist(), len(owners)],
+        tiles[firsts].tolist(),
+        map(tuple, (boxes[firsts, :, 1] - boxes[firsts, :, 0]).tolist()),
+        np.add.reduceat(counts, firsts).tolist(),
+        lows,
+        highs,
+        strict=True,
+    ):
+        own = taken_parts[first:stop]
+        if len(own) == 1 and is_whole[first] and own[0].shape == shape:
+            made[tuple(index)] = own[0]
+            continue
+        source = call("tile", make_tile, shape, grid.dtype, geometry[first:stop], own)
+        # What is in memory anyway is no part of a task's working set; the pieces are.
+        pieces = nbytes if len(own) > 1 else 0
+        bounds = tuple(zip(low, high, strict=True))
+        made[tuple(index)] = Part(source, shape, own[0].order, entries, nbytes, bounds, pieces)
+    return made
+
+
+def _cropped_at_source(part: Part, box: Box, share: float) -> Part | None:
+    """A box of a part, cut out where the part is, so that only the box travels."""
+    if part.inline:
+        return None
+    source = call("crop", crop, part, box)
+    block = part.block
+    if block is not None and crops_as_view(block, box):
+        return held(crop(block, box), source.key)
+    return Part(source, box_shape(box), part.order, part.entries * share, part.nbytes * share)
+
+
+def _are_cells(cuts: Cuts, spans: Spans) -> bool:
+    return all(
+        len(own) == len(axis) - 1 and (own == spans_of(axis)).all()
+        for axis, own in zip(cuts, spans, strict=True)
+    )

@@ -1,0 +1,242 @@
+"""The public class. Each method hands over to the module that does the work."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import dask.threaded
+import numpy as np
+from numpy.typing import DTypeLike
+
+import dsparse
+from dsparse import export
+from dsparse.arguments import as_axes
+from dsparse.ops.rechunk import Rechunk
+from dsparse.ops.resident import Frame, compute_nodes, persist_node
+from dsparse.ops.transpose import transposed
+from dsparse.plan.chunks import KEEP, Chunks, parse_chunks
+from dsparse.plan.explain import Plan, explain
+from dsparse.plan.graph import Graph, build_graph
+from dsparse.plan.grid import Grid
+from dsparse.plan.node import Node
+from dsparse_blocks.block import Block
+from dsparse_blocks.dtypes import Array, DType, Shape
+from dsparse_blocks.export import count_nonzero
+from dsparse_blocks.memory import TooLargeError, format_bytes
+
+_MOST_IMPLICIT_BYTES = 256 << 20
+
+
+class Tensor:
+    """A lazy, immutable N-dimensional array in dense, sparse and ultra-sparse blocks.
+
+    Make one with `asarray`, `from_coo`, `read` and the like. It is a Dask collection.
+
+    >>> import dsparse as ds
+    >>> a = ds.asarray([[1, 0], [2, 3]])
+    >>> (a @ a.T).to_numpy()
+    array([[ 1,  2],
+           [ 2, 13]])
+    """
+
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise TypeError(f"To make a tensor from a {type(node).__name__}, use dsparse.asarray()")
+        self._node = node
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._node.dtype
+
+    @property
+    def chunks(self) -> tuple[tuple[int, ...], ...]:
+        """The lengths of the blocks along each axis, as `dask.array` gives them."""
+        return self._node.plan().chunks
+
+    def _resident(self, name: str) -> Grid:
+        if not self._node.is_resident:
+            raise AttributeError(
+                f"{name} is not known for a lazy tensor; call persist() or compute() first"
+            )
+        return self._node.plan()
+
+    @property
+    def nnz(self) -> int:
+        """How many values are not zero. The tensor must be in memory or persisted."""
+        parts = self._resident("nnz").parts.values()
+        return sum(p.summary.nnz if p.summary else count_nonzero(p.source.value) for p in parts)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes stored. The tensor must be in memory or persisted."""
+        return int(self._resident("nbytes").nbytes)
+
+    @property
+    def formats(self) -> dict[str, int]:
+        """How many blocks have each format; an empty block is "hypersparse". As for `nnz`."""
+        grid = self._resident("formats")
+        counts = Counter[str]((p.summary or p.source.value).format for p in grid.parts.values())
+        counts["hypersparse"] += grid.cells - len(grid.parts)
+        return dict(+counts)
+
+    @property
+    def T(self) -> "Tensor":
+        """The tensor with its axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Tensor":
+        """The tensor with its last two axes swapped."""
+        if self.ndim < 2:
+            raise ValueError(f"mT needs two axes or more, but the tensor has shape {self.shape}")
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    def transpose(self, *axes: Any) -> "Tensor":
+        """Permute the axes, as `ndarray.transpose` does. No value is moved until one must be."""
+        order = as_axes(axes[0] if len(axes) == 1 else axes or None, self.ndim)
+        return Tensor(transposed(self._node, order))
+
+    def rechunk(self, chunks: Chunks = "auto") -> "Tensor":
+        """The same values in other blocks. An axis given None, or left out of a dict, is kept."""
+        return Tensor(Rechunk(self._node, parse_chunks(chunks, self.shape, unnamed=KEEP)))
+
+    def __matmul__(self, other: Any) -> "Tensor":
+        return dsparse.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> "Tensor":
+        return dsparse.matmul(other, self)
+
+    def explain(self) -> Plan:
+        """What computing the tensor would run, and why. Print it."""
+        return explain(self._node)
+
+    def compute(self, **dask_options: Any) -> Any:
+        """The same tensor with its blocks in this process; a NumPy scalar if it has no axes."""
+        return compute(self, **dask_options)[0]
+
+    def persist(self, **dask_options: Any) -> "Tensor":
+        """The same tensor with its blocks held where they were computed. It waits for them."""
+        return Tensor(persist_node(self._node, dask_options))
+
+    def to_numpy(self) -> Array:
+        """A dense array."""
+        return export.to_numpy(self._node)
+
+    def to_scipy(self) -> Any:
+        """A canonical `scipy.sparse.csr_array`, with int32 indices where they fit."""
+        return export.to_scipy(self._node)
+
+    def to_coo(self) -> tuple[Array, Array]:
+        """The (ndim, n) coordinates and the n values of the non-zeros, in C order."""
+        return export.to_coo(self._node)
+
+    def to_sites(self) -> tuple[Array, Array]:
+        """The coordinates and features of the sites with any non-zero, as `from_sites` takes them."""
+        return export.to_sites(self._node)
+
+    def to_dask(self, chunk_type: Literal["numpy", "scipy", "sparse"] = "numpy") -> Any:
+        """A lazy `dask.array` of NumPy, SciPy or pydata/sparse chunks."""
+        return export.to_dask(self._node, chunk_type)
+
+    def to_arrow(self, names: Sequence[str] | None = None) -> Any:
+        """A `pyarrow.Table` of the non-zeros: i0, i1, ... or `names`, and value."""
+        return export.to_arrow(self._node, names)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("A tensor cannot become an ndarray without a copy")
+        nbytes = math.prod(self.shape) * self.dtype.itemsize
+        if nbytes > _MOST_IMPLICIT_BYTES:
+            raise TooLargeError(
+                f"A tensor of shape {self.shape} is {format_bytes(nbytes)} when dense, above the "
+                "256 MiB that convert implicitly. Call to_numpy() if you mean it."
+            )
+        return self.to_numpy().astype(dtype or self.dtype, copy=False)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        # Without this, `ndarray @ tensor` and np.exp(tensor) would turn the tensor dense.
+        if ufunc is np.matmul and method == "__call__" and not options:
+            return dsparse.matmul(*inputs)
+        return NotImplemented
+
+    def __repr__(self) -> str:
+        state = "lazy" if not self._node.is_resident else "blocks computed"
+        return f"<dsparse.Tensor shape={self.shape} dtype={self.dtype}, {state}>"
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return build_graph(self._node.plan().parts.values())
+
+    def __dask_graph__(self) -> Graph:
+        return self._graph
+
+    def __dask_keys__(self) -> list[Any]:
+        return [part.source.key for part in self._node.plan().parts.values()]
+
+    def __dask_tokenize__(self) -> Any:
+        frame = Frame(self._node.plan())
+        return "dsparse", frame.cuts, frame.dtype.str, frame.cells
+
+    @property
+    def __dask_optimize__(self) -> Callable[..., Any]:
+        # One of its own for each tensor: Dask regroups the results of collections that share one.
+        return partial(_unchanged)
+
+    __dask_scheduler__ = staticmethod(dask.threaded.get)
+
+    def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return _from_blocks, (Frame(self._node.plan()),)
+
+    def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return _from_graph, (Frame(self._node.plan()),)
+
+
+def _unchanged(graph: Any, keys: Any, **options: Any) -> Any:
+    return graph
+
+
+def _as_result(node: Node) -> Any:
+    return Tensor(node) if node.shape else export.to_numpy(node)[()]
+
+
+def _from_blocks(blocks: Sequence[Block], frame: Frame) -> Any:
+    return _as_result(frame.of_blocks(blocks))
+
+
+def _from_graph(
+    graph: Mapping[Any, Any], frame: Frame, *, rename: Mapping[str, str] | None = None
+) -> Tensor:
+    return Tensor(frame.of_graph(graph, rename))
+
+
+def compute(*tensors: Any, **dask_options: Any) -> tuple[Any, ...]:
+    """Compute several tensors at once, doing the work that they share only once.
+
+    >>> import dsparse as ds
+    >>> a = ds.eye(3)
+    >>> square, cube = ds.compute(a @ a, a @ a @ a)
+    >>> cube.nnz
+    3
+    """
+    nodes = [(own if isinstance(own, Tensor) else dsparse.asarray(own))._node for own in tensors]
+    return tuple(map(_as_result, compute_nodes(nodes, dask_options)))
+
+
+def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
+    """`a` with its axes permuted; reversed if `axes` is None.
+
+    >>> import dsparse as ds
+    >>> ds.transpose(ds.zeros((2, 3, 4)), (1, 2, 0)).shape
+    (3, 4, 2)
+    """
+    return dsparse.asarray(a).transpose(axes)

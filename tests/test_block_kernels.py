@@ -1,0 +1,96 @@
+"""Products, patches and convolutions of single blocks, in every format, order and dtype."""
+
+import itertools
+
+import numpy as np
+import pytest
+import reference
+from reference import DTYPES, FORMATS, any_block, assert_same, block_of, random_dense
+
+from dsparse_blocks.conv import convolve
+from dsparse_blocks.im2col import im2col
+from dsparse_blocks.product import matmul
+from dsparse_blocks.window import Window
+
+TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_matmul_of_every_pair_of_formats(dtype):
+    rng = np.random.default_rng(dtype.num)
+    widest = 20 if dtype.kind == "f" else 64 // dtype.itemsize  # more lanes are more to compile
+    for left, right, _ in itertools.product(FORMATS, FORMATS, range(25)):
+        shapes = reference.random_matmul_shapes(rng, (1, 2, 3, min(widest, 9), min(widest, 20)))
+        wild = rng.random() < 0.3
+        a, b = (random_dense(rng, shape, dtype, wild=wild) for shape in shapes)
+        product = matmul(any_block(rng, a, left), any_block(rng, b, right))
+        assert_same(product, reference.matmul(a, b))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_long_rows_go_through_the_accumulator(dtype):
+    rng = np.random.default_rng(dtype.num)
+    for columns, density in ((70, 0.5), (5000, 0.02), (300_000, 0.0005)):
+        a = random_dense(rng, (4, 12), dtype, 0.9)
+        b = random_dense(rng, (12, columns), dtype, density)
+        assert_same(matmul(block_of(a, "csr"), block_of(b, "csr")), a @ b)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "i2"])
+def test_dense_sides_of_every_width(dtype):
+    rng = np.random.default_rng(1)
+    a = random_dense(rng, (30, 25), dtype, 0.3)
+    for columns, order in itertools.product((2, 15, 16, 17, 33, 64, 65, 150), ((0, 1), (1, 0))):
+        b = random_dense(rng, (25, columns), dtype, 1)
+        assert_same(matmul(block_of(a, "csr", order), block_of(b, "dense")), a @ b)
+
+
+@pytest.mark.parametrize("method", ["direct", "im2col", "dense", None])
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_convolve(dtype, method):
+    rng = np.random.default_rng(dtype.num)
+    for form in FORMATS * 8:
+        groups, per_group, filters = (int(n) for n in rng.choice([1, 1, 2, 3], 3))
+        if dtype == np.float32:
+            filters *= int(rng.choice([1, 9, 30]))
+        else:
+            filters = min(filters, max(64 // dtype.itemsize // groups, 1))
+        sizes = tuple(map(int, rng.integers(1, 10, 2)))
+        kernel, options = reference.random_window(rng, sizes)
+        wild = rng.random() < 0.25
+        x = random_dense(rng, (rng.integers(1, 4), groups * per_group, *sizes), dtype, wild=wild)
+        w = random_dense(rng, (groups * filters, per_group, *kernel), dtype, wild=wild)
+        bias = random_dense(rng, (len(w),), dtype, 0.8, wild) if rng.random() < 0.4 else None
+        y = convolve(
+            any_block(rng, x, form).transpose(TO_LAST),
+            any_block(rng, w).transpose((2, 3, 1, 0)),
+            None if bias is None else any_block(rng, bias),
+            Window(kernel, **options),
+            groups,
+            method,
+        )
+        assert_same(y.transpose(TO_FIRST), reference.conv2d(x, w, bias, groups=groups, **options))
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_im2col(layout):
+    rng = np.random.default_rng(2)
+    for form, dtype in itertools.product(FORMATS * 3, DTYPES):
+        sizes = tuple(map(int, rng.integers(1, 10, 2)))
+        kernel, options = reference.random_window(rng, sizes)
+        x = random_dense(rng, (*rng.choice([1, 2, 9], 2), *sizes), dtype, wild=True)
+        block = any_block(rng, x, form).transpose(TO_LAST)
+        patches = im2col(block, Window(kernel, **options), channel_major=layout == "NCHW")
+        patches = patches.transpose((0, 2, 1)) if layout == "NCHW" else patches
+        assert_same(patches, reference.im2col(x, kernel, layout=layout, **options))
+
+
+def test_convolve_across_batches_of_pairs_and_slabs():
+    rng = np.random.default_rng(3)
+    x = (rng.random((2, 3, 130, 170)) < 0.3).astype("f8")
+    w = rng.integers(-3, 4, (4, 3, 3, 3)).astype("f8")
+    window = Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))
+    operands = block_of(x, "csr").transpose(TO_LAST), block_of(w, "dense").transpose((2, 3, 1, 0))
+    for method in ("direct", "im2col", "dense"):
+        y = convolve(*operands, None, window, 1, method)
+        assert_same(y.transpose(TO_FIRST), reference.conv2d(x, w, padding=window.padding))
