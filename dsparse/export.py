@@ -1,5 +1,6 @@
 """A tensor's values in other libraries' forms. What is returned is the caller's to change."""
 
+import itertools
 import json
 import math
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ def to_numpy(node: Node) -> Array:
     blocks = evaluate(list(grid.parts.values()), {})
     out = allocate(node.shape, node.dtype, what, zeros=True)
     for index, block in zip(grid.parts, blocks, strict=True):
-        write_dense(block, out[(*box_slices(cell_box(grid.cuts, index)), ...)])
+        write_dense(block, out[box_slices(cell_box(grid.cuts, index))])
     return out
 
 
@@ -167,7 +168,7 @@ def _dense_cuts(grid: Grid) -> Cuts:
         )
     return tuple(
         (
-            *(cut for span in zip(own, own[1:], strict=False) for cut in range(*span, step) or [0]),
+            *(cut for span in itertools.pairwise(own) for cut in range(*span, step) or [0]),
             own[-1],
         )
         for own, step in zip(grid.cuts, slab, strict=True)

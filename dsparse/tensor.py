@@ -1,6 +1,7 @@
 """The public class. Each method hands over to the module that does the work."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -13,6 +14,8 @@ from numpy.typing import DTypeLike
 import dsparse
 from dsparse import export
 from dsparse.arguments import as_axes
+from dsparse.io.formats import format_of
+from dsparse.io.store.tensors import write_store
 from dsparse.ops.rechunk import Rechunk
 from dsparse.ops.resident import Frame, compute_nodes, persist_node
 from dsparse.ops.transpose import transposed
@@ -141,7 +144,7 @@ class Tensor:
         return export.to_coo(self._node)
 
     def to_sites(self) -> tuple[Array, Array]:
-        """The coordinates and features of the sites with any non-zero, as `from_sites` takes them."""
+        """The sites with any non-zero and their features, as `from_sites` takes them."""
         return export.to_sites(self._node)
 
     def to_dask(self, chunk_type: Literal["numpy", "scipy", "sparse"] = "numpy") -> Any:
@@ -151,6 +154,23 @@ class Tensor:
     def to_arrow(self, names: Sequence[str] | None = None) -> Any:
         """A `pyarrow.Table` of the non-zeros: i0, i1, ... or `names`, and value."""
         return export.to_arrow(self._node, names)
+
+    def write(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        overwrite: bool = False,
+        compression: Literal["lz4", "zstd"] | None = None,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Compute the tensor into a ".dsparse" store, a block at a time and all or nothing.
+
+        `path` may be an fsspec URL, which takes `storage_options`.
+        """
+        name = os.fsdecode(path)
+        format_of(name, format, ["dsparse"])
+        write_store(self._node, name, overwrite, compression, storage_options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -168,6 +188,9 @@ class Tensor:
         if ufunc is np.matmul and method == "__call__" and not options:
             return dsparse.matmul(*inputs)
         return NotImplemented
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self._node,)
 
     def __repr__(self) -> str:
         state = "lazy" if not self._node.is_resident else "blocks computed"

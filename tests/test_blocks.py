@@ -63,7 +63,7 @@ def test_crop_is_a_slice():
     for _ in range(600):
         dense, block = random_case(rng)
         box = tuple(tuple(sorted(map(int, rng.integers(0, n + 1, 2)))) for n in dense.shape)
-        assert_same(crop(block, box), dense[(*box_slices(box), ...)])
+        assert_same(crop(block, box), dense[box_slices(box)])
 
 
 def test_split_pieces_assemble_whatever_their_formats():

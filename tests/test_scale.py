@@ -94,8 +94,8 @@ def test_huge_batch_axes():
 @pytest.mark.parametrize("large", ["dense", "dense.T", "csr", "csc"])
 def test_an_ultra_sparse_side_keeps_the_product_small(large):
     rng = np.random.default_rng(2)
-    dense = rng.integers(1, 9, (1500, 1500)) * (
-        rng.random((1500, 1500)) < (1 if "dense" in large else 0.3)
+    dense = rng.integers(1, 9, (2500, 2500)) * (
+        rng.random((2500, 2500)) < (1 if "dense" in large else 0.3)
     )
     forms = {
         "dense": np.array,
@@ -104,7 +104,7 @@ def test_an_ultra_sparse_side_keeps_the_product_small(large):
         "csc": sp.csc_array,
     }
     other = ds.asarray(forms[large](dense * 1.0))
-    few = ds.from_coo([[3, 10**12 - 1], [5, 9]], [2.0, 1.0], (10**12, 1500))
+    few = ds.from_coo([[3, 10**12 - 1], [5, 9]], [2.0, 1.0], (10**12, 2500))
     for job, lines in ((lambda: few @ other, dense), (lambda: (other @ few.T).T, dense.T)):
         product, peak = peak_of(lambda: job().compute())  # noqa: B023
         assert peak < other.nbytes / 10 and "dense" not in product.formats
@@ -131,7 +131,7 @@ def test_a_few_entries_take_a_few_tasks_whatever_the_chunks():
         (lambda: ds.matmul(np.ones((10**6, 1)), np.ones((1, 10**6))).compute(), "8 TB"),
         (
             lambda: ds.conv2d(
-                ds.random((1, 1, 10**8, 10**8), 1e-15), [[[[1]]]], method="dense"
+                ds.random((1, 1, 10**8, 10**8), 1e-16), [[[[1]]]], method="dense"
             ).compute(),
             "PB",
         ),
@@ -145,9 +145,9 @@ def test_what_cannot_fit_is_refused(job, message):
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr(memory, "_UNCHECKED_BYTES", 0)
-    monkeypatch.setattr(
-        memory, "total_bytes", lambda: memory.psutil.Process().memory_info().rss + 3_000_000
-    )
+    process = memory.psutil.Process()
+    room = [lambda: (process.memory_info().rss + 3_000_000) / memory._USABLE]
+    monkeypatch.setattr(memory, "process_limits", room)
 
 
 def test_a_product_is_counted_before_it_is_refused(little_memory):

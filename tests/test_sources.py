@@ -91,6 +91,7 @@ def test_pydata_sparse(form, fill):
     assert_tensor(ds.asarray(sparse.COO.from_numpy(dense, fill_value=fill).asformat(form)), dense)
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
 def test_torch():
     torch = pytest.importorskip("torch", reason="torch is not installed")
     dense = torch.tensor(DENSE, requires_grad=True)
@@ -207,7 +208,7 @@ def test_eye_and_diags():
     expected = sp.diags_array(lines, offsets=offsets, shape=(4, 5)).toarray()
     assert_tensor(ds.diags(lines, offsets, (4, 5), chunks=(3, 2)), expected)
     assert_tensor(ds.diags([1, 2], 1), np.diag([1, 2], 1))
-    assert ds.eye(10**6, chunks=1000).explain().tasks == 1000
+    assert ds.eye(10**6, chunks=1000).explain().steps[0].blocks == 1000
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

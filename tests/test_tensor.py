@@ -185,7 +185,10 @@ def test_local_schedulers(scheduler):
 
 
 def test_a_tensor_pickles():
-    assert_same(pickle.loads(pickle.dumps(ds.asarray(DENSE) @ DENSE.T)), DENSE @ DENSE.T)
+    product = ds.eye(3) @ DENSE @ DENSE.T
+    for _ in ("before it is planned", "after"):
+        assert_same(pickle.loads(pickle.dumps(product)), DENSE @ DENSE.T)
+        assert dask.is_dask_collection(product)
 
 
 def test_nothing_converts_to_dense_unasked():

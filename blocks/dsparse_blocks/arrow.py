@@ -6,23 +6,31 @@ The schema's metadata gives the shape, the order, the dtype and the shape of any
 """
 
 import json
+import operator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import Array, value_dtype
+from dsparse_blocks.build import check_compressed, check_range, unshared
+from dsparse_blocks.dtypes import INT32, INT64, Array, value_dtype
+from dsparse_blocks.export import drop_fill_entries
+from dsparse_blocks.kernels.structure import CANONICAL, row_order
 
 _METADATA_KEY = b"dsparse.block"
 
 
+def _as_arrow(flat: Array) -> Array:
+    return flat.view(np.uint8 if flat.dtype.kind == "b" else flat.real.dtype)
+
+
 def _column(buffer: Array) -> pa.Array:
-    flat = buffer.reshape(-1)
-    if flat.dtype.kind in "bc":
-        flat = flat.view(np.uint8 if flat.dtype.kind == "b" else flat.real.dtype)
+    flat = _as_arrow(buffer.reshape(-1))
     kind = pa.from_numpy_dtype(flat.dtype)
     items = pa.Array.from_buffers(kind, len(flat), [None, pa.py_buffer(flat)])
-    return pa.LargeListArray.from_arrays(pa.array([0, len(flat)], pa.int64()), items)
+    ends = pa.py_buffer(np.array([0, len(flat)], INT64))
+    return pa.Array.from_buffers(pa.large_list(kind), 1, [None, ends], children=[items])
 
 
 def to_record_batch(block: Block) -> pa.RecordBatch:
@@ -38,18 +46,67 @@ def to_record_batch(block: Block) -> pa.RecordBatch:
     )
 
 
-def from_record_batch(batch: pa.RecordBatch) -> Block:
-    """The inverse of `to_record_batch`. The batch is trusted."""
-    description = json.loads(batch.schema.metadata[_METADATA_KEY])
-    shape, order = tuple(description["shape"]), tuple(description["order"])
+def from_record_batch(batch: pa.RecordBatch, check: bool = True) -> Block:
+    """The inverse of `to_record_batch`. `check` reads every index, and raises on a wrong one."""
+    if check:
+        batch.validate(full=True)
+    description = json.loads((batch.schema.metadata or {})[_METADATA_KEY])
+    shape, order = (tuple(map(operator.index, description[name])) for name in ("shape", "order"))
     dtype = value_dtype(description["dtype"])
+    _expect(batch.num_rows == 1 and sorted(order) == list(range(len(shape))), "its layout")
+    _expect(all(pa.types.is_large_list(kind) for kind in batch.schema.types), "its columns")
     buffers = {
         name: batch.column(name).flatten().to_numpy(zero_copy_only=True)
         for name in batch.schema.names
     }
-    buffers["values"] = buffers["values"].view(dtype)
+    for name, buffer in buffers.items():
+        holds_values = name in ("values", "fill")
+        kinds = [_as_arrow(np.zeros(0, dtype)).dtype] if holds_values else [INT32, INT64]
+        _expect(buffer.dtype in kinds, f"the type of its {name}")
+        buffers[name] = buffer.view(dtype) if holds_values else buffer
     if "indptr" not in buffers:
         buffers["values"] = buffers["values"].reshape(-1, shape[order[-1]] if order else 1)
     if "fill" in buffers:
-        buffers["fill"] = buffers["fill"].view(dtype).reshape(description["fill_shape"])
-    return Block(shape, order, **buffers)
+        buffers["fill"] = buffers["fill"].reshape(description["fill_shape"])
+    block = Block(shape, order, **buffers)
+    if check:
+        _check(block, buffers)
+    return block
+
+
+def _expect(holds: object, what: str) -> None:
+    if not holds:
+        raise ValueError(f"a block is wrong in {what}")
+
+
+def _check(block: Block, buffers: dict[str, Array]) -> None:
+    """`buffers` are as they came, before the block narrowed any index."""
+    if block.row_ids is not None:
+        check_range(block.row_ids, block.rows, "row_ids")
+        _expect((block.row_ids[1:] > block.row_ids[:-1]).all(), "the order of its row_ids")
+    if block.fill is not None:
+        spans = zip(block.fill.shape, block.shape, strict=True)
+        fits = all(own in (1, size) for own, size in spans)
+        _expect(fits and block.fill.size == max(block.fill.shape, default=1), "its fill")
+    if block.dtype.kind == "b":
+        _expect(block.values.view(np.uint8).max(initial=0) <= 1, "its booleans")
+    if block.indptr is None:
+        _expect(len(block.values) == block.stored_rows and block.indices is None, "its rows")
+        return
+    indptr, indices = buffers["indptr"], buffers["indices"]
+    check_compressed(block.stored_rows, block.columns, indptr, indices, block.values)
+    is_sorted = indptr[-1] == len(indices) and row_order(*block.compressed[:2]) == CANONICAL
+    _expect(is_sorted, "the order of its indices")
+    _expect(drop_fill_entries(block).entries == block.entries, "storing its fill")
+
+
+def detached(block: Block) -> Block:
+    """The block with its own copy of any buffer that Arrow holds, such as a mapped file."""
+    borrowed = []
+    for buffer in block.buffers().values():
+        owner: Any = buffer
+        while isinstance(owner, np.ndarray) and owner.base is not None:
+            owner = owner.base
+        if type(owner).__module__.startswith("pyarrow"):
+            borrowed.append(buffer)
+    return unshared(block, borrowed) if borrowed else block

@@ -48,8 +48,9 @@ def boxes(box: Box, slab: Shape) -> Iterator[Box]:
     )
 
 
-def box_slices(box: Box) -> tuple[slice, ...]:
-    return tuple(slice(start, stop) for start, stop in box)
+def box_slices(box: Box) -> Any:
+    """An index that gives a view of the box, even of one with no axes."""
+    return (*(slice(start, stop) for start, stop in box), ...)
 
 
 def differs(values: Array, fill: Array | None) -> Array:

@@ -61,7 +61,11 @@ def unshared(block: Block, arrays: Sequence[Array]) -> Block:
         for name, buffer in block.buffers().items()
         if any(np.may_share_memory(buffer, array) for array in arrays)
     }
-    require(sum(b.nbytes for b in shared.values()), "A snapshot of the input", "Pass copy=False.")
+    require(
+        sum(b.nbytes for b in shared.values()),
+        "A copy of the input",
+        "asarray() can borrow instead, with copy=False.",
+    )
     copies = {name: buffer.copy() for name, buffer in shared.items()}
     return block.replace(**copies, entries=block.known_entries)
 
@@ -87,10 +91,18 @@ def from_compressed(
 ) -> Block:
     """From CSR or CSC arrays, which are checked. The block may share memory with them."""
     rows = shape[order[0]] if len(shape) == 2 else 1
+    indices = check_compressed(rows, shape[order[-1]], indptr, indices, values)
+    return _canonical(Block(shape, order, values[: len(indices)], indptr, indices), "wrap")
+
+
+def check_compressed(
+    rows: int, columns: int, indptr: Array, indices: Array, values: Array
+) -> Array:
+    """The indices that are in use, once they and `indptr` are seen to be in range."""
     if indptr.dtype.kind not in "iu":
         raise TypeError(f"indptr must hold integers, not {indptr.dtype}")
     if indptr.shape != (rows + 1,):
-        raise ValueError(f"indptr has shape {indptr.shape}, but shape {shape} needs ({rows + 1},)")
+        raise ValueError(f"indptr has shape {indptr.shape}, but {rows} rows need ({rows + 1},)")
     if indices.ndim != 1 or indices.shape != values.shape:
         raise ValueError(f"indices has shape {indices.shape}, but data has shape {values.shape}")
     if indptr[0] != 0:
@@ -104,8 +116,7 @@ def from_compressed(
     count = int(indptr[-1])
     if count > len(indices):
         raise ValueError(f"indptr ends at {count}, but indices has only {len(indices)} entries")
-    indices = check_range(indices[:count], shape[order[-1]], "indices")
-    return _canonical(Block(shape, order, values[:count], indptr, indices), "wrap")
+    return check_range(indices[:count], columns, "indices")
 
 
 def from_rows(coords: Sequence[Array], features: Array, shape: Shape) -> Block:

@@ -120,8 +120,8 @@ def _direct(
     targets = reached_sites(sites, sizes, window)
     out = allocate((len(targets), filters), x.dtype, _WHAT)
     entries = 0
-    for rows, *pairs in neighbours(sites, targets, sizes, window):
-        entries += convolve_sites(*pairs, *shared, as_operand(out)[rows])
+    for rows, indptr, taps, places in neighbours(sites, targets, sizes, window):
+        entries += convolve_sites(indptr, taps, places, *shared, as_operand(out)[rows])
     return out, targets, entries
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import Array, Shape, as_operand
-from dsparse_blocks.ids import locate, table_pays
+from dsparse_blocks.ids import match, table_pays
 from dsparse_blocks.kernels.dense_product import (
     gather_rows,
     gather_vector,
@@ -66,8 +66,8 @@ def _shared(left: Array | None, right: Array | None) -> tuple[Array | None, Arra
     """The places in each list of the ids that both hold; None stands for all."""
     if left is None or right is None:
         return right, left
-    places = locate(right, left)
-    return np.flatnonzero(places >= 0), places[places >= 0].astype(np.int64)
+    found, places = match(right, left)
+    return found, places.astype(np.int64)
 
 
 def dense_times_dense(a: Block, b: Block) -> tuple[Block, bool]:

@@ -63,11 +63,10 @@ def settle(block: Block) -> Block:
         return choose_format(block.rows, block.columns, occupied, block.entries, block.dtype)
 
     # Counting the occupied rows is a pass over the block, and the bounds often agree.
-    most = min(block.stored_rows, block.entries)
-    chosen = choice(most)
-    if chosen in ("dense", block.format) and block.stored_rows <= block.entries:
-        if chosen == "dense" or chosen == choice(-(-block.entries // block.columns)):
-            return convert(block, chosen)
+    chosen = choice(min(block.stored_rows, block.entries))
+    stays = chosen == block.format == choice(-(-block.entries // block.columns))
+    if chosen == "dense" or (stays and block.stored_rows <= block.entries):
+        return convert(block, chosen)
     occupied = int(np.count_nonzero(row_lengths(block)))
     if block.row_ids is not None and occupied < block.stored_rows:
         block = drop_empty_rows(block)

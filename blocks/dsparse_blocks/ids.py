@@ -6,15 +6,23 @@ import numpy as np
 
 from dsparse_blocks.dtypes import INT64, Array, Shape, index_dtype
 from dsparse_blocks.kernels.ids import find_ids, merge_ids
+from dsparse_blocks.kernels.search import sift
 from dsparse_blocks.memory import allocate, shrink
 
 # A table with a place for every id is used while it has at most this many places for each key.
 _TABLE_SLACK = 8
 
+_SIEVE_LENGTH = 1 << 15  # bytes, which fit the first-level cache
+
 
 def table_pays(extent: int, keys: int) -> bool:
     """Whether an array as long as an axis is in proportion to the keys that will index it."""
     return extent <= _TABLE_SLACK * keys + 1024
+
+
+def sieve_pays(ids: int, keys: int) -> bool:
+    """Whether `match` can drop most keys at a glance."""
+    return ids * _TABLE_SLACK <= _SIEVE_LENGTH < keys
 
 
 def ravel(coords: Sequence[Array], shape: Shape, count: int) -> Array:
@@ -75,6 +83,28 @@ def locate(ids: Array, keys: Array) -> Array:
     shift = (span // buckets).bit_length()
     find_ids(ids, keys, shift, np.zeros((span >> shift) + 2, INT64), positions)
     return positions
+
+
+def match(ids: Array, keys: Array) -> tuple[Array | None, Array]:
+    """Which keys are among `ids`, or None if all are, and the position there of each of those."""
+    found = None
+    if sieve_pays(len(ids), len(keys)):
+        # Few ids: most keys fall through a sieve, a batch at a time, and take no memory.
+        sieve, passed = np.zeros(_SIEVE_LENGTH, np.uint8), np.empty(_SIEVE_LENGTH, np.int32)
+        sieve[ids % _SIEVE_LENGTH] = 1
+        batches = [
+            np.add(
+                passed[: sift(keys[first : first + len(passed)], sieve, passed)], first, dtype=INT64
+            )
+            for first in range(0, len(keys), len(passed))
+        ]
+        found = np.concatenate(batches)
+        keys = keys[found]
+    places = locate(ids, keys)
+    kept = places >= 0
+    if kept.all():
+        return found, places
+    return np.flatnonzero(kept) if found is None else found[kept], places[kept]
 
 
 def compact(keys: Array, extent: int) -> tuple[Array, Array]:

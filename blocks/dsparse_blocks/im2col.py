@@ -21,7 +21,7 @@ _WHAT = "A block of patches"
 
 
 def im2col(x: Block, window: Window, channel_major: bool) -> Block:
-    """(N, *sizes, C) to (N, outputs, taps * C). A patch goes by tap, then channel, or the reverse."""
+    """(N, *sizes, C) to (N, outputs, taps * C). A patch goes tap by tap, or by channel."""
     outputs = math.prod(window.outputs(x.shape[1:-1]))
     shape = (x.shape[0], outputs, window.taps * x.shape[-1])
     if x.is_zero:

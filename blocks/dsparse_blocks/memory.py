@@ -1,7 +1,10 @@
 """Allocation that is refused, with its size and a way out, when it cannot fit."""
 
 import math
+import mmap
+import os
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +15,11 @@ from numpy.typing import DTypeLike
 
 from dsparse_blocks.dtypes import Array, Shape
 
-# Asking the system takes some 100 microseconds, which smaller allocations are spared.
+# Asking the system takes some 200 microseconds, so it is asked once for each so many bytes.
 _UNCHECKED_BYTES = 32 << 20
+
+# Of any limit, this share is left for all that is not counted here.
+_USABLE = 0.95
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -22,17 +28,19 @@ SMALLER_BLOCKS = "Use smaller chunks, a lower dsparse.task-memory, or workers wi
 # Whatever runs this process may add a limit of its own, in bytes; None stands for no limit.
 process_limits: list[Callable[[], int | None]] = []
 
+_unchecked = 0.0
+_claiming = threading.Lock()
+
 
 class TooLargeError(MemoryError):
     """An allocation was counted and cannot fit. The message gives its size and a way out."""
 
 
 def format_bytes(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB", "PB", "EB"):
-        if count < 999.5 or unit == "EB":
-            break
-        count /= 1000
-    return f"{count:.3g} {unit}"
+    units = ["B", "kB", "MB", "GB", "TB", "PB", "EB"]
+    while count >= 999.5 and len(units) > 1:
+        count, units = count / 1000, units[1:]
+    return f"{count:.3g} {units[0]}"
 
 
 def total_bytes() -> int:
@@ -47,19 +55,30 @@ def total_bytes() -> int:
 def available_bytes() -> int:
     """How much more this process can take: the least that the machine or any limit leaves."""
     used = psutil.Process().memory_info()
-    room = [psutil.virtual_memory().available, total_bytes() - used.rss]
-    room += [limit - used.rss for ask in process_limits if (limit := ask())]
+    limits = [total_bytes(), psutil.virtual_memory().available + used.rss]
+    limits += [limit for ask in process_limits if (limit := ask())]
+    room = min(limits) * _USABLE - used.rss
     if sys.platform == "linux":
         import resource
 
         address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
         if address_space != resource.RLIM_INFINITY:
-            room.append(address_space - used.vms)
-    return int(max(min(room), 0))
+            room = min(room, address_space - used.vms)
+    return int(max(room, 0))
 
 
 def fits(nbytes: float) -> bool:
-    return nbytes <= _UNCHECKED_BYTES or nbytes <= available_bytes()
+    global _unchecked
+    _unchecked += nbytes
+    if _unchecked <= _UNCHECKED_BYTES:
+        return True
+    _unchecked = 0
+    return nbytes <= available_bytes()
+
+
+def fits_on_every_core(nbytes: float) -> bool:
+    """Whether tasks could all take this much at once, each unaware of the others."""
+    return nbytes <= _UNCHECKED_BYTES or fits(nbytes * (os.cpu_count() or 1))
 
 
 def require(nbytes: int, what: str, way_out: str = SMALLER_BLOCKS) -> None:
@@ -73,8 +92,16 @@ def require(nbytes: int, what: str, way_out: str = SMALLER_BLOCKS) -> None:
 
 def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = False) -> Array:
     cells = math.prod(shape) if isinstance(shape, tuple) else int(shape)
-    require(cells * np.dtype(dtype).itemsize, what)
-    return np.zeros(shape, dtype) if zeros else np.empty(shape, dtype)
+    nbytes, make = cells * np.dtype(dtype).itemsize, np.zeros if zeros else np.empty
+    if fits_on_every_core(nbytes):
+        require(nbytes, what)
+        return make(shape, dtype)
+    # Pages count as used only once written, so write them before another task asks.
+    with _claiming:
+        require(nbytes, what)
+        array = make(shape, dtype)
+        array.reshape(-1)[:: mmap.PAGESIZE // array.itemsize] = 0
+    return array
 
 
 def allocate_entries(
@@ -82,7 +109,7 @@ def allocate_entries(
 ) -> tuple[Array, Array]:
     """Column indices and values for `count` entries, counted together."""
     require(count * (np.dtype(index).itemsize + np.dtype(dtype).itemsize), what)
-    return np.empty(count, index), np.empty(count, dtype)
+    return allocate(count, index, what), allocate(count, dtype, what)
 
 
 def shrink(array: Array, length: int) -> Array:

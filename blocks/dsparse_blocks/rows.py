@@ -101,9 +101,13 @@ def copy_entries(
     values: Array,
 ) -> None:
     """Copy runs of the entries of `source` into `indices` and `values`, shifting their columns."""
-    runs = [np.asarray(run, INT64).reshape(-1) for run in (starts, lengths, targets, shifts)]
+    starts, lengths, targets, by = (
+        np.asarray(run, INT64).reshape(-1) for run in (starts, lengths, targets, shifts)
+    )
     _, from_indices, from_values = source.compressed
-    copy_runs(from_indices, as_bits(from_values), runs[0], *runs[1:], indices, as_bits(values))
+    copy_runs(
+        from_indices, as_bits(from_values), starts, lengths, targets, by, indices, as_bits(values)
+    )
 
 
 def take_runs(block: Block, starts: Array, stops: Array, shift: int, columns: int) -> Block:

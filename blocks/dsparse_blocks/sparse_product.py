@@ -4,7 +4,7 @@ import numpy as np
 
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import INT64, Array, as_operand, index_dtype
-from dsparse_blocks.ids import compact, locate, table_pays
+from dsparse_blocks.ids import compact, match, sieve_pays, table_pays
 from dsparse_blocks.kernels.sparse_product import (
     MARK_FANOUT,
     RANK_LANES,
@@ -12,9 +12,15 @@ from dsparse_blocks.kernels.sparse_product import (
     count_products,
     multiply_compressed,
 )
-from dsparse_blocks.memory import allocate_entries, available_bytes, fits, require, shrink
+from dsparse_blocks.memory import (
+    allocate_entries,
+    available_bytes,
+    fits_on_every_core,
+    require,
+    shrink,
+)
 from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import body, keep_entries, operands, store_rows, take_rows
+from dsparse_blocks.rows import body, operands, store_rows, take_rows
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones when the accumulator is too large for the second-level cache.
@@ -37,8 +43,11 @@ def goes_by_columns(
 
 def join(a: Block, row_ids: Array) -> Block:
     """Compressed rows with each column renamed to its place among `row_ids`, or else dropped."""
-    places = locate(row_ids, a.compressed[1])
-    return keep_entries(a.replace(shape=(a.rows, len(row_ids)), indices=places), places >= 0)
+    indptr, indices, values = a.compressed
+    found, places = match(row_ids, indices)
+    if found is not None:
+        indptr, values = np.searchsorted(found, indptr), values[found]
+    return a.replace(shape=(a.rows, len(row_ids)), values=values, indptr=indptr, indices=places)
 
 
 def compact_columns(matrix: Block) -> tuple[Block, Array]:
@@ -58,10 +67,10 @@ def _by_rows(a: Block, b: Block) -> Block:
     shape = (a.shape[0], b.shape[1])
     a, b = (reorder(side, (0, 1), keep_compressed=True) for side in (a, b))
     if b.row_ids is not None:
-        if table_pays(b.rows, a.entries):
+        if table_pays(b.rows, a.entries) and not sieve_pays(b.stored_rows, a.entries):
             b = store_rows(b)
         else:
-            a, b = join(a, b.row_ids), body(b)
+            a, b = join(a, b.stored_row_ids()), body(b)
     least, most, longest = count_products(*a.compressed[:2], b.compressed[0], b.columns)
     if not most:
         return Block.empty(shape, a.dtype)
@@ -70,7 +79,7 @@ def _by_rows(a: Block, b: Block) -> Block:
     index = index_dtype(b.columns)
     entry_bytes = index.itemsize + a.dtype.itemsize
     # Pages that the kernel never writes cost nothing, so a loose bound saves a counting pass.
-    must_count = not fits(2 * most * entry_bytes)
+    must_count = not fits_on_every_core(2 * most * entry_bytes)
     by_column = longest > short or must_count
     what = f"A block of shape {shape} of a product"
     column_ids = None
@@ -98,12 +107,13 @@ def _by_rows(a: Block, b: Block) -> Block:
     return Block(shape, (0, 1), values, indptr, indices, a.row_ids)
 
 
-def _workspace(b: Block, short: int, accumulates: bool) -> list[Array]:
+def _workspace(
+    b: Block, short: int, accumulates: bool
+) -> tuple[Array, Array, Array, Array, Array, Array]:
     _, indices, values = operands(b)
-    listed, marks = 2 * short + RANK_LANES, b.columns if accumulates else 0
-    work = [np.zeros(listed, indices.dtype), np.zeros(listed, values.dtype)]
-    work.append(np.zeros(marks, values.dtype))
-    for _ in range(3):
-        marks = -(-marks // MARK_FANOUT)
-        work.append(np.zeros(marks * MARK_FANOUT, np.uint8))
-    return work
+    listed, columns = 2 * short + RANK_LANES, b.columns if accumulates else 0
+    leaves, twigs, branches = (
+        np.zeros(-(-columns // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2, 3)
+    )
+    products, sums = np.zeros(listed, values.dtype), np.zeros(columns, values.dtype)
+    return np.zeros(listed, indices.dtype), products, sums, leaves, twigs, branches

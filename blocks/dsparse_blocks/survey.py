@@ -8,12 +8,11 @@ import numpy as np
 from dsparse_blocks.block import Block, Box, Format, Order, inverse, whole_box
 from dsparse_blocks.dtypes import INT64, Array
 from dsparse_blocks.export import count_nonzero
-from dsparse_blocks.ids import locate, offsets, unravel
-from dsparse_blocks.kernels.search import find_cells, sift
+from dsparse_blocks.ids import locate, match, offsets, unravel
+from dsparse_blocks.kernels.search import find_cells
 from dsparse_blocks.rows import row_lengths
 
 _SUMMARY_POINTS = 128
-_SIEVE_LENGTH = 1 << 15  # bytes, which fit the first-level cache
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -81,6 +80,13 @@ def sample_points(block: Block, count: int) -> Array:
     return points.reshape(block.ndim, len(places))
 
 
+def thin(points: Array, count: int) -> Array:
+    """At most `count` of the (ndim, n) points, evenly chosen."""
+    if points.shape[1] <= count:
+        return points
+    return points[:, (strata(count) * points.shape[1]).astype(INT64)]
+
+
 def _rows_at(block: Block, places: Array) -> Array:
     indptr = block.compressed[0]
     return np.searchsorted(indptr, places.astype(indptr.dtype), "right") - 1
@@ -119,14 +125,12 @@ def sample_lines(matrix: Block, axis: int, ids: Array, most: int) -> Lines:
         starts, members = np.zeros_like(ids), None
         lengths = matrix.stored_rows * ((ids >= 0) & (ids < matrix.columns))
     else:
-        sieve, found = np.zeros(_SIEVE_LENGTH, np.uint8), np.empty(matrix.entries, INT64)
-        sieve[ids & (_SIEVE_LENGTH - 1)] = 1
-        found = found[: sift(matrix.indices, sieve, found)]
-        columns = matrix.indices[found]
-        ascending = np.argsort(columns)
-        members, columns = found[ascending], columns[ascending]
-        starts = np.searchsorted(columns, ids)
-        lengths = np.searchsorted(columns, ids, "right") - starts
+        distinct = np.unique(ids)
+        found, places = match(distinct, matrix.indices)
+        ascending = np.argsort(places, kind="stable")
+        members = ascending if found is None else found[ascending]
+        counts, asked = np.bincount(places, minlength=len(distinct)), np.searchsorted(distinct, ids)
+        starts, lengths = offsets(counts)[asked], counts[asked]
 
     taken = np.minimum(lengths, most)
     line = np.repeat(np.arange(len(ids)), taken)

@@ -88,7 +88,7 @@ def open_npy(path: str, dtype: DType | None, chunks: Chunks) -> Node:
 
 
 def _read_npy(file: File, header: npy.Header, dtype: DType, box: Box) -> Block:
-    cells = npy.map_values(file.unchanged_path(), header)[(*box_slices(box), ...)]
+    cells = npy.map_values(file.unchanged_path(), header)[box_slices(box)]
     return build.unshared(build.from_dense(cells, dtype), [cells])
 
 

@@ -172,9 +172,9 @@ class Diagonals(Node):
             source = call(
                 "diagonals", _make_block, shape, geometry, np.concatenate([r.values for r in runs])
             )
-            bounds = tuple(
-                (min(r[a] for r in runs), max(r[a] + r.length for r in runs)) for a in (0, 1)
-            )
+            starts = geometry[:, :2]
+            lows, highs = starts.min(axis=0), (starts + geometry[:, 2:3]).max(axis=0)
+            bounds = tuple(zip(lows.tolist(), highs.tolist(), strict=True))
             entries = sum(run.length for run in runs)
             parts[index] = estimated(
                 source, shape, (0, 1), self.dtype, entries, bounds, entries * _BUILDING_BYTES

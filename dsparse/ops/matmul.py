@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from functools import cache
 from typing import Any, Literal
 
@@ -19,7 +18,6 @@ from dsparse.plan.lowering import ready_tiles, tree_sum, work_shares
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Part, bytes_for, call, estimated
-from dsparse.plan.sample import Sample
 from dsparse.plan.tiles import cut_tiles
 from dsparse.tensor import Tensor
 from dsparse_blocks import product
@@ -200,12 +198,11 @@ class _Lowering:
             "inner": Split(((inner,),), ((inner,),)),
             "grid": Split((rows, columns, (inner,)), (rows, columns)),
         }
-        work: Callable[[], Sample] = lambda: estimate().work
         self.job = Job(
             sizes,
             operands,
             splits,
-            work,
+            lambda: estimate().work,
             seconds + sum(operand.rescan for operand in operands),
             tuple(range(inner)),
             result_bytes,

@@ -20,5 +20,5 @@ class Transpose(Node):
 
 def transposed(node: Node, axes: Order) -> Node:
     if isinstance(node, Transpose):
-        node, axes = node.inputs[0], tuple(node.axes[axis] for axis in axes)
+        axes, node = tuple([node.axes[axis] for axis in axes]), node.inputs[0]
     return node if axes == tuple(range(len(axes))) else Transpose(node, axes)

@@ -3,6 +3,7 @@
 Nodes work channels-last, (N, *sizes, C). The other layout is a transpose on the way in and out.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -81,7 +82,7 @@ def _parse_padding(padding: Any, sizes: Shape, extents: Shape, strides: Shape) -
 
 
 def _halo_spans(window: Window, axis: int, size: int, cuts: Sequence[int]) -> Array:
-    spans = [window.reach(axis, size, *span) for span in zip(cuts, cuts[1:], strict=False)]
+    spans = [window.reach(axis, size, *span) for span in itertools.pairwise(cuts)]
     return np.array(spans, INT64)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS
@@ -17,6 +18,9 @@ _TASKS_PER_THREAD = 4
 # A task should last this many times its overhead.
 _WORTH_A_TASK = 8
 
+# Modelled times within this factor of each other are as good as equal.
+_NEAR = 1.1
+
 # Finer cuts must save this share of a task's memory to be worth their tasks.
 _LEAST_SAVING = 0.1
 
@@ -31,26 +35,44 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
     """The cuts for a named split, or for the best one if `split` is "auto"."""
     if split != "auto":
         _, cuts, cost = _fit(job, split, machine)
-        return cuts, Choice(split, "it was asked for", cost.moved_bytes)
+        return cuts, Choice(split, lambda: "it was asked for", cost.moved_bytes)
 
     first, whole = next(iter(job.splits)), uncut(job.shape)
     operand_bytes = sum(operand.grid.nbytes for operand in job.operands)
     if (
-        job.seconds < 1.5 * _least_task(machine)
+        job.seconds < _least_task(machine) * 2
         and operand_bytes + job.result_bytes * (1 + job.scratch) <= machine.task_memory
         and all(operand.grid.joined.cells == 1 for operand in job.operands)
     ):
         moved = cost_of(job, whole, machine).moved_bytes if machine.distant else 0
-        return whole, Choice(first, "one task, since the work is too small to share", moved)
+        return whole, Choice(first, lambda: "one task, as the work is too small to share", moved)
 
-    candidates = [_fit(job, name, machine) for name in job.splits]
-    candidates = [candidate for candidate in candidates if candidate.cuts != whole]
-    candidates.append(_Candidate("", whole, cost_of(job, whole, machine)))
-    candidates.sort(key=lambda candidate: _rank(candidate.cost, machine))
-    best = candidates[0]
-    return best.cuts, Choice(
-        best.name or first, _reason(candidates, machine), best.cost.moved_bytes
+    @cache
+    def candidate(name: str) -> _Candidate:
+        found = _fit(job, name, machine) if name else None
+        if found is not None and found.cuts != whole:
+            return found
+        return candidate("") if name else _Candidate("", whole, cost_of(job, whole, machine))
+
+    def ranked(names: Sequence[str]) -> list[_Candidate]:
+        distinct = {found.name: found for found in map(candidate, names)}
+        return sorted(distinct.values(), key=lambda found: _rank(found.cost, machine))
+
+    # Costing a split takes time too, so stop at one that leaves little to gain.
+    names = [name for name, own in job.splits.items() if _can_cut(job, own)] + [""]
+    good_enough = _NEAR * job.seconds / machine.threads + _least_task(machine)
+    for count in range(1, len(names) + 1):
+        best = ranked(names[:count])[0]
+        if _rank(best.cost, machine) <= (0, good_enough):
+            break
+    choice = Choice(
+        best.name or first, lambda: _reason(best, ranked(names), machine), best.cost.moved_bytes
     )
+    return best.cuts, choice
+
+
+def _can_cut(job: Job, split: Split) -> bool:
+    return all(any(job.shape[axis] > 1 for axis in axes) for axes in split.cuts)
 
 
 def _least_task(machine: Machine) -> float:
@@ -103,14 +125,17 @@ def _fit(job: Job, name: str, machine: Machine) -> _Candidate:
         named = [any(set(axes) & set(group) for axes in split.cuts) for group in split.groups]
         return [math.ceil(tasks ** (1 / sum(named))) if own else 1 for own in named]
 
-    # Spare tasks are worth having only where further cuts cost next to nothing.
-    pieces = evenly(machine.threads)
+    rounds = min(job.seconds / _least_task(machine) / 2 // machine.threads, _TASKS_PER_THREAD)
+    pieces = evenly(machine.threads * (max(rounds, 1) if machine.threads > 1 else 1))
     best = candidate(pieces)
-    rounds = min(job.seconds / _least_task(machine) // machine.threads, _TASKS_PER_THREAD)
-    if rounds > 1 and machine.threads > 1:
-        finer = candidate(evenly(rounds * machine.threads))
-        if finer.cost.seconds < 1.1 * best.cost.seconds:
-            pieces, best = evenly(rounds * machine.threads), finer
+    # Spare tasks are worth having only where further cuts cost next to nothing.
+    if (
+        pieces != evenly(machine.threads)
+        and best.cost.seconds > _NEAR * job.seconds / machine.threads
+    ):
+        coarser = candidate(evenly(machine.threads))
+        if _NEAR * coarser.cost.seconds < best.cost.seconds:
+            pieces, best = evenly(machine.threads), coarser
 
     most = max(MOST_AUTOMATIC_BLOCKS, 1024 * machine.threads)
     while (excess := _excess(best.cost, machine)) > 1:
@@ -139,24 +164,26 @@ def _fit(job: Job, name: str, machine: Machine) -> _Candidate:
     return best
 
 
-def format_seconds(seconds: float) -> str:
-    return (
-        f"{seconds * 1000:.2g} ms"
-        if seconds < 0.0995
-        else f"{seconds:,.{1 if seconds < 10 else 0}f} s"
-    )
+def _format_seconds(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.{int(seconds < 0.01)}f} ms"
+    return f"{seconds:,.{int(seconds < 10)}f} s"
 
 
-def _reason(candidates: list[_Candidate], machine: Machine) -> str:
+def _reason(best: _Candidate, ranked: list[_Candidate], machine: Machine) -> str:
     def verdict(candidate: _Candidate) -> str:
-        name, cost = candidate.name or "one task", candidate.cost
+        cost = candidate.cost
         if _rank(cost, machine)[0]:
-            return f"{name} needs {format_bytes(cost.peak_bytes)} a task"
-        return f"{name} takes about {format_seconds(cost.seconds)}"
+            return f"{format_bytes(cost.peak_bytes)} a task, which is too much"
+        return _format_seconds(cost.seconds)
 
-    best, *others = map(verdict, candidates)
-    return f"{best}, where {', '.join(others)}" if others else "one task, since it cannot be cut"
+    others = [f"{own.name or 'one task'} {verdict(own)}" for own in ranked if own is not best]
+    if not others:
+        return "one task, as there is nothing to cut"
+    own = f"{'' if best.name else 'one task, '}modelled at {verdict(best)}"
+    near = "" if best is ranked[0] else ", too near the least possible to look further"
+    return f"{own}{near}; against {'; '.join(others)}"
 
 
 def nothing_to_do(split: str, splits: Sequence[str]) -> Choice:
-    return Choice(splits[0] if split == "auto" else split, "an operand is all zeros")
+    return Choice(splits[0] if split == "auto" else split, lambda: "an operand is all zeros")

@@ -31,8 +31,9 @@ class Step:
 
     def __str__(self) -> str:
         known = f"{self.entries:,} entries" + (f" ({self.basis})" if self.basis else "")
+        shape = " x ".join(f"{size:,}" for size in self.shape) or "scalar"
         lines = [
-            f"{self.op} -> {' x '.join(f'{size:,}' for size in self.shape) or 'scalar'} {self.dtype}",
+            f"{self.op} -> {shape} {self.dtype}",
             f"{'about ' * bool(self.basis)}{known} in {_counted(self.blocks, 'block')}",
         ]
         if self.split is not None:
@@ -88,7 +89,7 @@ def explain(root: Node) -> Plan:
             Step(
                 node.op,
                 choice.split if choice else None,
-                choice.reason if choice else "",
+                choice.reason() if choice else "",
                 node.shape,
                 node.dtype,
                 len(grid.parts),

@@ -8,6 +8,7 @@ import dask.optimization
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dsparse.plan.part import Part, Source
+from dsparse_blocks.arrow import detached
 from dsparse_blocks.block import Block
 from dsparse_blocks.memory import process_limits
 
@@ -28,7 +29,9 @@ process_limits.append(_worker_limit)
 
 def run(function: Callable[..., Any], *arguments: Any) -> Any:
     """Every task goes through here, so a worker has imported this module and its memory limit."""
-    return function(*arguments)
+    result = function(*arguments)
+    # What Dask keeps must not depend on a mapped file, which could change or be cut short.
+    return detached(result) if isinstance(result, Block) else result
 
 
 def reference(part: Part) -> Any:
@@ -46,7 +49,11 @@ def _task(source: Source, key: Any) -> Any:
         else argument
         for argument in source.arguments
     ]
-    return Task(key, run, source.function, *arguments)
+    return (
+        Task(key, run, source.function, *arguments)
+        if key
+        else Task(key, source.function, *arguments)
+    )
 
 
 def keyed_parts(outputs: Iterable[Part], seen: set[Any] | None = None) -> Iterator[Part]:

@@ -40,7 +40,7 @@ class Choice:
     """How the planner split an operation, and why."""
 
     split: str
-    reason: str
+    reason: Callable[[], str]  # may cost further splits, which only `explain` waits for
     moved_bytes: float = 0
 
 
@@ -98,7 +98,7 @@ class Grid:
 
     @property
     def row_length(self) -> float:
-        """The mean entries of an occupied row, if rows go along the last axis; else 1, the least."""
+        """The mean entries of an occupied row, if rows run along the last axis; else 1."""
         part = self.largest
         if part is None or part.order[-1] != len(self.shape) - 1:
             return 1
@@ -121,7 +121,7 @@ class Grid:
         indices = np.array(list(self.parts), INT64).reshape(len(self.parts), len(self.shape))
         boxes = np.empty((*indices.shape, 2), INT64)
         for axis, cuts in enumerate(self.cuts):
-            boxes[:, axis] = np.array(cuts)[indices[:, axis, None] + [0, 1]]
+            boxes[:, axis] = np.array(cuts)[np.add.outer(indices[:, axis], (0, 1))]
         return boxes
 
     @cached_property

@@ -24,6 +24,14 @@ class Node:
         self.machine: Machine | None = None
         self._task_memory = task_memory_setting()
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A plan suits the machine that it was made for. A node that was given its grid keeps it.
+        return (
+            self.__dict__
+            if self.machine is None
+            else self.__dict__ | {"grid": None, "machine": None}
+        )
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         raise TypeError(f"{type(self).__name__} was made with no grid, and cannot make one")
 

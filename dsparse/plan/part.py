@@ -13,7 +13,7 @@ import numpy as np
 from dsparse_blocks.block import Block, Box, Order, inverse, whole_box
 from dsparse_blocks.dtypes import Array, DType, Shape
 from dsparse_blocks.formats import expected_bytes
-from dsparse_blocks.survey import Summary, sample_points
+from dsparse_blocks.survey import Summary, sample_points, thin
 
 Key = tuple[str, Any]
 
@@ -22,7 +22,7 @@ _GUESSED_DENSITY, _MOST_GUESSED_ENTRIES = 0.01, 1 << 20
 
 @dataclass(slots=True, eq=False)
 class Source:
-    """Anything that a task can take. Exactly one of `value`, `future`, `function`, `graph` is set."""
+    """What a task can take. Exactly one of `value`, `future`, `function`, `graph` is set."""
 
     key: Key
     value: Any = None  # in this process
@@ -94,9 +94,7 @@ class Part:
         if self.source.value is not None:
             points = sample_points(self.source.value, count)
         elif self.summary is not None:
-            points = self.summary.points
-            if points.shape[1] > count:
-                points = points[:, ((np.arange(count) + 0.5) * points.shape[1] / count).astype(int)]
+            points = thin(self.summary.points, count)
         else:
             return None
         return points if self.axes is None else points[list(self.axes)]

@@ -72,7 +72,7 @@ def _volumes(boxes: Array) -> Array:
 
 
 def _pieces(grid: Grid, spans: Spans) -> tuple[Array, Array, Array]:
-    """Each (part, tile index) that may share a non-zero, and the share of the part that is there."""
+    """Each (part, tile index) that may share a non-zero, and the part's share that is there."""
     parts, bounds = list(grid.parts.values()), grid.bounds
     owners, tiles = _meetings(bounds, spans)
     boxes = _tile_boxes(tiles, spans)

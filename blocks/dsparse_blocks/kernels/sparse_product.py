@@ -15,6 +15,11 @@ _MARK_WIDTH = (0,) * MARK_FANOUT
 # How many entries of A ahead B's row pointers, and then its rows, are fetched.
 _POINTERS_AHEAD = 24
 _ROWS_AHEAD = 12
+_LONG_ROWS_AHEAD = 4
+
+# Where the last row had this many products to an entry, as in a mesh, testing whether a column is
+# new costs less than marking it again.
+_CROWDED = 4
 
 
 @kernel
@@ -66,6 +71,13 @@ def count_cells(
 
 
 @inlined
+def _mark(leaves: Array, twigs: Array, branches: Array, column: int) -> None:
+    leaves[column] = 1
+    twigs[column >> at(MARK_BITS)] = 1
+    branches[column >> at(2 * MARK_BITS)] = 1
+
+
+@inlined
 def _marked(marks: Array, node: int) -> int:
     """The marked children of `node` as the bits of a word. Clears them."""
     clear = no_lanes(marks, _MARK_WIDTH)
@@ -104,7 +116,7 @@ def multiply_compressed(
     zero = zero_of(a_values)
     last = len(a_indices) - 1
     ranked = short + RANK_LANES  # where the ranked copy of a listed row starts
-    count = 0
+    count, is_crowded = 0, False
     out_indptr[0] = 0
     for i in range(len(a_indptr) - 1):
         start, stop = a_indptr[at(i)], a_indptr[at(i + 1)]
@@ -151,17 +163,26 @@ def multiply_compressed(
                 out_values[at(count)] = total
                 count += total != zero
         else:
+            products = 0
             for p in range(start, stop):
                 k, a = a_indices[at(p)], a_values[at(p)]
-                ahead = b_indptr[at(a_indices[at(min(p + 4, last))])]
+                ahead = b_indptr[at(a_indices[at(min(p + _LONG_ROWS_AHEAD, last))])]
                 prefetch(b_indices, ahead)
                 prefetch(b_values, ahead)
-                for q in range(b_indptr[at(k)], b_indptr[at(k + 1)]):
-                    column = at(b_indices[at(q)])
-                    work_sums[column] = multiply_add(work_sums[column], a, b_values[at(q)])
-                    work_leaves[column] = 1
-                    work_twigs[column >> at(MARK_BITS)] = 1
-                    work_branches[column >> at(2 * MARK_BITS)] = 1
+                first, final = at(b_indptr[at(k)]), at(b_indptr[at(k + 1)])
+                products += b_indptr[at(k + 1)] - b_indptr[at(k)]
+                if is_crowded:
+                    for r in range(first, final):
+                        column = at(b_indices[r])
+                        total = work_sums[column]
+                        work_sums[column] = multiply_add(total, a, b_values[r])
+                        if total == zero:
+                            _mark(work_leaves, work_twigs, work_branches, column)
+                else:
+                    for r in range(first, final):
+                        column = at(b_indices[r])
+                        work_sums[column] = multiply_add(work_sums[column], a, b_values[r])
+                        _mark(work_leaves, work_twigs, work_branches, column)
             for root in range(len(work_branches) >> MARK_BITS):
                 branches = _marked(work_branches, root)
                 while branches:
@@ -180,5 +201,6 @@ def multiply_compressed(
                             out_indices[at(count)] = leaf
                             out_values[at(count)] = total
                             count += total != zero
+            is_crowded = products > _CROWDED * (count - out_indptr[at(i)])
         out_indptr[at(i + 1)] = count
     return count

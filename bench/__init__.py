@@ -1,0 +1,1 @@
+"""Benchmarks against other libraries and of the planner. Run `python -m bench --help`."""

@@ -1,0 +1,58 @@
+"""Timing contenders against each other within one run."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+# OpenMP threads spin for 200 ms after their work, and would take a core from whoever is next.
+_SETTLE_SECONDS = 0.25
+
+
+class Contender(NamedTuple):
+    """`run` goes from resident operands to a finished result, on which `check` raises if wrong."""
+
+    run: Callable[[], Any]
+    check: Callable[[Any], None]
+
+
+class Timing(NamedTuple):
+    median: float
+    spread: float  # (slowest - fastest) / median
+
+    def __str__(self) -> str:
+        return f"{self.median * 1000:,.{1 if self.median < 0.1 else 0}f} ms ±{self.spread / 2:.0%}"
+
+
+def race(
+    contenders: Mapping[str, Contender], rounds: int, settle: float = _SETTLE_SECONDS
+) -> dict[str, Timing]:
+    """Check each contender, which also warms it, then time them in turn."""
+    for contender in contenders.values():
+        contender.check(contender.run())
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            gc.collect()
+            time.sleep(settle)
+            start = time.perf_counter()
+            result = contender.run()
+            seconds[name].append(time.perf_counter() - start)
+            del result
+    return {
+        name: Timing(statistics.median(own), (max(own) - min(own)) / statistics.median(own))
+        for name, own in seconds.items()
+    }
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A Markdown table, printed a row at a time as the rows are measured."""
+    print(f"\n## {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+def expect(holds: Any, fault: str) -> None:
+    if not holds:
+        raise AssertionError(fault)

@@ -1,0 +1,111 @@
+"""One block in one Arrow IPC file. These functions run on the workers."""
+
+import io
+import mmap
+import os
+import time
+import uuid
+import zlib
+from typing import IO, Any
+
+import pyarrow as pa
+
+from dsparse.io.store.folder import Folder
+from dsparse.io.store.manifest import NAME, BlockFile
+from dsparse.plan.grid import Index
+from dsparse_blocks.arrow import from_record_batch, to_record_batch
+from dsparse_blocks.block import Block
+from dsparse_blocks.dtypes import DType, Shape
+from dsparse_blocks.survey import Summary, summarize
+
+# Files that this process has checked, so that reading a halo does not go through a whole block.
+_checked: set[tuple[Any, ...]] = set()
+_MOST_CHECKED = 1 << 16
+
+# A file changed more recently than this could change again with no new time stamp.
+_CLOCK_TICK_NS = 100_000_000
+
+
+class _Summing(io.RawIOBase):
+    """Passes writes on, and keeps their size and checksum."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.size, self.crc32 = file, 0, 0
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        view = memoryview(content)
+        self.file.write(view)
+        self.size, self.crc32 = self.size + view.nbytes, zlib.crc32(view, self.crc32)
+        return view.nbytes
+
+
+def write_block(
+    block: Block, folder: Folder, index: Index, compression: str | None
+) -> tuple[BlockFile, Summary] | None:
+    if block.fill is None and not block.entries:
+        return None
+    # A task may run twice, so each run has a name of its own.
+    name = "-".join(["block", *map(str, index[:8]), uuid.uuid4().hex[:12]]) + ".arrow"
+    batch = to_record_batch(block)
+    options = pa.ipc.IpcWriteOptions(compression=compression, allow_64bit=True, use_threads=False)
+    try:
+        with folder.open(name, "wb") as file:
+            sink = _Summing(file)
+            with pa.ipc.new_file(sink, batch.schema, options=options) as writer:
+                writer.write_batch(batch)
+            if folder.is_local:
+                file.flush()
+                os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = folder.name_of(name)
+        raise
+    if not folder.is_local:
+        # Object stores have no folders whose removal would stop a task that outlasts its write.
+        filesystem, path = folder.filesystem()
+        if not filesystem.exists(f"{path}/{NAME}"):
+            filesystem.rm(f"{path}/{name}")
+    return BlockFile(name, sink.size, sink.crc32), summarize(block)
+
+
+def read_block(folder: Folder, file: BlockFile, shape: Shape, dtype: DType) -> Block:
+    """A local file is mapped, so the block must not outlive the task that reads it."""
+
+    def damaged(cause: object) -> ValueError:
+        return ValueError(f"{folder.name_of(file.name)} is damaged: {cause}")
+
+    content: Any
+    identity = None
+    with folder.open(file.name, "rb") as opened:
+        status = os.fstat(opened.fileno()) if folder.is_local else None
+        if status and status.st_size:
+            content = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+            if time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS:
+                identity = (folder.url, file, status.st_ino, status.st_ctime_ns, status.st_mtime_ns)
+        else:
+            content = opened.read()
+    if len(content) != file.size:
+        raise damaged(f"it has {len(content):,} bytes, and the manifest says {file.size:,}")
+    is_checked = identity in _checked
+    if not is_checked and zlib.crc32(content) != file.crc32:
+        raise damaged("its checksum does not match the manifest's")
+    try:
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        batch = pa.ipc.open_file(pa.py_buffer(content), options=options).get_batch(0)
+        block = from_record_batch(batch, check=not is_checked)
+    except (ValueError, TypeError, LookupError, OSError, pa.ArrowException) as error:
+        raise damaged(error) from None
+    if (block.shape, block.dtype) != (shape, dtype):
+        raise damaged(f"it holds {block.shape} of {block.dtype}, not {shape} of {dtype}")
+    if identity and not is_checked:
+        if len(_checked) >= _MOST_CHECKED:
+            _checked.clear()
+        _checked.add(identity)
+    if not is_checked and isinstance(content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        content.madvise(
+            mmap.MADV_DONTNEED
+        )  # pages touched only to check them count against a worker
+    return block

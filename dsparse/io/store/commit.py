@@ -1,0 +1,153 @@
+"""Writing a store all or nothing.
+
+Blocks go into a new data folder that nothing refers to. One atomic step then makes them the
+store: the rename of a whole new folder, or the replacement of the manifest. Only after that is
+the old data removed, so a job may read from the store that it replaces.
+"""
+
+import os
+import re
+import shutil
+import sys
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from dsparse.io.store import manifest
+from dsparse.io.store.folder import Folder
+
+Publish = Callable[[bytes], None]
+
+
+def _current_data(store: Folder) -> str | None:
+    try:
+        return manifest.load(store).data
+    except ValueError:
+        return None
+
+
+def _check_target(store: Folder, overwrite: bool) -> None:
+    filesystem, path = store.filesystem()
+    is_file, names = filesystem.isfile(path), set(store.sizes())
+    has_data = any(map(manifest.DATA_FOLDER.fullmatch, names))
+    foreign = {name for name in names if not manifest.DATA_FOLDER.fullmatch(name)}
+    is_store = manifest.NAME in names and (has_data or _current_data(store) is not None)
+    if is_file or (foreign and not is_store):
+        raise FileExistsError(f"{store.url} exists and is not a dsparse store, so it is left alone")
+    if is_store and not overwrite:
+        raise FileExistsError(f"{store.url} exists; pass overwrite=True to replace it")
+
+
+@contextmanager
+def new_data(store: Folder, overwrite: bool) -> Iterator[tuple[Folder, str, Publish]]:
+    """A folder for blocks, its name, and a function that publishes their manifest.
+
+    Unless that function is called, the store is left as it was.
+    """
+    _check_target(store, overwrite)
+    name = f"data-{uuid.uuid4().hex}"
+    with (_local if store.is_local else _remote)(store, name, overwrite) as (folder, publish):
+        yield folder, name, publish
+
+
+@contextmanager
+def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
+    filesystem, path = store.filesystem()
+    filesystem.makedirs(f"{path}/{name}", exist_ok=True)
+    draft, replaced = f"{path}/{name}/{manifest.NAME}", None
+    filesystem.pipe_file(draft, b"")  # while it is there, tasks know that their blocks are wanted
+
+    def publish(content: bytes) -> None:
+        nonlocal replaced
+        _check_target(store, overwrite)
+        replaced = _current_data(store)
+        # An object store shows a file whole or not at all; elsewhere, moving it does that.
+        filesystem.pipe_file(draft, content)
+        filesystem.mv(draft, f"{path}/{manifest.NAME}")
+
+    try:
+        yield store / name, publish
+    finally:
+        with suppress(OSError):
+            filesystem.invalidate_cache()
+            if filesystem.exists(draft):
+                filesystem.rm(draft)
+            if unused := replaced if _current_data(store) == name else name:
+                filesystem.rm(f"{path}/{unused}", recursive=True)
+
+
+@contextmanager
+def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
+    target = Path(os.path.realpath(store.url))
+    drafts = re.compile(rf"\.{re.escape(target.name)}\.{manifest.DATA_FOLDER.pattern}")
+    root = target if target.exists() else target.with_name(f".{target.name}.{name}")
+    own = root / name if root == target else root
+
+    def sweep() -> None:
+        """Remove what was replaced, what this write abandons, and what killed ones left."""
+        found = [path for path in target.parent.iterdir() if drafts.fullmatch(path.name)]
+        found += [p for p in target.glob("data-*") if manifest.DATA_FOLDER.fullmatch(p.name)]
+        for path in found:
+            with suppress(OSError), _claimed(path, is_own=path == own):
+                # Asked under the claim, after which nobody can make this folder the current one.
+                current = _current_data(store)
+                # If the manifest is unreadable, another's data may be all that is left of a store.
+                is_precious = current is None and path.parent == target and path != own
+                if path.name != current and not is_precious:
+                    # Renamed first, so that a task that is still running can add nothing.
+                    doomed = path.with_name(f"{path.name[:-32]}{uuid.uuid4().hex}")
+                    shutil.rmtree(path.rename(doomed))
+
+    def publish(content: bytes) -> None:
+        with open(root / name / manifest.NAME, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        _sync(root / name)
+        _check_target(store, overwrite)
+        if root == target or not target.exists():
+            os.replace(root / name / manifest.NAME, root / manifest.NAME)
+            _sync(root)
+            if root != target:
+                root.rename(target)
+        else:  # another write made the store meanwhile
+            (root / name).rename(target / name)
+            os.replace(target / name / manifest.NAME, target / manifest.NAME)
+        _sync(target.parent)
+
+    try:
+        (root / name).mkdir(parents=True)
+        with ExitStack() as claims:
+            for path in {own, root / name}:
+                with suppress(OSError):  # a file system without locks just keeps leftovers
+                    claims.enter_context(_claimed(path, is_own=False))
+            yield Folder(str(root / name), True), publish
+    finally:
+        with suppress(OSError):
+            sweep()
+
+
+@contextmanager
+def _claimed(folder: Path, is_own: bool) -> Iterator[None]:
+    """A writer holds its folder's lock while it lives. Raises OSError if another holds it."""
+    if is_own or sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(handle)
+
+
+def _sync(folder: Path) -> None:
+    with suppress(OSError):  # not every system can sync a folder
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(handle)
+        finally:
+            os.close(handle)

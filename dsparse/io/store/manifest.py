@@ -1,0 +1,114 @@
+"""The manifest: what a store holds, in which files, with the counts that planning needs."""
+
+import itertools
+import json
+import re
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsparse.arguments import as_shape
+from dsparse.io.store.folder import Folder
+from dsparse.plan.grid import Cuts, Index, cell_shape
+from dsparse.plan.sample import POINTS
+from dsparse_blocks.dtypes import INT64, DType, Shape, value_dtype
+from dsparse_blocks.survey import Summary, thin
+
+NAME = "manifest.json"
+FORMAT, VERSION = "dsparse", 1
+
+DATA_FOLDER = re.compile(r"data-[0-9a-f]{32}")
+_BLOCK_FILE = re.compile(r"[0-9a-z-]+\.arrow")
+
+
+class BlockFile(NamedTuple):
+    name: str
+    size: int
+    crc32: int
+
+
+class Manifest(NamedTuple):
+    shape: Shape
+    dtype: DType
+    cuts: Cuts
+    data: str  # the folder of the block files
+    blocks: dict[Index, tuple[BlockFile, Summary]]
+
+
+def _checksum(fields: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())
+
+
+def encode(manifest: Manifest) -> bytes:
+    entries = max(sum(summary.entries for _, summary in manifest.blocks.values()), 1)
+    blocks = []
+    for index, (file, summary) in manifest.blocks.items():
+        points = thin(summary.points, 2 * POINTS * summary.entries // entries)
+        described = summary._asdict() | {"points": points.tolist()}
+        blocks.append(
+            {"index": index, "file": file.name, "size": file.size, "crc32": file.crc32} | described
+        )
+    fields = {
+        "format": FORMAT,
+        "version": VERSION,
+        "shape": manifest.shape,
+        "dtype": manifest.dtype.name,
+        "cuts": manifest.cuts,
+        "data": manifest.data,
+        "blocks": blocks,
+    }
+    return json.dumps(fields | {"checksum": _checksum(fields)}).encode() + b"\n"
+
+
+def load(store: Folder) -> Manifest:
+    with store.open(NAME, "rb") as file:
+        content = file.read()
+    try:
+        fields = json.loads(content)
+        _expect(fields["format"] == FORMAT, f"its format is not {FORMAT!r}")
+        is_newer = fields["version"] > VERSION
+        if not is_newer:
+            _expect(fields.pop("checksum") == _checksum(fields), "its checksum does not match")
+            return _decode(fields)
+    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{store.name_of(NAME)} is damaged: {cause}") from None
+    raise ValueError(
+        f"{store.name_of(NAME)} has format version {fields['version']}, and this dsparse reads "
+        f"up to version {VERSION}. Upgrade dsparse to open it."
+    )
+
+
+def _expect(holds: Any, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
+
+
+def _decode(fields: dict[str, Any]) -> Manifest:
+    """A checksum finds accidents. These checks are for a manifest that another program wrote."""
+    shape = as_shape(fields["shape"])
+    cuts = tuple(tuple(map(int, own)) for own in fields["cuts"])
+    for own, size in zip(cuts, shape, strict=True):
+        rises = all(a < b for a, b in itertools.pairwise(own)) or own == (0, 0)
+        _expect(
+            rises and len(own) > 1 and (own[0], own[-1]) == (0, size),
+            "its cuts do not fit its shape",
+        )
+    _expect(DATA_FOLDER.fullmatch(fields["data"]), "its data folder has a wrong name")
+    blocks = {}
+    for block in fields["blocks"]:
+        index, order = tuple(block["index"]), tuple(block["order"])
+        _expect(min(index, default=0) >= 0 and index not in blocks, f"block {index} is misplaced")
+        _expect(_BLOCK_FILE.fullmatch(block["file"]), f"block {index} has a wrong file name")
+        _expect(sorted(order) == list(range(len(shape))), f"block {index} has a wrong order")
+        bounds = tuple((int(low), int(high)) for low, high in block["bounds"])
+        spans = zip(bounds, cell_shape(cuts, index), strict=True)
+        _expect(
+            all(0 <= a <= b <= size for (a, b), size in spans), f"block {index} has wrong bounds"
+        )
+        counts = [int(block[name]) for name in ("entries", "nnz", "nbytes", "occupied_rows")]
+        points = np.array(block["points"], INT64).reshape(len(shape), -1 if shape else 0)
+        summary = Summary._make((block["format"], order, *counts, bounds, points))
+        blocks[index] = BlockFile(block["file"], int(block["size"]), int(block["crc32"])), summary
+    return Manifest(shape, value_dtype(fields["dtype"]), cuts, fields["data"], blocks)

@@ -1,0 +1,77 @@
+"""Whole tensors to and from a store."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dsparse.arguments import one_of
+from dsparse.io.store import manifest
+from dsparse.io.store.block_files import read_block, write_block
+from dsparse.io.store.commit import new_data
+from dsparse.io.store.folder import Folder, MissingFileError
+from dsparse.ops.cast import Cast
+from dsparse.ops.rechunk import as_asked
+from dsparse.plan.chunks import Chunks, parse_chunks
+from dsparse.plan.execute import answer, evaluate
+from dsparse.plan.grid import Grid, cell_shape
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import call, summarised
+from dsparse_blocks.dtypes import DType
+
+
+class Stored(Node):
+    op = "read"
+
+    def __init__(self, store: Folder, chunks: Chunks) -> None:
+        self.store, self.manifest = store, manifest.load(store)
+        super().__init__(self.manifest.shape, self.manifest.dtype)
+        self.chunking = parse_chunks(chunks, self.shape)
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        folder, cuts = self.store / self.manifest.data, self.manifest.cuts
+        parts = {}
+        for index, (file, summary) in self.manifest.blocks.items():
+            shape = cell_shape(cuts, index)
+            source = call("read", read_block, folder, file, shape, self.dtype)
+            part = parts[index] = summarised(source, shape, summary)
+            # Mapping a file again costs less than holding its block, or sending it.
+            part.inline = folder.is_local
+        return as_asked(Grid(self.shape, self.dtype, cuts, parts), self.chunking, machine)
+
+
+def open_store(
+    path: str, dtype: DType | None, chunks: Chunks, options: Mapping[str, Any] | None
+) -> Node:
+    stored = Stored(Folder.at(path, options), chunks)
+    return stored if dtype is None or dtype == stored.dtype else Cast(stored, dtype)
+
+
+def write_store(
+    node: Node,
+    path: str,
+    overwrite: bool,
+    compression: str | None,
+    options: Mapping[str, Any] | None,
+) -> None:
+    if compression is not None:
+        one_of(compression, "compression", ("lz4", "zstd"))
+    with new_data(Folder.at(path, options), overwrite) as (folder, name, publish):
+        grid = node.plan()
+        writes = [
+            answer("write", write_block, part.inlined(), folder, index, compression)
+            for index, part in grid.parts.items()
+        ]
+        written = zip(grid.parts, evaluate(writes, {}), strict=True)
+        blocks = {index: found for index, found in written if found is not None}
+
+        sizes = folder.sizes()
+        for file, _ in blocks.values():
+            if sizes.pop(file.name, None) != file.size:
+                raise MissingFileError(
+                    f"A worker wrote {folder.name_of(file.name)}, but it is not there. Write to "
+                    "a path that this process and every worker share."
+                )
+        filesystem, place = folder.filesystem()
+        for abandoned in sizes.keys() - {manifest.NAME}:  # by a worker that died
+            filesystem.rm(f"{place}/{abandoned}")
+        publish(manifest.encode(manifest.Manifest(grid.shape, grid.dtype, grid.cuts, name, blocks)))
