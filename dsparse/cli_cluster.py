@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import sys
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
@@ -25,6 +26,7 @@ def running_on(workers: int | None, scheduler: str | None) -> Iterator[None]:
         stack.enter_context(_without_dask_logs())
         if workers is not None:
             client = stack.enter_context(Client(stack.enter_context(_local_cluster(workers))))
+            client.run(_ignore_interrupts)
         else:
             client = stack.enter_context(_join(str(scheduler)))
         if not client.scheduler_info()["workers"]:
@@ -43,13 +45,16 @@ def running_on(workers: int | None, scheduler: str | None) -> Iterator[None]:
 @contextmanager
 def _without_dask_logs() -> Iterator[None]:
     """Dask logs with a traceback each failure that it also raises, and the command reports."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    logging.disable(logging.ERROR)  # Dask's loggers each have a level of their own
     try:
         yield
     finally:
-        logger.setLevel(level)
+        logging.disable(logging.NOTSET)
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches the workers too. The command alone answers it, and then closes them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _local_cluster(workers: int) -> Any:

@@ -4,9 +4,12 @@ import gzip
 import ipaddress
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask
@@ -50,9 +53,20 @@ def small_demo(monkeypatch):
     monkeypatch.setattr(demo, "COMMUNITIES", 5)
 
 
-def run_as_program(*arguments):
+@contextmanager
+def program(*arguments, **options):
     command = [sys.executable, "-m", "dsparse", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def outcome(process):
+    output = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(process.args, process.returncode, *output)
 
 
 def saved(name, shape, seed=0):
@@ -313,5 +327,32 @@ def test_workers_are_processes_that_listen_on_loopback_only():
 
 
 def test_a_mistake_found_by_a_worker_gets_one_line(files):
-    finished = run_as_program("matmul", "a.mtx", "outside.mtx", "--workers", "1")
-    assert_refused(finished, "outside.mtx")
+    with program("matmul", "a.mtx", "outside.mtx", "--workers", "1") as process:
+        assert_refused(outcome(process), "outside.mtx")
+
+
+def test_an_interrupt_gets_one_line_even_from_workers():
+    def as_in_a_terminal():  # a shell starts background jobs with interrupts ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with program("demo", "--workers", "1", process_group=0, preexec_fn=as_in_a_terminal) as process:
+        assert process.stdout.readline().startswith("Warming up")
+        os.killpg(process.pid, signal.SIGINT)
+        finished = outcome(process)
+    assert (finished.returncode, finished.stderr) == (130, "dsparse: interrupted\n")
+
+
+def test_a_scheduler_that_goes_away_gets_one_line():
+    from distributed import LocalCluster
+
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    impatient = os.environ | {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
+    with (
+        LocalCluster(n_workers=0, scheduler_kwargs={"dashboard": False}, **loopback) as empty,
+        program("demo", "--scheduler", empty.scheduler_address, env=impatient) as process,
+    ):
+        assert "no workers yet" in process.stderr.readline()
+        while not empty.scheduler.tasks and process.poll() is None:
+            time.sleep(0.05)
+        empty.close()
+        assert_refused(outcome(process), "The cluster dropped the job")
