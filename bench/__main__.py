@@ -7,7 +7,7 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-SUITES = ("products", "convolutions", "huge")
+SUITES = "products convolutions huge splits scaling overhead estimates out_of_core modelled".split()
 _PACKAGES = "dask numba numpy scipy python-graphblas mkl spconv torch".split()
 
 
@@ -27,9 +27,8 @@ def main() -> None:
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
     installed = {own.name.lower(): own.version for own in metadata.distributions()}
     versions = [f"{name} {installed[name]}" for name in _PACKAGES if name in installed]
-    print(
-        f"{os.cpu_count()} cores of {_processor()}; Python {platform.python_version()}, {', '.join(versions)}"
-    )
+    print(f"{os.cpu_count()} cores of {_processor()}")
+    print(", ".join([f"Python {platform.python_version()}", *versions]))
     for name in arguments.suites or SUITES:
         importlib.import_module(f"bench.{name}").run(3 if arguments.quick else 7)
 

@@ -1,9 +1,11 @@
 """Timing contenders against each other within one run."""
 
 import gc
-import statistics
+import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from statistics import median
 from typing import Any, NamedTuple
 
 # OpenMP threads spin for 200 ms after their work, and would take a core from whoever is next.
@@ -26,14 +28,22 @@ class Timing(NamedTuple):
 
 
 def race(
-    contenders: Mapping[str, Contender], rounds: int, settle: float = _SETTLE_SECONDS
+    contenders: Mapping[str, Contender],
+    rounds: int,
+    settle: float = _SETTLE_SECONDS,
+    hopeless: float = math.inf,
 ) -> dict[str, Timing]:
-    """Check each contender, which also warms it, then time them in turn."""
+    """Check each contender, which also warms it, then time them in turn.
+
+    One that has always taken `hopeless` times the best median stops after two rounds.
+    """
     for contender in contenders.values():
         contender.check(contender.run())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
+    for done in range(rounds):
         for name, contender in contenders.items():
+            if done > 1 and min(seconds[name]) > hopeless * min(map(median, seconds.values())):
+                continue
             gc.collect()
             time.sleep(settle)
             start = time.perf_counter()
@@ -41,9 +51,24 @@ def race(
             seconds[name].append(time.perf_counter() - start)
             del result
     return {
-        name: Timing(statistics.median(own), (max(own) - min(own)) / statistics.median(own))
+        name: Timing(median(own), (max(own) - min(own)) / median(own))
         for name, own in seconds.items()
     }
+
+
+@contextmanager
+def two_workers(**options: Any) -> Iterator[Any]:
+    """A client of two single-threaded worker processes on loopback."""
+    from distributed import Client, LocalCluster
+
+    quiet = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", **quiet, **options
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -41,3 +41,20 @@ def scattered_sites(shape: tuple[int, ...], count: int, seed: int = 0) -> Array:
     """(ndim, n) distinct coordinates in C order."""
     rng = np.random.default_rng(seed)
     return np.unique(np.array([rng.integers(0, size, count) for size in shape]), axis=1)
+
+
+def banded(side: int, per_row: int, reach: int, seed: int = 0) -> Any:
+    rng = np.random.default_rng(seed)
+    rows = np.repeat(np.arange(side), per_row)
+    columns = (rows + rng.integers(-reach, reach + 1, len(rows))).clip(0, side - 1)
+    return _csr(rng, rows, columns, (side, side))
+
+
+def block_diagonal(side: int, per_row: int, blocks: int, seed: int = 0) -> Any:
+    rng, size = np.random.default_rng(seed), side // blocks
+    rows = np.repeat(np.arange(side), per_row)
+    return _csr(rng, rows, rows // size * size + rng.integers(0, size, len(rows)), (side, side))
+
+
+def dense(*shape: int, dtype: str = "f8") -> Array:
+    return (1 - np.random.default_rng(0).random(shape)).astype(dtype)

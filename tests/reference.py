@@ -201,8 +201,6 @@ def assert_tensor(tensor, expected):
     for index, part, block in zip(grid.parts, parts, evaluate(parts, {}), strict=True):
         assert (block.shape, block.dtype) == (part.shape, tensor.dtype)
         dense = dense_of(block)
-        assert np.count_nonzero(dense[box_slices(part.occupied())]) == np.count_nonzero(
-            dense
-        )
+        assert np.count_nonzero(dense[box_slices(part.occupied())]) == np.count_nonzero(dense)
         actual[box_slices(cell_box(grid.cuts, index))] = dense
     assert_same(actual, expected)

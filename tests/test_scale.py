@@ -142,6 +142,15 @@ def test_what_cannot_fit_is_refused(job, message):
         job()
 
 
+def test_what_no_worker_or_disk_can_hold_is_refused(client, tmp_path):
+    endless = ds.eye(2**50)
+    with pytest.raises(ds.TooLargeError, match=r"workers' memory.* 9\.01 PB"):
+        endless.persist()
+    with pytest.raises(ds.TooLargeError, match="larger disk"):
+        endless.write(tmp_path / "x.dsparse")
+    assert not list(tmp_path.iterdir())
+
+
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr(memory, "_UNCHECKED_BYTES", 0)

@@ -124,6 +124,9 @@ def test_stores_of_every_version_open():
     expected[1, range(4), range(4)] = 5
     stores = Path(__file__).parent / "stores"
     assert_tensor(ds.read(stores / "v1-formats.dsparse"), expected)
+    coords, values = ds.read(stores / "v1-huge.dsparse").to_coo()
+    assert coords.tolist() == [[0, 2**39], [2**40 - 1, 3]]
+    assert_same(values, np.ones(2, bool))
     x = np.zeros((1, 1, 6, 6), np.int16)
     x[0, 0, 2, 3] = 7
     y = reference.conv2d(x, np.ones((2, 1, 2, 2), np.int16), np.array([1, -2], np.int16))

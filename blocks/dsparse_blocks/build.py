@@ -42,8 +42,9 @@ def from_dense(array: Array, dtype: DType) -> Block:
     order = tuple(range(array.ndim))
     if not array.size:
         return Block.empty(array.shape, dtype)
-    if not array.flags.c_contiguous and array.flags.f_contiguous:
-        order = order[::-1]
+    if not array.flags.c_contiguous:
+        by_stride = tuple(sorted(order, key=lambda axis: -array.strides[axis]))
+        order = by_stride if array.transpose(by_stride).flags.c_contiguous else order
     stored = array.transpose(order)
     if stored.dtype != dtype or not stored.flags.c_contiguous:
         require(stored.size * dtype.itemsize, f"A copy of an array of shape {array.shape}")

@@ -57,13 +57,18 @@ def method_costs(
     writing = 0.25 * filters * size
     return {
         "direct": finding
-        + span * padded * (0.008 * size * pairs + taps)
+        + span * padded * (0.008 * size * pairs + 4 * taps)
         + writing * reached
         + 0.25 * size * sites * channels,
-        "im2col": finding + 30 * pairs + entries * reads * (4 + per_entry) + 2e5,
+        "im2col": finding
+        + 30 * pairs
+        + entries * reads * (4 + per_entry)
+        + 0.1 * size * weights
+        + 2e5,
         "dense": cells * (taps * (4 + channels * (0.15 * size + per_cell)) + 3 * writing)
         + 0.25 * size * math.prod(shape)
-        + 2e3 * taps,
+        + 2e3 * taps
+        + 0.1 * size * weights,
     }
 
 

@@ -84,9 +84,14 @@ def fits_on_every_core(nbytes: float) -> bool:
 def require(nbytes: int, what: str, way_out: str = SMALLER_BLOCKS) -> None:
     """Refuse to go on unless `nbytes` more fit."""
     if not fits(nbytes):
+        require_within(nbytes, available_bytes(), what, way_out)
+
+
+def require_within(nbytes: int, room: int, what: str, way_out: str) -> None:
+    if nbytes > room:
         raise TooLargeError(
             f"{what} needs at least {format_bytes(nbytes)} ({nbytes:,} bytes), and "
-            f"{format_bytes(available_bytes())} is available. {way_out}"
+            f"{format_bytes(room)} is available. {way_out}"
         )
 
 

@@ -1,14 +1,15 @@
 """The arithmetic of sliding windows, in any number of axes."""
 
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from dsparse_blocks.block import Box
 from dsparse_blocks.dtypes import Shape
 
+Span = tuple[int, int]
 
-@dataclass(frozen=True)
-class Window:
+
+class Window(NamedTuple):
     """On each axis, output p and tap r read input p * stride + r * dilation - low padding.
 
     Padding reads as zero and is never stored.
@@ -40,29 +41,29 @@ class Window:
         """The input that output 0 reads through `tap`."""
         return tap * self.dilation[axis] - self.padding[axis][0]
 
-    def reach(self, axis: int, size: int, start: int, stop: int) -> tuple[int, int]:
-        """The span of real inputs under outputs start:stop; empty if they see only padding."""
-        first, last = self._ends(axis, start, stop)
-        return min(max(first, 0), size), min(max(last + 1, 0), size)
-
-    def _ends(self, axis: int, start: int, stop: int) -> tuple[int, int]:
+    def clip(self, axis: int, size: int, outputs: Span) -> tuple[Span, Span]:
+        """The real inputs under a span of outputs, and the (low, high) padding around those."""
         # The closed interval is mapped: the open one would add a stride's worth of unread cells.
-        return (
-            start * self.stride[axis] + self.offset(axis, 0),
-            (stop - 1) * self.stride[axis] + self.offset(axis, self.kernel[axis] - 1),
-        )
+        first = outputs[0] * self.stride[axis] + self.offset(axis, 0)
+        last = (outputs[1] - 1) * self.stride[axis] + self.offset(axis, self.kernel[axis] - 1)
+        start, stop = min(max(first, 0), size), min(max(last + 1, 0), size)
+        padding = (start - first, last + 1 - stop) if stop > start else (last + 1 - first, 0)
+        return (start, stop), padding
+
+    def readers(self, axis: int, size: int, outputs: Span, inputs: Span) -> Span:
+        """Of a span of outputs, those that can read a span of its own real inputs."""
+        stride, low = self.stride[axis], self.clip(axis, size, outputs)[1][0]
+        first = -(((self.kernel[axis] - 1) * self.dilation[axis] - low - inputs[0]) // stride)
+        last, count = (inputs[1] - 1 + low) // stride, outputs[1] - outputs[0]
+        return min(max(first, 0), count), min(max(last + 1, 0), count)
+
+    def padded(self, padding: tuple[Span, ...]) -> "Window":
+        return Window(self.kernel, self.stride, self.dilation, padding)
 
     def tile(self, sizes: Shape, outputs: Box) -> tuple[Box, "Window"]:
         """The inputs that a box of outputs reads, and the window that makes it from only those."""
-        reads, padding = [], []
-        for axis, (size, span) in enumerate(zip(sizes, outputs, strict=True)):
-            first, last = self._ends(axis, *span)
-            start, stop = self.reach(axis, size, *span)
-            reads.append((start, stop))
-            padding.append(
-                (start - first, last + 1 - stop) if stop > start else (last + 1 - first, 0)
-            )
-        return tuple(reads), replace(self, padding=tuple(padding))
+        reads, padding = zip(*map(self.clip, range(len(sizes)), sizes, outputs), strict=True)
+        return reads, self.padded(padding)
 
     def overlap(self, axis: int, tap: int, size: int, outputs: int) -> tuple[slice, slice]:
         """The outputs for which `tap` reads a real input, and those inputs."""

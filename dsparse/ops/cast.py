@@ -16,7 +16,7 @@ class Cast(Node):
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         parts = {index: cast_part(part, self.dtype) for index, part in inputs[0].parts.items()}
-        return Grid(self.shape, self.dtype, inputs[0].cuts, parts, basis="from counts")
+        return Grid(self.shape, self.dtype, inputs[0].cuts, parts, basis=inputs[0].basis)
 
 
 def cast_part(part: Part, dtype: DType) -> Part:

@@ -16,13 +16,12 @@ from dsparse.ops.windows import (
     PerAxis,
     channels_last,
     image_operand,
-    output_bounds,
     output_sample,
     parse_window,
     reached_count,
 )
 from dsparse.plan.choose import choose_cuts, nothing_to_do
-from dsparse.plan.costs import Job, Operand, Split
+from dsparse.plan.costs import COPY_BYTE, TRANSPOSE_BYTE, Job, Operand, Split
 from dsparse.plan.grid import Cuts, Grid, Index, cell_box, uncut
 from dsparse.plan.lowering import ready_tiles
 from dsparse.plan.machine import Machine
@@ -141,7 +140,7 @@ class Conv(Node):
             own_cuts,
             self._parts(job, cuts, own_cuts, machine),
             choice=choice,
-            basis="from counts",
+            basis="fewer if sites cluster",
             expected_row_length=self.shape[-1],
         )
 
@@ -176,6 +175,10 @@ class Conv(Node):
         operands = [_by_filter_unit(image, units) if groups > 1 and x.parts else image]
         for grid in (weight, *bias):
             operand = Operand(grid, (*[None] * (len(grid.shape) - 1), last))
+            operand.rescan = grid.nbytes * COPY_BYTE
+            operand.prepare = (
+                grid.nbytes * TRANSPOSE_BYTE * (grid.order != tuple(sorted(grid.order)))
+            )
             operands.append(_by_filter_unit(operand, units))
 
         @cache
@@ -225,13 +228,19 @@ class Conv(Node):
                 own,
                 filter(own.__contains__, taken),
                 self.dtype,
-                order if operand is image else None,
+                order[: len(operand.axes)],
             )
             for operand, own, taken in zip(job.operands, tiles, indices, strict=True)
         ]
 
         parts = {}
         sizes, row_length = image.grid.shape[1:-1], image.grid.row_length
+        # Tiles in one line of the grid share their arithmetic on that axis.
+        space, clip, readers = (
+            range(len(sizes)),
+            cache(self.window.clip),
+            cache(self.window.readers),
+        )
         for cell, *taken in zip(cells, *indices, strict=True):
             x, weight, *offsets = (own.get(index) for own, index in zip(ready, taken, strict=True))
             offset = offsets[0] if offsets else None
@@ -239,7 +248,8 @@ class Conv(Node):
                 continue
             box = cell_box(own_cuts, cell)
             shape = box_shape(box)
-            reads, window = self.window.tile(sizes, box[1:-1])
+            reads, padding = zip(*map(clip, space, sizes, box[1:-1]), strict=True)
+            window = self.window.padded(padding)
             groups = self.groups * shape[-1] // self.shape[-1] if self.groups > 1 else 1
             weight_shape = (*filters.grid.shape[:-1], shape[-1])
             x = x or zero_part((shape[0], *box_shape(reads), groups * weight_shape[-2]), self.dtype)
@@ -251,7 +261,7 @@ class Conv(Node):
                 occupied = x.occupied()
                 bounds = (
                     occupied[0],
-                    *output_bounds(window, shape[1:-1], occupied[1:-1]),
+                    *map(readers, space, sizes, box[1:-1], occupied[1:-1]),
                     (0, shape[-1]),
                 )
             parts[cell] = Part(source, shape, order, entries, nbytes, bounds, scratch + x.nbytes)

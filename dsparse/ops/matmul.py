@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from functools import cache
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from dsparse.arguments import one_of, within_limits
 from dsparse.ops.asarray import as_node
 from dsparse.plan.choose import choose_cuts, nothing_to_do
-from dsparse.plan.costs import SORT_ENTRY, Job, Operand, Split
+from dsparse.plan.costs import SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
 from dsparse.plan.estimate import Axes, Estimate, can_probe, certain_entries, from_counts, probe
 from dsparse.plan.grid import Cuts, Grid, Index, cell_shape, uncut
 from dsparse.plan.lowering import ready_tiles, tree_sum, work_shares
@@ -137,77 +137,90 @@ class _Lowering:
     """One product's job, and its tasks once the job is cut."""
 
     def __init__(self, a: Grid, b: Grid, shape: Shape, dtype: DType) -> None:
-        self.dtype = dtype
-        a_axes, b_axes = _job_axes(a.shape, b.shape, shape)
-        sizes, inner = (*shape, a.shape[-1]), len(shape)
-        rows = tuple(axis for axis in a_axes[:-1] if axis is not None)
-        columns = tuple(axis for axis in b_axes if axis is not None and axis not in a_axes)
-        a_dense, b_dense = _is_dense(a), _is_dense(b)
-
-        @cache
-        def estimate() -> Estimate:
-            if not (a_dense or b_dense) and can_probe(a) and can_probe(b):
-                return probe(a, b)
-            return from_counts(a, a_axes, b, b_axes, sizes)
+        self.sides, self.dtype = (a, b), dtype
+        self.axes = a_axes, b_axes = _job_axes(a.shape, b.shape, shape)
+        self.sizes, inner = (*shape, a.shape[-1]), len(shape)
+        self.rows = rows = tuple(axis for axis in a_axes[:-1] if axis is not None)
+        self.columns = columns = tuple(x for x in b_axes if x is not None and x not in a_axes)
+        self.is_dense = _is_dense(a), _is_dense(b)
+        self.by_columns = [side.order[-1] != len(side.shape) - 1 for side in self.sides]
 
         # No entry meets more than a full line of the other side.
-        a_lines = math.prod(sizes[axis] for axis in rows if axis not in b_axes)
-        b_lines = math.prod(sizes[axis] for axis in columns)
-        products = min(a.entries * min(b_lines, b.entries), b.entries * min(a_lines, a.entries))
-        self.entries, self.basis = min(products, math.prod(shape)), "at most"
-        if not (a_dense or b_dense) and products > _FEW_PRODUCTS:
-            products, self.entries, _, self.basis = estimate()
-        self.products = products
-
-        # The side that is multiplied row by row leads; the other is wanted with inner rows.
-        by_columns = [
-            len(side.shape) > 1 and side.order[-1] != len(side.shape) - 1 for side in (a, b)
-        ]
-        flipped = a_dense and not b_dense
-        if not (a_dense or b_dense):
-            flipped = goes_by_columns(by_columns[0], a.entries, by_columns[1], b.entries)
-        self.order: Order = (
-            (1, 0) if flipped and len(a.shape) == len(b.shape) == 2 else tuple(range(inner))
+        a_lines = math.prod(self.sizes[axis] for axis in rows if axis not in b_axes)
+        b_lines = math.prod(self.sizes[axis] for axis in columns)
+        self.products = min(
+            a.entries * min(b_lines, b.entries), b.entries * min(a_lines, a.entries)
         )
-        operands, self.wanted = [], []
-        for side, axes, is_dense, other, other_dense, stored_by_columns, leads in (
-            (a, a_axes, a_dense, b, b_dense, by_columns[0], not flipped),
-            (b, b_axes, b_dense, a, a_dense, by_columns[1], flipped),
-        ):
-            # Kernels take a dense side's partner either way round, and a few of its lines too.
-            reorders = not other_dense and len(side.shape) == 2 and stored_by_columns != flipped
-            reorders = reorders and not (is_dense and other.entries < sizes[inner])
-            self.wanted.append(((1, 0) if flipped else (0, 1)) if reorders else None)
-            visit = _VECTOR_VISIT if other_dense else _ROW_VISIT
-            rescan = side.entries * visit * (leads and not is_dense)
-            prepare = reorders * (
-                side.nbytes * _WRITE_BYTE * 3 if is_dense else side.entries * SORT_ENTRY
-            )
-            operands.append(Operand(side, axes, rescan, prepare))
+        self.entries, self.basis = min(self.products, math.prod(shape)), "at most"
+        if not any(self.is_dense) and self.products > _FEW_PRODUCTS:
+            self.products, self.entries, _, self.basis = self.estimate
 
-        result_bytes = bytes_for(shape, self.order, self.entries, dtype)
-        if a_dense or b_dense:
-            blas = a_dense and b_dense and dtype.kind in "fc"
-            seconds = products * dtype.itemsize * (_BLAS_BYTE if blas else _MIXED_BYTE)
-            seconds += result_bytes * _WRITE_BYTE
-        else:
-            seconds = products * _SPARSE_PRODUCT + self.entries * _SPARSE_RESULT
-        splits = {
-            "rows": Split((rows,), (rows,)),
-            "columns": Split((columns,), (columns,)),
-            "inner": Split(((inner,),), ((inner,),)),
-            "grid": Split((rows, columns, (inner,)), (rows, columns)),
-        }
+        flipped = self._is_flipped(1, 1)
+        operands = [self._operand(side, flipped) for side in (0, 1)]
+        result_bytes = bytes_for(shape, self._order(flipped), self.entries, dtype)
         self.job = Job(
-            sizes,
+            self.sizes,
             operands,
-            splits,
-            lambda: estimate().work,
-            seconds + sum(operand.rescan for operand in operands),
+            {
+                "rows": Split((rows,), (rows,)),
+                "columns": Split((columns,), (columns,)),
+                "inner": Split(((inner,),), ((inner,),)),
+                "grid": Split((rows, columns, (inner,)), (rows, columns)),
+            },
+            lambda: self.estimate.work,
+            self._kernel_seconds(result_bytes) + sum(operand.rescan for operand in operands),
             tuple(range(inner)),
             result_bytes,
-            products * (dtype.itemsize + 4),
+            self.products * (dtype.itemsize + 4),
         )
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        a, b = self.sides
+        if not any(self.is_dense) and can_probe(a) and can_probe(b):
+            return probe(a, b)
+        return from_counts(a, self.axes[0], b, self.axes[1], self.sizes)
+
+    def _kernel_seconds(self, result_bytes: float) -> float:
+        if not any(self.is_dense):
+            return self.products * _SPARSE_PRODUCT + self.entries * _SPARSE_RESULT
+        per_byte = _BLAS_BYTE if all(self.is_dense) and self.dtype.kind in "fc" else _MIXED_BYTE
+        return self.products * self.dtype.itemsize * per_byte + result_bytes * _WRITE_BYTE
+
+    def _is_flipped(self, row_pieces: int, column_pieces: int) -> bool:
+        """Whether kernels take (B.T @ A.T).T, going through B entry by entry instead of A."""
+        (a, b), (a_dense, b_dense) = self.sides, self.is_dense
+        if a_dense or b_dense:
+            return a_dense and not b_dense
+        flipped = goes_by_columns(self.by_columns[0], a.entries, self.by_columns[1], b.entries)
+        # Reordering both sides once costs less than going through a shared one many times.
+        scans = a.entries * column_pieces, b.entries * row_pieces
+        saved = (scans[flipped] - scans[not flipped] - self.products) * _ROW_VISIT
+        return flipped != (saved > 2 * (a.entries + b.entries) * SORT_ENTRY)
+
+    def _order(self, flipped: bool) -> Order:
+        are_matrices = all(len(side.shape) == 2 for side in self.sides)
+        return (1, 0) if flipped and are_matrices else tuple(range(len(self.sizes) - 1))
+
+    def _wanted_order(self, side: int, flipped: bool) -> Order | None:
+        """The order that a side must be put in, if it is not so already."""
+        grid, other = self.sides[side], self.sides[1 - side]
+        if len(grid.shape) != 2 or self.by_columns[side] == flipped or self.is_dense[1 - side]:
+            return None  # a dense side's partner is taken either way round
+        if self.is_dense[side] and other.entries < self.sizes[-1]:
+            return None  # only the lines that are needed are picked
+        return (1, 0) if flipped else (0, 1)
+
+    def _operand(self, side: int, flipped: bool) -> Operand:
+        grid, is_dense = self.sides[side], self.is_dense[side]
+        operand = Operand(grid, self.axes[side])
+        if side == flipped and not is_dense:
+            operand.rescan = grid.entries * (_VECTOR_VISIT if any(self.is_dense) else _ROW_VISIT)
+        if self._wanted_order(side, flipped):
+            operand.prepare = (
+                grid.nbytes * TRANSPOSE_BYTE if is_dense else grid.entries * SORT_ENTRY
+            )
+        return operand
 
     def parts(self, cuts: Cuts, machine: Machine) -> dict[Index, Part]:
         left, right = self.job.operands
@@ -217,8 +230,15 @@ class _Lowering:
         pairs = _matching_tiles(a_tiles, left.axes, b_tiles, right.axes)
         if not pairs:
             return {}
-        a_tiles = ready_tiles(left, a_tiles, (a for a, _ in pairs), self.dtype, self.wanted[0])
-        b_tiles = ready_tiles(right, b_tiles, (b for _, b in pairs), self.dtype, self.wanted[1])
+        flipped = self._is_flipped(
+            *(math.prod(len(cuts[x]) - 1 for x in own) for own in (self.rows, self.columns))
+        )
+        order, a_order, b_order = (
+            self._order(flipped),
+            *(self._wanted_order(side, flipped) for side in (0, 1)),
+        )
+        a_tiles = ready_tiles(left, a_tiles, (a for a, _ in pairs), self.dtype, a_order)
+        b_tiles = ready_tiles(right, b_tiles, (b for _, b in pairs), self.dtype, b_order)
 
         # Where each of the job's axes is found among the two tiles' axes, laid end to end.
         both = (*left.axes, *right.axes)
@@ -242,14 +262,14 @@ class _Lowering:
                 estimated(
                     call("matmul", product.matmul, a, b),
                     cell_shape(cuts[:-1], index),
-                    self.order,
+                    order,
                     self.dtype,
                     min(self.products * share, self.entries * block_shares[index]),
                     tuple([occupied[place] for place in places[:-1]]),
                 )
             )
         return {
-            index: tree_sum(own, self.dtype, self.entries * block_shares[index])
+            index: tree_sum(own, self.dtype, self.entries * block_shares[index], machine)
             for index, own in terms.items()
         }
 

@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike
 
 from dsparse.arguments import as_shape, integer
 from dsparse.ops.rechunk import as_asked
-from dsparse.ops.resident import cut_block
 from dsparse.plan.chunks import Chunking, Chunks, block_count, parse_chunks
 from dsparse.plan.grid import Grid, cell_box, slab_cuts
 from dsparse.plan.machine import Machine
@@ -114,10 +113,9 @@ class Random(Node):
             tuple(range(len(self.shape))),
         )
         recipe = (self.seed, shape, dtype, total)
-        if not total:
-            return cut_block(Block.empty(shape, dtype), self.chunking, machine)
         if total <= _TILE_ENTRIES:  # made at once, so that no task is planned for an empty chunk
-            return cut_block(_make_block(*recipe, whole_box(shape)), self.chunking, machine)
+            block = _make_block(*recipe, whole_box(shape)) if total else Block.empty(shape, dtype)
+            return as_asked(Grid.of_block(block), self.chunking, machine)
         tile = _tile_shape(shape, total)
         tiles = tuple(-(-size // step) for size, step in zip(shape, tile, strict=True))
         count = block_count(bytes_for(shape, order, total, dtype), machine)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from dsparse.ops.resident import cut_block
 from dsparse.plan.chunks import KEEP, Chunking
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Machine
@@ -27,10 +26,6 @@ def recut(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
     cuts = chunking.cuts(grid.nbytes, grid.order, lambda: grid.sample, machine, grid.cuts)
     if cuts == grid.cuts:
         return replace(grid, choice=None, whole=grid.whole if chunking.is_automatic else None)
-    only = grid.joined.largest
-    if grid.joined.cells == 1 and only is not None and only.block is not None:
-        # Its entries are at hand, so only the cells that hold some need a part.
-        return cut_block(only.block, replace(chunking, axes=cuts), machine)
     tiles = cut_tiles(grid, [spans_of(own) for own in cuts], machine)
     parts = {
         index: tile if id(tile) in grid.part_ids else _settled(tile)

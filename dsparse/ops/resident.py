@@ -7,9 +7,17 @@ from typing import Any
 from dask.task_spec import DataNode
 
 from dsparse.plan.chunks import Chunking
-from dsparse.plan.execute import Options, answer, evaluate, require_room, scheduler_for, submit
+from dsparse.plan.execute import (
+    Options,
+    answer,
+    evaluate,
+    require_cluster_room,
+    require_room,
+    scheduler_for,
+    submit,
+)
 from dsparse.plan.graph import build_graph, is_future
-from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, uncut
+from dsparse.plan.grid import Grid, Index, cell_box, cell_shape
 from dsparse.plan.machine import Machine, client_of, current_machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Key, Part, Source, of_unknown_size, summarised
@@ -29,9 +37,9 @@ class InMemory(Node):
         self.grid = grid
 
 
-def cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
+def _cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
     shape, dtype = block.shape, block.dtype
-    whole = Grid.of_blocks(shape, dtype, uncut(shape), {(0,) * len(shape): block})
+    whole = Grid.of_block(block)
     cuts = chunking.cuts(block.nbytes, block.order, lambda: whole.sample, machine)
     if cuts == whole.cuts:
         return whole
@@ -43,7 +51,7 @@ def cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
 
 
 def hold(block: Block, chunking: Chunking) -> Node:
-    return InMemory(cut_block(block, chunking, current_machine()))
+    return InMemory(_cut_block(block, chunking, current_machine()))
 
 
 class Frame:
@@ -142,6 +150,7 @@ def persist_node(node: Node, options: Options) -> Node:
     scheduler = scheduler_for(parts, options)
     if client_of(scheduler) is None or not parts:
         return compute_nodes([node], options)[0]
+    require_cluster_room(grid, client_of(scheduler))
     bases = [Part(part.source, (), (), 0, 0) for part in parts]
     asked = [answer("summary", summarize, base) for base in bases]
     keys = [part.source.key for part in (*bases, *asked)]

@@ -82,7 +82,7 @@ def _parse_padding(padding: Any, sizes: Shape, extents: Shape, strides: Shape) -
 
 
 def _halo_spans(window: Window, axis: int, size: int, cuts: Sequence[int]) -> Array:
-    spans = [window.reach(axis, size, *span) for span in itertools.pairwise(cuts)]
+    spans = [window.clip(axis, size, span)[0] for span in itertools.pairwise(cuts)]
     return np.array(spans, INT64)
 
 
@@ -115,17 +115,6 @@ def output_sample(x: Grid, window: Window) -> Sample:
     for axis, outputs in enumerate(window.outputs(x.shape[1:-1])):
         points[axis + 1] = _centred_outputs(window, axis, outputs - 1, points[axis + 1])
     return Sample(points, x.sample.weights)
-
-
-def output_bounds(window: Window, outputs: Shape, occupied: Box) -> Box:
-    """The outputs that can read a box of inputs."""
-    bounds = []
-    for axis, (size, (low, high)) in enumerate(zip(outputs, occupied, strict=True)):
-        stride = window.stride[axis]
-        first = -((window.offset(axis, window.kernel[axis] - 1) - low) // stride)
-        last = (high - 1 - window.offset(axis, 0)) // stride
-        bounds.append((min(max(first, 0), size), min(max(last + 1, 0), size)))
-    return tuple(bounds)
 
 
 def reached_count(sites: float, inputs: float, outputs: float, window: Window) -> float:

@@ -23,11 +23,17 @@ THREAD_START = 6e-4  # a run of more than one task leaves the calling thread
 COPY_BYTE = 4e-10
 SEARCH_ROW = 1.2e-8  # looking through one stored row for the part that a tile wants
 SORT_ENTRY = 1.2e-8
+TRANSPOSE_BYTE = 9e-10
 ADD_BYTE = 8e-10
 READ_BYTE = 3e-10
 WIRE_BYTE = 1.5e-9
 
-SUM_FAN_IN = 4
+_MOST_TERMS = 4
+
+
+def sum_fan_in(block_bytes: float, machine: Machine) -> int:
+    """How many partial results one task adds. It also holds their sum, and a sum of some."""
+    return int(min(max(machine.piece_bytes // max(block_bytes, 1) - 2, 2), _MOST_TERMS))
 
 
 @dataclass
@@ -126,14 +132,14 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     after = 0.0
     if (terms := tasks / blocks) > 1:
         partial_bytes = min(job.unsummed_bytes, job.result_bytes * terms)
-        levels = math.log2(terms)
+        levels, fan_in = math.log2(terms), sum_fan_in(block_bytes, machine)
         parallel += max(partial_bytes - job.result_bytes, 0) * COPY_BYTE
         summed = min(partial_bytes * levels, 2 * job.result_bytes * terms) * ADD_BYTE
-        after = summed / min(blocks * math.ceil(terms / SUM_FAN_IN), machine.threads)
-        extra_tasks += blocks * math.ceil((terms - 1) / (SUM_FAN_IN - 1))
+        after = summed / min(blocks * math.ceil(terms / fan_in), machine.threads)
+        extra_tasks += blocks * math.ceil((terms - 1) / (fan_in - 1))
         moved += min(partial_bytes, job.result_bytes * machine.workers) * spread * machine.distant
-        term_bytes = min(partial_bytes / tasks * SUM_FAN_IN, block_bytes * SUM_FAN_IN)
-        own = max(own, max(term_bytes, block_bytes) + 2 * block_bytes)
+        term_bytes = min(partial_bytes / tasks * fan_in, block_bytes * fan_in)
+        own = max(own, max(term_bytes, block_bytes) + block_bytes * (1 + (fan_in > 2)))
 
     heaviest = share(range(len(cuts)))
     rounds = math.ceil(tasks / machine.threads) / tasks if tasks < 4 * machine.threads else 0

@@ -125,4 +125,4 @@ def from_counts(a: Grid, a_axes: Axes, b: Grid, b_axes: Axes, shape: Shape) -> E
     work = Sample(points, ours.weights * lengths.clip(max=columns))
     rows = min(math.prod(a.shape[:-1]), a.entries / a.row_length)
     entries = min(work.total, rows * min(columns, b.entries))  # as if products seldom met
-    return Estimate(work.total, entries, work, "from counts")
+    return Estimate(work.total, entries, work, "from counts; fewer if products meet")

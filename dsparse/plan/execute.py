@@ -1,5 +1,6 @@
 """Running parts on whichever scheduler is active."""
 
+import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Scheduler, client_of, find_scheduler
 from dsparse.plan.part import Part, call
 from dsparse_blocks.block import Block
-from dsparse_blocks.memory import available_bytes, fits, require
+from dsparse_blocks.memory import available_bytes, fits, require, require_within, total_bytes
 
 Options = Mapping[str, Any]
 
@@ -26,7 +27,7 @@ _OUR_OPTIONS = ("scheduler", "optimize_graph", "traverse")
 # In-memory blocks go in the graph by design: scattered data would die with its worker.
 _QUIET_GRAPHS = {"distributed.admin.large-graph-warning-threshold": 2**62}
 
-_WAY_OUT = "Use write() to stream it to a store, or persist() on a cluster with room for it."
+_WAY_OUT = "A cluster with room for it can persist() it, and write() streams it to a store."
 
 
 class _BlasLimit:
@@ -102,6 +103,18 @@ def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:
 def answer(name: str, function: Callable[..., Any], part: Part, *arguments: Any) -> Part:
     """A small value that is no block, worked out from a part."""
     return Part(call(name, function, part, *arguments), (), (), 0, 0)
+
+
+def _worker_room(dask_worker: Any) -> int:
+    memory = dask_worker.memory_manager.memory_limit or total_bytes()
+    return int(memory + shutil.disk_usage(dask_worker.local_directory).free)
+
+
+def require_cluster_room(grid: Grid, client: Any) -> None:
+    """Refuse to persist a grid that the workers' memory and disks together certainly cannot hold."""
+    if grid.least_bytes and not fits(grid.nbytes) and (rooms := client.run(_worker_room)):
+        what = f"Holding a result of shape {grid.shape} in the workers' memory and on their disks"
+        require_within(int(grid.least_bytes()), sum(rooms.values()), what, "Add workers.")
 
 
 def _size(block: Block) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from dsparse.plan.graph import build_graph, count_tasks, keyed_parts
 from dsparse.plan.machine import current_machine
 from dsparse.plan.node import Node, bottom_up
+from dsparse.plan.part import uncollected
 from dsparse_blocks.dtypes import DType, Shape
 from dsparse_blocks.memory import format_bytes
 
@@ -30,11 +31,15 @@ class Step:
     peak_bytes: int
 
     def __str__(self) -> str:
-        known = f"{self.entries:,} entries" + (f" ({self.basis})" if self.basis else "")
+        known = f"{self.entries:,} entries"
+        if self.basis:
+            known = (
+                f"at most {known}" if self.basis == "at most" else f"about {known} ({self.basis})"
+            )
         shape = " x ".join(f"{size:,}" for size in self.shape) or "scalar"
         lines = [
             f"{self.op} -> {shape} {self.dtype}",
-            f"{'about ' * bool(self.basis)}{known} in {_counted(self.blocks, 'block')}",
+            f"{known} in {_counted(self.blocks, 'block')}",
         ]
         if self.split is not None:
             lines.append(f"split by {self.split}: {self.reason}")
@@ -73,6 +78,7 @@ def _costs(tasks: int, moved_bytes: int, peak_bytes: int) -> str:
     )
 
 
+@uncollected()
 def explain(root: Node) -> Plan:
     needed = {part.source.key: part for part in keyed_parts(root.plan().parts.values())}
     seen: set[Any] = set()

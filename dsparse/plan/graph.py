@@ -7,7 +7,7 @@ from typing import Any
 import dask.optimization
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from dsparse.plan.part import Part, Source
+from dsparse.plan.part import Part, Source, uncollected
 from dsparse_blocks.arrow import detached
 from dsparse_blocks.block import Block
 from dsparse_blocks.memory import process_limits
@@ -67,9 +67,14 @@ def keyed_parts(outputs: Iterable[Part], seen: set[Any] | None = None) -> Iterat
                 continue
             seen.add(part.source.key)
             yield part
-        pending += [(taken, not taken.inline) for taken in part.source.inputs()]
+        pending += [
+            (taken, not taken.inline)
+            for taken in part.source.inputs
+            if taken.inline or taken.source.key not in seen
+        ]
 
 
+@uncollected()
 def build_graph(outputs: Iterable[Part]) -> Graph:
     graph: Graph = {}
     borrowed: dict[int, tuple[Any, list[Any]]] = {}

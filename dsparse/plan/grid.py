@@ -67,6 +67,12 @@ class Grid:
         parts = {index: held(block, (name, place)) for place, (index, block) in enumerate(kept)}
         return Grid(shape, dtype, cuts, parts)
 
+    @staticmethod
+    def of_block(block: Block) -> "Grid":
+        return Grid.of_blocks(
+            block.shape, block.dtype, uncut(block.shape), {(0,) * block.ndim: block}
+        )
+
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(np.diff(axis).tolist()) for axis in self.cuts)

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from dsparse.plan.costs import SUM_FAN_IN, Operand
+from dsparse.plan.costs import Operand, sum_fan_in
 from dsparse.plan.grid import Cuts, Index
-from dsparse.plan.part import Part, call, estimated
+from dsparse.plan.machine import Machine
+from dsparse.plan.part import Part, bytes_for, call, estimated
 from dsparse.plan.sample import Sample
 from dsparse_blocks.block import Block, Box, Order
 from dsparse_blocks.combine import add
@@ -72,10 +73,13 @@ def hull(parts: Sequence[Part]) -> Box:
     return tuple((min(low for low, _ in own), max(high for _, high in own)) for own in spans)
 
 
-def tree_sum(terms: list[Part], dtype: DType, entries: float) -> Part:
+def tree_sum(terms: list[Part], dtype: DType, entries: float, machine: Machine) -> Part:
     """The sum of parts of one shape, which has about `entries`."""
+    if len(terms) == 1:
+        return terms[0]
+    fan_in = sum_fan_in(bytes_for(terms[0].shape, terms[0].order, entries, dtype), machine)
     while len(terms) > 1:
-        groups = [terms[i : i + SUM_FAN_IN] for i in range(0, len(terms), SUM_FAN_IN)]
+        groups = [terms[i : i + fan_in] for i in range(0, len(terms), fan_in)]
         terms = [group[0] if len(group) == 1 else _sum(group, dtype, entries) for group in groups]
     return terms[0]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Machine, current_machine, task_memory_setting
+from dsparse.plan.part import uncollected
 from dsparse_blocks.dtypes import DType, Shape
 
 
@@ -37,16 +38,16 @@ class Node:
 
     def plan(self, options: Mapping[str, Any] | None = None) -> Grid:
         """The grid, planned once: for the scheduler that is active when it is first needed."""
-        if self.grid is None:
-            current = current_machine(options)
-            for node in bottom_up([self], unplanned_only=True):
-                machine = current
-                if node._task_memory:
-                    machine = replace(current, task_memory=node._task_memory)
-                grid = node.lower(machine, *(taken.plan() for taken in node.inputs))
-                # Threads may plan a node at once; all must go on with the same grid.
-                if node.grid is None:
-                    node.grid, node.machine = grid, machine
+        return self.grid or self.plan_for(current_machine(options))
+
+    @uncollected()
+    def plan_for(self, machine: Machine) -> Grid:
+        for node in bottom_up([self], unplanned_only=True):
+            own = replace(machine, task_memory=node._task_memory) if node._task_memory else machine
+            grid = node.lower(own, *(taken.plan() for taken in node.inputs))
+            # Threads may plan a node at once; all must go on with the same grid.
+            if node.grid is None:
+                node.grid, node.machine = grid, own
         assert self.grid is not None
         return self.grid
 

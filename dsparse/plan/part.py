@@ -1,9 +1,11 @@
 """A part: one block of a planned tensor, as where it is or how to make it."""
 
+import gc
 import hashlib
 import math
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -30,13 +32,8 @@ class Source:
     function: Callable[..., Any] | None = None  # made by a task, from `arguments`
     arguments: tuple[Any, ...] = ()
     graph: Mapping[Any, Any] | None = field(default=None, repr=False)  # made by another collection
-
-    def inputs(self) -> Iterator["Part"]:
-        for argument in self.arguments:
-            if type(argument) is Part:
-                yield argument
-            elif type(argument) is list:
-                yield from argument
+    inputs: Sequence["Part"] = ()  # the parts among the arguments
+    only_crops: bool = False  # so that of its inputs it holds no more than it gives
 
 
 @dataclass(slots=True, eq=False)
@@ -101,8 +98,20 @@ class Part:
 
     def working_bytes(self) -> float:
         """What a task holds while it makes this part."""
-        taken = sum(p.nbytes + (p.scratch if p.inline else 0) for p in self.source.inputs())
-        return self.nbytes + self.scratch + taken
+        inputs = () if self.source.only_crops else self.source.inputs
+        return self.nbytes + self.scratch + sum(p.nbytes + p.scratch * p.inline for p in inputs)
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pause Python's cycle collector, which would go through thousands of new parts many times."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def digest(text: str) -> str:
@@ -133,11 +142,13 @@ def call(name: str, function: Callable[..., Any], *arguments: Any) -> Source:
     groups them for scheduling and in its dashboard.
     """
     identity = repr((function.__module__, function.__name__, *map(_fingerprint, arguments)))
-    source = Source(("", None), function=function, arguments=arguments)
-    first = next(source.inputs(), None)
-    parent = first.source.key[0] if first else repr(_fingerprint(arguments[0]))
-    source.key = (_group(name, parent), digest(identity))
-    return source
+    inputs: list[Part] = []
+    for argument in arguments:
+        if type(argument) in (Part, list):
+            inputs += argument if type(argument) is list else [argument]
+    parent = inputs[0].source.key[0] if inputs else repr(_fingerprint(arguments[0]))
+    key = (_group(name, parent), digest(identity))
+    return Source(key, function=function, arguments=arguments, inputs=inputs)
 
 
 def estimated(

@@ -8,20 +8,22 @@ from dsparse.plan.chunks import MOST_BLOCKS
 from dsparse.plan.grid import Cuts, Grid, Index
 from dsparse.plan.machine import Machine
 from dsparse.plan.part import Part, call, held
-from dsparse.plan.sample import POINTS
 from dsparse_blocks.block import Block, Box, box_shape
 from dsparse_blocks.combine import assemble
 from dsparse_blocks.crop import crop, crops_as_view
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.ids import offsets
+from dsparse_blocks.survey import sample_points
 
 Spans = Sequence[Array]  # on each axis, (tiles, 2) rising starts and stops, which may overlap
 
-# Up to this many entries in memory are placed one by one, so that no empty tile gets a task.
+# Entries in memory are placed one by one, so that no empty tile gets a task, if there are no more
+# than this, or than the tiles that they might be in. Of other parts, some points are placed.
 _PLACED_ENTRIES = 1 << 14
+_SHARING_POINTS = 256
 
-# Among more parts than this, bounds alone say how a part's entries divide among its tiles.
-_MOST_SAMPLED_PARTS = 256
+# Among more divided parts than this, bounds alone say how entries divide among the tiles.
+_MOST_EXAMINED_PARTS = 256
 
 
 def spans_of(cuts: Sequence[int]) -> Array:
@@ -71,29 +73,54 @@ def _volumes(boxes: Array) -> Array:
     return np.asarray((boxes[..., 1] - boxes[..., 0]).clip(min=0).prod(axis=-1, dtype=float))
 
 
+def _runs(tiles: Array) -> tuple[Array, Array]:
+    """The order that sorts (n, ndim) tile indices, and where each distinct one then starts."""
+    ascending = np.lexsort(tiles.T[::-1])
+    ordered = tiles[ascending]
+    is_first = np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1))
+    return ascending, np.flatnonzero(is_first[: len(tiles)])
+
+
+def _points_met(grid: Grid, place: int, points: Array, spans: Spans) -> Array:
+    """The tiles that each of a part's points lies in."""
+    cells = np.add.outer(points.T + grid.boxes[place, :, 0], (0, 1))
+    return _meetings(cells, spans)[1]
+
+
 def _pieces(grid: Grid, spans: Spans) -> tuple[Array, Array, Array]:
     """Each (part, tile index) that may share a non-zero, and the part's share that is there."""
-    parts, bounds = list(grid.parts.values()), grid.bounds
-    owners, tiles = _meetings(bounds, spans)
-    boxes = _tile_boxes(tiles, spans)
-    shares = _volumes(_intersect(boxes, bounds[owners])) / _volumes(bounds)[owners].clip(min=1)
-    divided = np.unique(owners[(shares > 0) & (shares < 1)])
-    for place in divided if len(divided) <= _MOST_SAMPLED_PARTS else ():
-        part, block = parts[place], parts[place].source.value
-        small = block is not None and block.fill is None and block.values.size <= _PLACED_ENTRIES
-        points = part.points(_PLACED_ENTRIES if small else POINTS)
-        if points is None or not points.size:
-            continue
-        own = slice(*np.searchsorted(owners, (place, place + 1)))
-        cells = (points.T + grid.boxes[place, :, 0])[:, :, None] + [0, 1]
-        first, extent = tiles[own.start], tiles[own.stop - 1] - tiles[own.start] + 1
-        found = (_meetings(cells, spans)[1] - first).clip(0, extent - 1)
-        hits = np.bincount(np.ravel_multi_index(tuple(found.T), extent), minlength=extent.prod())
-        # A sample that misses a tile does not show it to be empty.
-        doubt = 0 if small else len(hits)
-        shares[own] = (hits + doubt * shares[own]) / (len(cells) + doubt) * (shares[own] > 0)
-    kept = shares > 0
-    return owners[kept], tiles[kept], shares[kept]
+    parts = list(grid.parts.values())
+    met = tile_ranges(grid.bounds, spans)[1].prod(axis=1, dtype=float)
+    divided = np.flatnonzero(met > 1).tolist()
+    examined = divided if len(divided) <= _MOST_EXAMINED_PARTS else []
+
+    found, by_bounds = [], np.ones(len(parts), bool)
+    for place in examined:
+        block = parts[place].block
+        if block and block.fill is None and block.values.size <= max(_PLACED_ENTRIES, met[place]):
+            tiles = _points_met(grid, place, sample_points(block, block.values.size), spans)
+            ascending, firsts = _runs(tiles)
+            shares = np.diff(firsts, append=len(tiles)) / block.values.size
+            found.append((np.full(len(firsts), place), tiles[ascending[firsts]], shares))
+            by_bounds[place] = False
+
+    owners, tiles = _meetings(grid.bounds[by_bounds], spans)
+    owners = np.flatnonzero(by_bounds)[owners]
+    bounds = grid.bounds[owners]
+    shares = _volumes(_intersect(_tile_boxes(tiles, spans), bounds)) / _volumes(bounds).clip(min=1)
+    for place in examined:
+        points = parts[place].points(_SHARING_POINTS) if by_bounds[place] else None
+        if points is not None and points.size:
+            own = slice(*np.searchsorted(owners, (place, place + 1)))
+            first, extent = tiles[own.start], tiles[own.stop - 1] - tiles[own.start] + 1
+            within = (_points_met(grid, place, points, spans) - first).clip(0, extent - 1)
+            hits = np.bincount(np.ravel_multi_index(tuple(within.T), extent), None, extent.prod())
+            # A sample that misses a tile does not show it to be empty.
+            blended = (hits + len(hits) * shares[own]) / (points.shape[1] + len(hits))
+            shares[own] = np.where(shares[own] > 0, blended, 0)
+    found.append((owners[shares > 0], tiles[shares > 0], shares[shares > 0]))
+    owners, tiles, shares = map(np.concatenate, zip(*found, strict=True))
+    return owners, tiles, shares
 
 
 def make_tile(shape: Shape, dtype: DType, geometry: Array, blocks: list[Block]) -> Block:
@@ -116,14 +143,13 @@ def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
     owners, tiles, shares = _pieces(grid, spans)
     if not len(owners):
         return {}
-    by_tile = np.lexsort(tiles.T[::-1])
+    by_tile, firsts = _runs(tiles)
     owners, tiles, shares = owners[by_tile], tiles[by_tile], shares[by_tile]
     boxes, sources = _tile_boxes(tiles, spans), grid.boxes[owners]
     taken = _intersect(boxes, sources)
     geometry = np.concatenate([taken - sources[..., :1], (taken - boxes)[..., :1]], axis=-1)
     is_whole = (taken == sources).all(axis=(1, 2)).tolist()
 
-    firsts = np.flatnonzero(np.append(True, (tiles[1:] != tiles[:-1]).any(axis=1)))
     counts = np.array([(part.entries, part.nbytes) for part in parts])[owners] * shares[:, None]
     occupied = _intersect(boxes, grid.bounds[owners]) - boxes[..., :1]
     lows = np.minimum.reduceat(occupied[..., 0], firsts).tolist()
@@ -153,7 +179,7 @@ def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
             made[tuple(index)] = own[0]
             continue
         source = call("tile", make_tile, shape, grid.dtype, geometry[first:stop], own)
-        # What is in memory anyway is no part of a task's working set; the pieces are.
+        source.only_crops = True
         pieces = nbytes if len(own) > 1 else 0
         bounds = tuple(zip(low, high, strict=True))
         made[tuple(index)] = Part(source, shape, own[0].order, entries, nbytes, bounds, pieces)
@@ -165,7 +191,7 @@ def _cropped_at_source(part: Part, box: Box, share: float) -> Part | None:
     if part.inline:
         return None
     source = call("crop", crop, part, box)
-    block = part.block
+    source.only_crops, block = True, part.block
     if block is not None and crops_as_view(block, box):
         return held(crop(block, box), source.key)
     return Part(source, box_shape(box), part.order, part.entries * share, part.nbytes * share)

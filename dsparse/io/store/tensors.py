@@ -1,5 +1,6 @@
 """Whole tensors to and from a store."""
 
+import shutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,6 +18,7 @@ from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import call, summarised
 from dsparse_blocks.dtypes import DType
+from dsparse_blocks.memory import require_within
 
 
 class Stored(Node):
@@ -57,6 +59,11 @@ def write_store(
         one_of(compression, "compression", ("lz4", "zstd"))
     with new_data(Folder.at(path, options), overwrite) as (folder, name, publish):
         grid = node.plan()
+        if folder.is_local and compression is None and grid.least_bytes:
+            free = shutil.disk_usage(folder.url).free
+            if grid.nbytes > free:
+                what = f"A store of shape {grid.shape} at {path}"
+                require_within(int(grid.least_bytes()), free, what, "Write to a larger disk.")
         writes = [
             answer("write", write_block, part.inlined(), folder, index, compression)
             for index, part in grid.parts.items()
