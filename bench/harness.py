@@ -2,6 +2,7 @@
 
 import gc
 import math
+import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,7 +42,8 @@ def race(
         contender.check(contender.run())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for done in range(rounds):
-        for name, contender in contenders.items():
+        # In a new order each round, since each leaves the caches and free memory in its own state.
+        for name, contender in random.Random(done).sample([*contenders.items()], len(contenders)):
             if done > 1 and min(seconds[name]) > hopeless * min(map(median, seconds.values())):
                 continue
             gc.collect()

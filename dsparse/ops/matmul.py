@@ -32,7 +32,8 @@ SPLITS = ("rows", "columns", "inner", "grid")
 _SPARSE_PRODUCT = 2e-9  # one multiplication of compressed rows
 _SPARSE_RESULT = 8e-9  # sorting and writing one entry of their result
 _ROW_VISIT = 1.2e-8  # one entry of the left side finding its row of the right
-_VECTOR_VISIT = 1.5e-9  # the same, where that row is dense
+_DENSE_VISIT = 5e-9  # the same, where that row is dense
+_VECTOR_VISIT = 2e-9  # the same, where it is one value
 _MIXED_BYTE = 6e-11  # one byte of a dense row, times one entry
 _BLAS_BYTE = 6e-12  # one multiplication, for each byte of the dtype
 _WRITE_BYTE = 3e-10
@@ -158,15 +159,16 @@ class _Lowering:
         flipped = self._is_flipped(1, 1)
         operands = [self._operand(side, flipped) for side in (0, 1)]
         result_bytes = bytes_for(shape, self._order(flipped), self.entries, dtype)
+        splits = {
+            "rows": Split((rows,), (rows,)),
+            "columns": Split((columns,), (columns,)),
+            "inner": Split(((inner,),), ((inner,),)),
+            "grid": Split((rows, columns, (inner,)), (rows, columns)),
+        }
         self.job = Job(
             self.sizes,
             operands,
-            {
-                "rows": Split((rows,), (rows,)),
-                "columns": Split((columns,), (columns,)),
-                "inner": Split(((inner,),), ((inner,),)),
-                "grid": Split((rows, columns, (inner,)), (rows, columns)),
-            },
+            {"columns": splits["columns"]} | splits if flipped else splits,
             lambda: self.estimate.work,
             self._kernel_seconds(result_bytes) + sum(operand.rescan for operand in operands),
             tuple(range(inner)),
@@ -215,7 +217,9 @@ class _Lowering:
         grid, is_dense = self.sides[side], self.is_dense[side]
         operand = Operand(grid, self.axes[side])
         if side == flipped and not is_dense:
-            operand.rescan = grid.entries * (_VECTOR_VISIT if any(self.is_dense) else _ROW_VISIT)
+            other = self.sides[1 - side]
+            visit = _DENSE_VISIT if math.prod(other.shape) > self.sizes[-1] else _VECTOR_VISIT
+            operand.rescan = grid.entries * (visit if any(self.is_dense) else _ROW_VISIT)
         if self._wanted_order(side, flipped):
             operand.prepare = (
                 grid.nbytes * TRANSPOSE_BYTE if is_dense else grid.entries * SORT_ENTRY

@@ -67,7 +67,7 @@ class Split(NamedTuple):
 class Job:
     shape: Shape
     operands: Sequence[Operand]
-    splits: dict[str, Split]
+    splits: dict[str, Split]  # the likeliest to win first
     work: Callable[[], Sample]  # where along the job's axes the seconds go
     seconds: float
     result_axes: tuple[int, ...]  # the others are summed over
