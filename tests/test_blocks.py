@@ -18,6 +18,7 @@ from dsparse_blocks.export import cast, count_nonzero, store_out_fill, write_den
 from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.ids import compact, locate
 from dsparse_blocks.reorder import reorder
+from dsparse_blocks.survey import bounds
 
 
 def random_case(rng, dtype=np.float64, lowest_rank=0):
@@ -52,6 +53,7 @@ def test_format_and_order_never_change_the_values(dtype):
         assert_same(block.transpose(order), dense.transpose(order))
         assert_same(settle(block), dense)
         assert_same(store_out_fill(block), dense)
+        assert np.count_nonzero(dense[box_slices(bounds(block))]) == np.count_nonzero(dense)
         assert count_nonzero(block) == np.count_nonzero(dense)
         out = np.zeros_like(dense)
         write_dense(block, out)
@@ -171,3 +173,9 @@ def test_arrow_and_pickle_share_the_buffers(dtype):
 
 def test_a_block_reports_its_size():
     assert sys.getsizeof(Block((100, 100), (0, 1), np.ones((100, 100)))) > 80_000
+
+
+def test_bounds_of_long_rows_among_empty_ones():
+    dense = np.zeros((5, 400))
+    dense[1, 30:200], dense[3, 90:350] = 1, 1
+    assert bounds(block_of(dense, "csr")) == ((1, 4), (30, 350))

@@ -124,17 +124,14 @@ def test_blocks_report_their_size_and_spill(client):
     held = ds.random((2000, 2000), 0.05, seed=0, chunks=(500, -1)).persist()
     expected = held.to_scipy()
     assert held.nbytes <= sum(client.run(spill_everything).values()) < 1.5 * held.nbytes
-    assert (held.to_scipy() != expected).nnz == 0
+    assert abs((held @ held).to_scipy() - expected @ expected).max() < 1e-13
 
 
 def test_rechunks_and_transposes_stay_on_the_workers(client, monkeypatch):
     held = ds.random((2000, 2000), 0.05, seed=0, chunks=(500, -1)).persist()
-    gathered, gather = [], client.gather
-    monkeypatch.setattr(
-        client, "gather", lambda *a, **k: gathered.append(gather(*a, **k)) or gathered[-1]
-    )
-    moved = held.T.rechunk((300, -1)).persist()
-    assert {type(value).__name__ for values in gathered for value in values} == {"Summary"}
+    with monkeypatch.context() as patch:
+        patch.setattr(client, "gather", lambda *_, **__: pytest.fail("a block came to the client"))
+        moved = held.T.rechunk((300, -1)).persist()
     assert (moved.to_scipy() != held.to_scipy().T).nnz == 0
 
 

@@ -13,6 +13,7 @@ from dsparse_blocks.kernels.search import find_cells
 from dsparse_blocks.rows import row_lengths
 
 _SUMMARY_POINTS = 128
+_LONG_ROW = 32  # entries, from which reading a row's two ends costs less than reading it all
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -43,16 +44,26 @@ def summarize(block: Block) -> Summary:
 
 
 def bounds(block: Block) -> Box:
-    """A box that holds every non-zero; tight for compressed rows with no fill."""
+    """A box that holds every non-zero, found without reading them all."""
     if block.fill is not None or block.format == "dense" or not block.ndim:
         return whole_box(block.shape)
     if not block.values.size:
         return ((0, 0),) * block.ndim
-    rows, columns = block.stored_row_ids(), (0, block.columns)
-    if block.indices is not None:
-        rows = rows[row_lengths(block) > 0]
-        columns = (int(block.indices.min()), int(block.indices.max()) + 1)
-    stored = [(int(c.min()), int(c.max()) + 1) for c in unravel(rows, block.row_shape)]
+    places, columns = np.array([0, block.stored_rows - 1]), (0, block.columns)
+    if block.is_compressed:
+        indptr, indices, _ = block.compressed
+        places, lows, highs = _rows_at(block, np.array([0, len(indices) - 1])), indices, indices
+        if len(indices) > _LONG_ROW * block.stored_rows:
+            # An empty row picks a neighbour's entry, which does no harm.
+            lows, highs = indices.take(indptr[:-1], mode="clip"), indices[indptr[1:] - 1]
+        columns = (int(lows.min()), int(highs.max()) + 1)
+    # Rows ascend, so the first and the last bound each axis until one of them varies.
+    stored, varies = [], False
+    for (first, last), size in zip(
+        unravel(_ids_of(block, places), block.row_shape), block.row_shape, strict=True
+    ):
+        stored.append((0, size) if varies else (int(first), int(last) + 1))
+        varies = varies or first != last
     stored.append(columns)
     return tuple(stored[level] for level in inverse(block.order))
 

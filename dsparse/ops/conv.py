@@ -138,7 +138,7 @@ class Conv(Node):
             self.shape,
             self.dtype,
             own_cuts,
-            self._parts(job, cuts, own_cuts, machine),
+            self._parts(job, cuts, own_cuts, choice.roams, machine),
             choice=choice,
             basis="fewer if sites cluster",
             expected_row_length=self.shape[-1],
@@ -207,7 +207,9 @@ class Conv(Node):
             scratch=scratch / max(nbytes, 1),
         )
 
-    def _parts(self, job: Job, cuts: Cuts, own_cuts: Cuts, machine: Machine) -> dict[Index, Part]:
+    def _parts(
+        self, job: Job, cuts: Cuts, own_cuts: Cuts, roams: bool, machine: Machine
+    ) -> dict[Index, Part]:
         image, filters, *bias = job.operands
         tiles = [cut_tiles(operand.grid, operand.spans(cuts), machine) for operand in job.operands]
         filter_cells = range(len(cuts[-1]) - 1)
@@ -254,7 +256,9 @@ class Conv(Node):
             weight_shape = (*filters.grid.shape[:-1], shape[-1])
             x = x or zero_part((shape[0], *box_shape(reads), groups * weight_shape[-2]), self.dtype)
             weight = weight or zero_part(weight_shape, self.dtype)
-            source = call(self.op, convolve, x, weight, offset, window, groups, self.method)
+            source = call(
+                self.op, convolve, x, weight, offset, window, groups, self.method, roams=roams
+            )
             entries, nbytes, scratch = self._footprint(x.shape, x.entries, row_length, shape)
             bounds = None
             if offset is None:

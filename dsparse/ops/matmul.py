@@ -114,7 +114,7 @@ class Matmul(Node):
             )
         lowering = _Lowering(a, b, self.shape, self.dtype)
         cuts, choice = choose_cuts(lowering.job, self.split, machine)
-        parts = lowering.parts(cuts, machine)
+        parts = lowering.parts(cuts, choice.roams, machine)
 
         def least_bytes() -> float:
             return (
@@ -226,7 +226,7 @@ class _Lowering:
             )
         return operand
 
-    def parts(self, cuts: Cuts, machine: Machine) -> dict[Index, Part]:
+    def parts(self, cuts: Cuts, roams: bool, machine: Machine) -> dict[Index, Part]:
         left, right = self.job.operands
         a_tiles, b_tiles = (
             cut_tiles(side.grid, side.spans(cuts), machine) for side in (left, right)
@@ -264,7 +264,7 @@ class _Lowering:
             occupied = (*a.occupied(), *b.occupied(), (0, 1))
             terms[index].append(
                 estimated(
-                    call("matmul", product.matmul, a, b),
+                    call("matmul", product.matmul, a, b, roams=roams),
                     cell_shape(cuts[:-1], index),
                     order,
                     self.dtype,

@@ -1,15 +1,16 @@
 """Tensors whose blocks exist, in this process or on a cluster, and how they come to."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dask.task_spec import DataNode
 
+from dsparse.plan.ask import ask
 from dsparse.plan.chunks import Chunking
 from dsparse.plan.execute import (
     Options,
-    answer,
     evaluate,
     require_cluster_room,
     require_room,
@@ -25,7 +26,7 @@ from dsparse_blocks.block import Block, Order, inverse
 from dsparse_blocks.crop import crops_as_view, split
 from dsparse_blocks.dtypes import Shape
 from dsparse_blocks.formats import settle
-from dsparse_blocks.survey import Summary, summarize
+from dsparse_blocks.survey import summarize
 
 
 class InMemory(Node):
@@ -93,24 +94,18 @@ class OnWorkers(Node):
     op = "persisted"
     is_resident = True
 
-    def __init__(self, frame: Frame, futures: Sequence[Any], summaries: Any = None) -> None:
+    def __init__(self, frame: Frame, futures: Sequence[Any]) -> None:
         super().__init__(frame.shape, frame.dtype)
         self._frame, self._futures = frame, futures
-        self._summaries = summaries or futures[0].client.map(summarize, futures)
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        frame = self._frame
-        summaries: list[Summary] = self._futures[0].client.gather(list(self._summaries))
-        self._summaries = summaries
-        parts = {}
-        for (index, _, axes), future, summary in zip(
-            frame.cells, self._futures, summaries, strict=True
-        ):
+        frame, parts = self._frame, {}
+        unknown = [Part(Source(own.key, future=own), (), (), 0, 0) for own in self._futures]
+        summaries = ask(unknown, summarize, [()] * len(unknown))
+        for (index, _, axes), part, summary in zip(frame.cells, unknown, summaries, strict=True):
             if summary.nnz or summary.entries:
-                source = Source(future.key, future=future)
-                parts[index] = _viewed(
-                    summarised(source, frame.source_shape(index, axes), summary), axes
-                )
+                known = summarised(part.source, frame.source_shape(index, axes), summary)
+                parts[index] = _viewed(known, axes)
         return Grid(self.shape, self.dtype, frame.cuts, parts)
 
 
@@ -151,10 +146,9 @@ def persist_node(node: Node, options: Options) -> Node:
     if client_of(scheduler) is None or not parts:
         return compute_nodes([node], options)[0]
     require_cluster_room(grid, client_of(scheduler))
-    bases = [Part(part.source, (), (), 0, 0) for part in parts]
-    asked = [answer("summary", summarize, base) for base in bases]
-    keys = [part.source.key for part in (*bases, *asked)]
-    futures = submit(scheduler, build_graph(asked), keys, {**options, "sync": False})
-    persisted = OnWorkers(Frame(grid), futures[: len(parts)], futures[len(parts) :])
+    keys = [part.source.key for part in parts]
+    futures = submit(scheduler, build_graph(parts), keys, {**options, "sync": False})
+    sys.modules["distributed"].wait(futures)
+    persisted = OnWorkers(Frame(grid), futures)
     persisted.plan(options)
     return persisted

@@ -35,7 +35,7 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
     """The cuts for a named split, or for the best one if `split` is "auto"."""
     if split != "auto":
         _, cuts, cost = _fit(job, split, machine)
-        return cuts, Choice(split, lambda: "it was asked for", cost.moved_bytes)
+        return cuts, Choice(split, lambda: "it was asked for", cost.moved_bytes, cost.roams)
 
     first, whole = next(iter(job.splits)), uncut(job.shape)
     operand_bytes = sum(operand.grid.nbytes for operand in job.operands)
@@ -66,7 +66,10 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
         if _rank(best.cost, machine) <= (0, good_enough):
             break
     choice = Choice(
-        best.name or first, lambda: _reason(best, ranked(names), machine), best.cost.moved_bytes
+        best.name or first,
+        lambda: _reason(best, ranked(names), machine),
+        best.cost.moved_bytes,
+        best.cost.roams,
     )
     return best.cuts, choice
 

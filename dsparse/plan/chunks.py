@@ -66,6 +66,8 @@ def block_count(nbytes: float, machine: Machine, block_bytes: int | None = None)
     count = nbytes / (block_bytes or machine.block_bytes)
     if machine.distant and block_bytes is None:
         count = max(count, min(2 * machine.threads, nbytes // _LEAST_SPREAD_BYTES))
+    if count > machine.threads:  # so that the last round of tasks leaves no thread idle
+        count = math.ceil(count / machine.threads) * machine.threads
     return min(max(math.ceil(count), 1), MOST_AUTOMATIC_BLOCKS)
 
 

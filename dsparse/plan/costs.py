@@ -30,6 +30,10 @@ WIRE_BYTE = 1.5e-9
 
 _MOST_TERMS = 4
 
+# Dask queues a task at its largest input, and evens the queues out only once a second. A job
+# shorter than this would be over first, with some workers idle throughout.
+_STEALING_SECONDS = 5
+
 
 def sum_fan_in(block_bytes: float, machine: Machine) -> int:
     """How many partial results one task adds. It also holds their sum, and a sum of some."""
@@ -82,6 +86,7 @@ class Cost(NamedTuple):
     moved_bytes: float
     peak_bytes: float
     own_bytes: float  # of the peak, what a task does not share with others
+    roams: bool  # whether tasks should go to any idle worker, and not to their inputs
 
 
 def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
@@ -98,7 +103,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     tasks = max(cells * math.prod(tiling.occupancy for tiling in tilings), 1)
     spread = 1 - 1 / machine.workers
     parallel, before, moved, extra_tasks = job.seconds, 0.0, 0.0, 0.0
-    shared = own = 0.0
+    shared = own = settled = 0.0
     for operand, tiling in zip(job.operands, tilings, strict=True):
         grid = operand.grid
         if grid.largest is None:
@@ -125,6 +130,11 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
                 moved += nbytes * (used + replicas)  # through the scheduler, then to the workers
             else:
                 moved += nbytes * (max(replicas - 1, 0) + spread * used * tiling.regrouped)
+                settled += nbytes * used * (takers <= 1.5 and not tiling.regrouped)
+
+    is_brief = tasks <= 8 * machine.threads and job.seconds < _STEALING_SECONDS * machine.threads
+    roams = machine.distant and tasks > 1 and is_brief and job.seconds > 4 * settled * WIRE_BYTE
+    moved += settled * spread * roams
 
     blocks = math.prod(pieces[axis] for axis in job.result_axes)
     block_bytes = job.result_bytes * share(job.result_axes)
@@ -147,7 +157,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     seconds += moved * WIRE_BYTE / max(machine.workers / 2, 1)
     seconds += (tasks + extra_tasks) * (DISTANT_TASK if machine.distant else LOCAL_TASK)
     seconds += THREAD_START * (tasks > 1)
-    return Cost(seconds, round(tasks + extra_tasks), moved, shared + own, own)
+    return Cost(seconds, round(tasks + extra_tasks), moved, shared + own, own, roams)
 
 
 class _Tiling(NamedTuple):

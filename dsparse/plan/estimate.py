@@ -4,12 +4,11 @@ Both ways of estimating draw a weighted sample of the multiplications A[i, k] * 
 """
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from dsparse.plan.execute import answer, evaluate
+from dsparse.plan.ask import ask
 from dsparse.plan.grid import Grid
 from dsparse.plan.sample import Sample
 from dsparse_blocks.dtypes import INT64, Array, Shape
@@ -44,17 +43,13 @@ def can_probe(grid: Grid) -> bool:
     )
 
 
-def _ask(grid: Grid, function: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> list[Any]:
-    """function(block, *arguments) for each part, run where the part is."""
-    pairs = list(zip(grid.parts.values(), arguments, strict=True))
-    if all(part.source.value is not None for part, _ in pairs):
-        return [function(part.block, *own) for part, own in pairs]
-    return evaluate([answer("probe", function, part, *own) for part, own in pairs], {})
-
-
 def _lines(grid: Grid, axis: int, ids: Array, most: int) -> Lines:
     origins = grid.boxes[:, :, 0]
-    found = _ask(grid, sample_lines, [(axis, ids - origin[axis], most) for origin in origins])
+    found = ask(
+        [*grid.parts.values()],
+        sample_lines,
+        [(axis, ids - origin[axis], most) for origin in origins],
+    )
     moved = [
         (own.line, own.position + origin[1 - axis], own.weight)
         for own, origin in zip(found, origins, strict=True)
@@ -80,7 +75,9 @@ def probe(a: Grid, b: Grid) -> Estimate:
     i, j, k = points[:, picks.clip(max=len(work.weights) - 1)]
     row = _lines(a, 0, i, _LOOKUPS)
     cells = np.stack([row.position, j[row.line]])
-    stored = _ask(b, stores_cells, [(cells - origin,) for origin in b.boxes[:, :, :1]])
+    stored = ask(
+        [*b.parts.values()], stores_cells, [(cells - origin,) for origin in b.boxes[:, :, :1]]
+    )
     others = np.logical_or.reduce(stored) & (row.position != k[row.line])
     meetings = 1 + np.bincount(row.line, row.weight * others, _EXAMINED)
     entries = min(work.total * float(np.mean(1 / meetings)), a.shape[0] * b.shape[1])

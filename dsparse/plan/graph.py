@@ -49,11 +49,10 @@ def _task(source: Source, key: Any) -> Any:
         else argument
         for argument in source.arguments
     ]
-    return (
-        Task(key, run, source.function, *arguments)
-        if key
-        else Task(key, source.function, *arguments)
-    )
+    if key is None:
+        return Task(None, source.function, *arguments)
+    # Dask holds a producer of data back until a worker is free for it.
+    return Task(key, run, source.function, *arguments, _data_producer=source.roams)
 
 
 def keyed_parts(outputs: Iterable[Part], seen: set[Any] | None = None) -> Iterator[Part]:

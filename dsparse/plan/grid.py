@@ -42,6 +42,7 @@ class Choice:
     split: str
     reason: Callable[[], str]  # may cost further splits, which only `explain` waits for
     moved_bytes: float = 0
+    roams: bool = False
 
 
 @dataclass(eq=False)

@@ -34,6 +34,7 @@ class Source:
     graph: Mapping[Any, Any] | None = field(default=None, repr=False)  # made by another collection
     inputs: Sequence["Part"] = ()  # the parts among the arguments
     only_crops: bool = False  # so that of its inputs it holds no more than it gives
+    roams: bool = False  # runs on whichever worker is idle
 
 
 @dataclass(slots=True, eq=False)
@@ -135,20 +136,20 @@ def _group(name: str, parent: str) -> str:
     return f"{name}-{digest(parent)}"
 
 
-def call(name: str, function: Callable[..., Any], *arguments: Any) -> Source:
+def call(name: str, function: Callable[..., Any], *arguments: Any, roams: bool = False) -> Source:
     """A task. Its arguments are parts, lists of parts, arrays, or values with a faithful repr.
 
     The key hashes all of them. Tasks of one name on one input share a prefix, by which Dask
     groups them for scheduling and in its dashboard.
     """
-    identity = repr((function.__module__, function.__name__, *map(_fingerprint, arguments)))
+    identity = repr((function.__module__, function.__name__, roams, *map(_fingerprint, arguments)))
     inputs: list[Part] = []
     for argument in arguments:
         if type(argument) in (Part, list):
             inputs += argument if type(argument) is list else [argument]
     parent = inputs[0].source.key[0] if inputs else repr(_fingerprint(arguments[0]))
     key = (_group(name, parent), digest(identity))
-    return Source(key, function=function, arguments=arguments, inputs=inputs)
+    return Source(key, function=function, arguments=arguments, inputs=inputs, roams=roams)
 
 
 def estimated(
