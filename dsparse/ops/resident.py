@@ -1,6 +1,5 @@
 """Tensors whose blocks exist, in this process or on a cluster, and how they come to."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -148,7 +147,9 @@ def persist_node(node: Node, options: Options) -> Node:
     require_cluster_room(grid, client_of(scheduler))
     keys = [part.source.key for part in parts]
     futures = submit(scheduler, build_graph(parts), keys, {**options, "sync": False})
-    sys.modules["distributed"].wait(futures)
+    for future in futures:
+        if future.exception() is not None:
+            future.result()  # raises it, with the worker's traceback
     persisted = OnWorkers(Frame(grid), futures)
     persisted.plan(options)
     return persisted
