@@ -107,7 +107,7 @@ class Tensor:
     def transpose(self, *axes: Any) -> "Tensor":
         """Permute the axes, as `ndarray.transpose` does. No value is moved until one must be."""
         order = as_axes(axes[0] if len(axes) == 1 else axes or None, self.ndim)
-        return Tensor(transposed(self._node, order))
+        return Tensor(transposed(self._node, order, is_shown=True))
 
     def rechunk(self, chunks: Chunks = "auto") -> "Tensor":
         """The same values in other blocks. An axis given None, or left out of a dict, is kept."""

@@ -180,3 +180,18 @@ def test_persisting_forgets_how_it_came_about():
     gc.collect()
     assert first() is None and len(v.explain().steps) == 1
     assert_same(v, (np.arange(50) < 30) * 1.0)
+
+
+def test_a_stores_sketch_sees_the_long_lines_of_a_power_law(tmp_path):
+    shuffle = np.random.default_rng(0).permutation(2**14)
+    matrix = rmat(14)[shuffle][:, shuffle]
+    ds.asarray(matrix, chunks=(3000, 9000)).write(tmp_path / "a.dsparse")
+    a, pattern = ds.read(tmp_path / "a.dsparse"), matrix != 0
+    for right, lines in ((a, pattern.sum(1)), (a.T, pattern.sum(0)), (matrix, pattern.sum(1))):
+        assert 0.8 < step_of(a @ right).entries / (pattern.sum(0) @ lines) < 1.25
+
+
+def test_explain_shows_only_what_the_user_wrote():
+    steps = ds.conv2d(np.ones((1, 2, 5, 6)), np.ones((3, 2, 1, 1))).explain().steps
+    assert [step.op for step in steps] == ["in memory", "in memory", "conv2d"]
+    assert steps[-1].shape == (1, 3, 5, 6)

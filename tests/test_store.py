@@ -93,7 +93,7 @@ def test_through_fsspec(tmp_path):
     with pytest.raises(ZeroDivisionError), dask.config.set(scheduler="sync"):
         with_hook(lambda: 1 / 0).write(url, overwrite=True)
     late = Folder.at(f"{url}/data-{'0' * 32}", None)
-    block_files.write_block(reference.block_of(DENSE, "csr"), late, (0, 0), None)
+    block_files.write_block(reference.block_of(DENSE, "csr"), late, (0, 0), (0, 0), None)
     (ds.read(url) @ DENSE).write(url, overwrite=True)
     assert_same(ds.read(url), DENSE @ DENSE)
     assert len(fsspec.filesystem("memory").ls(url)) == 2

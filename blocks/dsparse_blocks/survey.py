@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dsparse_blocks.block import Block, Box, Format, Order, inverse, whole_box
-from dsparse_blocks.dtypes import INT64, Array
+from dsparse_blocks.dtypes import INT64, Array, Shape
 from dsparse_blocks.export import count_nonzero
 from dsparse_blocks.ids import locate, match, offsets, unravel
 from dsparse_blocks.kernels.search import find_cells
+from dsparse_blocks.kernels.tally import BUCKETS as BUCKETS
+from dsparse_blocks.kernels.tally import tally
 from dsparse_blocks.rows import row_lengths
 
 _SUMMARY_POINTS = 128
@@ -66,6 +68,27 @@ def bounds(block: Block) -> Box:
         varies = varies or first != last
     stored.append(columns)
     return tuple(stored[level] for level in inverse(block.order))
+
+
+def sketch(matrix: Block, origin: Shape) -> Array:
+    """(2, BUCKETS): count sketches of the values in each row and in each column.
+
+    Those of a matrix's blocks add up to its own, and the dot product of two estimates the dot
+    product of the counts that they stand for.
+    """
+    out = np.zeros((2, BUCKETS), INT64)
+    along, across = matrix.order
+    if matrix.indices is None:
+        lengths, columns, height = (
+            np.array([matrix.columns]),
+            np.arange(matrix.columns),
+            matrix.stored_rows,
+        )
+    else:
+        lengths, columns, height = row_lengths(matrix), matrix.indices, 1
+    tally(matrix.stored_row_ids(), origin[along], np.asarray(lengths, INT64), out[along])
+    tally(columns, origin[across], np.array([height], INT64), out[across])
+    return out
 
 
 def scattered(count: int, phase: int = 1) -> Array:

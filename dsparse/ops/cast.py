@@ -16,7 +16,14 @@ class Cast(Node):
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         parts = {index: cast_part(part, self.dtype) for index, part in inputs[0].parts.items()}
-        return Grid(self.shape, self.dtype, inputs[0].cuts, parts, basis=inputs[0].basis)
+        return Grid(
+            self.shape,
+            self.dtype,
+            inputs[0].cuts,
+            parts,
+            basis=inputs[0].basis,
+            sketch=inputs[0].sketch,
+        )
 
 
 def cast_part(part: Part, dtype: DType) -> Part:

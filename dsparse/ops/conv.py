@@ -16,6 +16,7 @@ from dsparse.ops.windows import (
     PerAxis,
     channels_last,
     image_operand,
+    in_layout,
     output_sample,
     parse_window,
     reached_count,
@@ -93,7 +94,7 @@ def conv2d(
     y = Conv(
         [images, filters, *offsets], window, groups, None if method == "auto" else method, split
     )
-    return Tensor(transposed(y, (0, 3, 1, 2)) if layout == "NCHW" else y)
+    return Tensor(in_layout(y, layout, (0, 3, 1, 2)))
 
 
 def _scaled_spans(scale: int, cuts: Sequence[int]) -> Array:

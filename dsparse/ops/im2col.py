@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from dsparse.arguments import within_limits
 from dsparse.ops.asarray import as_node
-from dsparse.ops.transpose import transposed
 from dsparse.ops.windows import (
     Padding,
     PerAxis,
     channels_last,
     image_operand,
+    in_layout,
     output_sample,
     parse_window,
     per_axis,
@@ -58,7 +58,7 @@ def im2col(
     name = f"kernel_size={kernel_size!r}"
     window = parse_window(images.shape[1:-1], kernel, stride, padding, dilation, name)
     patches = Im2col(images, window, channel_major=layout == "NCHW")
-    return Tensor(transposed(patches, (0, 2, 1)) if layout == "NCHW" else patches)
+    return Tensor(in_layout(patches, layout, (0, 2, 1)))
 
 
 class Im2col(Node):

@@ -181,7 +181,7 @@ class _Lowering:
         a, b = self.sides
         if not any(self.is_dense) and can_probe(a) and can_probe(b):
             return probe(a, b)
-        return from_counts(a, self.axes[0], b, self.axes[1], self.sizes)
+        return from_counts(a, self.axes[0], b, self.axes[1], self.sizes, not any(self.is_dense))
 
     def _kernel_seconds(self, result_bytes: float) -> float:
         if not any(self.is_dense):

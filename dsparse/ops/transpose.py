@@ -9,16 +9,17 @@ from dsparse_blocks.block import Order
 class Transpose(Node):
     op = "transpose"
 
-    def __init__(self, source: Node, axes: Order) -> None:
+    def __init__(self, source: Node, axes: Order, is_shown: bool) -> None:
         super().__init__(tuple(source.shape[axis] for axis in axes), source.dtype, source)
-        self.axes = axes
+        self.axes, self.is_shown = axes, is_shown
         self.is_resident = source.is_resident
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         return inputs[0].transpose(self.axes)
 
 
-def transposed(node: Node, axes: Order) -> Node:
+def transposed(node: Node, axes: Order, is_shown: bool = False) -> Node:
+    """`is_shown` is for a transpose that the user wrote, as against a change of layout."""
     if isinstance(node, Transpose):
         axes, node = tuple([node.axes[axis] for axis in axes]), node.inputs[0]
-    return node if axes == tuple(range(len(axes))) else Transpose(node, axes)
+    return node if axes == tuple(range(len(axes))) else Transpose(node, axes, is_shown)

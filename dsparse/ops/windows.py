@@ -17,7 +17,7 @@ from dsparse.plan.costs import SORT_ENTRY, Operand
 from dsparse.plan.grid import Grid
 from dsparse.plan.node import Node
 from dsparse.plan.sample import Sample
-from dsparse_blocks.block import Box
+from dsparse_blocks.block import Box, Order
 from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, Shape
 from dsparse_blocks.window import Window
 
@@ -30,6 +30,13 @@ def channels_last(x: Node, layout: str, call: str) -> Node:
     if len(x.shape) != 4:
         raise ValueError(f"{call} needs x with the 4 axes {layout}, but x has shape {x.shape}")
     return transposed(x, (0, 2, 3, 1)) if layout == "NCHW" else x
+
+
+def in_layout(result: Node, layout: str, channels_first: Order) -> Node:
+    """A new channels-last result as the user expects it."""
+    given = transposed(result, channels_first) if layout == "NCHW" else result
+    result.shown_shape = given.shape
+    return given
 
 
 def per_axis(value: Any, name: str, axes: int) -> Shape:

@@ -12,12 +12,12 @@ from dsparse.plan.ask import ask
 from dsparse.plan.grid import Grid
 from dsparse.plan.sample import Sample
 from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.survey import Lines, sample_lines, scattered, stores_cells, strata
+from dsparse_blocks.survey import Lines, sample_lines, scattered, sketch, stores_cells, strata
 
 Axes = tuple[int | None, ...]
 
 # Looking into each block is not worth its time beyond this many.
-_MOST_PROBED_PARTS = 64
+_MOST_PROBED_PARTS, _MOST_SKETCHED_PARTS = 64, 1024
 
 # Multiplications whose cell is examined, and the most entries of A's row looked up for each.
 _EXAMINED, _LOOKUPS = 128, 96
@@ -33,12 +33,12 @@ class Estimate(NamedTuple):
     basis: str
 
 
-def can_probe(grid: Grid) -> bool:
+def can_probe(grid: Grid, most_parts: int = _MOST_PROBED_PARTS) -> bool:
     """Whether a grid is a matrix whose blocks exist, here or on workers, and can be looked into."""
     parts = grid.joined.parts.values()
     return (
         len(grid.shape) == 2
-        and len(parts) <= _MOST_PROBED_PARTS
+        and len(parts) <= most_parts
         and all(p.source.value is not None or p.source.future is not None for p in parts)
     )
 
@@ -95,7 +95,9 @@ def certain_entries(a: Grid, b: Grid) -> float:
     return float((left * right).max(initial=0))
 
 
-def from_counts(a: Grid, a_axes: Axes, b: Grid, b_axes: Axes, shape: Shape) -> Estimate:
+def from_counts(
+    a: Grid, a_axes: Axes, b: Grid, b_axes: Axes, shape: Shape, sketched: bool
+) -> Estimate:
     """From counts and sampled coordinates alone. The job's last axis is the inner one."""
     inner = len(shape) - 1
     ours, theirs = a.sample, b.sample
@@ -120,6 +122,25 @@ def from_counts(a: Grid, a_axes: Axes, b: Grid, b_axes: Axes, shape: Shape) -> E
                 points[axis] = coordinates
     columns = math.prod(shape[axis] for axis in b_axes if axis is not None and axis not in a_axes)
     work = Sample(points, ours.weights * lengths.clip(max=columns))
+    if sketched:
+        work = Sample(points, work.weights * (_sketched_products(a, b, work.total) / work.total))
     rows = min(math.prod(a.shape[:-1]), a.entries / a.row_length)
     entries = min(work.total, rows * min(columns, b.entries))  # as if products seldom met
     return Estimate(work.total, entries, work, "from counts; fewer if products meet")
+
+
+def _sketched_products(a: Grid, b: Grid, guess: float) -> float:
+    """The multiplications by count sketches, which see the few long lines that a sample misses."""
+    if not all(side.sketch is not None or can_probe(side, _MOST_SKETCHED_PARTS) for side in (a, b)):
+        return guess
+    columns, rows = _sketch_of(a.joined)[1].astype(float), _sketch_of(b.joined)[0].astype(float)
+    found = float(columns @ rows)
+    error = math.sqrt((columns @ columns) * (rows @ rows) / len(rows))
+    return found if found > 4 * error else min(guess, max(found, 0) + 3 * error + 1)
+
+
+def _sketch_of(grid: Grid) -> Array:
+    if grid.sketch is not None:
+        return grid.sketch
+    origins = [(tuple(origin),) for origin in grid.boxes[:, :, 0].tolist()]
+    return np.asarray(np.sum(ask([*grid.parts.values()], sketch, origins), axis=0))

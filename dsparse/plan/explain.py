@@ -83,7 +83,7 @@ def explain(root: Node) -> Plan:
     needed = {part.source.key: part for part in keyed_parts(root.plan().parts.values())}
     seen: set[Any] = set()
     steps = []
-    for node in bottom_up([root]):
+    for node in filter(lambda node: node.is_shown, bottom_up([root])):
         grid = node.plan()
         own = [
             part
@@ -96,7 +96,7 @@ def explain(root: Node) -> Plan:
                 node.op,
                 choice.split if choice else None,
                 choice.reason() if choice else "",
-                node.shape,
+                node.shown_shape,
                 node.dtype,
                 len(grid.parts),
                 len(own),

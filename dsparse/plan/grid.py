@@ -60,6 +60,7 @@ class Grid:
     choice: Choice | None = None
     basis: str = ""  # what the estimate of its entries rests on
     expected_row_length: float = 1
+    sketch: Array | None = None  # of a stored matrix's counts by row and by column
 
     @staticmethod
     def of_blocks(shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block]) -> "Grid":
@@ -175,4 +176,5 @@ class Grid:
             self.least_bytes,
             basis=self.basis,
             expected_row_length=self.expected_row_length,
+            sketch=None if self.sketch is None else self.sketch[list(order)],
         )

@@ -16,9 +16,10 @@ class Node:
     op: str
     # Whether the blocks exist already, here or on a cluster, so that their counts are real.
     is_resident = False
+    is_shown = True  # as a step of `explain`
 
     def __init__(self, shape: Shape, dtype: DType, *inputs: "Node") -> None:
-        self.shape = shape
+        self.shape = self.shown_shape = shape
         self.dtype = dtype
         self.inputs = inputs
         self.grid: Grid | None = None

@@ -6,7 +6,7 @@ import os
 import time
 import uuid
 import zlib
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,8 +15,8 @@ from dsparse.io.store.manifest import NAME, BlockFile
 from dsparse.plan.grid import Index
 from dsparse_blocks.arrow import from_record_batch, to_record_batch
 from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import DType, Shape
-from dsparse_blocks.survey import Summary, summarize
+from dsparse_blocks.dtypes import Array, DType, Shape
+from dsparse_blocks.survey import Summary, sketch, summarize
 
 # Files that this process has checked, so that reading a halo does not go through a whole block.
 _checked: set[tuple[Any, ...]] = set()
@@ -42,9 +42,15 @@ class _Summing(io.RawIOBase):
         return view.nbytes
 
 
+class Written(NamedTuple):
+    file: BlockFile
+    summary: Summary
+    sketch: Array | None
+
+
 def write_block(
-    block: Block, folder: Folder, index: Index, compression: str | None
-) -> tuple[BlockFile, Summary] | None:
+    block: Block, folder: Folder, index: Index, origin: Shape, compression: str | None
+) -> Written | None:
     if block.fill is None and not block.entries:
         return None
     # A task may run twice, so each run has a name of its own.
@@ -68,7 +74,8 @@ def write_block(
         filesystem, path = folder.filesystem()
         if not filesystem.exists(f"{path}/{NAME}"):
             filesystem.rm(f"{path}/{name}")
-    return BlockFile(name, sink.size, sink.crc32), summarize(block)
+    counts = sketch(block, origin) if block.ndim == 2 else None
+    return Written(BlockFile(name, sink.size, sink.crc32), summarize(block), counts)
 
 
 def read_block(folder: Folder, file: BlockFile, shape: Shape, dtype: DType) -> Block:

@@ -12,8 +12,8 @@ from dsparse.arguments import as_shape
 from dsparse.io.store.folder import Folder
 from dsparse.plan.grid import Cuts, Index, cell_shape
 from dsparse.plan.sample import POINTS
-from dsparse_blocks.dtypes import INT64, DType, Shape, value_dtype
-from dsparse_blocks.survey import Summary, thin
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape, value_dtype
+from dsparse_blocks.survey import BUCKETS, Summary, thin
 
 NAME = "manifest.json"
 FORMAT, VERSION = "dsparse", 1
@@ -34,6 +34,7 @@ class Manifest(NamedTuple):
     cuts: Cuts
     data: str  # the folder of the block files
     blocks: dict[Index, tuple[BlockFile, Summary]]
+    sketch: Array | None
 
 
 def _checksum(fields: dict[str, Any]) -> int:
@@ -57,6 +58,7 @@ def encode(manifest: Manifest) -> bytes:
         "cuts": manifest.cuts,
         "data": manifest.data,
         "blocks": blocks,
+        "sketch": None if manifest.sketch is None else manifest.sketch.tolist(),
     }
     return json.dumps(fields | {"checksum": _checksum(fields)}).encode() + b"\n"
 
@@ -111,4 +113,6 @@ def _decode(fields: dict[str, Any]) -> Manifest:
         points = np.array(block["points"], INT64).reshape(len(shape), -1 if shape else 0)
         summary = Summary._make((block["format"], order, *counts, bounds, points))
         blocks[index] = BlockFile(block["file"], int(block["size"]), int(block["crc32"])), summary
-    return Manifest(shape, value_dtype(fields["dtype"]), cuts, fields["data"], blocks)
+    listed = fields.get("sketch")
+    sketch = None if listed is None else np.array(listed, INT64).reshape(len(shape), BUCKETS)
+    return Manifest(shape, value_dtype(fields["dtype"]), cuts, fields["data"], blocks, sketch)

@@ -4,6 +4,8 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from dsparse.arguments import one_of
 from dsparse.io.store import manifest
 from dsparse.io.store.block_files import read_block, write_block
@@ -38,7 +40,11 @@ class Stored(Node):
             part = parts[index] = summarised(source, shape, summary)
             # Mapping a file again costs less than holding its block, or sending it.
             part.inline = folder.is_local
-        return as_asked(Grid(self.shape, self.dtype, cuts, parts), self.chunking, machine)
+        return as_asked(
+            Grid(self.shape, self.dtype, cuts, parts, sketch=self.manifest.sketch),
+            self.chunking,
+            machine,
+        )
 
 
 def open_store(
@@ -65,11 +71,15 @@ def write_store(
                 what = f"A store of shape {grid.shape} at {path}"
                 require_within(int(grid.least_bytes()), free, what, "Write to a larger disk.")
         writes = [
-            answer("write", write_block, part.inlined(), folder, index, compression)
-            for index, part in grid.parts.items()
+            answer("write", write_block, part.inlined(), folder, index, tuple(origin), compression)
+            for (index, part), origin in zip(
+                grid.parts.items(), grid.boxes[:, :, 0].tolist(), strict=True
+            )
         ]
-        written = zip(grid.parts, evaluate(writes, {}), strict=True)
-        blocks = {index: found for index, found in written if found is not None}
+        written = {i: own for i, own in zip(grid.parts, evaluate(writes, {}), strict=True) if own}
+        blocks = {index: (own.file, own.summary) for index, own in written.items()}
+        sketches = [own.sketch for own in written.values() if own.sketch is not None]
+        sketch = np.sum(sketches, axis=0) if sketches else None
 
         sizes = folder.sizes()
         for file, _ in blocks.values():
@@ -81,4 +91,8 @@ def write_store(
         filesystem, place = folder.filesystem()
         for abandoned in sizes.keys() - {manifest.NAME}:  # by a worker that died
             filesystem.rm(f"{place}/{abandoned}")
-        publish(manifest.encode(manifest.Manifest(grid.shape, grid.dtype, grid.cuts, name, blocks)))
+        publish(
+            manifest.encode(
+                manifest.Manifest(grid.shape, grid.dtype, grid.cuts, name, blocks, sketch)
+            )
+        )
