@@ -171,7 +171,7 @@ def _dense_cuts(grid: Grid) -> Cuts:
             *(cut for span in itertools.pairwise(own) for cut in range(*span, step) or [0]),
             own[-1],
         )
-        for own, step in zip(grid.cuts, slab, strict=True)
+        for own, step in zip(grid.fine_cuts or grid.cuts, slab, strict=True)
     )
 
 
@@ -183,11 +183,9 @@ def to_dask(node: Node, chunk_type: str) -> Any:
         _check_matrix(node.shape, "chunk_type='scipy'", (2,))
     meta = _as_chunk(Block.empty((0,) * len(node.shape), node.dtype), chunk_type)
     grid = node.plan()
-    cuts = _dense_cuts(grid) if chunk_type == "numpy" else grid.cuts
-    if cuts == grid.cuts and grid.cells > MOST_BLOCKS:
-        raise ValueError(
-            f"The tensor has {grid.cells:,} chunks, too many for Dask; rechunk it first"
-        )
+    cuts = _dense_cuts(grid) if chunk_type == "numpy" else grid.fine_cuts or grid.cuts
+    if (count := math.prod(len(own) - 1 for own in cuts)) > MOST_BLOCKS:
+        raise ValueError(f"The tensor has {count:,} chunks, too many for Dask; rechunk it first")
     tiles = cut_tiles(grid, [spans_of(own) for own in cuts], current_machine())
     graph = build_graph(tiles.values())
     identity = [(index, part.source.key, part.axes) for index, part in tiles.items()]

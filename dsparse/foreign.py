@@ -20,14 +20,17 @@ def _is_a(obj: Any, module: str, name: str) -> bool:
 
 def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
     if _is_a(obj, "scipy.sparse", "sparray") or _is_a(obj, "scipy.sparse", "spmatrix"):
-        block, sources = _from_scipy(obj)
+        block, sources = _from_scipy(obj, dtype)
     elif _is_a(obj, "sparse", "SparseArray"):
         coo = obj.asformat("coo")
-        block, sources = _from_coordinates(coo.coords, coo.data, coo.shape, coo.fill_value)
-    elif _is_a(obj, "torch", "Tensor"):
-        block, sources = _from_torch(obj)
+        block, sources = _from_coordinates(coo.coords, coo.data, coo.shape, dtype, coo.fill_value)
+    elif _is_a(obj, "torch", "Tensor") and obj.layout != sys.modules["torch"].strided:
+        block, sources = _from_sparse_torch(obj.detach(), dtype)
     else:
-        block, sources = _from_dense(as_numbers(obj, "obj", dtype), dtype)
+        array = as_numbers(obj, "obj", dtype)
+        within_limits(array.shape)
+        block = build.from_dense(array, value_dtype(array.dtype) if dtype is None else dtype)
+        sources = [array]
     if dtype is not None:
         block = cast(block, dtype)
     return build.unshared(block, sources) if copy else block
@@ -50,16 +53,15 @@ def as_numbers(obj: Any, name: str, dtype: DType | None = None) -> Array:
     return array
 
 
-def _held(values: Array) -> Array:
-    return values.astype(value_dtype(values.dtype), copy=False)
+def _widened(values: Array, dtype: DType | None) -> Array:
+    """Values in the wanted dtype if that loses nothing, so that duplicates add up in it."""
+    is_wider = dtype is not None and np.can_cast(values.dtype, dtype)
+    return values.astype(dtype if is_wider else value_dtype(values.dtype), copy=False)
 
 
-def _from_dense(array: Array, dtype: DType | None) -> Converted:
-    within_limits(array.shape)
-    return build.from_dense(array, value_dtype(array.dtype) if dtype is None else dtype), [array]
-
-
-def _from_coordinates(coords: Any, values: Array, shape: Shape, fill: Any = 0) -> Converted:
+def _from_coordinates(
+    coords: Any, values: Array, shape: Shape, dtype: DType | None, fill: Any = 0
+) -> Converted:
     shape = within_limits(tuple(map(int, shape)))
     if len(coords) != len(shape) or any(axis.shape != values.shape for axis in coords):
         raise ValueError(
@@ -70,23 +72,32 @@ def _from_coordinates(coords: Any, values: Array, shape: Shape, fill: Any = 0) -
         build.check_range(axis, size, f"coords[{number}]")
         for number, (axis, size) in enumerate(zip(coords, shape, strict=True))
     ]
-    background = np.full((1,) * len(shape), fill, value_dtype(values.dtype))
-    return build.from_entries(checked, _held(values), shape, "wrap", background), [*coords, values]
+    held = _widened(values, dtype)
+    background = np.full((1,) * len(shape), fill, held.dtype)
+    return build.from_entries(checked, held, shape, "wrap", background), [*coords, values]
 
 
-def _from_compressed(shape: Shape, by_columns: bool, *arrays: Array) -> Converted:
+def _from_compressed(
+    shape: Shape, by_columns: bool, dtype: DType | None, *arrays: Array
+) -> Converted:
     indptr, indices, values = map(np.asarray, arrays)
     shape = within_limits(tuple(map(int, shape)))
     order = (1, 0) if by_columns else tuple(range(len(shape)))
-    return build.from_compressed(shape, order, indptr, indices, _held(values)), list(arrays)
+    return build.from_compressed(shape, order, indptr, indices, _widened(values, dtype)), [*arrays]
 
 
-def _from_scipy(matrix: Any) -> Converted:
+def _from_scipy(matrix: Any, dtype: DType | None) -> Converted:
     if matrix.format in ("csr", "csc"):
         arrays = (matrix.indptr, matrix.indices, matrix.data)
-        return _from_compressed(matrix.shape, matrix.format == "csc", *arrays)
+        return _from_compressed(matrix.shape, matrix.format == "csc", dtype, *arrays)
+    if matrix.format == "dia":  # whose own conversion allocates by dimension
+        diagonals, columns = np.nonzero(matrix.data[:, : matrix.shape[1]])
+        rows = columns - matrix.offsets[diagonals]
+        inside = (rows >= 0) & (rows < matrix.shape[0])
+        values = matrix.data[diagonals, columns][inside]
+        return _from_coordinates((rows[inside], columns[inside]), values, matrix.shape, dtype)
     coo = matrix.tocoo(copy=False)
-    return _from_coordinates(coo.coords, coo.data, coo.shape)
+    return _from_coordinates(coo.coords, coo.data, coo.shape, dtype)
 
 
 def _torch_values(tensor: Any) -> Array:
@@ -98,19 +109,17 @@ def _torch_values(tensor: Any) -> Array:
     return np.asarray(tensor.detach().resolve_conj().resolve_neg().numpy())
 
 
-def _from_torch(tensor: Any) -> Converted:
-    torch, tensor = sys.modules["torch"], tensor.detach()
-    if tensor.layout == torch.strided:
-        return _from_dense(_torch_values(tensor), None)
+def _from_sparse_torch(tensor: Any, dtype: DType | None) -> Converted:
+    torch = sys.modules["torch"]
     if tensor.layout in (torch.sparse_csr, torch.sparse_csc) and tensor.ndim == 2:
         by_columns = tensor.layout == torch.sparse_csc
         indptr = tensor.ccol_indices() if by_columns else tensor.crow_indices()
         indices = tensor.row_indices() if by_columns else tensor.col_indices()
         arrays = map(_torch_values, (indptr, indices, tensor.values()))
-        return _from_compressed(tensor.shape, by_columns, *arrays)
+        return _from_compressed(tensor.shape, by_columns, dtype, *arrays)
     coo = tensor.to_sparse_coo()
     coords, values = list(_torch_values(coo._indices())), _torch_values(coo._values())
     if values.ndim > 1:  # each coordinate holds a dense slab
         slab, *within = np.nonzero(values)
         coords, values = [*(axis[slab] for axis in coords), *within], values[slab, *within]
-    return _from_coordinates(coords, values, coo.shape)
+    return _from_coordinates(coords, values, coo.shape, dtype)

@@ -2,9 +2,10 @@
 
 import math
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal
 
 import dask.threaded
@@ -23,7 +24,7 @@ from dsparse.plan.chunks import KEEP, Chunks, parse_chunks
 from dsparse.plan.explain import Plan, explain
 from dsparse.plan.graph import Graph, build_graph
 from dsparse.plan.grid import Grid
-from dsparse.plan.node import Node
+from dsparse.plan.node import Node, bottom_up
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import Array, DType, Shape
 from dsparse_blocks.export import count_nonzero
@@ -48,6 +49,7 @@ class Tensor:
         if not isinstance(node, Node):
             raise TypeError(f"To make a tensor from a {type(node).__name__}, use dsparse.asarray()")
         self._node = node
+        self._graph: tuple[Grid, Graph] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -173,6 +175,9 @@ class Tensor:
         write_store(self._node, name, overwrite, compression, storage_options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
+            # SciPy's `@` defers only to what NumPy cannot convert, and would make this dense.
+            return np.empty((), object)
         if copy is False:
             raise ValueError("A tensor cannot become an ndarray without a copy")
         nbytes = math.prod(self.shape) * self.dtype.itemsize
@@ -190,25 +195,34 @@ class Tensor:
         return NotImplemented
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor, (self._node,)
+        # Inputs first, so that pickling a long chain never recurses along it.
+        return _from_nodes, (list(bottom_up([self._node])),)
+
+    def __bool__(self) -> bool:
+        if math.prod(self.shape) != 1:
+            raise ValueError(f"The truth value of a tensor of shape {self.shape} is ambiguous")
+        return bool(self.to_numpy().item())
+
+    def __eq__(self, other: object) -> Any:
+        raise TypeError("Tensors have no == or !=; compare their to_numpy() or to_coo()")
 
     def __repr__(self) -> str:
         state = "lazy" if not self._node.is_resident else "blocks computed"
         return f"<dsparse.Tensor shape={self.shape} dtype={self.dtype}, {state}>"
 
-    @cached_property
-    def _graph(self) -> Graph:
-        return build_graph(self._node.plan().parts.values())
-
     def __dask_graph__(self) -> Graph:
-        return self._graph
+        # Dask asks several times for each compute.
+        grid = self._node.plan()
+        if self._graph is None or self._graph[0] is not grid:
+            self._graph = grid, build_graph(grid.parts.values())
+        return self._graph[1]
 
     def __dask_keys__(self) -> list[Any]:
         return [part.source.key for part in self._node.plan().parts.values()]
 
     def __dask_tokenize__(self) -> Any:
         frame = Frame(self._node.plan())
-        return "dsparse", frame.cuts, frame.dtype.str, frame.cells
+        return "dsparse", frame.cuts, frame.fine_cuts, frame.dtype.str, frame.cells
 
     @property
     def __dask_optimize__(self) -> Callable[..., Any]:
@@ -222,6 +236,10 @@ class Tensor:
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         return _from_graph, (Frame(self._node.plan()),)
+
+
+def _from_nodes(nodes: Sequence[Node]) -> Tensor:
+    return Tensor(nodes[-1])
 
 
 def _unchanged(graph: Any, keys: Any, **options: Any) -> Any:

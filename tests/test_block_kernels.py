@@ -7,6 +7,7 @@ import pytest
 import reference
 from reference import DTYPES, FORMATS, any_block, assert_same, block_of, random_dense
 
+import dsparse_blocks.im2col
 from dsparse_blocks.conv import convolve
 from dsparse_blocks.im2col import im2col
 from dsparse_blocks.product import matmul
@@ -94,3 +95,10 @@ def test_convolve_across_batches_of_pairs_and_slabs():
     for method in ("direct", "im2col", "dense"):
         y = convolve(*operands, None, window, 1, method)
         assert_same(y.transpose(TO_FIRST), reference.conv2d(x, w, padding=window.padding))
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_patches_by_sorting_agree(layout, monkeypatch):
+    monkeypatch.setattr(dsparse_blocks.im2col, "_SORTING_COST", 0)
+    test_im2col(layout)
+    test_convolve(np.dtype("f8"), "im2col")

@@ -1,5 +1,7 @@
 """Products of tensors against dense NumPy, over sources, chunks, splits and dtypes."""
 
+import pickle
+
 import dask
 import dask.array as da
 import numpy as np
@@ -94,11 +96,15 @@ def test_dtypes_promote_or_are_cast_first():
 
 def test_other_arrays_on_the_left_give_a_tensor():
     t, dense = ds.asarray([[1, 2], [0, 3]]), np.array([[1, 1], [2, 0]])
-    for left in (dense, dense.tolist(), da.from_array(dense)):
+    for left in (
+        dense,
+        dense.tolist(),
+        da.from_array(dense),
+        sp.csr_array(dense),
+        sp.coo_matrix(dense),
+    ):
         assert isinstance(left @ t, ds.Tensor)
         assert_same(left @ t, dense @ t.to_numpy())
-    # SciPy never defers: it converts the tensor itself.
-    assert_same(sp.csr_array(dense) @ t, dense @ t.to_numpy())
 
 
 def test_a_dot_product_computes_to_a_scalar():
@@ -117,7 +123,7 @@ def test_a_long_chain_needs_no_recursion():
     swap, v = ds.asarray([[0, 1], [1, 0]]), ds.asarray([1, 2])
     for _ in range(1501):
         v = swap @ v
-    assert v.to_numpy().tolist() == [2, 1]
+    assert v.to_numpy().tolist() == pickle.loads(pickle.dumps(v)).to_numpy().tolist() == [2, 1]
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,9 @@ def test_a_shared_operand_is_in_the_graph_once(client):
         lambda: squared(ds.asarray(uniform(100_000, 100_000, 4), chunks=(10_000, -1))),
         lambda: gram(ds.asarray(uniform(100_000, 300, 10))),
         lambda: convolved(images(1, 10**5, 30_000, 1), 8),
+        lambda: ds.conv2d(
+            ds.random((2, 16, 400, 400), 0.04, seed=1).persist(), dense(2, 16, 3, 3), stride=2
+        ),
     ],
 )
 def test_tasks_keep_to_their_memory(job):
@@ -195,3 +198,29 @@ def test_explain_shows_only_what_the_user_wrote():
     steps = ds.conv2d(np.ones((1, 2, 5, 6)), np.ones((3, 2, 1, 1))).explain().steps
     assert [step.op for step in steps] == ["in memory", "in memory", "conv2d"]
     assert steps[-1].shape == (1, 3, 5, 6)
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_estimates_of_a_mesh_do_not_compound(is_lazy):
+    power = ds.diags([1.0, 1, 1], [-1, 0, 1], (10**5, 10**5))
+    power = power if is_lazy else power.persist()
+    for _ in range(5):
+        power = power @ power
+    assert 1 / 3 < step_of(power).entries / (65 * 10**5) < 3 and power.explain().tasks < 200
+
+
+def test_estimates_of_layers_do_not_compound():
+    y = images(1, 10**5, 2000, 8)
+    for _ in range(8):
+        y = convolved(y, 8)
+    assert 0.9 < step_of(y).entries / (2000 * 17**2 * 8) < 1.1
+
+
+def test_a_plan_is_made_again_for_a_cluster_or_another_task_memory(client):
+    with dask.config.set(scheduler="threads"):
+        product = squared(ds.random((10**5, 10**5), 5e-5, seed=0))
+        assert "sharing" in product.explain().runs_on and dask.is_dask_collection(product)
+    assert "2 workers" in product.explain().runs_on
+    assert set(product.__dask_keys__()) <= set(product.__dask_graph__())
+    with dask.config.set({"dsparse.task-memory": "20 MB"}):
+        assert product.explain().peak_bytes < 30e6

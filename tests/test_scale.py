@@ -76,6 +76,47 @@ def test_patches_of_a_huge_image():
     assert as_dict(ds.im2col(x, 2)) == expected
 
 
+def test_huge_windows_cost_only_their_products():
+    side = 10**8
+    x = ds.from_coo(
+        [[0, 0], [0, 0], [side // 2, side - 1], [side // 2, 3]], [2.0, 3.0], (1, 1, side, side)
+    )
+    w = ds.from_coo([[2**8 - 1, 0], [0, 0], [9999, 0], [4, 4]], [5.0, 7.0], (2**8, 1, 10**4, 5))
+    middle = side // 2
+    assert as_dict(ds.conv2d(x, w)) == {
+        (0, 0, middle, middle - 4): 14,
+        (0, 2**8 - 1, middle - 9999, middle - 4): 10,
+    }
+    many = ds.from_coo([[2**40 - 1], [0], [0], [0]], 2.0, (2**40, 1, 1, 1))
+    assert as_dict(ds.conv2d([[[[3.0]]]], many)) == {(0, 2**40 - 1, 0, 0): 6}
+    patches = {(0, 0, 50 * 100 + 50): 2, (0, (10**6 - 1) * 10**6 + 3, 99 * 100): 3}
+    assert as_dict(ds.im2col(x, 10**6, 10**6)) == patches
+
+
+def test_a_huge_dilation_skips_what_lies_between():
+    places = np.arange(0, 10**9, 2500)
+    x = ds.from_coo((*[0 * places] * 3, places), 1.0, (1, 1, 1, 10**9))
+    coords, values = ds.conv2d(x, np.ones((1, 1, 1, 3)), dilation=(1, 10**8)).to_coo()
+    assert np.array_equal(coords[3], places[places < 8 * 10**8]) and (values == 3).all()
+
+
+def test_chunks_finer_than_the_entries_take_no_tasks():
+    few = ds.from_coo([[5, 10**6 - 1], [10**6 - 1, 5]], 1.0, (10**6, 10**6))
+    many = ds.random((10**6, 10**6), 1e-7, seed=1)
+    for plain in (few @ few, many, many.compute()):
+        for fine in (plain.rechunk(1000), plain.rechunk(1000).T.persist().T):
+            assert fine.chunks == ((1000,) * 1000,) * 2 and fine.explain().tasks <= 2
+            assert as_dict(fine) == as_dict(plain)
+    assert ds.asarray(many.to_scipy(), chunks=1000).chunks == fine.chunks
+
+
+def test_stored_zeros_and_casts_to_zero_are_not_certain_entries():
+    f, g = np.zeros((2, 10**5, 2))
+    f[:, 0] = g[:, 1] = g[0, 0] = 1
+    assert ds.matmul(f, g.T)._node.plan().least_bytes() == 10**5 * 8
+    assert ds.matmul(f / 2, f.T, dtype=int)._node.plan().least_bytes() == 0
+
+
 def test_a_bias_is_a_background_that_is_not_stored():
     x = ds.from_coo([[0], [0], [5], [7]], 2.0, (1, 1, 10**6, 10**6))
     y = ds.conv2d(x, -np.ones((3, 1, 3, 3)), [2.0, 0, 1], padding=1).compute()
@@ -131,9 +172,9 @@ def test_a_few_entries_take_a_few_tasks_whatever_the_chunks():
         (lambda: ds.matmul(np.ones((10**6, 1)), np.ones((1, 10**6))).compute(), "8 TB"),
         (
             lambda: ds.conv2d(
-                ds.random((1, 1, 10**8, 10**8), 1e-16), [[[[1]]]], method="dense"
+                ds.random((1, 1, 10**8, 10**8), 1e-13, seed=0), [[[[1]]]], method="dense"
             ).compute(),
-            "PB",
+            "[TP]B",
         ),
     ],
 )

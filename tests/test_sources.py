@@ -319,3 +319,15 @@ def test_a_corrupt_csr_is_refused(buffer, values, message):
 def test_wrong_arguments(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_duplicates_add_up_in_a_wider_dtype():
+    matrix = sp.coo_array((np.array([100, 100], "i1"), ([0, 0], [0, 0])), shape=(1, 1))
+    assert_same(ds.asarray(matrix, dtype="f8"), np.array([[200.0]]))
+    assert_same(ds.asarray(matrix), matrix.toarray())
+
+
+def test_huge_diagonal_storage():
+    matrix = sp.dia_array(([[1, 2, 3], [4, 0, 6]], [1, -5]), shape=(2**40, 2**40))
+    coords, values = ds.asarray(matrix).to_coo()
+    assert (coords.tolist(), values.tolist()) == ([[0, 1, 5, 7], [1, 2, 0, 2]], [2, 3, 4, 6])

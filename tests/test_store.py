@@ -1,6 +1,7 @@
 """The native store: round trips, all-or-nothing writes, and damage."""
 
 import json
+import mmap
 import resource
 import shutil
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 import zlib
 from pathlib import Path
 
@@ -146,6 +148,12 @@ def test_what_exists_is_kept(store, tmp_path):
     for name in ("file.dsparse", "folder.dsparse"):
         with pytest.raises(FileExistsError, match="not a dsparse store"):
             ds.eye(2).write(tmp_path / name, overwrite=True)
+    (store / "manifest.json").unlink()
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        ds.eye(2).write(store)
+    with pytest.raises(TypeError, match="not 'no'"):
+        ds.eye(2).write(store, overwrite="no")
+    ds.eye(2).write(tmp_path / f"{'x' * 240}.dsparse")
     ds.eye(2).write(store, overwrite=True)
     assert (store / "notes").read_text() == "mine"
     with pytest.raises(ValueError, match="gives no format"):
@@ -295,3 +303,17 @@ def test_a_wrong_block_with_a_right_checksum_reaches_no_kernel(store, column, it
     )
     with pytest.raises(ValueError, match=f"{path.name} is damaged"):
         (ds.read(store) @ DENSE).compute()
+
+
+def test_a_tile_across_many_blocks_maps_one_at_a_time(tmp_path, monkeypatch):
+    dense, maps, most = np.tile(np.eye(6), (20, 1)), weakref.WeakSet(), []
+
+    class Counted(mmap.mmap):
+        def __init__(self, *arguments, **options):
+            maps.add(self)
+            most.append(len(maps))
+
+    ds.asarray(dense, chunks=(6, 6)).write(tmp_path / "x.dsparse")
+    monkeypatch.setattr(mmap, "mmap", Counted)
+    assert_same(ds.read(tmp_path / "x.dsparse").rechunk((-1, 3)).compute(scheduler="sync"), dense)
+    assert len(most) == 40 and max(most) == 1

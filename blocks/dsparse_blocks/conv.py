@@ -18,7 +18,7 @@ from dsparse_blocks.kernels.windows import convolve_sites
 from dsparse_blocks.memory import allocate
 from dsparse_blocks.product import multiply
 from dsparse_blocks.reorder import reorder, to_matrix
-from dsparse_blocks.rows import compress, entry_rows
+from dsparse_blocks.rows import compress, drop_empty_rows, entry_rows
 from dsparse_blocks.sites import neighbours, reached_sites
 from dsparse_blocks.sorting import sort_entries
 from dsparse_blocks.window import Window
@@ -59,10 +59,12 @@ def method_costs(
         "direct": finding
         + span * padded * (0.008 * size * pairs + 4 * taps)
         + writing * reached
-        + 0.25 * size * sites * channels,
-        "im2col": finding
-        + 30 * pairs
-        + entries * reads * (4 + per_entry)
+        + 0.25 * size * sites * channels
+        + (sites + 2e3) * sum(window.kernel),
+        "im2col": min(
+            finding + 30 * pairs + 4 * entries * reads, 120 * entries * min(weights, reads)
+        )
+        + entries * reads * per_entry
         + 0.1 * size * weights
         + 2e5,
         "dense": cells * (taps * (4 + channels * (0.15 * size + per_cell)) + 3 * writing)
@@ -87,8 +89,7 @@ def convolve(
     order = tuple(range(x.ndim))
     filters = weight.shape[-1]
     shape = (x.shape[0], *window.outputs(x.shape[1:-1]), filters)
-    offsets = np.zeros(filters, x.dtype) if bias is None else dense_view(bias)
-    fill = offsets.reshape((1,) * (x.ndim - 1) + (filters,))
+    fill = None if bias is None else dense_view(bias).reshape((1,) * (x.ndim - 1) + (filters,))
     if x.is_zero or weight.is_zero:
         return Block.empty(shape, x.dtype, fill)
     x, weight = reorder(store_out_fill(x), order), store_out_fill(weight)
@@ -101,26 +102,27 @@ def convolve(
 
     # The direct kernel multiplies stored zeros, which is harmless only among finite values.
     if method == "direct" and is_finite(x.values) and is_finite(weight.values):
-        values, row_ids, entries = _direct(x, dense_view(weight), offsets, window, groups)
-        known = entries if is_finite(offsets) else None
+        values, row_ids, entries = _direct(x, dense_view(weight), fill, window, groups)
+        known = entries if fill is None or is_finite(fill) else None
         return settle(Block(shape, order, values, row_ids=row_ids, fill=fill, entries=known))
     matrix = _filter_matrix(weight, groups)
     if method == "dense":
         y = _dense(x, matrix, window)
     else:
-        y = reorder(multiply(sparse_patches(x, window), matrix), (0, 1))
+        taps = np.unique(drop_empty_rows(matrix).stored_row_ids() // x.shape[-1])
+        y = reorder(multiply(sparse_patches(x, window, taps=taps), matrix), (0, 1))
     return settle(_add_bias(y.replace(shape=shape, order=order), fill))
 
 
 def _direct(
-    x: Block, weight: Array, bias: Array, window: Window, groups: int
+    x: Block, weight: Array, bias: Array | None, window: Window, groups: int
 ) -> tuple[Array, Array, int]:
     x = convert(x, "rowsparse")
-    sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], len(bias)
+    sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
     width = width_for(filters, x.dtype.itemsize)
     panels, first_channels = _pack(weight.reshape(window.taps, -1, filters), groups, len(width))
     padded = np.zeros(len(panels) * len(width), x.dtype)
-    padded[:filters] = bias
+    padded[:filters] = 0 if bias is None else bias.ravel()
     shared = (as_operand(x.values), as_operand(panels), first_channels, as_operand(padded), width)
     targets = reached_sites(sites, sizes, window)
     out = allocate((len(targets), filters), x.dtype, _WHAT)
@@ -173,8 +175,8 @@ def _dense(x: Block, matrix: Block, window: Window) -> Block:
     return Block((math.prod(cells), filters), (0, 1), out.reshape(-1, filters))
 
 
-def _add_bias(y: Block, fill: Array) -> Block:
-    if not fill.any():
+def _add_bias(y: Block, fill: Array | None) -> Block:
+    if fill is None or not fill.any():
         return y
     bias = fill.ravel()
     with np.errstate(all="ignore"):

@@ -9,15 +9,20 @@ from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import INT64, Array, index_dtype
 from dsparse_blocks.export import dense_view, store_out_fill
 from dsparse_blocks.formats import DENSE_FROM, settle
-from dsparse_blocks.ids import offsets
-from dsparse_blocks.memory import allocate, allocate_entries
+from dsparse_blocks.ids import offsets, ravel, unravel
+from dsparse_blocks.memory import allocate, allocate_entries, require
 from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import compress, copy_entries, drop_empty_rows, row_lengths
-from dsparse_blocks.sites import neighbours, reached_sites, times_read
-from dsparse_blocks.sorting import sort_rows
+from dsparse_blocks.rows import compress, copy_entries, drop_empty_rows, row_lengths, take_rows
+from dsparse_blocks.sites import neighbours, reached_sites
+from dsparse_blocks.sorting import sort_entries, sort_rows
 from dsparse_blocks.window import Window
 
 _WHAT = "A block of patches"
+
+# Sliding the window visits every tap for every site. Where few of those visits would find a pair,
+# under a large stride or a mostly empty kernel, the pairs are listed and sorted instead.
+_SORTING_COST, _FEW_PAIRS = 4, 64
+_PAIR_BYTES = 96
 
 
 def im2col(x: Block, window: Window, channel_major: bool) -> Block:
@@ -52,13 +57,30 @@ def dense_patches(x: Array, window: Window, channel_major: bool = False) -> Bloc
     return Block(matrix.shape, (0, 1), matrix)
 
 
-def sparse_patches(x: Block, window: Window, channel_major: bool = False) -> Block:
-    """Only the patches that hold a non-zero are listed. Their entries are counted, then copied."""
+def sparse_patches(
+    x: Block, window: Window, channel_major: bool = False, taps: Array | None = None
+) -> Block:
+    """Only the patches that hold a non-zero are listed. Their entries are counted, then copied.
+
+    Given `taps`, the others may be left out.
+    """
     sizes, channels = x.shape[1:-1], x.shape[-1]
-    shape = (x.shape[0] * math.prod(window.outputs(sizes)), window.taps * channels)
+    outputs = window.outputs(sizes)
+    shape = (x.shape[0] * math.prod(outputs), window.taps * channels)
     x = drop_empty_rows(compress(reorder(x, tuple(range(x.ndim)), keep_compressed=True)))
     sites, lengths, starts = x.stored_row_ids(), row_lengths(x), x.compressed[0]
-    count = int(times_read(sites, sizes, window) @ lengths)
+    coords = unravel(sites, x.shape[:-1])[1:]
+    on_axes = [window.taps_on(axis, outputs[axis], own) for axis, own in enumerate(coords)]
+    reads = np.prod([count for _, _, count in on_axes], axis=0)
+    if taps is not None and len(taps) * len(sites) * _SORTING_COST < reads.sum(dtype=float):
+        require(len(taps) * len(sites) * _PAIR_BYTES, _WHAT)
+        which, tap = np.divmod(np.arange(len(taps) * len(sites)), len(taps))
+        return _by_sorting(x, window, channel_major, which, unravel(taps[tap], window.kernel))
+    count = int(reads.astype(float) @ lengths)
+    if window.taps * len(sites) > _SORTING_COST * max(reads.sum(dtype=float), _FEW_PAIRS):
+        require(count * _PAIR_BYTES, _WHAT)
+        return _by_sorting(x, window, channel_major, *_listed_taps(on_axes, reads))
+    del coords, on_axes, reads
     indices, values = allocate_entries(count, index_dtype(shape[1]), x.dtype, _WHAT)
     targets = reached_sites(sites, sizes, window)
     indptr = np.zeros(len(targets) + 1, INT64)
@@ -73,3 +95,39 @@ def sparse_patches(x: Block, window: Window, channel_major: bool = False) -> Blo
         indptr[1:][pairs.rows] = places[pairs.indptr[1:]]
     patches = Block(shape, (0, 1), values, indptr, indices, targets)
     return sort_rows(patches) if channel_major and channels > 1 else patches
+
+
+def _listed_taps(
+    on_axes: list[tuple[Array, int, Array]], reads: Array
+) -> tuple[Array, list[Array]]:
+    """Each site once for every tap that reads it, and that tap on each axis."""
+    which = np.repeat(np.arange(len(reads)), reads)
+    rank, taps = np.arange(len(which)) - offsets(reads)[which], []
+    for first, step, count in on_axes:
+        rank, own = np.divmod(rank, count[which])
+        taps.append(first[which] + own * step)
+    return which, taps
+
+
+def _by_sorting(
+    x: Block, window: Window, channel_major: bool, which: Array, taps: list[Array]
+) -> Block:
+    """Patches from candidate pairs of a stored row of `x` and a tap, in time that follows them."""
+    images, channels, outputs = x.shape[0], x.shape[-1], window.outputs(x.shape[1:-1])
+    image, *coords = unravel(x.stored_row_ids()[which], x.shape[:-1])
+    positions, is_read = [], np.ones(len(which), bool)
+    for axis, (coordinate, tap) in enumerate(zip(coords, taps, strict=True)):
+        reach = coordinate - (tap.astype(INT64) * window.dilation[axis] - window.padding[axis][0])
+        position, left_over = np.divmod(reach, window.stride[axis])
+        is_read &= (left_over == 0) & (position >= 0) & (position < outputs[axis])
+        positions.append(position)
+    rows = ravel([image, *positions], (images, *outputs), len(which))[is_read]
+    tap_ids = ravel(taps, window.kernel, len(which))[is_read].astype(INT64)
+    indptr, channel, values = take_rows(x, which[is_read]).compressed
+    rows, tap_ids = (np.repeat(own, np.diff(indptr)) for own in (rows, tap_ids))
+    if channel_major:
+        columns = channel.astype(INT64) * window.taps + tap_ids
+    else:
+        columns = tap_ids * channels + channel
+    shape = (images * math.prod(outputs), window.taps * channels)
+    return sort_entries(shape, (0, 1), rows, columns, values)

@@ -4,7 +4,8 @@ Images here are channels-last, (N, *sizes, C), so that a site is a row of a bloc
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -40,58 +41,41 @@ def reached_sites(sites: Array, sizes: Shape, window: Window) -> Array:
         positions = lines - outer * shape[axis]
         bases = sites + (outer * outputs[axis] - lines) * step
         del lines, outer
-        sites = _through_taps(bases, positions, window, axis, outputs[axis], step, None)
+        shifted = partial(_shifted, bases, positions, window, axis, outputs[axis], step)
+        sites = _union_of(shifted, range(window.kernel[axis]))
         shape[axis] = outputs[axis]
     return sites
 
 
-def _through_taps(
-    bases: Array,
-    positions: Array,
-    window: Window,
-    axis: int,
-    outputs: int,
-    step: int,
-    taps: range | None,
+def _shifted(
+    bases: Array, positions: Array, window: Window, axis: int, outputs: int, step: int, tap: int
 ) -> Array:
-    taps = range(window.kernel[axis]) if taps is None else taps
-    if len(taps) > 1:
-        halves = taps[: len(taps) // 2], taps[len(taps) // 2 :]
-        return union(
-            [_through_taps(bases, positions, window, axis, outputs, step, h) for h in halves]
-        )
     out = np.empty(len(bases), INT64)
-    offset, stride = -window.offset(axis, taps[0]), window.stride[axis]
+    offset, stride = -window.offset(axis, tap), window.stride[axis]
     return shrink(out, shift_sites(bases, positions, offset, stride, outputs, step, out))
 
 
-def times_read(sites: Array, sizes: Shape, window: Window) -> Array:
-    """How many outputs read each site."""
-    times = np.ones(len(sites), INT64)
-    coords = unravel(sites % math.prod(sizes), sizes)
-    for axis, (position, outputs) in enumerate(zip(coords, window.outputs(sizes), strict=True)):
-        stride, hits = window.stride[axis], np.zeros(len(sites), INT64)
-        for tap in range(window.kernel[axis]):
-            reach = np.subtract(position, window.offset(axis, tap), dtype=INT64)
-            output = reach // stride
-            hits += (output * stride == reach) & (output >= 0) & (output < outputs)
-        times *= hits
-    return times
+def _union_of(stream: Callable[[int], Array], taps: range) -> Array:
+    """By halves, so that few streams are held at once."""
+    if len(taps) == 1:
+        return stream(taps[0])
+    middle = len(taps) // 2
+    return union([_union_of(stream, taps[:middle]), _union_of(stream, taps[middle:])])
 
 
 def neighbours(sites: Array, targets: Array, sizes: Shape, window: Window) -> Iterator[Pairs]:
     """The pairs of all `targets`, in batches. Each batch overwrites the one before."""
-    pads = [low for low, _ in window.padding]
-    geometry = np.array(
-        [sizes, window.outputs(sizes), window.kernel, window.stride, window.dilation, pads], INT64
-    )
-    cursors, lines = np.zeros((2, math.prod(window.kernel[:-1])), INT64)
+    geometry = np.array([sizes, window.outputs(sizes), window.stride], INT64)
+    run = window.kernel[-1] if window.dilation[-1] == 1 else 1
+    firsts = np.stack(unravel(np.arange(0, window.taps, run), window.kernel), axis=1)
+    offsets = firsts * np.array(window.dilation) - [low for low, _ in window.padding]
+    cursors, lines = np.zeros((2, len(offsets)), INT64)
     room = min(_BATCH_PAIRS, len(targets) * window.taps) + window.taps
     indptr, taps, places = np.empty((3, room + 1), INT64)
     done = 0
     while done < len(targets):
         rows = find_neighbours(
-            sites, targets[done:], geometry, cursors, lines, indptr, taps, places
+            sites, targets[done:], geometry, offsets, run, cursors, lines, indptr, taps, places
         )
         pairs = indptr[rows]
         yield Pairs(slice(done, done + rows), indptr[: rows + 1], taps[:pairs], places[:pairs])

@@ -178,6 +178,21 @@ def sample_lines(matrix: Block, axis: int, ids: Array, most: int) -> Lines:
     return Lines(line, position.astype(INT64), weight)
 
 
+def count_lines(matrix: Block, axis: int, ids: Array) -> Array:
+    """At least how many non-zeros each slice at `ids` on `axis` has."""
+    if matrix.fill is not None:
+        return np.zeros(len(ids))
+    if matrix.is_compressed:
+        found = sample_lines(matrix, axis, ids, 1)
+        return np.bincount(found.line, found.weight, len(ids))
+    along_rows = matrix.order[0] == axis
+    lines = matrix.values if along_rows else matrix.values.T
+    places = (_places_of(matrix, ids) if along_rows else ids).tolist()
+    return np.array(
+        [np.count_nonzero(lines[p]) if 0 <= p < len(lines) else 0 for p in places], float
+    )
+
+
 def stores_cells(matrix: Block, cells: Array) -> Array:
     """Whether the matrix stores each of the (2, n) cells, which may lie outside it."""
     rows, columns = _places_of(matrix, cells[matrix.order[0]]), cells[matrix.order[1]]

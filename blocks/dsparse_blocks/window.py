@@ -3,8 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from dsparse_blocks.block import Box
-from dsparse_blocks.dtypes import Shape
+from dsparse_blocks.dtypes import INT64, Array, Shape
 
 Span = tuple[int, int]
 
@@ -75,3 +77,17 @@ class Window(NamedTuple):
         return slice(start, stop), slice(
             start * stride + offset, (stop - 1) * stride + offset + 1, stride
         )
+
+    def taps_on(self, axis: int, outputs: int, inputs: Array) -> tuple[Array, int, Array]:
+        """The taps through which each input is read: the first, the step between, and how many."""
+        stride, dilation = self.stride[axis], self.dilation[axis]
+        reach = np.add(inputs, self.padding[axis][0], dtype=INT64)
+        # reach - tap * dilation must be a multiple of the stride, fixing the tap modulo `step`.
+        common = math.gcd(stride, dilation)
+        step = stride // common
+        wide = (reach // common % step).astype(INT64 if step < 2**31 else object)
+        residue = (wide * pow(dilation // common, -1, step) % step).astype(INT64)
+        least = (-(((outputs - 1) * stride - reach) // dilation)).clip(min=0)
+        first = least + (residue - least) % step
+        most = np.minimum(reach // dilation, self.kernel[axis] - 1)
+        return first, step, ((most - first) // step + 1).clip(min=0) * (reach % common == 0)

@@ -20,4 +20,6 @@ def format_of(name: str, given: str | None, formats: Sequence[str]) -> str:
         if name.rstrip("/\\").lower().endswith(_ENDINGS[format]):
             return format
     endings = ", ".join(ending for format in formats for ending in _ENDINGS[format])
-    raise ValueError(f"The name {name!r} gives no format: it should end in one of {endings}")
+    raise ValueError(
+        f"The name {name!r} gives no format to use here: it should end in one of {endings}"
+    )

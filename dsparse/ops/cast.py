@@ -22,6 +22,7 @@ class Cast(Node):
             inputs[0].cuts,
             parts,
             basis=inputs[0].basis,
+            fine_cuts=inputs[0].fine_cuts,
             sketch=inputs[0].sketch,
         )
 

@@ -21,19 +21,20 @@ from dsparse.ops.windows import (
     parse_window,
     reached_count,
 )
-from dsparse.plan.choose import choose_cuts, nothing_to_do
+from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import COPY_BYTE, TRANSPOSE_BYTE, Job, Operand, Split
-from dsparse.plan.grid import Cuts, Grid, Index, cell_box, uncut
+from dsparse.plan.grid import Cuts, Grid, Index, cell_box
 from dsparse.plan.lowering import ready_tiles
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, zero_part
+from dsparse.plan.part import Part, bytes_for, call, zero_part
 from dsparse.plan.sample import Sample, evenly_inside
 from dsparse.plan.tiles import cut_tiles, spans_of
 from dsparse.tensor import Tensor
 from dsparse_blocks.block import box_shape
 from dsparse_blocks.conv import Method, convolve, method_costs
 from dsparse_blocks.dtypes import INT64, Array, Shape
+from dsparse_blocks.formats import DENSE_FROM
 from dsparse_blocks.window import Window
 
 SPLITS = ("batch", "space", "filters")
@@ -41,6 +42,11 @@ METHODS = ("direct", "im2col", "dense")
 
 # Finding the output sites holds this many ids for each, beside the result.
 _WORKING_IDS = 1
+
+_REORDER_BYTES = 48  # for each entry, while an image is made channels-last
+
+# With more channels than this for each entry of a site, the direct method is not chosen.
+_MOST_EXPANDED = 64
 
 
 def conv2d(
@@ -124,12 +130,8 @@ class Conv(Node):
         x, weight, *bias = inputs
         bias = [grid for grid in bias if grid.parts]
         if 0 in self.shape or not (bias or (x.parts and weight.parts)):
-            return Grid(
-                self.shape,
-                self.dtype,
-                uncut(self.shape),
-                {},
-                choice=nothing_to_do(self.split, SPLITS),
+            return all_zeros(
+                self.shape, self.dtype, SPLITS[0] if self.split == "auto" else self.split
             )
         job = self._job(x, weight, bias)
         cuts, choice = choose_cuts(job, self.split, machine)
@@ -143,22 +145,43 @@ class Conv(Node):
             choice=choice,
             basis="fewer if sites cluster",
             expected_row_length=self.shape[-1],
+            spots=self._spots(x),
         )
 
+    def _spots(self, x: Grid) -> tuple[float, Shape]:
+        """Each active site of the first layer's input is a spot, which each window widens."""
+        count, extents = x.spots or (x.entries / x.row_length, (1,) * len(self.window.kernel))
+        axes = zip(extents, self.window.extents, self.window.stride, strict=True)
+        return count, tuple(-(-(own + wider - 1) // stride) for own, wider, stride in axes)
+
     def _footprint(
-        self, x: Shape, entries: float, row_length: float, y: Shape
+        self, x: Shape, entries: float, y: Shape, context: tuple[Grid, Grid, tuple[float, Shape]]
     ) -> tuple[float, float, float]:
-        """The entries, bytes and working bytes of a result of shape `y`."""
+        """The entries, bytes and working bytes of a tile of the result, of shape `y`."""
+        image, weight, (spots, extents) = context
         cells, row_bytes = math.prod(y[:-1]), y[-1] * self.dtype.itemsize
-        reached = reached_count(entries / row_length, math.prod(x[:-1]), cells, self.window)
+        filled = min(weight.entries / max(math.prod(weight.shape), 1), 1)
+        products = entries * self.window.taps / math.prod(self.window.stride) * filled * y[-1]
+        reached = reached_count(entries / image.row_length, math.prod(x[:-1]), cells, self.window)
+        reached = min(
+            reached, products, spots * math.prod(extents) * entries / max(image.entries, 1)
+        )
         scratch = reached * INT64.itemsize * _WORKING_IDS
-        if self.method == "im2col":
+        if image.order[-1] != len(x) - 1 and x[-1] > 1:
+            scratch += entries * _REORDER_BYTES
+        if self.method in (None, "direct"):  # which holds every channel of each active site
+            sites = min(entries / image.row_length, math.prod(x[:-1]))
+            channels = x[-1] if self.method else min(x[-1], _MOST_EXPANDED * image.row_length)
+            scratch += max(sites * channels - entries, 0) * self.dtype.itemsize
+        elif self.method == "im2col":
             copies = entries * self.window.taps / math.prod(self.window.stride)
             scratch += copies * (self.dtype.itemsize + 4)
         elif self.method == "dense":
             scratch = cells * row_bytes + math.prod(x) * self.dtype.itemsize
-        nbytes = min(reached * (row_bytes + INT64.itemsize), cells * row_bytes)
-        return reached * y[-1], nbytes, scratch
+        made = min(reached * y[-1], products)
+        if made < DENSE_FROM * reached * y[-1]:
+            return made, bytes_for(y, tuple(range(len(y))), made, self.dtype), scratch
+        return made, min(reached * (row_bytes + INT64.itemsize), cells * row_bytes), scratch
 
     def _job(self, x: Grid, weight: Grid, bias: Sequence[Grid]) -> Job:
         window, groups, filters = self.window, self.groups, self.shape[-1]
@@ -189,7 +212,9 @@ class Conv(Node):
             sample.points[-1] = evenly_inside(spread)[1]
             return sample
 
-        _, nbytes, scratch = self._footprint(x.shape, x.entries, x.row_length, self.shape)
+        _, nbytes, scratch = self._footprint(
+            x.shape, x.entries, self.shape, (x, weight, self._spots(x))
+        )
         space = tuple(range(1, last))
         splits = {
             "batch": Split(((0,),), ((0,),)),
@@ -237,7 +262,7 @@ class Conv(Node):
         ]
 
         parts = {}
-        sizes, row_length = image.grid.shape[1:-1], image.grid.row_length
+        sizes, grids = image.grid.shape[1:-1], (image.grid, filters.grid, self._spots(image.grid))
         # Tiles in one line of the grid share their arithmetic on that axis.
         space, clip, readers = (
             range(len(sizes)),
@@ -260,7 +285,7 @@ class Conv(Node):
             source = call(
                 self.op, convolve, x, weight, offset, window, groups, self.method, roams=roams
             )
-            entries, nbytes, scratch = self._footprint(x.shape, x.entries, row_length, shape)
+            entries, nbytes, scratch = self._footprint(x.shape, x.entries, shape, grids)
             bounds = None
             if offset is None:
                 occupied = x.occupied()

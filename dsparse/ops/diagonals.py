@@ -12,6 +12,7 @@ from dsparse.arguments import as_shape, integer, is_sequence
 from dsparse.foreign import as_numbers
 from dsparse.ops.resident import hold
 from dsparse.plan.chunks import Chunking, Chunks, parse_chunks
+from dsparse.plan.estimate import mesh_dimension
 from dsparse.plan.grid import Grid, Index, cell_shape
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
@@ -26,6 +27,8 @@ from dsparse_blocks.survey import strata
 
 # Building a block holds coordinates and their sorted copy beside it.
 _BUILDING_BYTES = 32
+
+_MOST_COMPARED = 256  # diagonals, to see how their offsets add up
 
 
 def zeros(
@@ -184,4 +187,7 @@ class Diagonals(Node):
             self.shape, self.dtype, cuts, parts, least_bytes=lambda: filled * self.dtype.itemsize
         )
         grid.expected_row_length = max(total / max(self.shape[0], 1), 1)
+        offsets = [run.column - run.row for run in self.diagonals[:_MOST_COMPARED]]
+        sums = len({x + y for x in offsets for y in offsets})
+        grid.dimension = mesh_dimension(sums, len(offsets) ** 2, len(offsets))
         return grid

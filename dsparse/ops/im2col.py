@@ -16,9 +16,9 @@ from dsparse.ops.windows import (
     parse_window,
     per_axis,
 )
-from dsparse.plan.choose import choose_cuts, nothing_to_do
+from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import Job, Split
-from dsparse.plan.grid import Grid, cell_box, cell_shape, uncut
+from dsparse.plan.grid import Grid, cell_box, cell_shape
 from dsparse.plan.lowering import ready_tiles
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
@@ -74,13 +74,7 @@ class Im2col(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (x,), window = inputs, self.window
         if not x.parts:
-            return Grid(
-                self.shape,
-                self.dtype,
-                uncut(self.shape),
-                {},
-                choice=nothing_to_do("auto", [*_SPLITS]),
-            )
+            return all_zeros(self.shape, self.dtype, "batch")
         sizes = x.shape[1:-1]
         outputs, copies = window.outputs(sizes), window.taps / math.prod(window.stride)
         nbytes = bytes_for(

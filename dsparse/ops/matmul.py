@@ -10,10 +10,19 @@ from numpy.typing import DTypeLike
 
 from dsparse.arguments import one_of, within_limits
 from dsparse.ops.asarray import as_node
-from dsparse.plan.choose import choose_cuts, nothing_to_do
+from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
-from dsparse.plan.estimate import Axes, Estimate, can_probe, certain_entries, from_counts, probe
-from dsparse.plan.grid import Cuts, Grid, Index, cell_shape, uncut
+from dsparse.plan.estimate import (
+    Axes,
+    Estimate,
+    can_probe,
+    certain_entries,
+    from_counts,
+    mesh_dimension,
+    mesh_entries,
+    probe,
+)
+from dsparse.plan.grid import Cuts, Grid, Index, cell_shape
 from dsparse.plan.lowering import ready_tiles, tree_sum, work_shares
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
@@ -105,21 +114,16 @@ class Matmul(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         a, b = inputs
         if not a.parts or not b.parts:
-            return Grid(
-                self.shape,
-                self.dtype,
-                uncut(self.shape),
-                {},
-                choice=nothing_to_do(self.split, SPLITS),
+            return all_zeros(
+                self.shape, self.dtype, SPLITS[0] if self.split == "auto" else self.split
             )
         lowering = _Lowering(a, b, self.shape, self.dtype)
         cuts, choice = choose_cuts(lowering.job, self.split, machine)
         parts = lowering.parts(cuts, choice.roams, machine)
 
         def least_bytes() -> float:
-            return (
-                certain_entries(a, b) * self.dtype.itemsize if can_probe(a) and can_probe(b) else 0
-            )
+            is_known = all(can_probe(own) and np.can_cast(own.dtype, self.dtype) for own in inputs)
+            return certain_entries(a, b) * self.dtype.itemsize if is_known else 0
 
         rows = min(math.prod(self.shape[:-1]), a.entries / a.row_length)
         return Grid(
@@ -130,6 +134,7 @@ class Matmul(Node):
             least_bytes=least_bytes,
             choice=choice,
             basis=lowering.basis,
+            dimension=lowering.dimension,
             expected_row_length=max(lowering.entries / max(rows, 1), 1),
         )
 
@@ -143,6 +148,7 @@ class _Lowering:
         self.sizes, inner = (*shape, a.shape[-1]), len(shape)
         self.rows = rows = tuple(axis for axis in a_axes[:-1] if axis is not None)
         self.columns = columns = tuple(x for x in b_axes if x is not None and x not in a_axes)
+        self.dimension: float | None = None
         self.is_dense = _is_dense(a), _is_dense(b)
         self.by_columns = [side.order[-1] != len(side.shape) - 1 for side in self.sides]
 
@@ -155,6 +161,12 @@ class _Lowering:
         self.entries, self.basis = min(self.products, math.prod(shape)), "at most"
         if not any(self.is_dense) and self.products > _FEW_PRODUCTS:
             self.products, self.entries, _, self.basis = self.estimate
+            if self.basis == "sampled":
+                longer = max(a.entries, b.entries)
+                self.dimension = mesh_dimension(self.entries, self.products, longer)
+        if self.basis != "sampled" and (like_mesh := mesh_entries(a, b)) < self.entries:
+            self.entries, self.basis = like_mesh, "as for a mesh"
+            self.dimension = max(a.dimension or 0, b.dimension or 0)
 
         flipped = self._is_flipped(1, 1)
         operands = [self._operand(side, flipped) for side in (0, 1)]

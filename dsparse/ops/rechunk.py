@@ -7,7 +7,7 @@ from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Part, call
-from dsparse.plan.tiles import cut_tiles, spans_of
+from dsparse.plan.tiles import are_too_fine, cut_tiles, spans_of
 from dsparse_blocks.formats import settle
 
 
@@ -23,15 +23,19 @@ class Rechunk(Node):
 
 
 def recut(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
-    cuts = chunking.cuts(grid.nbytes, grid.order, lambda: grid.sample, machine, grid.cuts)
+    present = grid.fine_cuts or grid.cuts
+    cuts = chunking.cuts(grid.nbytes, grid.order, lambda: grid.sample, machine, present)
     if cuts == grid.cuts:
-        return replace(grid, choice=None, whole=grid.whole if chunking.is_automatic else None)
+        whole = grid.whole if chunking.is_automatic else None
+        return replace(grid, choice=None, whole=whole, fine_cuts=None)
+    if are_too_fine(grid, cuts):
+        return replace(grid, choice=None, fine_cuts=cuts)
     tiles = cut_tiles(grid, [spans_of(own) for own in cuts], machine)
     parts = {
         index: tile if id(tile) in grid.part_ids else _settled(tile)
         for index, tile in tiles.items()
     }
-    return replace(grid, cuts=cuts, parts=parts, whole=None, choice=None)
+    return replace(grid, cuts=cuts, parts=parts, whole=None, choice=None, fine_cuts=None)
 
 
 def _settled(tile: Part) -> Part:

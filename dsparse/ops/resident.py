@@ -7,7 +7,7 @@ from typing import Any
 from dask.task_spec import DataNode
 
 from dsparse.plan.ask import ask
-from dsparse.plan.chunks import Chunking
+from dsparse.plan.chunks import Chunking, parse_chunks
 from dsparse.plan.execute import (
     Options,
     evaluate,
@@ -21,6 +21,7 @@ from dsparse.plan.grid import Grid, Index, cell_box, cell_shape
 from dsparse.plan.machine import Machine, client_of, current_machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Key, Part, Source, of_unknown_size, summarised
+from dsparse.plan.tiles import are_too_fine
 from dsparse_blocks.block import Block, Order, inverse
 from dsparse_blocks.crop import crops_as_view, split
 from dsparse_blocks.dtypes import Shape
@@ -43,6 +44,9 @@ def _cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
     cuts = chunking.cuts(block.nbytes, block.order, lambda: whole.sample, machine)
     if cuts == whole.cuts:
         return whole
+    if not chunking.is_automatic and are_too_fine(whole, cuts):
+        automatic = _cut_block(block, parse_chunks("auto", shape), machine)
+        return replace(automatic, fine_cuts=cuts)
     pieces = dict(split(block, cuts))
     if chunking.is_automatic and all(crops_as_view(block, cell_box(cuts, i)) for i in pieces):
         # Automatic cuts bind nobody: an operation may cut the one block as suits it.
@@ -59,6 +63,7 @@ class Frame:
 
     def __init__(self, grid: Grid) -> None:
         self.shape, self.dtype, self.cuts = grid.shape, grid.dtype, grid.cuts
+        self.fine_cuts = grid.fine_cuts
         self.cells = [(index, part.source.key, part.axes) for index, part in grid.parts.items()]
 
     def of_blocks(self, blocks: Sequence[Block]) -> Node:
@@ -67,7 +72,8 @@ class Frame:
             index: block if axes is None else block.transpose(axes)
             for (index, _, axes), block in zip(self.cells, blocks, strict=True)
         }
-        return InMemory(Grid.of_blocks(self.shape, self.dtype, self.cuts, viewed))
+        grid = Grid.of_blocks(self.shape, self.dtype, self.cuts, viewed)
+        return InMemory(replace(grid, fine_cuts=self.fine_cuts))
 
     def of_graph(self, graph: Mapping[Any, Any], rename: Mapping[str, str] | None) -> Node:
         """From what Dask hands back: blocks, futures, or tasks that it has rewritten."""
@@ -105,7 +111,7 @@ class OnWorkers(Node):
             if summary.nnz or summary.entries:
                 known = summarised(part.source, frame.source_shape(index, axes), summary)
                 parts[index] = _viewed(known, axes)
-        return Grid(self.shape, self.dtype, frame.cuts, parts)
+        return Grid(self.shape, self.dtype, frame.cuts, parts, fine_cuts=frame.fine_cuts)
 
 
 class Rewritten(Node):
@@ -121,7 +127,9 @@ class Rewritten(Node):
             parts[index] = _viewed(
                 of_unknown_size(Source(key, graph=graph), shape, frame.dtype), axes
             )
-        self.grid = Grid(self.shape, self.dtype, frame.cuts, parts, basis="a guess")
+        self.grid = Grid(
+            self.shape, self.dtype, frame.cuts, parts, basis="a guess", fine_cuts=frame.fine_cuts
+        )
 
 
 def compute_nodes(nodes: Sequence[Node], options: Options) -> list[Node]:
@@ -133,7 +141,7 @@ def compute_nodes(nodes: Sequence[Node], options: Options) -> list[Node]:
     for grid in grids:
         own = {index: next(blocks) for index in grid.parts}
         made = Grid.of_blocks(grid.shape, grid.dtype, grid.cuts, own)
-        computed.append(InMemory(replace(made, whole=grid.whole) if grid.whole else made))
+        computed.append(InMemory(replace(made, whole=grid.whole, fine_cuts=grid.fine_cuts)))
     return computed
 
 
@@ -151,5 +159,5 @@ def persist_node(node: Node, options: Options) -> Node:
         if future.exception() is not None:
             future.result()  # raises it, with the worker's traceback
     persisted = OnWorkers(Frame(grid), futures)
-    persisted.plan(options)
+    persisted.plan_for(node.machine or current_machine(options))
     return persisted

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS
+from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS, MOST_BLOCKS
 from dsparse.plan.costs import DISTANT_TASK, LOCAL_TASK, Cost, Job, Split, cost_of
-from dsparse.plan.grid import Choice, Cuts, uncut
+from dsparse.plan.grid import Choice, Cuts, Grid, uncut
 from dsparse.plan.machine import Machine
 from dsparse.plan.sample import share_out
+from dsparse_blocks.dtypes import DType, Shape
 from dsparse_blocks.memory import format_bytes
 
 # Several tasks for each thread make up for errors in the estimates.
@@ -25,6 +26,12 @@ _NEAR = 1.1
 _LEAST_SAVING = 0.1
 
 
+# Cutting for memory also stops before the operands are in this many pieces for each allowed task.
+_PIECES_PER_TASK = 8
+
+_ONE_TASK = "one task"
+
+
 class _Candidate(NamedTuple):
     name: str
     cuts: Cuts
@@ -34,7 +41,7 @@ class _Candidate(NamedTuple):
 def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
     """The cuts for a named split, or for the best one if `split` is "auto"."""
     if split != "auto":
-        _, cuts, cost = _fit(job, split, machine)
+        _, cuts, cost = _fit(job, split, machine, is_forced=True)
         return cuts, Choice(split, lambda: "it was asked for", cost.moved_bytes, cost.roams)
 
     first, whole = next(iter(job.splits)), uncut(job.shape)
@@ -45,33 +52,28 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
         and all(operand.grid.joined.cells == 1 for operand in job.operands)
     ):
         moved = cost_of(job, whole, machine).moved_bytes if machine.distant else 0
-        return whole, Choice(first, lambda: "one task, as the work is too small to share", moved)
+        return whole, Choice(first, lambda: "left uncut, as the work is too small to share", moved)
 
-    @cache
-    def candidate(name: str) -> _Candidate:
-        found = _fit(job, name, machine) if name else None
-        if found is not None and found.cuts != whole:
-            return found
-        return candidate("") if name else _Candidate("", whole, cost_of(job, whole, machine))
+    one_task = _Candidate(_ONE_TASK, whole, cost_of(job, whole, machine))
+    fitted = cache(lambda name: _fit(job, name, machine, is_forced=False))
 
     def ranked(names: Sequence[str]) -> list[_Candidate]:
-        distinct = {found.name: found for found in map(candidate, names)}
-        return sorted(distinct.values(), key=lambda found: _rank(found.cost, machine))
+        found = [one_task, *(own for own in map(fitted, names) if own.cuts != whole)]
+        return sorted(found, key=lambda own: _rank(own.cost, machine))
 
     # Costing a split takes time too, so stop at one that leaves little to gain.
-    names = [name for name, own in job.splits.items() if _can_cut(job, own)] + [""]
-    good_enough = _NEAR * job.seconds / machine.threads + _least_task(machine)
+    names = [name for name, own in job.splits.items() if _can_cut(job, own)]
+    good_enough, best = _NEAR * job.seconds / machine.threads + _least_task(machine), one_task
     for count in range(1, len(names) + 1):
         best = ranked(names[:count])[0]
         if _rank(best.cost, machine) <= (0, good_enough):
             break
-    choice = Choice(
-        best.name or first,
+    return best.cuts, Choice(
+        first if best is one_task else best.name,
         lambda: _reason(best, ranked(names), machine),
         best.cost.moved_bytes,
         best.cost.roams,
     )
-    return best.cuts, choice
 
 
 def _can_cut(job: Job, split: Split) -> bool:
@@ -83,12 +85,14 @@ def _least_task(machine: Machine) -> float:
 
 
 def _rank(cost: Cost, machine: Machine) -> tuple[float, float]:
-    """What fits goes first, then what nearly does; time decides among equals."""
-    excess = max(cost.peak_bytes / machine.task_memory, cost.own_bytes / machine.piece_bytes / 8, 1)
-    return math.ceil(2 * math.log2(excess)), cost.seconds
+    """What fits a task's memory goes first, then what nearly does; time decides among equals."""
+    if max(cost.pieces, cost.tasks) > MOST_BLOCKS / 4:
+        return math.inf, cost.seconds
+    return math.ceil(2 * math.log2(max(cost.peak_bytes / machine.task_memory, 1))), cost.seconds
 
 
 def _excess(cost: Cost, machine: Machine) -> float:
+    """How far a task is above the size that cutting aims at, which is within its memory."""
     return max(cost.peak_bytes / machine.task_memory, cost.own_bytes / machine.piece_bytes)
 
 
@@ -104,9 +108,13 @@ def _present_cuts(job: Job, split: Split) -> list[tuple[int, ...]]:
     return cuts
 
 
-def _fit(job: Job, name: str, machine: Machine) -> _Candidate:
+def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
     """Cut for the threads, then further until a task fits its memory or more cuts stop helping."""
     split, present = job.splits[name], _present_cuts(job, job.splits[name])
+    counts = [math.prod(len(present[axis]) - 1 for axis in group) for group in split.groups]
+    # Cuts that the operands have on several groups make a grid already; it needs no more.
+    if not is_forced and sum(count >= machine.threads > 1 for count in counts) > 1:
+        split = Split(split.groups, ())
 
     def candidate(pieces: list[float]) -> _Candidate:
         cuts = present
@@ -152,11 +160,15 @@ def _fit(job: Job, name: str, machine: Machine) -> _Candidate:
             for count, group in zip(pieces, split.groups, strict=True)
         ]
         grown = [set(range(len(pieces)))] + [{g} for g in range(len(pieces)) if len(pieces) > 1]
-        trials = [[n * factor if g in own else n for g, n in enumerate(pieces)] for own in grown]
+        trials = [
+            [min(n * factor, most) if g in own else n for g, n in enumerate(pieces)]
+            for own in grown
+        ]
         helpful = [
             (trial, found)
             for trial, found in zip(trials, map(candidate, trials), strict=True)
             if _excess(found.cost, machine) <= max(excess * (1 - _LEAST_SAVING), 1)
+            and found.cost.pieces <= _PIECES_PER_TASK * most
         ]
         if not helpful:
             break
@@ -176,17 +188,22 @@ def _format_seconds(seconds: float) -> str:
 def _reason(best: _Candidate, ranked: list[_Candidate], machine: Machine) -> str:
     def verdict(candidate: _Candidate) -> str:
         cost = candidate.cost
-        if _rank(cost, machine)[0]:
+        if (misfit := _rank(cost, machine)[0]) == math.inf:
+            return "too many pieces"
+        if misfit:
             return f"{format_bytes(cost.peak_bytes)} a task, which is too much"
         return _format_seconds(cost.seconds)
 
-    others = [f"{own.name or 'one task'} {verdict(own)}" for own in ranked if own is not best]
+    others = [f"{own.name} {verdict(own)}" for own in ranked if own is not best]
     if not others:
-        return "one task, as there is nothing to cut"
-    own = f"{'' if best.name else 'one task, '}modelled at {verdict(best)}"
-    near = "" if best is ranked[0] else ", too near the least possible to look further"
+        return "left uncut, as there is nothing to cut"
+    own = f"{'left uncut, ' * (best.name == _ONE_TASK)}modelled at {verdict(best)}"
+    near = "" if best is ranked[0] else ", near enough to the best that planning stopped there"
     return f"{own}{near}; against {'; '.join(others)}"
 
 
-def nothing_to_do(split: str, splits: Sequence[str]) -> Choice:
-    return Choice(splits[0] if split == "auto" else split, lambda: "an operand is all zeros")
+def all_zeros(shape: Shape, dtype: DType, split: str) -> Grid:
+    """The result of an operation that has nothing to do."""
+    return Grid(
+        shape, dtype, uncut(shape), {}, choice=Choice(split, lambda: "an operand is all zeros")
+    )

@@ -87,6 +87,7 @@ class Cost(NamedTuple):
     peak_bytes: float
     own_bytes: float  # of the peak, what a task does not share with others
     roams: bool  # whether tasks should go to any idle worker, and not to their inputs
+    pieces: float  # of the operands' parts, each of which takes time to plan
 
 
 def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
@@ -113,6 +114,9 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
         seconds = (tiling.seconds + operand.prepare) * used
         parallel += operand.rescan * max(takers - 1, 0)
         tile_bytes = nbytes * max(tiling.share, share(operand.axes) if tiling.tiles > 1 else 1)
+        if grid.largest.inline and tiling.searches:  # each piece is found by reading its block
+            tile_bytes += grid.largest.nbytes / (1 + tiling.copies)
+            seconds += tiling.pieces * grid.largest.nbytes * READ_BYTE * used
         if takers > 1.5:
             # A shared tile is made first, by a task of its own, while the other threads wait.
             before += seconds / min(tiling.tiles, machine.threads)
@@ -157,7 +161,15 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     seconds += moved * WIRE_BYTE / max(machine.workers / 2, 1)
     seconds += (tasks + extra_tasks) * (DISTANT_TASK if machine.distant else LOCAL_TASK)
     seconds += THREAD_START * (tasks > 1)
-    return Cost(seconds, round(tasks + extra_tasks), moved, shared + own, own, roams)
+    return Cost(
+        seconds,
+        round(tasks + extra_tasks),
+        moved,
+        shared + own,
+        own,
+        roams,
+        sum(tiling.pieces for tiling in tilings),
+    )
 
 
 class _Tiling(NamedTuple):
@@ -171,6 +183,8 @@ class _Tiling(NamedTuple):
     regrouped: bool  # whether a tile's values come from elsewhere than one whole part
     copies: bool  # whether they are copied, and so held twice
     seconds: float
+    pieces: float = 1  # of parts, in all tiles
+    searches: bool = False  # whether cropping goes through a part, as against taking a run of it
 
 
 def _tiling(operand: Operand, cuts: Cuts, machine: Machine) -> _Tiling:
@@ -206,4 +220,6 @@ def _tiling(operand: Operand, cuts: Cuts, machine: Machine) -> _Tiling:
         seconds += min(rows, grid.entries) * SEARCH_ROW * pieces / len(grid.parts)
     crops = pieces if divided and (searches or grid.largest.source.value is None) else 0
     regrouped = joins or bool(divided)
-    return _Tiling(tiles, tiles / cells, 1 / tiles, overlap, crops, regrouped, joins, seconds)
+    return _Tiling(
+        tiles, tiles / cells, 1 / tiles, overlap, crops, regrouped, joins, seconds, pieces, searches
+    )

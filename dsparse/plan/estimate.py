@@ -12,7 +12,15 @@ from dsparse.plan.ask import ask
 from dsparse.plan.grid import Grid
 from dsparse.plan.sample import Sample
 from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.survey import Lines, sample_lines, scattered, sketch, stores_cells, strata
+from dsparse_blocks.survey import (
+    Lines,
+    count_lines,
+    sample_lines,
+    scattered,
+    sketch,
+    stores_cells,
+    strata,
+)
 
 Axes = tuple[int | None, ...]
 
@@ -24,6 +32,11 @@ _EXAMINED, _LOOKUPS = 128, 96
 
 # B's sampled entries are counted in bins of this many, to see how they crowd along the inner axis.
 _BIN = 16
+
+
+# A product with at most this many entries for each multiplication is taken to be a mesh's. Its
+# dimension is set a little high, since small reaches grow more slowly than large ones.
+_MEETING, _SPARE_DIMENSION = 0.7, 0.4
 
 
 class Estimate(NamedTuple):
@@ -89,8 +102,15 @@ def certain_entries(a: Grid, b: Grid) -> float:
     a, b = a.joined, b.joined
     inner = np.unique(np.append(a.sample.points[1], b.sample.points[0]))
     left, right = (
-        np.bincount(found.line, found.weight, len(inner))
-        for found in (_lines(a, 1, inner, 1), _lines(b, 0, inner, 1))
+        np.sum(
+            ask(
+                [*side.parts.values()],
+                count_lines,
+                [(axis, inner - first) for first in side.boxes[:, axis, 0]],
+            ),
+            axis=0,
+        )
+        for side, axis in ((a, 1), (b, 0))
     )
     return float((left * right).max(initial=0))
 
@@ -144,3 +164,20 @@ def _sketch_of(grid: Grid) -> Array:
         return grid.sketch
     origins = [(tuple(origin),) for origin in grid.boxes[:, :, 0].tolist()]
     return np.asarray(np.sum(ask([*grid.parts.values()], sketch, origins), axis=0))
+
+
+def mesh_dimension(entries: float, products: float, longer: float) -> float | None:
+    """From a product and its longer operand's entries: doubling a reach multiplies them by 2^d."""
+    if entries > _MEETING * products or not longer:
+        return None
+    return math.log2(max(entries / longer, 1)) + _SPARE_DIMENSION
+
+
+def mesh_entries(a: Grid, b: Grid) -> float:
+    """The entries of a product of powers of a mesh, in which the operands' reaches add up."""
+    known = [side.dimension for side in (a, b) if side.dimension is not None]
+    # One side may be the mesh itself, of which nothing is known but that it is the shorter.
+    if a.shape != b.shape or max(a, b, key=lambda side: side.entries).dimension is None:
+        return math.inf
+    longer, shorter = max(a.entries, b.entries), min(a.entries, b.entries)
+    return float(longer * (1 + (shorter / longer) ** (1 / max(known))) ** max(known))

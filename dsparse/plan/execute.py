@@ -111,7 +111,7 @@ def _worker_room(dask_worker: Any) -> int:
 
 
 def require_cluster_room(grid: Grid, client: Any) -> None:
-    """Refuse to persist a grid that the workers' memory and disks together certainly cannot hold."""
+    """Refuse to persist a grid that the workers' memory and disks certainly cannot hold."""
     if grid.least_bytes and not fits(grid.nbytes) and (rooms := client.run(_worker_room)):
         what = f"Holding a result of shape {grid.shape} in the workers' memory and on their disks"
         require_within(int(grid.least_bytes()), sum(rooms.values()), what, "Add workers.")

@@ -1,5 +1,6 @@
 """A plan as data that prints well."""
 
+import re
 import textwrap
 from dataclasses import dataclass
 from typing import Any
@@ -45,8 +46,10 @@ class Step:
             lines.append(f"split by {self.split}: {self.reason}")
         if self.tasks:
             lines.append(_costs(self.tasks, self.moved_bytes, self.peak_bytes))
-        wrapped = (textwrap.wrap(line, _WIDTH - 4, subsequent_indent="  ") for line in lines)
-        return "\n    ".join(piece for line in wrapped for piece in line)
+        # A number stays on the line of its unit.
+        glued = (re.sub(r"(?<=\d) ", "\0", line) for line in lines)
+        wrapped = (textwrap.wrap(line, _WIDTH - 4, subsequent_indent="  ") for line in glued)
+        return "\n    ".join(piece for line in wrapped for piece in line).replace("\0", " ")
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +87,7 @@ def explain(root: Node) -> Plan:
     seen: set[Any] = set()
     steps = []
     for node in filter(lambda node: node.is_shown, bottom_up([root])):
-        grid = node.plan()
+        grid = node.planned
         own = [
             part
             for part in keyed_parts(grid.parts.values(), seen)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import dask.optimization
@@ -9,7 +10,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dsparse.plan.part import Part, Source, uncollected
 from dsparse_blocks.arrow import detached
-from dsparse_blocks.block import Block
+from dsparse_blocks.block import Block, Order
 from dsparse_blocks.memory import process_limits
 
 Graph = dict[Any, Any]
@@ -40,11 +41,24 @@ def reference(part: Part) -> Any:
     return taken if part.axes is None else Task(None, Block.transpose, taken, part.axes)
 
 
+def _deferred(part: Part) -> Any:
+    """As `reference`, but a block that the task reads for itself is read when it asks."""
+    source = part.source
+    if not part.inline or source.inputs:
+        return reference(part)
+    return partial(_read, source.function, source.arguments, part.axes)
+
+
+def _read(function: Any, arguments: tuple[Any, ...], axes: Order | None) -> Block:
+    block: Block = function(*arguments)
+    return block if axes is None else block.transpose(axes)
+
+
 def _task(source: Source, key: Any) -> Any:
     arguments = [
         reference(argument)
         if type(argument) is Part
-        else List(*map(reference, argument))
+        else List(*map(_deferred if source.only_crops else reference, argument))
         if type(argument) is list
         else argument
         for argument in source.arguments

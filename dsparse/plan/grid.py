@@ -60,6 +60,12 @@ class Grid:
     choice: Choice | None = None
     basis: str = ""  # what the estimate of its entries rests on
     expected_row_length: float = 1
+    # Chunks that the user asked for, where they are too fine to be blocks of their own.
+    fine_cuts: Cuts | None = None
+    # What keeps estimates from compounding along a chain. For a matrix, the dimension of the mesh
+    # that it is like; for images, how many spots their active sites lie in, and a spot's extents.
+    dimension: float | None = None
+    spots: tuple[float, Shape] | None = None
     sketch: Array | None = None  # of a stored matrix's counts by row and by column
 
     @staticmethod
@@ -77,7 +83,7 @@ class Grid:
 
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(tuple(np.diff(axis).tolist()) for axis in self.cuts)
+        return tuple(tuple(np.diff(axis).tolist()) for axis in self.fine_cuts or self.cuts)
 
     @property
     def cells(self) -> int:
@@ -104,7 +110,7 @@ class Grid:
     def order(self) -> Order:
         return self.largest.order if self.largest else tuple(range(len(self.shape)))
 
-    @property
+    @cached_property
     def row_length(self) -> float:
         """The mean entries of an occupied row, if rows run along the last axis; else 1."""
         part = self.largest
@@ -176,5 +182,7 @@ class Grid:
             self.least_bytes,
             basis=self.basis,
             expected_row_length=self.expected_row_length,
+            fine_cuts=self.fine_cuts and tuple(self.fine_cuts[axis] for axis in order),
+            dimension=self.dimension,
             sketch=None if self.sketch is None else self.sketch[list(order)],
         )

@@ -1,11 +1,17 @@
 """A node: one operation of a tensor's expression."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dsparse.plan.grid import Grid
-from dsparse.plan.machine import Machine, current_machine, task_memory_setting
+from dsparse.plan.machine import (
+    Machine,
+    client_of,
+    current_machine,
+    find_scheduler,
+    task_memory_setting,
+)
 from dsparse.plan.part import uncollected
 from dsparse_blocks.dtypes import DType, Shape
 
@@ -37,23 +43,37 @@ class Node:
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         raise TypeError(f"{type(self).__name__} was made with no grid, and cannot make one")
 
-    def plan(self, options: Mapping[str, Any] | None = None) -> Grid:
-        """The grid, planned once: for the scheduler that is active when it is first needed."""
-        return self.grid or self.plan_for(current_machine(options))
-
-    @uncollected()
-    def plan_for(self, machine: Machine) -> Grid:
-        for node in bottom_up([self], unplanned_only=True):
-            own = replace(machine, task_memory=node._task_memory) if node._task_memory else machine
-            grid = node.lower(own, *(taken.plan() for taken in node.inputs))
-            # Threads may plan a node at once; all must go on with the same grid.
-            if node.grid is None:
-                node.grid, node.machine = grid, own
+    @property
+    def planned(self) -> Grid:
         assert self.grid is not None
         return self.grid
 
+    def _needs_plan(self, is_distant: bool, task_memory: int | None) -> bool:
+        if self.grid is None or self.machine is None:
+            return self.grid is None
+        wanted = self._task_memory or task_memory or self.machine.task_memory
+        return is_distant > self.machine.distant or wanted != self.machine.task_memory
 
-def bottom_up(roots: Sequence[Node], unplanned_only: bool = False) -> Iterator[Node]:
+    def plan(self, options: Mapping[str, Any] | None = None) -> Grid:
+        """The grid. It is made once, and again only for a cluster or a new task memory."""
+        if self.grid is None or self.machine is not None:
+            is_distant = client_of(find_scheduler(options or {})) is not None
+            if self._needs_plan(is_distant, task_memory_setting()):
+                self.plan_for(current_machine(options))
+        return self.planned
+
+    def plan_for(self, machine: Machine) -> None:
+        setting = task_memory_setting()
+        with uncollected():
+            for node in bottom_up([self], lambda own: own._needs_plan(machine.distant, setting)):
+                own = replace(machine, task_memory=node._task_memory or machine.task_memory)
+                stale, grid = node.grid, node.lower(own, *(taken.planned for taken in node.inputs))
+                # Threads may plan a node at once; all must go on with the same grid.
+                if node.grid is stale:
+                    node.grid, node.machine = grid, own
+
+
+def bottom_up(roots: Sequence[Node], wanted: Callable[[Node], bool] = bool) -> Iterator[Node]:
     """Each node once, after its inputs. There is no recursion, so a chain may be of any length."""
     seen = set()
     pending = [(root, False) for root in reversed(roots)]
@@ -61,7 +81,7 @@ def bottom_up(roots: Sequence[Node], unplanned_only: bool = False) -> Iterator[N
         node, inputs_done = pending.pop()
         if inputs_done:
             yield node
-        elif id(node) not in seen and not (unplanned_only and node.grid is not None):
+        elif id(node) not in seen and wanted(node):
             seen.add(id(node))
             pending.append((node, True))
             pending += [(taken, False) for taken in reversed(node.inputs)]

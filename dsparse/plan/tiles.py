@@ -1,10 +1,11 @@
 """Tiles: boxes of a grid as parts of their own. Rechunks, stripes and halos are all made here."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dsparse.plan.chunks import MOST_BLOCKS
+from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS, MOST_BLOCKS
 from dsparse.plan.grid import Cuts, Grid, Index
 from dsparse.plan.machine import Machine
 from dsparse.plan.part import Part, call, held
@@ -22,6 +23,9 @@ Spans = Sequence[Array]  # on each axis, (tiles, 2) rising starts and stops, whi
 _PLACED_ENTRIES = 1 << 14
 _SHARING_POINTS = 256
 
+# Beyond a few blocks, most must hold something; beyond very many, this much on average.
+_FEW_BLOCKS, _LEAST_ENTRIES = 256, 64
+
 # Among more divided parts than this, bounds alone say how entries divide among the tiles.
 _MOST_EXAMINED_PARTS = 256
 
@@ -38,6 +42,20 @@ def tile_ranges(boxes: Array, spans: Spans) -> tuple[Array, Array]:
         firsts[:, axis] = np.searchsorted(own[:, 1], boxes[:, axis, 0], "right")
         counts[:, axis] = np.searchsorted(own[:, 0], boxes[:, axis, 1]) - firsts[:, axis]
     return firsts, counts.clip(min=0)
+
+
+def are_too_fine(grid: Grid, cuts: Cuts) -> bool:
+    """Whether blocks between these cuts would cost far more in tasks than their entries do."""
+    grid = grid.joined
+    if grid.largest is None or math.prod(len(own) - 1 for own in cuts) <= _FEW_BLOCKS:
+        return False
+    counts = tile_ranges(grid.bounds, [spans_of(own) for own in cuts])[1]
+    blocks = float(counts.prod(axis=1, dtype=float).sum())
+    if grid.cells == 1 and grid.largest.block:  # its empty cells can be seen, and left out
+        blocks = min(blocks, grid.entries, 1 / grid.sample.heaviest_share(cuts))
+    if blocks > MOST_AUTOMATIC_BLOCKS:
+        return grid.entries < _LEAST_ENTRIES * blocks
+    return blocks > max(_FEW_BLOCKS, 4 * grid.entries, len(grid.parts))
 
 
 def _meetings(boxes: Array, spans: Spans) -> tuple[Array, Array]:
@@ -123,10 +141,15 @@ def _pieces(grid: Grid, spans: Spans) -> tuple[Array, Array, Array]:
     return owners, tiles, shares
 
 
-def make_tile(shape: Shape, dtype: DType, geometry: Array, blocks: list[Block]) -> Block:
-    """geometry[b, axis] is the start and stop within block b, and where that goes in the tile."""
+def make_tile(
+    shape: Shape, dtype: DType, geometry: Array, blocks: list[Block | Callable[[], Block]]
+) -> Block:
+    """geometry[b, axis] is the start and stop within block b, and where that goes in the tile.
+
+    A block given as a function is read, cropped and let go before the next.
+    """
     pieces = [
-        crop(block, tuple((start, stop) for start, stop, _ in own))
+        crop(block() if callable(block) else block, tuple((start, stop) for start, stop, _ in own))
         for block, own in zip(blocks, geometry.tolist(), strict=True)
     ]
     return assemble(shape, dtype, [tuple(origin) for origin in geometry[:, :, 2].tolist()], pieces)
@@ -180,7 +203,7 @@ def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
             continue
         source = call("tile", make_tile, shape, grid.dtype, geometry[first:stop], own)
         source.only_crops = True
-        pieces = nbytes if len(own) > 1 else 0
+        pieces = nbytes * (len(own) > 1) + own[0].nbytes * (own[0].inline and not is_whole[first])
         bounds = tuple(zip(low, high, strict=True))
         made[tuple(index)] = Part(source, shape, own[0].order, entries, nbytes, bounds, pieces)
     return made

@@ -17,7 +17,7 @@ from dsparse_blocks.kernels.lanes import (
 )
 
 # The rows of `geometry`, which has a column for each spatial axis.
-SIZE, OUTPUTS, TAPS, STRIDE, DILATION, PAD = range(6)
+SIZE, OUTPUTS, STRIDE = range(3)
 
 
 @kernel
@@ -42,6 +42,8 @@ def find_neighbours(
     sites: Array,
     targets: Array,
     geometry: Array,
+    offsets: Array,
+    run: int,
     work_cursors: Array,
     work_lines: Array,
     out_indptr: Array,
@@ -50,59 +52,50 @@ def find_neighbours(
 ) -> int:
     """Row o lists each (tap, j) for which output site targets[o] reads sites[j], by rising tap.
 
-    Output p and tap r read input p * stride + r * dilation - pad, on each axis. Stops when an
-    output is full and returns the rows done; a call on the remaining targets carries on. The work
-    arrays have a place for each line of the window (all its axes but the last), zero at first.
+    Taps come in runs of `run` that read neighbouring cells: output p's run t starts at input
+    p * stride + offsets[t], on each axis. Stops when an output is full and returns the rows done;
+    a call on the remaining targets carries on. The work arrays hold a zero for each run at first.
     """
-    x = geometry.shape[1] - 1
-    size, outputs, taps = geometry[SIZE, x], geometry[OUTPUTS, x], geometry[TAPS, x]
-    stride, dilation, pad = geometry[STRIDE, x], geometry[DILATION, x], geometry[PAD, x]
-    lines = len(work_lines)
+    x, runs = geometry.shape[1] - 1, len(offsets)
+    size, outputs, stride = geometry[SIZE, x], geometry[OUTPUTS, x], geometry[STRIDE, x]
     rows = min(len(targets), len(out_indptr) - 1)
     line_start = line_stop = count = 0
     out_indptr[0] = 0
     for o in range(rows):
-        if count + lines * taps > len(out_taps):
+        if count + runs * run > len(out_taps):
             return o
         if targets[o] >= line_stop:
-            # A new line of outputs: find where each line of its window starts, or -1 in padding.
+            # A new line of outputs: find the line of inputs under each run, or -1 in padding.
             rest = targets[o] // outputs
-            line_start = rest * outputs
+            line_start, step = rest * outputs, size
             line_stop = line_start + outputs
-            work_lines[0], known, step = 0, 1, size
+            for t in range(runs):
+                work_lines[t] = 0
             for axis in range(x - 1, -1, -1):
                 rest, p = divmod(rest, geometry[OUTPUTS, axis])
-                for r in range(geometry[TAPS, axis] - 1, -1, -1):
-                    read = p * geometry[STRIDE, axis] + r * geometry[DILATION, axis]
-                    read -= geometry[PAD, axis]
-                    inside = 0 <= read < geometry[SIZE, axis]
-                    for t in range(known):
-                        start = work_lines[at(t)]
-                        work_lines[at(r * known + t)] = (
-                            start + read * step if inside and start >= 0 else -1
-                        )
-                known *= geometry[TAPS, axis]
+                for t in range(runs):
+                    read = p * geometry[STRIDE, axis] + offsets[t, axis]
+                    inside = 0 <= read < geometry[SIZE, axis] and work_lines[t] >= 0
+                    work_lines[t] = work_lines[t] + read * step if inside else -1
                 step *= geometry[SIZE, axis]
-            for t in range(lines):
-                if work_lines[at(t)] >= 0:
-                    work_lines[at(t)] += rest * step
+            for t in range(runs):
+                if work_lines[t] >= 0:
+                    work_lines[t] += rest * step
 
-        left = (targets[o] - line_start) * stride - pad
-        low, high = min(max(left, 0), size), min(left + (taps - 1) * dilation + 1, size)
-        for t in range(lines):
-            start = work_lines[at(t)]
+        position = (targets[o] - line_start) * stride
+        for t in range(runs):
+            start, left = work_lines[t], position + offsets[t, x]
             if start < 0:
                 continue
-            j = work_cursors[at(t)]
-            while j < len(sites) and sites[at(j)] < start + low:
+            low, high = start + min(max(left, 0), size), start + min(left + run, size)
+            j = work_cursors[t]
+            while j < len(sites) and sites[at(j)] < low:
                 j += 1
-            work_cursors[at(t)] = j
-            while j < len(sites) and sites[at(j)] < start + high:
-                distance = sites[at(j)] - start - left
-                s = distance if dilation == 1 else distance // dilation
-                out_taps[at(count)] = t * taps + s
+            work_cursors[t] = j
+            while j < len(sites) and sites[at(j)] < high:
+                out_taps[at(count)] = t * run + sites[at(j)] - start - left
                 out_sites[at(count)] = j
-                count += s * dilation == distance
+                count += 1
                 j += 1
         out_indptr[at(o + 1)] = count
     return rows

@@ -27,13 +27,12 @@ def _current_data(store: Folder) -> str | None:
         return None
 
 
-def _check_target(store: Folder, overwrite: bool) -> None:
+def _check_target(store: Folder, overwrite: bool, own: str) -> None:
     filesystem, path = store.filesystem()
-    is_file, names = filesystem.isfile(path), set(store.sizes())
-    has_data = any(map(manifest.DATA_FOLDER.fullmatch, names))
-    foreign = {name for name in names if not manifest.DATA_FOLDER.fullmatch(name)}
-    is_store = manifest.NAME in names and (has_data or _current_data(store) is not None)
-    if is_file or (foreign and not is_store):
+    is_file, names = filesystem.isfile(path), set(store.sizes()) - {own}
+    data = set(filter(manifest.DATA_FOLDER.fullmatch, names))
+    is_store = bool(data) or (manifest.NAME in names and _current_data(store) is not None)
+    if is_file or (names and not is_store):
         raise FileExistsError(f"{store.url} exists and is not a dsparse store, so it is left alone")
     if is_store and not overwrite:
         raise FileExistsError(f"{store.url} exists; pass overwrite=True to replace it")
@@ -45,8 +44,8 @@ def new_data(store: Folder, overwrite: bool) -> Iterator[tuple[Folder, str, Publ
 
     Unless that function is called, the store is left as it was.
     """
-    _check_target(store, overwrite)
     name = f"data-{uuid.uuid4().hex}"
+    _check_target(store, overwrite, name)
     with (_local if store.is_local else _remote)(store, name, overwrite) as (folder, publish):
         yield folder, name, publish
 
@@ -60,7 +59,7 @@ def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder,
 
     def publish(content: bytes) -> None:
         nonlocal replaced
-        _check_target(store, overwrite)
+        _check_target(store, overwrite, name)
         replaced = _current_data(store)
         # An object store shows a file whole or not at all; elsewhere, moving it does that.
         filesystem.pipe_file(draft, content)
@@ -80,8 +79,9 @@ def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder,
 @contextmanager
 def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
     target = Path(os.path.realpath(store.url))
-    drafts = re.compile(rf"\.{re.escape(target.name)}\.{manifest.DATA_FOLDER.pattern}")
-    root = target if target.exists() else target.with_name(f".{target.name}.{name}")
+    stem = target.name[:48]  # leaves room within a file system's limit on names
+    drafts = re.compile(rf"\.{re.escape(stem)}\.{manifest.DATA_FOLDER.pattern}")
+    root = target if target.exists() else target.with_name(f".{stem}.{name}")
     own = root / name if root == target else root
 
     def sweep() -> None:
@@ -105,7 +105,7 @@ def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, 
             file.flush()
             os.fsync(file.fileno())
         _sync(root / name)
-        _check_target(store, overwrite)
+        _check_target(store, overwrite, name)
         if root == target or not target.exists():
             os.replace(root / name / manifest.NAME, root / manifest.NAME)
             _sync(root)

@@ -61,6 +61,10 @@ def write_store(
     compression: str | None,
     options: Mapping[str, Any] | None,
 ) -> None:
+    if not isinstance(overwrite, bool | np.bool_):
+        raise TypeError(f"overwrite must be True or False, not {overwrite!r}")
+    if "://" in path and set(path) & set("*?["):
+        raise ValueError(f"{path!r} holds one of * ? [, which fsspec would take for a pattern")
     if compression is not None:
         one_of(compression, "compression", ("lz4", "zstd"))
     with new_data(Folder.at(path, options), overwrite) as (folder, name, publish):
