@@ -37,6 +37,16 @@ def test_long_rows_go_through_the_accumulator(dtype):
         assert_same(matmul(block_of(a, "csr"), block_of(b, "csr")), a @ b)
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_crowded_rows_among_others(dtype):
+    rng = np.random.default_rng(dtype.num)
+    a = random_dense(rng, (40, 60), dtype, 0.9, wild=dtype.kind == "f")
+    a[::7, 3:] = 0
+    b = np.zeros((60, 3001), dtype)
+    b[:, 1000:1030], b[:, -9:] = (random_dense(rng, (60, n), dtype, 0.8) for n in (30, 9))
+    assert_same(matmul(block_of(a, "csr"), block_of(b, "csr")), reference.matmul(a, b))
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8", "c8", "i2"])
 def test_dense_sides_of_every_width(dtype):
     rng = np.random.default_rng(1)

@@ -115,5 +115,5 @@ def _workspace(
     leaves, twigs, branches = (
         np.zeros(-(-columns // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2, 3)
     )
-    products, sums = np.zeros(listed, values.dtype), np.zeros(columns, values.dtype)
+    products, sums = np.zeros(listed, values.dtype), np.zeros(len(leaves), values.dtype)
     return np.zeros(listed, indices.dtype), products, sums, leaves, twigs, branches

@@ -17,9 +17,9 @@ _POINTERS_AHEAD = 24
 _ROWS_AHEAD = 12
 _LONG_ROWS_AHEAD = 4
 
-# Where the last row had this many products to an entry, as in a mesh, testing whether a column is
-# new costs less than marking it again.
-_CROWDED = 4
+# Where the last row had this many products to an entry, and its columns lay close together, as
+# in a mesh, a product marks only its group of RANK_LANES sums, and the sums show which are filled.
+_CROWDED, _GROUP_BITS = 4, 4
 
 
 @kernel
@@ -33,9 +33,11 @@ def count_products(
     least = most = longest = 0
     for i in range(len(a_indptr) - 1):
         products = widest = 0
-        for p in range(a_indptr[i], a_indptr[i + 1]):
-            k = a_indices[at(p)]
-            length = b_indptr[at(k + 1)] - b_indptr[at(k)]
+        for p in range(at(a_indptr[i]), at(a_indptr[i + 1])):
+            k = at(a_indices[p])
+            length = b_indptr[k + at(1)] - b_indptr[k]
+            if length < 0:  # never, but a loop that can leave is not made into slow gathers
+                break
             products += length
             widest = max(widest, length)
         least += widest
@@ -71,13 +73,6 @@ def count_cells(
 
 
 @inlined
-def _mark(leaves: Array, twigs: Array, branches: Array, column: int) -> None:
-    leaves[column] = 1
-    twigs[column >> at(MARK_BITS)] = 1
-    branches[column >> at(2 * MARK_BITS)] = 1
-
-
-@inlined
 def _marked(marks: Array, node: int) -> int:
     """The marked children of `node` as the bits of a word. Clears them."""
     clear = no_lanes(marks, _MARK_WIDTH)
@@ -110,8 +105,8 @@ def multiply_compressed(
     Rows of C come out sorted and without zeros; the outputs need one spare place. A row of up to
     `short` products is listed in `work_columns` and `work_products`, which hold `2 * short +
     RANK_LANES` zeros, and sorted by rank. A longer one is added up in `work_sums`, a zero for each
-    column. The three levels of marks are zero bytes in whole nodes: one for each column, one for
-    each node of leaves, one for each node of twigs.
+    leaf. The three levels of marks are zero bytes in whole nodes: a leaf for each column, a twig
+    for each node of leaves, a branch for each node of twigs.
     """
     zero = zero_of(a_values)
     last = len(a_indices) - 1
@@ -162,27 +157,49 @@ def multiply_compressed(
                 out_indices[at(count)] = work_columns[at(place)]
                 out_values[at(count)] = total
                 count += total != zero
-        else:
-            products = 0
-            for p in range(start, stop):
-                k, a = a_indices[at(p)], a_values[at(p)]
+            out_indptr[at(i + 1)] = count
+            continue
+
+        products, low, high = 0, len(work_sums), 0
+        for p in range(start, stop):
+            k, a = a_indices[at(p)], a_values[at(p)]
+            first, final = at(b_indptr[at(k)]), at(b_indptr[at(k + 1)])
+            if first == final:
+                continue
+            products += b_indptr[at(k + 1)] - b_indptr[at(k)]
+            low, high = min(low, b_indices[first]), max(high, b_indices[final - at(1)])
+            if is_crowded:
+                for r in range(first, final):
+                    column = at(b_indices[r])
+                    work_sums[column] = multiply_add(work_sums[column], a, b_values[r])
+                    work_leaves[column >> at(_GROUP_BITS)] = 1
+            else:
                 ahead = b_indptr[at(a_indices[at(min(p + _LONG_ROWS_AHEAD, last))])]
                 prefetch(b_indices, ahead)
                 prefetch(b_values, ahead)
-                first, final = at(b_indptr[at(k)]), at(b_indptr[at(k + 1)])
-                products += b_indptr[at(k + 1)] - b_indptr[at(k)]
-                if is_crowded:
-                    for r in range(first, final):
-                        column = at(b_indices[r])
-                        total = work_sums[column]
-                        work_sums[column] = multiply_add(total, a, b_values[r])
-                        if total == zero:
-                            _mark(work_leaves, work_twigs, work_branches, column)
-                else:
-                    for r in range(first, final):
-                        column = at(b_indices[r])
-                        work_sums[column] = multiply_add(work_sums[column], a, b_values[r])
-                        _mark(work_leaves, work_twigs, work_branches, column)
+                for r in range(first, final):
+                    column = at(b_indices[r])
+                    work_sums[column] = multiply_add(work_sums[column], a, b_values[r])
+                    work_leaves[column] = 1
+                    work_twigs[column >> at(MARK_BITS)] = 1
+                    work_branches[column >> at(2 * MARK_BITS)] = 1
+        nodes = range(low >> (_GROUP_BITS + MARK_BITS), (high >> (_GROUP_BITS + MARK_BITS)) + 1)
+        if is_crowded:
+            zeros = no_lanes(work_sums, _RANK_WIDTH)
+            for node in nodes:
+                groups = _marked(work_leaves, node)
+                while groups:
+                    group = ((node << MARK_BITS) + lowest_bit(groups)) << _GROUP_BITS
+                    groups &= groups - 1
+                    filled = differing(load(work_sums, group, _RANK_WIDTH, RANK_LANES), zeros)
+                    while filled:
+                        leaf = group + lowest_bit(filled)
+                        filled &= filled - 1
+                        out_indices[at(count)] = leaf
+                        out_values[at(count)] = work_sums[at(leaf)]
+                        count += 1
+                    store(work_sums, group, zeros, RANK_LANES)
+        else:
             for root in range(len(work_branches) >> MARK_BITS):
                 branches = _marked(work_branches, root)
                 while branches:
@@ -201,6 +218,6 @@ def multiply_compressed(
                             out_indices[at(count)] = leaf
                             out_values[at(count)] = total
                             count += total != zero
-            is_crowded = products > _CROWDED * (count - out_indptr[at(i)])
+        is_crowded = products > _CROWDED * max(count - out_indptr[at(i)], 2 * len(nodes))
         out_indptr[at(i + 1)] = count
     return count
