@@ -156,8 +156,8 @@ def persist_node(node: Node, options: Options) -> Node:
     keys = [part.source.key for part in parts]
     futures = submit(scheduler, build_graph(parts), keys, {**options, "sync": False})
     for future in futures:
-        if future.exception() is not None:
-            future.result()  # raises it, with the worker's traceback
+        if future.exception() is not None or future.cancelled():
+            future.result()  # raises the cause
     persisted = OnWorkers(Frame(grid), futures)
     persisted.plan_for(node.machine or current_machine(options))
     return persisted
