@@ -1,5 +1,6 @@
 """Cost follows the non-zeros, and what cannot fit is refused."""
 
+import re
 import tracemalloc
 from collections import Counter
 
@@ -170,17 +171,20 @@ def test_a_few_entries_take_a_few_tasks_whatever_the_chunks():
         (lambda: ds.random((10**7, 10**7), 0.5).compute(), "400 TB"),
         (lambda: ds.eye(2**45).persist(), "281 TB"),
         (lambda: ds.matmul(np.ones((10**6, 1)), np.ones((1, 10**6))).compute(), "8 TB"),
-        (
-            lambda: ds.conv2d(
-                ds.random((1, 1, 10**8, 10**8), 1e-13, seed=0), [[[[1]]]], method="dense"
-            ).compute(),
-            "[TP]B",
-        ),
     ],
 )
 def test_what_cannot_fit_is_refused(job, message):
     with pytest.raises(ds.TooLargeError, match=message):
         job()
+
+
+def test_a_dense_convolution_that_cannot_fit_is_refused():
+    x = ds.random((1, 1, 10**8, 10**8), 1e-13, seed=0)
+    with pytest.raises(ds.TooLargeError, match="A block of a convolution") as refusal:
+        ds.conv2d(x, [[[[1]]]], method="dense").compute()
+    # Tiles differ in size, and any of them may be the first to be refused.
+    stated = re.search(r"\(([\d,]+) bytes\)", str(refusal.value))[1]
+    assert memory.available_bytes() < int(stated.replace(",", "")) <= 8 * 10**16
 
 
 def test_what_no_worker_or_disk_can_hold_is_refused(client, tmp_path):
