@@ -1,13 +1,49 @@
 """Sparse tensors in dense, sparse and ultra-sparse blocks, on threads or on a Dask cluster."""
 
+from typing import TYPE_CHECKING, Any
+
+from dsparse import linalg
 from dsparse.io.read import read
+from dsparse.ops import rewrites as _rewrites  # noqa: F401  (importing registers the rules)
+from dsparse.ops import ufuncs as _ufuncs
 from dsparse.ops.asarray import asarray
+from dsparse.ops.bands import band, diagonal, tril, triu
 from dsparse.ops.conv import conv2d
 from dsparse.ops.coordinates import from_coo, from_sites
 from dsparse.ops.diagonals import diags, eye, zeros
+from dsparse.ops.elementwise import astype, broadcast_to, clip, imag, nan_to_num, real, round, where
+from dsparse.ops.group_sum import group_sum
 from dsparse.ops.im2col import im2col
+from dsparse.ops.indexing import compact, take
+from dsparse.ops.mapping import from_delayed, map_blocks, map_entries
 from dsparse.ops.matmul import matmul
+from dsparse.ops.norms import normalize
 from dsparse.ops.random import random
+from dsparse.ops.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
+from dsparse.ops.shapes import (
+    concatenate,
+    expand_dims,
+    moveaxis,
+    pad,
+    ravel,
+    reshape,
+    squeeze,
+    stack,
+    swapaxes,
+)
 from dsparse.tensor import Tensor, compute, transpose
 from dsparse_blocks.memory import TooLargeError
 
@@ -16,17 +52,66 @@ __version__ = "0.1.0"
 __all__ = [
     "Tensor",
     "TooLargeError",
+    "all",
+    "any",
+    "argmax",
+    "argmin",
     "asarray",
+    "astype",
+    "band",
+    "broadcast_to",
+    "clip",
+    "compact",
     "compute",
+    "concatenate",
     "conv2d",
+    "count_nonzero",
+    "diagonal",
     "diags",
+    "expand_dims",
     "eye",
     "from_coo",
+    "from_delayed",
     "from_sites",
+    "group_sum",
     "im2col",
+    "imag",
+    "linalg",
+    "map_blocks",
+    "map_entries",
     "matmul",
+    "max",
+    "mean",
+    "min",
+    "moveaxis",
+    "nan_to_num",
+    "normalize",
+    "pad",
+    "prod",
     "random",
+    "ravel",
     "read",
+    "real",
+    "reshape",
+    "round",
+    "squeeze",
+    "stack",
+    "std",
+    "sum",
+    "swapaxes",
+    "take",
     "transpose",
+    "tril",
+    "triu",
+    "var",
+    "where",
     "zeros",
 ]
+
+# exp, add and NumPy's other element-wise ufuncs.
+globals().update(_ufuncs.FUNCTIONS)
+__all__ += _ufuncs.NAMES
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...

@@ -58,3 +58,18 @@ def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     if sorted(order) != list(range(ndim)):
         raise ValueError(f"axes={tuple(given)} must name each of the tensor's {ndim} axes once")
     return order
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    """Counted from the start. NumPy's AxisError is both a ValueError and an IndexError."""
+    return int(np.lib.array_utils.normalize_axis_index(integer(axis, "axis"), ndim))
+
+
+def as_reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """Rising axes; None stands for all."""
+    if axis is None:
+        return tuple(range(ndim))
+    axes = sorted(as_axis(own, ndim) for own in (axis if is_sequence(axis) else (axis,)))
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis={axis!r} names an axis twice")
+    return tuple(axes)

@@ -24,7 +24,8 @@ from dsparse.plan.tiles import cut_tiles, spans_of
 from dsparse_blocks.block import Block, box_slices, slab_shape
 from dsparse_blocks.combine import assemble
 from dsparse_blocks.dtypes import INT64, Array, Shape, index_dtype
-from dsparse_blocks.export import entries, store_out_fill, write_dense
+from dsparse_blocks.export import entries, write_dense
+from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import convert
 from dsparse_blocks.ids import unravel
 from dsparse_blocks.memory import TooLargeError, allocate, require
@@ -34,7 +35,7 @@ from dsparse_blocks.rows import drop_empty_rows, expand
 _STAY_SPARSE = "to_coo() and to_sites() give only the non-zeros."
 
 
-def _gather(node: Node) -> tuple[Block, list[Block]]:
+def gather(node: Node) -> tuple[Block, list[Block]]:
     """The tensor as one block in C order, and the blocks whose memory that may share."""
     grid = node.plan().joined
     require_room([grid], {})
@@ -78,7 +79,7 @@ def to_scipy(node: Node) -> Any:
     _check_matrix(node.shape, "to_scipy()", (1, 2))
     pointers = math.prod(node.shape[:-1]) * index_dtype(max(node.shape)).itemsize
     require(pointers, f"A csr_array of shape {node.shape}", _STAY_SPARSE)
-    return _scipy_of(*_gather(node))
+    return _scipy_of(*gather(node))
 
 
 def _scipy_of(block: Block, sources: Sequence[Block]) -> Any:
@@ -106,13 +107,13 @@ def _coo_of(block: Block, sources: Sequence[Block]) -> tuple[Array, Array]:
 
 
 def to_coo(node: Node) -> tuple[Array, Array]:
-    return _coo_of(*_gather(node))
+    return _coo_of(*gather(node))
 
 
 def to_sites(node: Node) -> tuple[Array, Array]:
     if not node.shape:
         raise ValueError("to_sites() needs a last axis of features, but the tensor has shape ()")
-    block, sources = _gather(node)
+    block, sources = gather(node)
     block = expand(drop_empty_rows(block))
     coords = unravel(block.stored_row_ids(), block.row_shape)
     return _stacked(coords, block.stored_rows), _own(block.values, sources)

@@ -1,20 +1,17 @@
 """The public class. Each method hands over to the module that does the work."""
 
-import math
 import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
 import dask.threaded
-import numpy as np
-from numpy.typing import DTypeLike
 
 import dsparse
 from dsparse import export
 from dsparse.arguments import as_axes
+from dsparse.array_methods import ArrayMethods
 from dsparse.io.formats import format_of
 from dsparse.io.store.tensors import write_store
 from dsparse.ops.rechunk import Rechunk
@@ -25,15 +22,13 @@ from dsparse.plan.explain import Plan, explain
 from dsparse.plan.graph import Graph, build_graph
 from dsparse.plan.grid import Grid
 from dsparse.plan.node import Node, bottom_up
+from dsparse.plan.rewrite import rewrites_are_on
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import Array, DType, Shape
 from dsparse_blocks.export import count_nonzero
-from dsparse_blocks.memory import TooLargeError, format_bytes
-
-_MOST_IMPLICIT_BYTES = 256 << 20
 
 
-class Tensor:
+class Tensor(ArrayMethods):
     """A lazy, immutable N-dimensional array in dense, sparse and ultra-sparse blocks.
 
     Make one with `asarray`, `from_coo`, `read` and the like. It is a Dask collection.
@@ -49,7 +44,7 @@ class Tensor:
         if not isinstance(node, Node):
             raise TypeError(f"To make a tensor from a {type(node).__name__}, use dsparse.asarray()")
         self._node = node
-        self._graph: tuple[Grid, Graph] | None = None
+        self._graph: tuple[Grid, bool, Graph] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -115,11 +110,9 @@ class Tensor:
         """The same values in other blocks. An axis given None, or left out of a dict, is kept."""
         return Tensor(Rechunk(self._node, parse_chunks(chunks, self.shape, unnamed=KEEP)))
 
-    def __matmul__(self, other: Any) -> "Tensor":
-        return dsparse.matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> "Tensor":
-        return dsparse.matmul(other, self)
+    def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
+        """The same cells in C order under another shape, given as a tuple or size by size."""
+        return dsparse.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def explain(self) -> Plan:
         """What computing the tensor would run, and why. Print it."""
@@ -174,37 +167,9 @@ class Tensor:
         format_of(name, format, ["dsparse"])
         write_store(self._node, name, overwrite, compression, storage_options)
 
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
-            # SciPy's `@` defers only to what NumPy cannot convert, and would make this dense.
-            return np.empty((), object)
-        if copy is False:
-            raise ValueError("A tensor cannot become an ndarray without a copy")
-        nbytes = math.prod(self.shape) * self.dtype.itemsize
-        if nbytes > _MOST_IMPLICIT_BYTES:
-            raise TooLargeError(
-                f"A tensor of shape {self.shape} is {format_bytes(nbytes)} when dense, above the "
-                "256 MiB that convert implicitly. Call to_numpy() if you mean it."
-            )
-        return self.to_numpy().astype(dtype or self.dtype, copy=False)
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        # Without this, `ndarray @ tensor` and np.exp(tensor) would turn the tensor dense.
-        if ufunc is np.matmul and method == "__call__" and not options:
-            return dsparse.matmul(*inputs)
-        return NotImplemented
-
     def __reduce__(self) -> tuple[Any, ...]:
         # Inputs first, so that pickling a long chain never recurses along it.
         return _from_nodes, (list(bottom_up([self._node])),)
-
-    def __bool__(self) -> bool:
-        if math.prod(self.shape) != 1:
-            raise ValueError(f"The truth value of a tensor of shape {self.shape} is ambiguous")
-        return bool(self.to_numpy().item())
-
-    def __eq__(self, other: object) -> Any:
-        raise TypeError("Tensors have no == or !=; compare their to_numpy() or to_coo()")
 
     def __repr__(self) -> str:
         state = "lazy" if not self._node.is_resident else "blocks computed"
@@ -212,10 +177,10 @@ class Tensor:
 
     def __dask_graph__(self) -> Graph:
         # Dask asks several times for each compute.
-        grid = self._node.plan()
-        if self._graph is None or self._graph[0] is not grid:
-            self._graph = grid, build_graph(grid.parts.values())
-        return self._graph[1]
+        grid, fuses = self._node.plan(), rewrites_are_on()
+        if self._graph is None or self._graph[:2] != (grid, fuses):
+            self._graph = grid, fuses, build_graph(grid.parts.values())
+        return self._graph[2]
 
     def __dask_keys__(self) -> list[Any]:
         return [part.source.key for part in self._node.plan().parts.values()]

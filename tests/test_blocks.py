@@ -14,7 +14,8 @@ from dsparse_blocks.arrow import from_record_batch, to_record_batch
 from dsparse_blocks.block import BUFFERS, Block, box_slices
 from dsparse_blocks.combine import add, assemble
 from dsparse_blocks.crop import crop, split
-from dsparse_blocks.export import cast, count_nonzero, store_out_fill, write_dense
+from dsparse_blocks.export import cast, count_nonzero, write_dense
+from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.ids import compact, locate
 from dsparse_blocks.reorder import reorder

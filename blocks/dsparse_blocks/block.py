@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -19,6 +19,10 @@ BUFFERS = ("values", "indptr", "indices", "row_ids", "fill")
 
 def inverse(order: Order) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def long_axes(shape: Sequence[int]) -> Order:
+    return tuple([axis for axis, size in enumerate(shape) if size > 1])
 
 
 def box_shape(box: Box) -> Shape:
@@ -57,6 +61,10 @@ def differs(values: Array, fill: Array | None) -> Array:
     """Where values are not the fill. A NaN equals a fill of NaN."""
     if fill is None:
         return np.asarray(values != values.dtype.type(0))
+    if values.dtype.kind == "c":
+        return differs(values.real, fill.real) | differs(values.imag, fill.imag)
+    if fill.dtype.kind != "f" or not np.isnan(fill).any():
+        return np.asarray(values != fill)
     return np.asarray((values != fill) & ((values == values) | (fill == fill)))
 
 

@@ -2,17 +2,17 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order, differs
+from dsparse_blocks.block import Block
+from dsparse_blocks.cells import all_row_ids, main_order
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, as_operand, index_dtype
-from dsparse_blocks.export import store_out_fill
+from dsparse_blocks.fills import Placed, with_one_fill
 from dsparse_blocks.formats import settle
 from dsparse_blocks.ids import offsets, ravel, union, unravel
-from dsparse_blocks.kernels.structure import add_rows
+from dsparse_blocks.kernels.patterns import add_rows
 from dsparse_blocks.memory import allocate, allocate_entries, require, shrink
 from dsparse_blocks.reorder import reorder
 from dsparse_blocks.rows import (
@@ -24,16 +24,6 @@ from dsparse_blocks.rows import (
     store_rows,
 )
 
-Placed = list[tuple[Block, Shape]]  # blocks with the coordinates of their first cells
-
-
-def _main_order(blocks: Sequence[Block]) -> Order:
-    """The order in which most of the values already are."""
-    votes: Counter[Order] = Counter()
-    for block in blocks:
-        votes[block.order] += block.values.size
-    return max(votes, key=votes.__getitem__)
-
 
 def assemble(
     shape: Shape, dtype: DType, origins: Sequence[Shape], blocks: Sequence[Block]
@@ -41,14 +31,11 @@ def assemble(
     """Disjoint blocks laid at `origins` in one of `shape`, with zeros where there is none."""
     if len(blocks) == 1 and blocks[0].shape == shape:
         return blocks[0]
-    placed = list(zip(blocks, origins, strict=True))
-    fill = _common_fill(shape, dtype, placed)
-    if fill is None:
-        placed = [(store_out_fill(block), origin) for block, origin in placed]
+    fill, placed = with_one_fill(shape, dtype, list(zip(blocks, origins, strict=True)))
     placed = [(block, origin) for block, origin in placed if block.entries]
     if not placed:
         return Block.empty(shape, dtype, fill)
-    order = _main_order([block for block, _ in placed])
+    order = main_order([block for block, _ in placed])
     placed = [(reorder(block, order), origin) for block, origin in placed]
     placed.sort(key=lambda piece: [piece[1][axis] for axis in order])
     frame = Block.empty(shape, dtype, fill).replace(order=order)
@@ -59,35 +46,6 @@ def assemble(
         placed = [(compress(block), origin) for block, origin in placed]
     stacked = _stack(frame, placed)
     return settle(_interleave(frame, placed) if stacked is None else stacked)
-
-
-def _common_fill(shape: Shape, dtype: DType, placed: Placed) -> Array | None:
-    """One fill that agrees with every block's and covers no gap, if there is such a one."""
-    fills = [(block.fill, block, origin) for block, origin in placed]
-    if all(fill is None for fill, _, _ in fills):
-        return None
-    covered = sum(math.prod(block.shape) for block, _ in placed) == math.prod(shape)
-    zero = np.zeros((1,) * len(shape), dtype)
-    owns = [zero if fill is None else fill for fill, _, _ in fills]
-    if covered and all(own.size == 1 and not differs(own, owns[0]).any() for own in owns):
-        return owns[0]
-    for axis in sorted(range(len(shape)), key=shape.__getitem__):
-        if shape[axis] > sum(own.size for own in owns) + len(shape) * 4096:
-            continue  # longer than what it would stand for
-        if any(own.size > own.shape[axis] for own in owns):
-            continue
-        line = np.zeros(shape[axis], dtype)
-        spans = [slice(at[axis], at[axis] + block.shape[axis]) for block, at in placed]
-        area = np.zeros(shape[axis], object)
-        for own, span, (block, _) in zip(owns, spans, placed, strict=True):
-            line[span] = own.ravel()
-            area[span] += math.prod(block.shape) // max(block.shape[axis], 1)
-        agree = not any(
-            differs(line[span], own.ravel()).any() for own, span in zip(owns, spans, strict=True)
-        )
-        if agree and not line[area < math.prod(shape) // shape[axis]].any():
-            return line.reshape([-1 if a == axis else 1 for a in range(len(shape))])
-    return None
 
 
 def _tile(frame: Block, placed: Placed) -> Block:
@@ -157,7 +115,7 @@ def add(blocks: Sequence[Block]) -> Block:
     terms = [block for block in blocks if not block.is_zero]
     if len(terms) < 2:
         return terms[0] if terms else blocks[0]
-    order = _main_order(terms)
+    order = main_order(terms)
     terms = [reorder(term, order) for term in terms]
     if any(term.format == "dense" for term in terms) or not any(t.is_compressed for t in terms):
         return settle(_add_dense_rows(terms))
@@ -166,13 +124,8 @@ def add(blocks: Sequence[Block]) -> Block:
     return settle(terms[0])
 
 
-def _all_row_ids(terms: Sequence[Block]) -> Array | None:
-    listed = [term.row_ids for term in terms if term.row_ids is not None]
-    return union(listed) if len(listed) == len(terms) else None
-
-
 def _add_dense_rows(terms: Sequence[Block]) -> Block:
-    first, row_ids = terms[0], _all_row_ids(terms)
+    first, row_ids = terms[0], all_row_ids(terms)
     rows = first.rows if row_ids is None else len(row_ids)
     total = allocate((rows, first.columns), first.dtype, "A sum of blocks", zeros=True)
     with np.errstate(all="ignore"):
@@ -188,7 +141,7 @@ def _add_dense_rows(terms: Sequence[Block]) -> Block:
 
 
 def _add_compressed(a: Block, b: Block) -> Block:
-    row_ids = _all_row_ids([a, b])
+    row_ids = all_row_ids([a, b])
     a, b = store_rows(a, row_ids), store_rows(b, row_ids)
     most = a.entries + b.entries
     indptr = np.empty(a.stored_rows + 1, index_dtype(most))

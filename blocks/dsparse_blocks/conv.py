@@ -10,7 +10,8 @@ import numpy as np
 
 from dsparse_blocks.block import Block, box_slices, boxes, slab_shape, whole_box
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, as_operand, is_finite
-from dsparse_blocks.export import dense_view, drop_fill_entries, store_out_fill, write_dense
+from dsparse_blocks.export import dense_view, drop_fill_entries, write_dense
+from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.im2col import dense_patches, sparse_patches
 from dsparse_blocks.kernels.lanes import width_for

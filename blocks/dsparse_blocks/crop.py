@@ -8,6 +8,7 @@ import numpy as np
 from dsparse_blocks.block import Block, Box, box_shape, box_slices, whole_box
 from dsparse_blocks.dtypes import INT64, Array
 from dsparse_blocks.export import dense_view
+from dsparse_blocks.fills import crop_fill
 from dsparse_blocks.ids import ravel, unravel
 from dsparse_blocks.kernels.search import find_column
 from dsparse_blocks.rows import take_rows, take_runs
@@ -34,10 +35,7 @@ def crop(block: Block, box: Box) -> Block:
     if box == whole_box(block.shape):
         return block
     shape = box_shape(box)
-    fill = block.fill
-    if fill is not None:
-        spans = zip(box, fill.shape, strict=True)
-        fill = fill[tuple(slice(*span) if size > 1 else slice(None) for span, size in spans)]
+    fill = crop_fill(block.fill, box)
     if not block.values.size or 0 in shape:
         return Block.empty(shape, block.dtype, fill)
     *row_box, (left, right) = (box[axis] for axis in block.order)

@@ -47,18 +47,6 @@ def entries(block: Block) -> tuple[list[Array], Array]:
     return [stored[level] for level in inverse(block.order)], values
 
 
-def store_out_fill(block: Block) -> Block:
-    """The same values with no fill, for an operation that has no rule for one."""
-    if block.fill is None:
-        return block
-    require(
-        math.prod(block.shape) * block.dtype.itemsize,
-        f"Storing the non-zero background of a {block.shape} block, such as a bias gives,",
-        "Leave out the bias, or use smaller chunks on workers with room for them.",
-    )
-    return settle(convert(block, "dense").replace(fill=None))
-
-
 def count_nonzero(block: Block) -> int:
     if block.fill is None:
         return block.entries

@@ -7,7 +7,8 @@ import numpy as np
 
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import INT64, Array, index_dtype
-from dsparse_blocks.export import dense_view, store_out_fill
+from dsparse_blocks.export import dense_view
+from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import DENSE_FROM, settle
 from dsparse_blocks.ids import offsets, ravel, unravel
 from dsparse_blocks.memory import allocate, allocate_entries, require

@@ -8,7 +8,8 @@ from dsparse_blocks.block import Block, Order
 from dsparse_blocks.combine import add
 from dsparse_blocks.dense_product import THIN, dense_times_dense, has_nan, sparse_times_dense
 from dsparse_blocks.dtypes import INT64, Shape, is_finite
-from dsparse_blocks.export import dense_view, store_out_fill
+from dsparse_blocks.export import dense_view
+from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import settle
 from dsparse_blocks.memory import allocate
 from dsparse_blocks.reorder import from_matrix, to_matrix, view_as_matrix

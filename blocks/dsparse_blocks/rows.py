@@ -5,7 +5,7 @@ import numpy as np
 from dsparse_blocks.block import Block, differs
 from dsparse_blocks.dtypes import INT64, Array, as_bits, as_operand, index_dtype
 from dsparse_blocks.ids import offsets
-from dsparse_blocks.kernels.structure import copy_runs
+from dsparse_blocks.kernels.structure import copy_runs, keep_marked
 from dsparse_blocks.memory import allocate, allocate_entries, require
 
 
@@ -82,13 +82,14 @@ def drop_empty_rows(block: Block) -> Block:
 
 def keep_entries(block: Block, kept: Array) -> Block:
     """Compressed rows with only the entries where `kept` is true."""
-    if kept.all():
+    count = int(np.count_nonzero(kept))
+    if count == len(kept):
         return block
     indptr, indices, values = block.compressed
-    places = np.flatnonzero(kept)
-    return block.replace(
-        values=values[places], indptr=np.searchsorted(places, indptr), indices=indices[places]
-    )
+    ends = np.empty_like(indptr)
+    columns, left = allocate_entries(count + 1, indices.dtype, values.dtype, "A block")
+    keep_marked(indptr, indices, as_bits(values), kept, ends, columns, as_bits(left))
+    return block.replace(values=left[:count], indptr=ends, indices=columns[:count])
 
 
 def copy_entries(

@@ -198,6 +198,6 @@ def stores_cells(matrix: Block, cells: Array) -> Array:
     rows, columns = _places_of(matrix, cells[matrix.order[0]]), cells[matrix.order[1]]
     if not matrix.is_compressed:
         return np.asarray((rows >= 0) & (columns >= 0) & (columns < matrix.columns))
-    found = np.empty(len(rows), bool)
+    found = np.empty(len(rows), INT64)
     find_cells(*matrix.compressed[:2], rows, columns, found)
-    return found
+    return found >= 0

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.arguments import within_limits
+from dsparse.export import gather
 from dsparse.foreign import to_block
-from dsparse.ops.cast import Cast
+from dsparse.ops.cellwise import cast
 from dsparse.ops.rechunk import Rechunk, as_asked
 from dsparse.ops.resident import hold
 from dsparse.plan.chunks import Chunking, Chunks, parse_chunks
@@ -22,6 +23,7 @@ from dsparse.plan.part import borrowed, call, estimated, of_unknown_size
 from dsparse.tensor import Tensor
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import DType, Shape, value_dtype
+from dsparse_blocks.export import cast as cast_block
 
 
 def asarray(
@@ -39,8 +41,7 @@ def asarray(
     wanted = None if dtype is None else value_dtype(dtype)
     if isinstance(obj, Tensor):
         node = obj._node
-        if wanted is not None and wanted != node.dtype:
-            node = Cast(node, wanted)
+        node = node if wanted is None else cast(node, wanted)
         chunking = parse_chunks(chunks, node.shape)
         return Tensor(node if chunking.is_automatic else Rechunk(node, chunking))
     if is_dask_array(obj):
@@ -67,12 +68,15 @@ def graph_of(array: Any) -> tuple[str, dict[Any, Any]]:
     return optimised.name, dict(optimised.__dask_graph__())
 
 
-def _chunk_to_block(chunk: Any, shape: Shape, dtype: DType) -> Block:
-    block = to_block(chunk, dtype, copy=False)
+def chunk_to_block(chunk: Any, shape: Shape, dtype: DType) -> Block:
+    if isinstance(chunk, Tensor):
+        chunk = chunk.compute(scheduler="sync")
+    if isinstance(chunk, Tensor):
+        block = cast_block(gather(chunk._node)[0], dtype)
+    else:
+        block = to_block(chunk, dtype, copy=False)
     if block.shape != shape:
-        raise ValueError(
-            f"A chunk of a dask.array has shape {block.shape}, but should have {shape}"
-        )
+        raise ValueError(f"A chunk has shape {block.shape}, but should have {shape}")
     return block
 
 
@@ -92,7 +96,7 @@ class FromDask(Node):
         for cell in itertools.product(*map(enumerate, filled)):
             shape = tuple(size for _, (_, size) in cell)
             key: Any = (name, *(place for _, (place, _) in cell))
-            source = call("from-dask", _chunk_to_block, borrowed(key, graph), shape, self.dtype)
+            source = call("from-dask", chunk_to_block, borrowed(key, graph), shape, self.dtype)
             parts[tuple(index for index, _ in cell)] = (
                 estimated(source, shape, tuple(range(len(shape))), self.dtype, math.prod(shape))
                 if is_dense

@@ -190,7 +190,7 @@ class _Lowering:
 
     @cached_property
     def estimate(self) -> Estimate:
-        a, b = self.sides
+        a, b = (side.like if side.like and side.like.parts else side for side in self.sides)
         if not any(self.is_dense) and can_probe(a) and can_probe(b):
             return probe(a, b)
         return from_counts(a, self.axes[0], b, self.axes[1], self.sizes, not any(self.is_dense))

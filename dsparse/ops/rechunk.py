@@ -6,9 +6,7 @@ from dsparse.plan.chunks import KEEP, Chunking
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call
-from dsparse.plan.tiles import are_too_fine, cut_tiles, spans_of
-from dsparse_blocks.formats import settle
+from dsparse.plan.tiles import are_too_fine, cut_tiles, settled, spans_of
 
 
 class Rechunk(Node):
@@ -32,15 +30,9 @@ def recut(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
         return replace(grid, choice=None, fine_cuts=cuts)
     tiles = cut_tiles(grid, [spans_of(own) for own in cuts], machine)
     parts = {
-        index: tile if id(tile) in grid.part_ids else _settled(tile)
-        for index, tile in tiles.items()
+        index: tile if id(tile) in grid.part_ids else settled(tile) for index, tile in tiles.items()
     }
     return replace(grid, cuts=cuts, parts=parts, whole=None, choice=None, fine_cuts=None)
-
-
-def _settled(tile: Part) -> Part:
-    source = call("rechunk", settle, tile.inlined())
-    return Part(source, tile.shape, tile.order, tile.entries, tile.nbytes, tile.bounds)
 
 
 def as_asked(natural: Grid, chunking: Chunking, machine: Machine) -> Grid:

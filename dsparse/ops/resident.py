@@ -159,5 +159,5 @@ def persist_node(node: Node, options: Options) -> Node:
         if future.exception() is not None or future.cancelled():
             future.result()  # raises the cause
     persisted = OnWorkers(Frame(grid), futures)
-    persisted.plan_for(node.machine or current_machine(options))
+    persisted.plan_for(node.simplest().machine or current_machine(options))
     return persisted

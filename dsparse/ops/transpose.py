@@ -20,6 +20,4 @@ class Transpose(Node):
 
 def transposed(node: Node, axes: Order, is_shown: bool = False) -> Node:
     """`is_shown` is for a transpose that the user wrote, as against a change of layout."""
-    if isinstance(node, Transpose):
-        axes, node = tuple([node.axes[axis] for axis in axes]), node.inputs[0]
     return node if axes == tuple(range(len(axes))) else Transpose(node, axes, is_shown)

@@ -5,14 +5,16 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from dsparse.plan.graph import build_graph, count_tasks, keyed_parts
+from dsparse.plan.graph import build_graph, count_tasks, keyed_parts, task_groups
 from dsparse.plan.machine import current_machine
 from dsparse.plan.node import Node, bottom_up
 from dsparse.plan.part import uncollected
+from dsparse.plan.rewrite import rewrites_are_on
 from dsparse_blocks.dtypes import DType, Shape
 from dsparse_blocks.memory import format_bytes
 
 _WIDTH = 100
+_FUSION = "fuse element-wise steps into the task that makes their input"
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,12 @@ class Plan:
     moved_bytes: int
     peak_bytes: int
     runs_on: str
+    rewrites: tuple[str, ...]
 
     def __repr__(self) -> str:
         lines = [f"Plan for {self.runs_on}"]
         lines += [f"{number:2}. {step}" for number, step in enumerate(self.steps, 1)]
+        lines += [f"Rewrite: {name}" for name in self.rewrites]
         return "\n".join(
             [*lines, f"In all: {_costs(self.tasks, self.moved_bytes, self.peak_bytes)}"]
         )
@@ -82,17 +86,26 @@ def _costs(tasks: int, moved_bytes: int, peak_bytes: int) -> str:
 
 
 @uncollected()
-def explain(root: Node) -> Plan:
-    needed = {part.source.key: part for part in keyed_parts(root.plan().parts.values())}
-    seen: set[Any] = set()
-    steps = []
-    for node in filter(lambda node: node.is_shown, bottom_up([root])):
+def explain(given: Node) -> Plan:
+    groups = task_groups(given.plan().parts.values())
+    # A task counts toward its first step, and holds the most that any of its steps does.
+    peaks = {
+        group[0].source.key: max(part.working_bytes() for part in group)
+        for group in groups
+        if group[0].source.function is not None
+    }
+    root, seen, steps = given.simplest(), set[Any](), []
+    for node in bottom_up([root]):
         grid = node.planned
         own = [
-            part
-            for part in keyed_parts(grid.parts.values(), seen)
-            if part.source.key in needed and part.source.function is not None
+            peaks[part.source.key]
+            for part in (
+                keyed_parts(grid.parts.values(), seen) if node.is_shown or node is root else ()
+            )
+            if part.source.key in peaks
         ]
+        if not node.is_shown and not own:
+            continue
         choice = grid.choice
         steps.append(
             Step(
@@ -106,15 +119,22 @@ def explain(root: Node) -> Plan:
                 round(grid.entries),
                 grid.basis,
                 round(choice.moved_bytes) if choice else 0,
-                round(max((part.working_bytes() for part in own), default=0)),
+                round(max(own, default=0)),
             )
         )
-    borrowed = [part for part in needed.values() if part.source.graph is not None]
+    borrowed = [group[0] for group in groups if group[0].source.graph is not None]
     machine = root.machine or current_machine()
     return Plan(
         tuple(steps),
-        sum(step.tasks for step in steps) + count_tasks(build_graph(borrowed)),
+        len(peaks) + count_tasks(build_graph(borrowed)),
         sum(step.moved_bytes for step in steps),
         max(step.peak_bytes for step in steps),
         f"{machine}, aiming at {format_bytes(machine.task_memory)} a task",
+        _rewrites(given, is_fused=any(len(group) > 1 for group in groups)),
     )
+
+
+def _rewrites(root: Node, is_fused: bool) -> tuple[str, ...]:
+    nodes = bottom_up([root]) if rewrites_are_on() else ()
+    names = [name for node in nodes if node.rewriting for name in node.rewriting.rules]
+    return (*dict.fromkeys(names), *[_FUSION] * is_fused)

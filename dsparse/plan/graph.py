@@ -1,14 +1,16 @@
 """Parts as a Dask graph."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import dask.optimization
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from dsparse.plan.fusion import fused
 from dsparse.plan.part import Part, Source, uncollected
+from dsparse.plan.rewrite import rewrites_are_on
 from dsparse_blocks.arrow import detached
 from dsparse_blocks.block import Block, Order
 from dsparse_blocks.memory import process_limits
@@ -87,14 +89,46 @@ def keyed_parts(outputs: Iterable[Part], seen: set[Any] | None = None) -> Iterat
         ]
 
 
+def task_groups(outputs: Iterable[Part]) -> list[list[Part]]:
+    """All that the outputs need, in groups that are each one key of a graph: their last part's."""
+    wanted = list(outputs)
+    parts = list(keyed_parts(wanted))
+    return fused(parts, wanted) if rewrites_are_on() else [[part] for part in parts]
+
+
+class _Steps:
+    """Tasks that run one after another, each result being let go after its last use."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.tasks = [(source.key, _task(source, None)) for source in sources]
+        last_uses = {key: n for n, (_, task) in enumerate(self.tasks) for key in task.dependencies}
+        self.inputs = sorted(last_uses.keys() - {source.key for source in sources}, key=repr)
+        self.spent: list[list[Any]] = [[] for _ in sources]
+        for key, place in last_uses.items():
+            self.spent[place].append(key)
+
+    def __call__(self, *inputs: Any) -> Any:
+        values = dict(zip(self.inputs, inputs, strict=True))
+        for (key, task), spent in zip(self.tasks, self.spent, strict=True):
+            values[key] = task(values)
+            for used in spent:
+                del values[used]
+        return values[key]
+
+
+def _fused_task(group: Sequence[Part]) -> Any:
+    steps, roams = _Steps([part.source for part in group]), any(p.source.roams for p in group)
+    return Task(group[-1].source.key, run, steps, *map(TaskRef, steps.inputs), _data_producer=roams)
+
+
 @uncollected()
 def build_graph(outputs: Iterable[Part]) -> Graph:
     graph: Graph = {}
     borrowed: dict[int, tuple[Any, list[Any]]] = {}
-    for part in keyed_parts(outputs):
-        source = part.source
+    for group in task_groups(outputs):
+        source = group[-1].source
         if source.function is not None:
-            graph[source.key] = _task(source, source.key)
+            graph[source.key] = _task(source, source.key) if len(group) == 1 else _fused_task(group)
         elif source.graph is not None:
             borrowed.setdefault(id(source.graph), (source.graph, []))[1].append(source.key)
         elif source.future is not None:

@@ -27,6 +27,10 @@ def slab_cuts(shape: Shape, slab: Shape) -> Cuts:
     )
 
 
+def count_cells(cuts: Cuts) -> int:
+    return math.prod([len(axis) - 1 for axis in cuts])
+
+
 def cell_box(cuts: Cuts, index: Index) -> Box:
     return tuple([(axis[i], axis[i + 1]) for axis, i in zip(cuts, index, strict=True)])
 
@@ -67,6 +71,11 @@ class Grid:
     dimension: float | None = None
     spots: tuple[float, Shape] | None = None
     sketch: Array | None = None  # of a stored matrix's counts by row and by column
+    like: "Grid | None" = None  # a grid with entries in about the same cells, and known better
+
+    def take_pattern_from(self, other: "Grid") -> None:
+        self.like, self.expected_row_length = other.like or other, other.row_length
+        self.dimension, self.spots, self.sketch = other.dimension, other.spots, other.sketch
 
     @staticmethod
     def of_blocks(shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block]) -> "Grid":
@@ -87,7 +96,7 @@ class Grid:
 
     @property
     def cells(self) -> int:
-        return math.prod(len(axis) - 1 for axis in self.cuts)
+        return count_cells(self.cuts)
 
     @cached_property
     def entries(self) -> float:
@@ -114,7 +123,7 @@ class Grid:
     def row_length(self) -> float:
         """The mean entries of an occupied row, if rows run along the last axis; else 1."""
         part = self.largest
-        if part is None or part.order[-1] != len(self.shape) - 1:
+        if part is None or part.order[-1:] != (len(self.shape) - 1,):
             return 1
         if part.source.value is not None:
             return float(max(part.entries / part.source.value.stored_rows, 1))
@@ -151,6 +160,8 @@ class Grid:
         """Where the entries lie: real ones where parts are known, else even within their bounds."""
         if self.whole is not None:
             return self.joined.sample
+        if self.like is not None and self.like.parts:
+            return self.like.sample
         parts = list(self.parts.values())
         ends = np.cumsum([max(part.entries, 1e-9) for part in parts])
         if not parts:
@@ -185,4 +196,5 @@ class Grid:
             fine_cuts=self.fine_cuts and tuple(self.fine_cuts[axis] for axis in order),
             dimension=self.dimension,
             sketch=None if self.sketch is None else self.sketch[list(order)],
+            like=self.like and self.like.transpose(order),
         )

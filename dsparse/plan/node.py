@@ -13,6 +13,7 @@ from dsparse.plan.machine import (
     task_memory_setting,
 )
 from dsparse.plan.part import uncollected
+from dsparse.plan.rewrite import Rewriting, rewrite, rewrites_are_on
 from dsparse_blocks.dtypes import DType, Shape
 
 
@@ -30,15 +31,13 @@ class Node:
         self.inputs = inputs
         self.grid: Grid | None = None
         self.machine: Machine | None = None
+        self.rewriting: Rewriting | None = None
         self._task_memory = task_memory_setting()
 
     def __getstate__(self) -> dict[str, Any]:
         # A plan suits the machine that it was made for. A node that was given its grid keeps it.
-        return (
-            self.__dict__
-            if self.machine is None
-            else self.__dict__ | {"grid": None, "machine": None}
-        )
+        plan = {} if self.machine is None else {"grid": None, "machine": None}
+        return self.__dict__ | plan | {"rewriting": None}
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         raise TypeError(f"{type(self).__name__} was made with no grid, and cannot make one")
@@ -54,13 +53,29 @@ class Node:
         wanted = self._task_memory or task_memory or self.machine.task_memory
         return is_distant > self.machine.distant or wanted != self.machine.task_memory
 
+    def simplest(self) -> "Node":
+        """The expression that is planned in this one's place."""
+        if not self.inputs or not rewrites_are_on():
+            return self
+        if self.rewriting is None:
+            for node in bottom_up([self], lambda own: own.rewriting is None):
+                made = rewrite(node, [own._rewritten for own in node.inputs])
+                node.rewriting = node.rewriting or made  # threads must all go on with one
+        return self._rewritten
+
+    @property
+    def _rewritten(self) -> "Node":
+        assert self.rewriting is not None
+        return self.rewriting.node or self
+
     def plan(self, options: Mapping[str, Any] | None = None) -> Grid:
         """The grid. It is made once, and again only for a cluster or a new task memory."""
-        if self.grid is None or self.machine is not None:
+        node = self.simplest()
+        if node.grid is None or node.machine is not None:
             is_distant = client_of(find_scheduler(options or {})) is not None
-            if self._needs_plan(is_distant, task_memory_setting()):
-                self.plan_for(current_machine(options))
-        return self.planned
+            if node._needs_plan(is_distant, task_memory_setting()):
+                node.plan_for(current_machine(options))
+        return node.planned
 
     def plan_for(self, machine: Machine) -> None:
         setting = task_memory_setting()

@@ -35,6 +35,7 @@ class Source:
     inputs: Sequence["Part"] = ()  # the parts among the arguments
     only_crops: bool = False  # so that of its inputs it holds no more than it gives
     roams: bool = False  # runs on whichever worker is idle
+    fuses: bool = False  # is cheap, so it may run in the task that makes its input
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +57,11 @@ class Part:
     def block(self) -> Block | None:
         """The block, if it is in this process."""
         return None if self.source.value is None else self.view(self.source.value)
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether it stands in for a cell that has no part."""
+        return self.source.function is Block.empty
 
     def view(self, block: Block) -> Block:
         """This part's block, given its source's."""
@@ -127,7 +133,7 @@ def _fingerprint(argument: Any) -> Any:
     if kind is list:
         return [(part.source.key, part.axes, part.inline) for part in argument]
     if isinstance(argument, np.ndarray):
-        return argument.dtype.str, argument.shape, hashlib.blake2b(argument.tobytes()).digest()
+        return argument.dtype.str, argument.shape, hashlib.sha256(argument.tobytes()).digest()
     return argument.str if isinstance(argument, np.dtype) else argument
 
 
@@ -136,7 +142,13 @@ def _group(name: str, parent: str) -> str:
     return f"{name}-{digest(parent)}"
 
 
-def call(name: str, function: Callable[..., Any], *arguments: Any, roams: bool = False) -> Source:
+def call(
+    name: str,
+    function: Callable[..., Any],
+    *arguments: Any,
+    roams: bool = False,
+    fuses: bool = False,
+) -> Source:
     """A task. Its arguments are parts, lists of parts, arrays, or values with a faithful repr.
 
     The key hashes all of them. Tasks of one name on one input share a prefix, by which Dask
@@ -149,7 +161,9 @@ def call(name: str, function: Callable[..., Any], *arguments: Any, roams: bool =
             inputs += argument if type(argument) is list else [argument]
     parent = inputs[0].source.key[0] if inputs else repr(_fingerprint(arguments[0]))
     key = (_group(name, parent), digest(identity))
-    return Source(key, function=function, arguments=arguments, inputs=inputs, roams=roams)
+    return Source(
+        key, function=function, arguments=arguments, inputs=inputs, roams=roams, fuses=fuses
+    )
 
 
 def estimated(

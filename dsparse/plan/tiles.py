@@ -13,6 +13,7 @@ from dsparse_blocks.block import Block, Box, box_shape
 from dsparse_blocks.combine import assemble
 from dsparse_blocks.crop import crop, crops_as_view
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.formats import settle
 from dsparse_blocks.ids import offsets
 from dsparse_blocks.survey import sample_points
 
@@ -207,6 +208,12 @@ def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
         bounds = tuple(zip(low, high, strict=True))
         made[tuple(index)] = Part(source, shape, own[0].order, entries, nbytes, bounds, pieces)
     return made
+
+
+def settled(tile: Part) -> Part:
+    """A new tile as a block of a tensor, in the format that suits it."""
+    source = call("rechunk", settle, tile.inlined(), fuses=True)
+    return Part(source, tile.shape, tile.order, tile.entries, tile.nbytes, tile.bounds)
 
 
 def _cropped_at_source(part: Part, box: Box, share: float) -> Part | None:

@@ -73,3 +73,15 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
         return builder.cttz(arguments[0], I1(1))
 
     return types.int64(types.int64), emit
+
+
+@intrinsic
+def either(typing: Any, condition: Any, first: Any, second: Any) -> Any:
+    """`first if condition else second`, for a condition that a branch would often mispredict."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen = builder.select(*arguments)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return first(types.boolean, first, first), emit

@@ -23,13 +23,14 @@ def find_column(indptr: Array, indices: Array, column: int, out: Array) -> None:
 
 @kernel
 def find_cells(indptr: Array, indices: Array, rows: Array, columns: Array, out: Array) -> None:
-    """out[p] = whether row rows[p] has an entry in columns[p]. A row of -1 has none."""
+    """out[p] = the position of the entry at (rows[p], columns[p]), or -1. A row of -1 has none."""
     for p in range(len(out)):
-        out[p] = False
+        out[p] = -1
         if rows[p] >= 0:
             stop = indptr[rows[p] + 1] + 0
             place = _first_from(indices, indptr[rows[p]] + 0, stop, columns[p])
-            out[p] = place < stop and indices[at(place)] == columns[p]
+            if place < stop and indices[at(place)] == columns[p]:
+                out[p] = place
 
 
 @kernel

@@ -1,7 +1,6 @@
-"""Moving the entries of compressed rows about. Only `add_rows` looks at their values."""
+"""Moving the entries of compressed rows about. No kernel here looks at their values."""
 
 from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.machine import zero_of
 
 UNSORTED, REPEATED, CANONICAL = range(3)
 
@@ -94,33 +93,42 @@ def copy_runs(
 
 
 @kernel
-def add_rows(
-    a_indptr: Array,
-    a_indices: Array,
-    a_values: Array,
-    b_indptr: Array,
-    b_indices: Array,
-    b_values: Array,
+def keep_marked(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    kept: Array,
+    out_indptr: Array,
+    out_indices: Array,
+    out_values: Array,
+) -> None:
+    """The entries p for which kept[p] is true. The outputs need one spare place."""
+    count = 0
+    out_indptr[0] = 0
+    for i in range(len(indptr) - 1):
+        for p in range(at(indptr[i]), at(indptr[i + 1])):
+            out_indices[at(count)], out_values[at(count)] = indices[p], values[p]
+            count += kept[p]
+        out_indptr[i + 1] = count
+
+
+@kernel
+def rename_columns(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    names: Array,
     out_indptr: Array,
     out_indices: Array,
     out_values: Array,
 ) -> int:
-    """C = A + B for sorted rows, less what cancels. Returns C's entries; there is room for all."""
-    zero = zero_of(a_values)
+    """Column j becomes names[j], or is dropped if that is -1. Returns the entries that are left."""
     count = 0
     out_indptr[0] = 0
-    for i in range(len(a_indptr) - 1):
-        p, p_stop = a_indptr[i] + 0, a_indptr[i + 1]
-        q, q_stop = b_indptr[i] + 0, b_indptr[i + 1]
-        while p < p_stop or q < q_stop:
-            from_a = p < p_stop and (q == q_stop or a_indices[at(p)] <= b_indices[at(q)])
-            from_b = q < q_stop and (p == p_stop or b_indices[at(q)] <= a_indices[at(p)])
-            out_indices[at(count)] = a_indices[at(p)] if from_a else b_indices[at(q)]
-            out_values[at(count)] = a_values[at(p)] if from_a else zero
-            if from_b:
-                out_values[at(count)] += b_values[at(q)]
-            count += out_values[at(count)] != zero
-            p += from_a
-            q += from_b
+    for i in range(len(indptr) - 1):
+        for p in range(at(indptr[i]), at(indptr[i + 1])):
+            name = names[at(indices[p])]
+            out_indices[at(count)], out_values[at(count)] = name, values[p]
+            count += name >= 0
         out_indptr[i + 1] = count
     return count

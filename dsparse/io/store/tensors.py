@@ -11,7 +11,7 @@ from dsparse.io.store import manifest
 from dsparse.io.store.block_files import read_block, write_block
 from dsparse.io.store.commit import new_data
 from dsparse.io.store.folder import Folder, MissingFileError
-from dsparse.ops.cast import Cast
+from dsparse.ops.cellwise import cast
 from dsparse.ops.rechunk import as_asked
 from dsparse.plan.chunks import Chunks, parse_chunks
 from dsparse.plan.execute import answer, evaluate
@@ -51,7 +51,7 @@ def open_store(
     path: str, dtype: DType | None, chunks: Chunks, options: Mapping[str, Any] | None
 ) -> Node:
     stored = Stored(Folder.at(path, options), chunks)
-    return stored if dtype is None or dtype == stored.dtype else Cast(stored, dtype)
+    return stored if dtype is None else cast(stored, dtype)
 
 
 def write_store(

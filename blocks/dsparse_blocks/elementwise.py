@@ -1,0 +1,98 @@
+"""Functions of blocks, cell by cell and with broadcasting. NumPy does the arithmetic."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from dsparse_blocks.block import Block
+from dsparse_blocks.cells import Cells, cells_of, fill_array, main_order
+from dsparse_blocks.combine import add
+from dsparse_blocks.dtypes import Array, DType, Shape, is_finite
+from dsparse_blocks.memory import require
+from dsparse_blocks.outer import apply_densely, apply_outer, broadcast
+from dsparse_blocks.reorder import reorder
+
+
+class Formula(Protocol):
+    """A function of arrays, with what is known of it that saves work."""
+
+    dtype: DType
+    gates: tuple[int, ...]  # operands whose zero makes the result zero
+    factors: tuple[int, ...]  # the same, while all other operands are finite
+    is_sum: bool  # of its operands, and nothing else
+
+    def __call__(self, *arrays: Array) -> Array: ...
+
+
+def joint_shape(shapes: Sequence[Shape]) -> Shape:
+    """Of shapes with one number of axes, which broadcast together."""
+    return tuple(min(sizes) and max(sizes) for sizes in zip(*shapes, strict=True))
+
+
+def apply(formula: Formula, blocks: Sequence[Block], shape: Shape) -> Block:
+    """formula(*blocks), broadcast to `shape`. What is not stored gives the result's fill."""
+    if 0 in shape:
+        return Block.empty(shape, formula.dtype)
+    with np.errstate(all="ignore"):
+        return broadcast(_apply(formula, blocks), shape)
+
+
+def _apply(formula: Formula, blocks: Sequence[Block]) -> Block:
+    shape = joint_shape([block.shape for block in blocks])
+    spanning = [block for block in blocks if block.shape == shape]
+    if (gate := _sparsest_gate(formula, blocks, shape)) is not None:
+        return _at(Cells(gate), formula, blocks, None)
+    if formula.is_sum and all(_is_plain(own, shape, formula.dtype) for own in blocks):
+        return add(blocks)
+    if any(own.format == "dense" or fill_array(own).size == math.prod(shape) for own in spanning):
+        return apply_densely(formula, blocks, shape)
+    if not spanning:
+        return apply_outer(formula, blocks, shape)
+
+    unstored = [_fill_block(own) if own.shape == shape else own for own in blocks]
+    background = broadcast(_apply(formula, unstored), shape)
+    if background.format == "dense":
+        del background
+        return apply_densely(formula, blocks, shape)
+    order = main_order(spanning)
+    blocks = [reorder(own, order) if own.shape == shape else own for own in blocks]
+    stored = [*(own for own in blocks if own.shape == shape), reorder(background, order)]
+    return _at(cells_of(stored), formula, blocks, background.fill)
+
+
+def _at(cells: Cells, formula: Formula, blocks: Sequence[Block], fill: Array | None) -> Block:
+    count = cells.pattern.values.size
+    if not count:
+        return Block.empty(cells.pattern.shape, formula.dtype, fill)
+    require(count * formula.dtype.itemsize, "The values of an element-wise operation")
+    return cells.filled(formula(*map(cells.of_block, blocks)), fill)
+
+
+def _is_plain(block: Block, shape: Shape, dtype: DType) -> bool:
+    return block.shape == shape and block.dtype == dtype and block.fill is None
+
+
+def _fill_block(block: Block) -> Block:
+    fill = fill_array(block)
+    order = tuple(sorted(range(block.ndim), key=fill.shape.__getitem__))
+    return Block(fill.shape, order, fill.reshape(1, -1))
+
+
+def is_all_finite(block: Block) -> bool:
+    return is_finite(block.values) and (block.fill is None or is_finite(block.fill))
+
+
+def _sparsest_gate(formula: Formula, blocks: Sequence[Block], shape: Shape) -> Block | None:
+    """A sparse operand outside whose entries the result is zero, if there is one."""
+    sparse = [
+        number
+        for number in (*formula.gates, *formula.factors)
+        if (own := blocks[number]).shape == shape and own.fill is None and own.format != "dense"
+    ]
+    for number in sorted(sparse if shape else (), key=lambda own: blocks[own].values.size):
+        others = (own for place, own in enumerate(blocks) if place != number)
+        if number in formula.gates or all(map(is_all_finite, others)):
+            return blocks[number]
+    return None

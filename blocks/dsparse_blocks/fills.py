@@ -1,0 +1,136 @@
+"""Giving blocks one fill, so that they can be laid side by side."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Box, box_shape, differs, long_axes
+from dsparse_blocks.cells import cells_of, fill_array
+from dsparse_blocks.dtypes import Array, DType, Shape
+from dsparse_blocks.formats import DENSE_FROM, convert, settle
+from dsparse_blocks.memory import fits, require
+from dsparse_blocks.outer import apply_outer, common_value, without_repeats
+from dsparse_blocks.reorder import reorder
+
+Placed = list[tuple[Block, Shape]]  # blocks with the coordinates of their first cells
+
+# Beyond this many cells between the blocks' edges, gaps are not listed, so the fill is zero.
+_MOST_CELLS = 1 << 20
+
+
+def crop_fill(fill: Array | None, box: Box) -> Array | None:
+    if fill is None:
+        return None
+    spans = zip(box, fill.shape, strict=True)
+    return fill[(*(slice(*span) if size > 1 else slice(None) for span, size in spans), ...)]
+
+
+def refill(block: Block, fill: Array | None) -> Block:
+    """The same values with another fill. Cells where the two differ come to be stored."""
+    own = fill_array(block)
+    wanted = np.zeros((1,) * block.ndim, block.dtype) if fill is None else fill
+    if block.format == "dense" or not block.ndim:
+        return settle(convert(block, "dense").replace(fill=fill))
+    if (
+        len({*long_axes(own.shape), *long_axes(wanted.shape)}) < 2
+        and not differs(own, wanted).any()
+    ):
+        return block.replace(fill=fill, entries=block.known_entries)
+    cells = cells_of([block, reorder(_where_different(own, wanted, block.shape), block.order)])
+    return cells.filled(cells.of_block(block), fill)
+
+
+def _where_different(first: Array, second: Array, shape: Shape) -> Block:
+    """A block that stores the cells where two fills differ."""
+    if len({*long_axes(first.shape), *long_axes(second.shape)}) < 2:
+        first, second = differs(first, second), np.zeros((1,) * len(shape), bool)
+    layers = [Block.empty(own.shape, own.dtype, own) for own in (first, second)]
+    return apply_outer(differs, layers, shape, may_fill=False)
+
+
+def store_out_fill(block: Block) -> Block:
+    """The same values with no fill, for an operation that has no rule for one."""
+    if block.fill is None:
+        return block
+    cells = int(np.count_nonzero(block.fill)) * (math.prod(block.shape) // block.fill.size)
+    require(
+        cells * block.dtype.itemsize * (block.format != "dense"),
+        f"Storing the non-zero background of a {block.shape} block, as x + 1 or a bias gives,",
+        "Slice or reduce it first, or use smaller chunks on workers with room for them.",
+    )
+    if cells >= DENSE_FROM * math.prod(block.shape):
+        block = convert(block, "dense")
+    return refill(block, None)
+
+
+def with_one_fill(shape: Shape, dtype: DType, placed: Placed) -> tuple[Array | None, Placed]:
+    """The fill that leaves the least to store, and blocks with that fill for all other cells."""
+    if all(block.fill is None for block, _ in placed):
+        return None, placed
+    gaps = _gaps(shape, dtype, placed)
+    placed = placed + (gaps or [])
+    options = [None, *(() if gaps is None else _candidates(shape, dtype, placed))]
+    fill = min(options, key=lambda own: _stored_cells(own, placed))
+    return fill, [(refill(own, crop_fill(fill, _box(own, at))), at) for own, at in placed]
+
+
+def _box(block: Block, origin: Shape) -> Box:
+    return tuple((start, start + size) for start, size in zip(origin, block.shape, strict=True))
+
+
+def _gaps(shape: Shape, dtype: DType, placed: Placed) -> Placed | None:
+    """Blocks of zeros for the cells that no block covers; None if there would be too many."""
+    if sum(math.prod(block.shape) for block, _ in placed) == math.prod(shape):
+        return []
+    boxes = [_box(*own) for own in placed]
+    edges = [
+        sorted({0, size, *(edge for box in boxes for edge in box[axis])})
+        for axis, size in enumerate(shape)
+    ]
+    if math.prod(map(len, edges)) > _MOST_CELLS:
+        return None
+    is_gap = np.ones([len(own) - 1 for own in edges], bool)
+    for box in boxes:
+        is_gap[tuple(map(slice, *np.transpose([*map(np.searchsorted, edges, box)])))] = False
+    spans = [list(itertools.pairwise(own)) for own in edges]
+    found = [tuple(map(list.__getitem__, spans, cell)) for cell in np.argwhere(is_gap).tolist()]
+    return [(Block.empty(box_shape(box), dtype), tuple(low for low, _ in box)) for box in found]
+
+
+def _candidates(shape: Shape, dtype: DType, placed: Placed) -> Iterator[Array]:
+    """The largest block's common value, and along each axis the line that large blocks set."""
+    sparse = [own for own in placed if own[0].format != "dense"] or placed
+    by_size = sorted(sparse, key=lambda own: math.prod(own[0].shape))
+    value = common_value(fill_array(by_size[-1][0]))
+    yield value
+    least = min(_stored_cells(own, placed) for own in (None, value))
+    for axis, size in enumerate(shape):
+        if 1 < size < least and fits(size * dtype.itemsize):
+            line = np.repeat(value, size, axis)
+            for block, origin in by_size:
+                own = fill_array(block)
+                own = own if own.size == own.shape[axis] else common_value(own)
+                line.reshape(-1)[slice(*_box(block, origin)[axis])] = own.ravel()
+            yield without_repeats(line)
+
+
+def _stored_cells(fill: Array | None, placed: Sequence[tuple[Block, Shape]]) -> float:
+    """About how many more values the blocks would store with this fill, and the fill itself."""
+    total = 0.0 if fill is None else float(fill.size)
+    for block, origin in placed:
+        if block.format != "dense":
+            own, wanted = fill_array(block), crop_fill(fill, _box(block, origin))
+            if (
+                wanted is not None
+                and 1 < wanted.size
+                and own.size > 1
+                and own.shape != wanted.shape
+            ):
+                value = common_value(own)
+                share = min(differs(own, value).mean() + differs(wanted, value).mean(), 1)
+            else:
+                share = differs(own, wanted).mean()
+            total += float(share) * math.prod(block.shape)
+    return total

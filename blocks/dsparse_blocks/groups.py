@@ -1,0 +1,82 @@
+"""Values in groups: the three ways in which a reduction meets them. No group is empty, but in a sum."""
+
+from typing import Protocol
+
+import numpy as np
+
+from dsparse_blocks.dtypes import INT64, Array, DType
+from dsparse_blocks.kernels.sums import sum_by_key, sum_runs
+
+
+class Groups(Protocol):
+    def reduce(self, ufunc: np.ufunc, values: Array, dtype: DType | None = None) -> Array:
+        """A flat array with a result for each group."""
+
+    def spread(self, results: Array) -> Array:
+        """Each group's result at each of its values, or to be broadcast to them."""
+
+    def sizes(self) -> Array: ...
+
+
+class Runs:
+    """Group g is values[indptr[g] : indptr[g + 1]]."""
+
+    def __init__(self, indptr: Array) -> None:
+        self.indptr = indptr
+
+    def reduce(self, ufunc: np.ufunc, values: Array, dtype: DType | None = None) -> Array:
+        if len(self.indptr) == 2:  # NumPy adds pairwise, which rounds less over a long run
+            return np.asarray(ufunc.reduce(values, dtype=dtype or values.dtype, keepdims=True))
+        if ufunc is not np.add:
+            return np.asarray(ufunc.reduceat(values, self.indptr[:-1], dtype=dtype or values.dtype))
+        out = np.empty(len(self.indptr) - 1, dtype or values.dtype)
+        sum_runs(self.indptr, values, out)
+        return out
+
+    def spread(self, results: Array) -> Array:
+        return np.repeat(results, self.sizes())
+
+    def sizes(self) -> Array:
+        return np.subtract(self.indptr[1:], self.indptr[:-1], dtype=INT64)
+
+
+class Keys:
+    """Group g is values[keys == g], for g in range(count)."""
+
+    def __init__(self, keys: Array, count: int) -> None:
+        self.keys, self.count = keys, count
+
+    def reduce(self, ufunc: np.ufunc, values: Array, dtype: DType | None = None) -> Array:
+        out = np.zeros(self.count, dtype or values.dtype)
+        if ufunc is np.add:
+            sum_by_key(self.keys, values, out)
+            return out
+        if ufunc.identity is None:  # a minimum or a maximum may start from any member
+            out[self.keys] = values
+        else:
+            out.fill(ufunc.identity)
+        ufunc.at(out, self.keys, values.astype(out.dtype, copy=False))
+        return out
+
+    def spread(self, results: Array) -> Array:
+        return results.take(self.keys)
+
+    def sizes(self) -> Array:
+        return self.reduce(np.add, np.ones(len(self.keys), bool), INT64)
+
+
+class Axes:
+    """The groups of an array of `shape` lie along `axes`."""
+
+    def __init__(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
+        self.shape, self.axes = shape, axes
+        self.kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+    def reduce(self, ufunc: np.ufunc, values: Array, dtype: DType | None = None) -> Array:
+        return np.asarray(ufunc.reduce(values, self.axes, dtype or values.dtype)).ravel()
+
+    def spread(self, results: Array) -> Array:
+        return results.reshape(self.kept)
+
+    def sizes(self) -> Array:
+        return np.full(np.prod(self.kept), np.prod([self.shape[axis] for axis in self.axes]), INT64)

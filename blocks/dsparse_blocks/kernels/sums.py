@@ -1,0 +1,21 @@
+"""Sums of groups of values, in the dtype of the output, which is at least as wide."""
+
+from dsparse_blocks.kernels.jit import Array, at, kernel
+from dsparse_blocks.kernels.machine import zero_of
+
+
+@kernel
+def sum_runs(indptr: Array, values: Array, out: Array) -> None:
+    """out[i] = sum of values[indptr[i] : indptr[i + 1]]"""
+    for i in range(len(out)):
+        total = zero_of(out)
+        for p in range(at(indptr[i]), at(indptr[i + 1])):
+            total += values[p]
+        out[i] = total
+
+
+@kernel
+def sum_by_key(keys: Array, values: Array, out: Array) -> None:
+    """out[keys[p]] += values[p]"""
+    for p in range(len(keys)):
+        out[at(keys[p])] += values[p]

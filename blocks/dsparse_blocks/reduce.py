@@ -1,0 +1,266 @@
+"""Reducing blocks along axes. What is not stored is counted, and never made."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Order, long_axes
+from dsparse_blocks.cells import Cells, array_at, fill_array
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape, is_finite
+from dsparse_blocks.export import dense_view
+from dsparse_blocks.formats import settle
+from dsparse_blocks.groups import Axes, Groups, Keys, Runs
+from dsparse_blocks.ids import compact, ravel, run_starts, table_pays, union, unravel
+from dsparse_blocks.memory import allocate
+from dsparse_blocks.reducers import Reducer, State, Sum, merged
+from dsparse_blocks.reorder import from_matrix, to_matrix
+from dsparse_blocks.rows import compress, drop_empty_rows
+
+_NOWHERE = np.zeros(1, INT64)
+
+# A sum of the fill less its covered part is trusted while this share of the magnitudes is left.
+_LEAST_LEFT = 2.0**-10
+
+
+class Partial(NamedTuple):
+    """A reduction of some blocks, with a group for each cell of the kept axes' `shape`."""
+
+    shape: Shape
+    ids: Array | None  # of the groups in `state`, in C order; None stands for all
+    state: State
+    background: State  # of all other groups; it broadcasts to `shape`, like a fill
+
+    def at(self, ids: Array | None) -> State:
+        """The state of these groups, among which are all that it lists."""
+        count = math.prod(self.shape) if ids is None else len(ids)
+        if self.ids is None or len(self.ids) == count:
+            return self.state
+        state = tuple(allocate(count, own.dtype, "A reduction") for own in self.background)
+        places = self.ids if ids is None else np.searchsorted(ids, self.ids)
+        for out, rest, own in zip(state, self.background, self.state, strict=True):
+            out[...] = _at_ids(rest, ids, self.shape)
+            out[places] = own
+        return state
+
+    def __sizeof__(self) -> int:
+        return sum(own.nbytes for own in (*self.state, *self.background))
+
+
+def _at_ids(array: Array, ids: Array | None, shape: Shape) -> Array:
+    def coordinate(axis: int) -> Array:
+        return unravel(np.arange(math.prod(shape)) if ids is None else ids, shape)[axis]
+
+    return array_at(array, coordinate)
+
+
+def _counts(count: int) -> Array:
+    return np.array([count], INT64 if count < 2**63 else object)
+
+
+def _shaped(state: State, shape: Shape) -> State:
+    return tuple(own.reshape(shape) for own in state)
+
+
+def of_zeros(reducer: Reducer, shape: Shape, dtype: DType, count: int, position: int) -> Partial:
+    """Groups of `count` zeros, of which the first is at `position`."""
+    state = reducer.repeat(np.zeros(1, dtype), _counts(count), np.array([position], INT64))
+    nothing = tuple(own[:0] for own in state)
+    return Partial(shape, np.zeros(0, INT64), nothing, _shaped(state, (1,) * len(shape)))
+
+
+def reduce(reducer: Reducer, block: Block, axes: Order, strides: Shape, first: int) -> Partial:
+    """A cell's position is `first` plus its coordinates times `strides`, which only `axes` have."""
+    kept = tuple(axis for axis in range(block.ndim) if axis not in axes)
+    with np.errstate(all="ignore"):
+        if block.format == "dense":
+            return _reduce_dense(reducer, block, axes, kept, strides, first)
+        varied = [axis for axis in long_axes(fill_array(block).shape) if axis in axes]
+        if not varied:
+            return _reduce_entries(reducer, compress(block), axes, kept, strides, first)
+        if isinstance(reducer, Sum) and (total := _sum_by_difference(block, axes, kept)):
+            return total
+        # Along its own axis the fill varies, so that axis goes last and by itself.
+        others = tuple(axis for axis in axes if axis not in varied)
+        lines = _reduce_entries(reducer, compress(block), others, (*kept, *varied), strides, first)
+        return _reduce_lines(reducer, lines)
+
+
+def _reduce_dense(
+    reducer: Reducer, block: Block, axes: Order, kept: Order, strides: Shape, first: int
+) -> Partial:
+    positions = _NOWHERE
+    if reducer.takes_positions:
+        lines = np.ix_(*(np.arange(n if x in axes else 1) for x, n in enumerate(block.shape)))
+        positions = first + sum(line * stride for line, stride in zip(lines, strides, strict=True))
+    state = reducer.start(Axes(block.shape, axes), dense_view(block), positions)
+    unused = _shaped(tuple(own[:1] for own in state), (1,) * len(kept))
+    return Partial(tuple(block.shape[axis] for axis in kept), None, state, unused)
+
+
+def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | None, Groups]:
+    """The entries of compressed rows by their cell on the `kept` axes, and those cells' ids."""
+    sizes = tuple(block.shape[axis] for axis in kept)
+    extent, long = math.prod(sizes), [axis for axis in kept if block.shape[axis] > 1]
+    if not long:
+        return None, Runs(np.array([0, block.entries]))
+    if long == [axis for axis in block.order[:-1] if block.shape[axis] > 1]:
+        block = block if may_be_empty else drop_empty_rows(block)
+        return block.row_ids, Runs(block.compressed[0])
+    cells = Cells(block)
+    keys = ravel([*map(cells.coordinate, long)], tuple(block.shape[x] for x in long), block.entries)
+    keys = np.broadcast_to(keys, block.entries)
+    if may_be_empty and table_pays(extent * 2, len(keys)):
+        return None, Keys(keys, extent)
+    ids, places = compact(keys, extent)
+    return ids, Keys(places, len(ids))
+
+
+def _reduce_entries(
+    reducer: Reducer, block: Block, axes: Order, kept: Order, strides: Shape, first: int
+) -> Partial:
+    """For compressed rows whose fill does not vary along `axes`."""
+    shape, sizes = (tuple(block.shape[axis] for axis in own) for own in (kept, axes))
+    total, fill = _counts(math.prod(sizes)), fill_array(block).transpose(kept + axes)
+    fill = fill.reshape(fill.shape[: len(kept)])
+    # Only the last kept axis can have a stride: it is the fill's, and is reduced next.
+    step = strides[kept[-1]] if kept and reducer.takes_positions else 0
+
+    def position(within: Array) -> Array:
+        coords = zip(axes, unravel(within, sizes), strict=True)
+        return sum((own.astype(INT64) * strides[x] for x, own in coords), _NOWHERE + first)
+
+    background = reducer.repeat(fill.ravel(), total, first + np.arange(fill.size) * step)
+    background = _shaped(background, fill.shape)
+    if not block.entries:
+        return Partial(
+            shape, _NOWHERE[:0], tuple(own.ravel()[:0] for own in background), background
+        )
+
+    adds_zeros = isinstance(reducer, Sum) and block.fill is None
+    positions = first_gaps = _NOWHERE
+    ids: Array | None
+    if reducer.takes_positions:
+        block = drop_empty_rows(to_matrix(block, kept, axes))
+        indptr, within, _ = block.compressed
+        ids, groups = block.stored_row_ids(), Runs(indptr)
+        lasts = ids % shape[-1] * step if step else np.zeros_like(ids)
+        # Sorted positions equal their ranks up to the first that is not stored.
+        is_packed = within == np.arange(len(within)) - groups.spread(indptr[:-1])
+        first_gaps = position(groups.reduce(np.add, is_packed, INT64)) + lasts
+        positions = position(within) + groups.spread(lasts)
+    else:
+        ids, groups = _grouped(block, kept, adds_zeros)  # type: ignore[assignment]
+    state = reducer.start(groups, block.values, positions)
+    if not adds_zeros:
+        missing = total - groups.sizes()
+        places = np.flatnonzero(missing)
+        values, gaps = (
+            np.broadcast_to(own, len(missing))[places]
+            for own in (_at_ids(fill, ids, shape), first_gaps)
+        )
+        _merge_into(reducer, state, places, reducer.repeat(values, missing[places], gaps))
+    return Partial(shape, ids, state, background)
+
+
+def _merge_into(reducer: Reducer, state: State, places: Array, more: State) -> None:
+    both = merged(reducer, [tuple(own[places] for own in state), more])
+    for out, own in zip(state, both, strict=True):
+        out[places] = own
+
+
+def _sum_by_difference(block: Block, axes: Order, kept: Order) -> Partial | None:
+    """The whole fill, less what the entries cover, plus the entries; None if that would cancel."""
+    fill, block = fill_array(block), compress(block)
+    if not is_finite(fill) or not block.entries:
+        return None
+    reducer, covered = Sum(), Cells(block).of_array(fill)
+    covered = np.broadcast_to(covered, block.entries)
+    ids, groups = _grouped(block, kept, may_be_empty=True)
+    repeats = _counts(math.prod(block.shape[axis] for axis in axes) // fill.size)
+
+    def sums(line: Array, under: Array) -> tuple[Array, Array]:
+        whole = reducer.start(Runs(np.array([0, line.size])), line.ravel(), _NOWHERE)[0]
+        return reducer.repeat(whole, repeats, _NOWHERE)[0], reducer.start(groups, under, _NOWHERE)[
+            0
+        ]
+
+    if fill.dtype.kind in "fc":
+        whole, under = sums(np.abs(fill), np.abs(covered))
+        if not is_finite(whole) or (whole - under < _LEAST_LEFT * whole).any():
+            return None
+    whole, under = sums(fill, covered)
+    total = whole - under + reducer.start(groups, block.values, _NOWHERE)[0]
+    shape = tuple(block.shape[axis] for axis in kept)
+    return Partial(shape, ids, (total,), (whole.reshape((1,) * len(kept)),))
+
+
+def _reduce_lines(reducer: Reducer, lines: Partial) -> Partial:
+    """Reduce the last axis, along which the background varies.
+
+    The gaps between a line's listed groups are covered by aligned runs of 1, 2, 4, ... cells of
+    the background, so a gap costs its logarithm and nothing is ever subtracted.
+    """
+    shape, length = lines.shape[:-1], lines.shape[-1]
+    level = tuple(own.ravel() for own in lines.background)
+    background = _shaped(reducer.collapse(Runs(np.array([0, length])), level), (1,) * len(shape))
+    listed = np.arange(math.prod(lines.shape)) if lines.ids is None else lines.ids
+    if not len(listed):
+        return Partial(shape, listed, lines.state, background)
+    rows, columns = np.divmod(listed, length)
+    starts = run_starts(rows)
+    indptr = np.append(starts, len(rows))
+    state = reducer.collapse(Runs(indptr), lines.state)
+
+    # A gap before each listed cell, and one at the end of each line.
+    lows, highs = np.insert(columns + 1, starts, 0), np.insert(columns, indptr[1:], length)
+    owners = np.repeat(np.arange(len(starts)), np.diff(indptr) + 1)
+    while (is_open := lows < highs).any():
+        lows, highs, owners = lows[is_open], highs[is_open], owners[is_open]
+        for edges, inward in ((lows, 0), (highs, 1)):
+            if len(odd := np.flatnonzero(edges & 1)):
+                firsts = run_starts(owners[odd])
+                pieces = tuple(own[edges[odd] - inward] for own in level)
+                more = reducer.collapse(Runs(np.append(firsts, len(odd))), pieces)
+                _merge_into(reducer, state, owners[odd[firsts]], more)
+        lows, highs, pairs = (lows + 1) >> 1, highs >> 1, len(level[0]) // 2
+        if pairs:
+            halves = [tuple(own[side : 2 * pairs : 2] for own in level) for side in (0, 1)]
+            level = merged(reducer, halves)
+    return Partial(shape, rows[starts], state, background)
+
+
+def combine(reducer: Reducer, partials: Sequence[Partial]) -> Partial:
+    """Of blocks that lie along the reduced axes."""
+    if len(partials) == 1:
+        return partials[0]
+    shape, listed = partials[0].shape, [own.ids for own in partials if own.ids is not None]
+    layers = [own.background for own in partials]
+    varied = {axis for layer in layers for axis in long_axes(layer[0].shape)}
+    ids = union(listed) if len(listed) == len(partials) and len(varied) < 2 else None
+    with np.errstate(all="ignore"):
+        state = merged(reducer, [own.at(ids) for own in partials])
+        if ids is None:
+            return Partial(shape, None, state, layers[0])
+        sizes = np.broadcast_shapes(*(layer[0].shape for layer in layers))
+        flat = [tuple(own.ravel() for own in layer) for layer in layers]
+        longest = [tuple(np.broadcast_to(own, math.prod(sizes)) for own in one) for one in flat]
+        return Partial(shape, ids, state, _shaped(merged(reducer, longest), sizes))
+
+
+def finish(reducer: Reducer, partials: Sequence[Partial], shape: Shape, dtype: DType) -> Block:
+    """The result as a block of `shape`: the kept axes, and any others of length one."""
+    partial = combine(reducer, partials)
+    with np.errstate(all="ignore"):
+        values, fill = (reducer.finish(own).astype(dtype, copy=False) for own in partial[2:])
+    cells, axes = math.prod(shape), tuple(range(len(shape)))
+    if partial.ids is None or len(partial.ids) == cells:
+        return settle(from_matrix(Block((1, cells), (0, 1), values[None]), shape, (), axes))
+    sizes = iter(own for own, size in zip(fill.shape, partial.shape, strict=True) if size > 1)
+    fill = fill.reshape([next(sizes) if size > 1 else 1 for size in shape])
+    line = Block((1, cells), (0, 1), values, np.array([0, len(values)]), partial.ids)
+    block = from_matrix(line, shape, (), axes)
+    if not block.values.size:
+        return Block.empty(shape, dtype, fill)
+    return Cells(block).filled(block.values, fill)

@@ -1,0 +1,169 @@
+"""What each reduction keeps of a group of values, so that groups can be joined in any order."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from dsparse_blocks.dtypes import INT64, Array, DType
+from dsparse_blocks.groups import Axes, Groups
+
+State = tuple[Array, ...]  # arrays with a value for each group
+
+
+def wide_dtype(dtype: DType) -> DType:
+    """What sums and products of `dtype` are kept in."""
+    return np.dtype({"b": "i8", "i": "i8", "u": "u8", "f": "f8", "c": "c16"}[dtype.kind])
+
+
+class Reducer(Protocol):
+    @property
+    def takes_positions(self) -> bool:
+        """Whether `start` and `repeat` use their `positions`."""
+
+    def start(self, groups: Groups, values: Array, positions: Array) -> State: ...
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        """Of so many copies of each value, the first at its position. Counts may pass 2**63."""
+
+    def collapse(self, groups: Groups, state: State) -> State:
+        """Of groups of groups."""
+
+    def finish(self, state: State) -> Array: ...
+
+
+def merged(reducer: Reducer, states: list[State]) -> State:
+    """The groups at each place of these states, as one."""
+    if len(states) == 1:
+        return states[0]
+    if isinstance(reducer, Sum):  # which needs no stacked copy
+        total = states[0][0] + states[1][0]
+        for (more,) in states[2:]:
+            total += more
+        return (total,)
+    stacked = tuple(np.stack(np.broadcast_arrays(*own)) for own in zip(*states, strict=True))
+    return reducer.collapse(Axes(stacked[0].shape, (0,)), stacked)
+
+
+def _wrapped(counts: Array, dtype: DType) -> Array:
+    if counts.dtype == object and dtype.kind in "iu":
+        counts = (counts % 2**64).astype(np.uint64)
+    return counts.astype(dtype if dtype.kind in "iu" else float)
+
+
+class _OfValues:
+    takes_positions = False
+
+    def finish(self, state: State) -> Array:
+        return state[0]
+
+
+@dataclass(frozen=True)
+class Sum(_OfValues):
+    def start(self, groups: Groups, values: Array, positions: Array) -> State:
+        return (groups.reduce(np.add, values, wide_dtype(values.dtype)),)
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        wide = values.astype(wide_dtype(values.dtype))
+        if wide.dtype.kind != "c":
+            return (wide * _wrapped(counts, wide.dtype),)
+        # By parts, since a complex product would spread an infinity to the other part as NaN.
+        total = np.empty(np.broadcast_shapes(wide.shape, counts.shape), wide.dtype)
+        total.real, total.imag = (own * counts.astype(float) for own in (wide.real, wide.imag))
+        return (total,)
+
+    def collapse(self, groups: Groups, state: State) -> State:
+        return (groups.reduce(np.add, state[0]),)
+
+
+@dataclass(frozen=True)
+class Product(_OfValues):
+    """Beside the product, that of the zeros, infinities and NaNs alone.
+
+    A product that overflows before it meets a zero is thus zero, and not NaN.
+    """
+
+    def _special(self, values: Array) -> Array:
+        return np.where(np.isfinite(values), values != 0, np.abs(values)).astype(np.float32)
+
+    def start(self, groups: Groups, values: Array, positions: Array) -> State:
+        return self.collapse(
+            groups, (values.astype(wide_dtype(values.dtype)), self._special(values))
+        )
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        wide = values.astype(wide_dtype(values.dtype))
+        if wide.dtype.kind in "iu":  # whose wrapped powers repeat from the 64th on
+            powers = wide ** np.minimum(counts, (counts - 64) % 2**62 + 64).astype(wide.dtype)
+        else:  # a float cannot tell a large odd count from an even one
+            powers = wide ** (counts - counts % 2).astype(float)
+            powers = np.where((counts % 2).astype(bool), powers * wide, powers)
+        return powers, np.broadcast_to(self._special(values), powers.shape)
+
+    def collapse(self, groups: Groups, state: State) -> State:
+        return tuple(groups.reduce(np.multiply, own) for own in state)
+
+    def finish(self, state: State) -> Array:
+        product, special = state
+        return np.where(special > 0, product, special.astype(product.dtype))
+
+
+@dataclass(frozen=True)
+class Extreme(_OfValues):
+    ufunc: np.ufunc  # minimum or maximum
+
+    def start(self, groups: Groups, values: Array, positions: Array) -> State:
+        return (groups.reduce(self.ufunc, values),)
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        return (np.broadcast_arrays(values, counts)[0],)
+
+    def collapse(self, groups: Groups, state: State) -> State:
+        return (groups.reduce(self.ufunc, state[0]),)
+
+
+@dataclass(frozen=True)
+class FirstExtreme:
+    """The extreme value and its first position. A NaN goes before any number."""
+
+    ufunc: np.ufunc
+    takes_positions = True
+
+    def start(self, groups: Groups, values: Array, positions: Array) -> State:
+        best = groups.reduce(self.ufunc, values)
+        is_best = (values == groups.spread(best)) | (values != values)
+        return best, groups.reduce(np.minimum, np.where(is_best, positions, np.iinfo(INT64).max))
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        return tuple(np.broadcast_arrays(values, positions, counts)[:2])
+
+    def collapse(self, groups: Groups, state: State) -> State:
+        return self.start(groups, *state)
+
+    def finish(self, state: State) -> Array:
+        return state[1]
+
+
+def _squares(values: Array) -> Array:
+    return np.asarray(values.real**2 + values.imag**2 if values.dtype.kind == "c" else values**2)
+
+
+@dataclass(frozen=True)
+class Deviation(_OfValues):
+    """The sum of squared distances from the mean, with the mean and the count, all in float64."""
+
+    def start(self, groups: Groups, values: Array, positions: Array) -> State:
+        counts = groups.sizes().astype(float)
+        means = groups.reduce(np.add, values, np.result_type(values, float)) / counts
+        return groups.reduce(np.add, _squares(values - groups.spread(means))), means, counts
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        means, sizes = np.broadcast_arrays(values.astype(np.result_type(values, float)), counts)
+        return _squares(means - means), means, sizes.astype(float)
+
+    def collapse(self, groups: Groups, state: State) -> State:
+        squares, means, counts = state
+        total = groups.reduce(np.add, counts)
+        mean = groups.reduce(np.add, means * (counts / groups.spread(total)))
+        about = squares + counts * _squares(means - groups.spread(mean))
+        return groups.reduce(np.add, about), mean, total

@@ -1,0 +1,93 @@
+"""Giving a block another shape, with its cells in the same C order."""
+
+import math
+
+import numpy as np
+
+from dsparse_blocks.block import Block, Order, long_axes
+from dsparse_blocks.build import from_dense, from_entries
+from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, Shape
+from dsparse_blocks.export import dense_view, entries
+from dsparse_blocks.fills import store_out_fill
+from dsparse_blocks.formats import settle
+from dsparse_blocks.memory import fits, require
+from dsparse_blocks.outer import without_repeats
+from dsparse_blocks.reorder import from_matrix, to_matrix
+
+Group = tuple[Order, Order]  # old and new axes that hold the same cells
+
+
+def axis_groups(old: Shape, new: Shape) -> list[Group]:
+    """The finest groups, for shapes of one size above zero. Axes of length one are in none."""
+    groups, rest = [], [list(long_axes(old))[::-1], list(long_axes(new))[::-1]]
+    while rest[0]:
+        taken: tuple[list[int], list[int]] = ([], [])
+        sizes = [1, 1]
+        while not taken[0] or sizes[0] != sizes[1]:
+            side = sizes[0] > sizes[1]
+            taken[side].append(rest[side].pop())
+            sizes[side] *= (old, new)[side][taken[side][-1]]
+        groups.append((tuple(taken[0]), tuple(taken[1])))
+    return groups
+
+
+def reshape(block: Block, shape: Shape) -> Block:
+    """The axes keep their storage order as far as they can, so often no value moves."""
+    if block.shape == shape:
+        return block
+    groups, fill = axis_groups(block.shape, shape), None
+    if block.fill is not None and (fill := _reshaped_fill(block, shape, groups)) is None:
+        block = store_out_fill(block)
+    if not block.values.size:
+        return Block.empty(shape, block.dtype, fill)
+    groups.sort(key=lambda group: max(map(block.order.index, group[0])))
+    if not groups:
+        return from_dense(dense_view(block).reshape(shape), block.dtype)
+    (old_columns, new_columns), rows = groups[-1], groups[:-1]
+    if math.prod(block.shape[axis] for axis in old_columns) > MAX_EXTENT:
+        return _by_exact_arithmetic(block, shape, fill)
+    old_rows, new_rows = (
+        (*(x for x, size in enumerate(own) if size == 1), *(x for both in rows for x in both[side]))
+        for side, own in enumerate((block.shape, shape))
+    )
+    matrix = to_matrix(block, old_rows, old_columns)
+    moved = from_matrix(matrix, shape, new_rows, new_columns)
+    return settle(moved.replace(fill=fill, entries=block.known_entries))
+
+
+def _reshaped_fill(block: Block, shape: Shape, groups: list[Group]) -> Array | None:
+    """None if it would vary along several axes, or be too long."""
+    assert block.fill is not None
+    fill = without_repeats(block.fill)
+    if fill.size == 1:
+        return fill.reshape((1,) * len(shape))
+    old, new = next(group for group in groups if long_axes(fill.shape)[0] in group[0])
+    before, after = (
+        [size if axis in axes else 1 for axis, size in enumerate(own)]
+        for own, axes in ((block.shape, old), (shape, new))
+    )
+    # Outer axes that only repeat the fill can be left out, when they do so in the new shape too.
+    period = math.prod(before[long_axes(fill.shape)[0] :])
+    for axis in new[:-1]:
+        if math.prod(after[axis + 1 :]) % period == 0:
+            after[axis] = 1
+    before[: long_axes(fill.shape)[0]] = [1] * long_axes(fill.shape)[0]
+    if not fits(math.prod(after) * fill.itemsize):
+        return None
+    repeated = np.broadcast_to(fill, (math.prod(after) // period, *before))
+    moved = without_repeats(repeated.reshape(after))
+    return moved if moved.size == max(moved.shape) else None
+
+
+def _by_exact_arithmetic(block: Block, shape: Shape, fill: Array | None) -> Block:
+    """For cells whose linear index may pass 2**63."""
+    require(block.entries * 64 * len(shape), "Reshaping a block of over 2**62 cells")
+    coords, values = entries(block)
+    linear = np.zeros(len(values), object)
+    for coordinate, size in zip(coords, block.shape, strict=True):
+        linear = linear * size + coordinate.astype(object)
+    moved = []
+    for size in reversed(shape):
+        moved.append((linear % size).astype(INT64))
+        linear //= size
+    return from_entries(moved[::-1], values, shape, fill=fill)

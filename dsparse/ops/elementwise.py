@@ -1,0 +1,168 @@
+"""Element-wise operations, with NumPy's broadcasting, dtypes and values."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dsparse.arguments import as_shape, within_limits
+from dsparse.ops import formulas
+from dsparse.ops.asarray import as_node
+from dsparse.ops.cellwise import Cellwise, cast
+from dsparse.ops.formulas import formula_of
+from dsparse.ops.reshape import with_rank
+from dsparse.tensor import Tensor
+from dsparse_blocks.dtypes import Shape, value_dtype
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    sizes = [set(column) - {1} or {1} for column in columns]
+    if any(len(own) > 1 for own in sizes):
+        raise ValueError(f"Shapes {' and '.join(map(str, shapes))} do not broadcast together")
+    return within_limits(tuple(own.pop() for own in sizes))
+
+
+def _as_constant(value: Any) -> Any:
+    """A scalar as a formula holds it, or None for anything else."""
+    if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
+        return np.asarray(value).astype(value_dtype(value.dtype))[()]
+    kinds = (kind for kind in (bool, int, float, complex) if isinstance(value, kind))
+    return next((kind(value) for kind in kinds), None)  # type: ignore[arg-type]
+
+
+def cellwise(
+    op: str, function: Callable[..., Any], arguments: Sequence[Any], **details: Any
+) -> Tensor:
+    """function(*arguments) cell by cell. `details` go to `formula_of`."""
+    template = [_as_constant(own) for own in arguments]
+    if all(own is not None for own in template):
+        template[0] = None
+    nodes = [as_node(own) for own, kept in zip(arguments, template, strict=True) if kept is None]
+    shape = broadcast_shapes([node.shape for node in nodes])
+    formula = formula_of(function, template, [node.dtype for node in nodes], **details)
+    return Tensor(Cellwise(op, formula, shape, *(with_rank(node, len(shape)) for node in nodes)))
+
+
+def call_ufunc(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:
+    name, where, dtype = ufunc.__name__, options.pop("where", True), options.pop("dtype", None)
+    if options:
+        advice = " A tensor never changes; assign the result." if "out" in options else ""
+        raise TypeError(f"{name}() of a tensor does not take {', '.join(options)}=.{advice}")
+    if len(arguments) != ufunc.nin:
+        raise TypeError(f"{name}() takes {ufunc.nin} operands, but got {len(arguments)}")
+    details: dict[str, Any] = {} if dtype is None else {"dtype": value_dtype(dtype)}
+    if where is not True:
+        mask = Tensor(as_node(where))
+        if mask.dtype != bool:
+            raise TypeError(f"where= must be boolean, not {mask.dtype}; try where=mask != 0")
+        arguments, details["is_masked"] = (*arguments, mask), True
+    if ufunc.nout == 1:
+        return cellwise(name, ufunc, arguments, **details)
+    return tuple(cellwise(name, ufunc, arguments, output=n, **details) for n in range(ufunc.nout))
+
+
+def where(condition: Any, x: Any, y: Any, /) -> Tensor:
+    """`x` where `condition` is true, and `y` elsewhere.
+
+    >>> import dsparse as ds
+    >>> a = ds.asarray([1, -2, 0])
+    >>> ds.where(a > 0, a, 0).to_numpy()
+    array([1, 0, 0])
+    """
+    gates = [0] if _as_constant(y) == 0 else []
+    return cellwise("where", formulas.where, (condition, x, y), gates=gates)
+
+
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Tensor:
+    """`a` held between two bounds, as in NumPy. A bound of None is no bound.
+
+    >>> import dsparse as ds
+    >>> ds.clip([-5, 0, 5], -1, 2).to_numpy()
+    array([-1,  0,  2])
+    """
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("clip() was given one bound under both of its names")
+    bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
+    given, sides = [own for own in bounds if own is not None], [own is not None for own in bounds]
+    return cellwise("clip", formulas.clip, (Tensor(as_node(a)), *given), sides=tuple(sides))
+
+
+def astype(a: Any, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+    """`a` in another dtype. A tensor never changes, so `copy` makes no difference.
+
+    >>> import dsparse as ds
+    >>> ds.astype([0.5, 2.5], int).to_numpy()
+    array([0, 2])
+    """
+    node, wanted = as_node(a), value_dtype(dtype)
+    if node.dtype.kind == "c" and wanted.kind in "iuf":
+        discarded = f"Casting {node.dtype} to {wanted} discards the imaginary part"
+        warnings.warn(discarded, np.exceptions.ComplexWarning, stacklevel=2)
+    return Tensor(cast(node, wanted))
+
+
+def nan_to_num(
+    x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """`x` with numbers for NaN and the infinities; by default zero and the dtype's extremes.
+
+    >>> import dsparse as ds
+    >>> ds.nan_to_num([float("nan"), 2.0]).to_numpy()
+    array([0., 2.])
+    """
+    given = {"nan": nan, "posinf": posinf, "neginf": neginf}
+    if any(own is not None and _as_constant(own) is None for own in given.values()):
+        raise TypeError(f"nan_to_num() takes a number for each of {', '.join(given)}")
+    numbers = {name: _as_constant(own) for name, own in given.items()}
+    return cellwise("nan_to_num", np.nan_to_num, [x], gates=[0], **numbers)
+
+
+def round(a: Any, decimals: int = 0) -> Tensor:
+    """`a` rounded to so many decimals, with halves going to the even side.
+
+    >>> import dsparse as ds
+    >>> ds.round([0.26, 2.5], 1).to_numpy()
+    array([0.3, 2.5])
+    """
+    return cellwise("round", np.round, [a], decimals=decimals)
+
+
+def real(val: Any) -> Tensor:
+    """The real part.
+
+    >>> import dsparse as ds
+    >>> ds.real([1 + 2j]).to_numpy()
+    array([1.])
+    """
+    return cellwise("real", np.real, [val], gates=[0])
+
+
+def imag(val: Any) -> Tensor:
+    """The imaginary part.
+
+    >>> import dsparse as ds
+    >>> ds.imag([1 + 2j]).to_numpy()
+    array([2.])
+    """
+    return cellwise("imag", np.imag, [val], gates=[0])
+
+
+def broadcast_to(array: Any, shape: int | Sequence[int]) -> Tensor:
+    """`array` repeated to fill `shape`. A repeated scalar or vector is stored once a block.
+
+    >>> import dsparse as ds
+    >>> ds.broadcast_to([1, 2], (10**12, 2)).sum(axis=0).to_numpy()
+    array([1000000000000, 2000000000000])
+    """
+    node, sizes = as_node(array), as_shape(shape)
+    pairs = zip(node.shape[::-1], sizes[::-1], strict=False)
+    if len(node.shape) > len(sizes) or any(own not in (1, size) for own, size in pairs):
+        raise ValueError(f"Cannot broadcast a tensor of shape {node.shape} to shape {sizes}")
+    formula = formula_of(np.asarray, [None], [node.dtype])
+    return Tensor(Cellwise("broadcast_to", formula, sizes, with_rank(node, len(sizes))))

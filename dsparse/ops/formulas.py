@@ -1,0 +1,162 @@
+"""An element-wise function with its constants, as a value that tasks can carry."""
+
+import operator
+import sys
+import uuid
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from dsparse_blocks import elementwise
+from dsparse_blocks.block import Block
+from dsparse_blocks.dense_product import has_nan
+from dsparse_blocks.dtypes import Array, DType, Shape, value_dtype
+from dsparse_blocks.export import count_nonzero
+
+_ZERO_BY_ZERO = (
+    "invalid value encountered in divide: 0/0 gave NaN, as it does in NumPy. To leave such cells "
+    "zero, use dsparse.normalize(), dsparse.divide(a, b, where=b != 0) or map_entries()."
+)
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """A user's function among a task's arguments. No other is ever taken for the same."""
+
+    function: Callable[..., Any] = field(repr=False)
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.function(*arguments, **options)
+
+
+def _identity(function: Any) -> Any:
+    """A function that a module holds under its name is known by that name."""
+    name = getattr(function, "__name__", "")
+    for module in (np, operator, sys.modules[__name__]):
+        if getattr(module, name, None) is function:
+            return f"{module.__name__}.{name}"
+    return uuid.uuid4().hex
+
+
+@dataclass(frozen=True, repr=False)
+class Formula:
+    function: Callable[..., Any]
+    # The function's arguments: None for an operand, else a scalar. Python's own adapt their type.
+    template: tuple[Any, ...]
+    dtype: DType
+    identity: str
+    options: tuple[tuple[str, Any], ...] = ()
+    output: int | None = None  # of a function that has several
+    is_masked: bool = False  # by its last argument; elsewhere the result is zero
+    widens: bool = False  # its arguments to float32, where NumPy would work in float16
+    gates: tuple[int, ...] = ()
+    factors: tuple[int, ...] = ()
+    is_sum: bool = False
+    warns: bool = False  # on 0/0
+
+    def __call__(self, *arrays: Array) -> Array:
+        return np.asarray(self.unconverted(*arrays), self.dtype)
+
+    def unconverted(self, *arrays: Array) -> Any:
+        operands = iter(arrays)
+        arguments = [next(operands) if own is None else own for own in self.template]
+        mask = arguments.pop() if self.is_masked else None
+        if self.widens:
+            arguments = [np.asarray(own, np.float32) for own in arguments]
+        result = self.function(*arguments, **dict(self.options))
+        result = result if self.output is None else result[self.output]
+        return result if mask is None else np.where(mask, result, result.dtype.type(0))
+
+    def keeps_zero(self, dtypes: Sequence[DType]) -> bool:
+        with np.errstate(all="ignore"):
+            return not self(*(np.zeros(1, dtype) for dtype in dtypes)).any()
+
+    def __repr__(self) -> str:
+        def spelled(own: Any) -> Any:
+            return (own.dtype.str, own.tobytes()) if isinstance(own, np.generic) else own
+
+        options = [(name, spelled(own)) for name, own in self.options]
+        rest = (self.dtype.str, self.output, self.is_masked, self.warns, self.gates)
+        return repr((self.identity, *map(spelled, self.template), options, *rest))
+
+
+def formula_of(
+    function: Callable[..., Any],
+    template: Sequence[Any],
+    dtypes: Sequence[DType],
+    *,
+    output: int | None = None,
+    is_masked: bool = False,
+    gates: Sequence[int] = (),
+    **options: Any,
+) -> Formula:
+    """It is tried on one cell, so that what NumPy refuses is refused now. `gates` are arguments."""
+    known = (tuple(template), np.dtype(bool), _identity(function), tuple(options.items()))
+    formula = Formula(function, *known, output, is_masked)
+    with np.errstate(all="ignore"):
+        natural = np.asarray(formula.unconverted(*(np.ones(1, own) for own in dtypes))).dtype
+    slots = [place for place, own in enumerate(template) if own is None]
+    values = range(len(template) - is_masked)
+    gates = [*gates, *range(len(values), len(template))]
+    if function in (np.logical_and, np.bitwise_and):
+        gates += values
+    is_product = function is np.multiply and all(
+        own is None or own - own == 0 for own in template if not isinstance(own, np.generic)
+    )
+    is_product &= all(np.isfinite(own) for own in template if isinstance(own, np.generic))
+    return replace(
+        formula,
+        dtype=value_dtype(natural),
+        widens=natural == np.float16
+        and isinstance(function, np.ufunc)
+        and function is not np.ldexp,
+        gates=tuple(slots.index(place) for place in gates if place in slots),
+        factors=tuple(range(len(slots))) if is_product and not options else (),
+        is_sum=function is np.add and len(slots) == len(template) == 2 and not options,
+        warns=function is np.divide and np.geterr()["invalid"] != "ignore",
+    )
+
+
+def apply(blocks: Sequence[Block], formula: Formula, shape: Shape) -> Block:
+    result = elementwise.apply(formula, blocks, shape)
+    if formula.warns and any(has_nan(own) for own in result.buffers().values()):
+        test = replace(formula, function=_both_zero, dtype=np.dtype(bool), options=())
+        if (policy := np.geterr()["invalid"]) != "ignore" and count_nonzero(
+            elementwise.apply(test, blocks, shape)
+        ):
+            _report_zero_by_zero(policy)
+    return result
+
+
+def _both_zero(a: Array, b: Array) -> Any:
+    return np.logical_and(a == 0, b == 0)
+
+
+def _report_zero_by_zero(policy: str) -> None:
+    if policy == "raise":
+        raise FloatingPointError(_ZERO_BY_ZERO)
+    # On a worker, this one passes the warning on to the client.
+    warn = getattr(sys.modules.get("distributed"), "warn", warnings.warn)
+    warn(_ZERO_BY_ZERO, RuntimeWarning)
+
+
+def as_type(values: Array, to: DType) -> Array:
+    return (values.real if to.kind in "iuf" else values).astype(to, copy=False)
+
+
+def where(condition: Array, x: Any, y: Any) -> Array:
+    return np.where(condition, x, y)
+
+
+def clip(values: Array, *bounds: Any, sides: tuple[bool, bool]) -> Any:
+    given = iter(bounds)
+    return np.clip(values, *(next(given) if is_given else None for is_given in sides))
+
+
+def scaled_entries(values: Array, norms: Array, to: DType) -> Array:
+    """values / norms, where neither is zero."""
+    return np.where((values != 0) & (norms != 0), values / norms, 0).astype(to, copy=False)

@@ -1,0 +1,94 @@
+"""Norms, and scaling by them."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from dsparse.arguments import as_axis, as_reduced_axes
+from dsparse.ops import formulas, reductions
+from dsparse.ops.asarray import as_node
+from dsparse.ops.cellwise import cast
+from dsparse.ops.elementwise import call_ufunc, cellwise
+from dsparse.ops.reshape import reshaped
+from dsparse.tensor import Tensor
+from dsparse_blocks.block import Order
+from dsparse_blocks.dtypes import DType
+
+
+def _inexact(dtype: DType) -> DType:
+    return dtype if dtype.kind in "fc" else np.dtype(float)
+
+
+def _magnitudes(x: Tensor) -> Tensor:
+    """In float64, where the squares of float32 values neither overflow nor vanish."""
+    return call_ufunc(np.absolute, x.astype(np.result_type(x.dtype, float)))  # type: ignore[no-any-return]
+
+
+def _vector_norm(x: Tensor, ord: Any, axes: Order) -> Tensor:
+    if not isinstance(ord, Real) or math.isnan(ord):
+        raise ValueError(f"ord={ord!r} is no norm of vectors; give a number")
+    sizes, power = _magnitudes(x), float(ord)
+    if power == 0:
+        return reductions.count_nonzero(x, axes, keepdims=True)
+    if power == 1 or (power == math.inf and 0 in x.shape):
+        return reductions.sum(sizes, axes, keepdims=True)
+    if math.isinf(power):
+        return (reductions.max if power > 0 else reductions.min)(sizes, axes, keepdims=True)
+    return reductions.sum(sizes**power, axes, keepdims=True) ** (1 / power)  # type: ignore[no-any-return]
+
+
+def norm(
+    x: Any, ord: Any = None, axis: int | Sequence[int] | None = None, keepdims: bool = False
+) -> Tensor:
+    """A norm of vectors or of matrices, as `numpy.linalg.norm` gives.
+
+    The matrix norms that need singular values (2, -2 and "nuc") raise TypeError.
+
+    >>> import dsparse as ds
+    >>> ds.linalg.norm([[3, 4], [0, 0]], axis=1).to_numpy()
+    array([5., 0.])
+    """
+    tensor = Tensor(as_node(x))
+    axes = as_reduced_axes(axis, tensor.ndim)
+    if (ord is None and axis is None) or (len(axes) == 2 and ord in (None, "fro", "f")):
+        found = _vector_norm(tensor, 2, axes)
+    elif len(axes) == 1:
+        found = _vector_norm(tensor, 2 if ord is None else ord, axes)
+    elif len(axes) != 2:
+        raise ValueError(
+            f"A norm is over one axis or two, not axis={axis!r} of shape {tensor.shape}"
+        )
+    elif ord in (2, -2, "nuc"):
+        raise TypeError(f"The matrix norm ord={ord!r} needs singular values; see linalg.svds()")
+    elif ord in (1, -1, math.inf, -math.inf):
+        row, column = (
+            axes if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, tensor.ndim)
+        )
+        summed, compared = (row, column) if abs(ord) == 1 else (column, row)
+        sums = _vector_norm(tensor, 1, (summed,))
+        found = _vector_norm(sums, math.copysign(math.inf, ord), (compared,))
+    else:
+        raise ValueError(f"ord={ord!r} is no norm of matrices")
+    shape = tuple(size for own, size in enumerate(found.shape) if keepdims or own not in axes)
+    return Tensor(
+        reshaped(cast(found._node, np.zeros(0, _inexact(tensor.dtype)).real.dtype), shape)
+    )
+
+
+def normalize(a: Any, axis: int = -1, ord: float = 2) -> Tensor:
+    """`a` divided by its norms along `axis`. Zeros stay zero, and so do empty rows.
+
+    `ord=1` makes the magnitudes add up to one, and `ord=np.inf` makes the largest one.
+
+    >>> import dsparse as ds
+    >>> ds.normalize([[1, 3], [0, 0]], axis=1, ord=1).to_numpy()
+    array([[0.25, 0.75],
+           [0.  , 0.  ]])
+    """
+    tensor = Tensor(as_node(a))
+    norms = _vector_norm(tensor, ord, (as_axis(axis, tensor.ndim),))
+    scaled = formulas.scaled_entries
+    return cellwise("normalize", scaled, (tensor, norms), gates=[0], to=_inexact(tensor.dtype))

@@ -1,0 +1,112 @@
+"""The node of every reduction: a partial result for each block, and a tree that joins them."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from dsparse.plan.costs import sum_fan_in
+from dsparse.plan.fusion import remade
+from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, uncut
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call, estimated
+from dsparse_blocks import reduce as blocks
+from dsparse_blocks.block import Order
+from dsparse_blocks.dtypes import DType
+from dsparse_blocks.reducers import Reducer
+
+# An id and up to three numbers.
+_GROUP_BYTES = 24
+
+# Partial results below this size are joined many at a time, since a task costs more than they do.
+_SMALL_BYTES, _SMALL_FAN_IN = 1 << 16, 32
+
+
+class Reduce(Node):
+    """The reduced axes are not empty, and a group of zeros gives zero."""
+
+    def __init__(
+        self, op: str, reducer: Reducer, source: Node, axes: Order, keepdims: bool, dtype: DType
+    ) -> None:
+        # The source's axis for each of the result's.
+        self.origins = tuple(x for x in range(len(source.shape)) if keepdims or x not in axes)
+        shape = tuple(1 if x in axes else source.shape[x] for x in self.origins)
+        super().__init__(shape, dtype, source)
+        self.op, self.reducer, self.axes = op, reducer, axes
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,), axes = inputs, self.axes
+        if 0 in self.shape:
+            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+        cuts, fine_cuts = (
+            own and tuple((0, 1) if x in axes else own[x] for x in self.origins)
+            for own in (grid.cuts, grid.fine_cuts)
+        )
+        assert cuts is not None
+        lines: dict[Index, list[Index]] = defaultdict(list)
+        for index in grid.parts:
+            lines[tuple(0 if x in axes else index[x] for x in self.origins)].append(index)
+        order = tuple(sorted(range(len(self.shape)), key=lambda x: self.shape[x] > 1))
+        parts = {}
+        for cell, indices in lines.items():
+            shape = cell_shape(cuts, cell)
+            terms = self._terms(grid, indices, math.prod(shape), machine)
+            while len(terms) > (fan_in := _fan_in(terms, machine)):
+                runs = (terms[first : first + fan_in] for first in range(0, len(terms), fan_in))
+                terms = [self._combined(run, math.prod(shape)) for run in runs]
+            source = call(self.op, blocks.finish, self.reducer, terms, shape, self.dtype)
+            source.fuses = len(indices) == 1
+            entries = sum(term.entries for term in terms)
+            parts[cell] = estimated(source, shape, order, self.dtype, entries)
+        return Grid(self.shape, self.dtype, cuts, parts, basis="at most", fine_cuts=fine_cuts)
+
+    def _terms(self, grid: Grid, indices: list[Index], groups: int, machine: Machine) -> list[Part]:
+        """A partial result for each of a line's parts, and one for all its cells that have none."""
+        axes, reducer = self.axes, self.reducer
+        strides = tuple(
+            math.prod(grid.shape[later] for later in axes if later > axis)
+            * (axis in axes and reducer.takes_positions)
+            for axis in range(len(grid.shape))
+        )
+
+        def position(index: Index) -> int:
+            return sum(grid.cuts[axis][index[axis]] * strides[axis] for axis in axes)
+
+        terms, missing = [], math.prod(grid.shape[axis] for axis in axes)
+        for index in indices:
+            part = grid.parts[index]
+            missing -= math.prod(part.shape[axis] for axis in axes)
+            # As in x - x.mean(axis=0): a second pass would have to hold all that this one shares.
+            taken = remade(part) if len(grid.parts) > 2 * machine.threads else part
+            source = call(self.op, blocks.reduce, reducer, taken, axes, strides, position(index))
+            source.fuses, found = True, min(part.entries, groups)
+            terms.append(Part(source, (), (), found, found * _GROUP_BYTES, scratch=part.nbytes))
+        if missing:
+            box = cell_box(grid.cuts, indices[0])
+            kept = tuple(stop - start for x, (start, stop) in enumerate(box) if x not in axes)
+            first = position(self._first_missing(grid, indices))
+            source = call("zeros", blocks.of_zeros, reducer, kept, grid.dtype, missing, first)
+            terms.append(Part(source, (), (), 0, 0, inline=True))
+        return terms
+
+    def _first_missing(self, grid: Grid, indices: list[Index]) -> Index:
+        present, cell = set(indices), list(indices[0])
+        counts = [len(grid.cuts[axis]) - 1 for axis in self.axes]
+        for place in range(len(indices) + 1):
+            for axis, count in zip(self.axes[::-1], counts[::-1], strict=True):
+                place, cell[axis] = divmod(place, count)
+            if tuple(cell) not in present:
+                break
+        return tuple(cell)
+
+    def _combined(self, terms: list[Part], groups: int) -> Part:
+        if len(terms) == 1:
+            return terms[0]
+        found = min(sum(term.entries for term in terms), groups)
+        source = call(self.op, blocks.combine, self.reducer, terms)
+        return Part(source, (), (), found, found * _GROUP_BYTES)
+
+
+def _fan_in(terms: Sequence[Part], machine: Machine) -> int:
+    largest = max(term.nbytes for term in terms)
+    return _SMALL_FAN_IN if largest < _SMALL_BYTES else sum_fan_in(largest, machine)

@@ -1,0 +1,162 @@
+"""The node that gives a tensor another shape, and the cuts under which each block can by itself."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from dsparse.plan.costs import Operand
+from dsparse.plan.grid import Cuts, Grid, cell_shape, uncut
+from dsparse.plan.lowering import ready_tiles
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call, held
+from dsparse.plan.sample import refine
+from dsparse.plan.tiles import cut_tiles, spans_of
+from dsparse_blocks.block import Order, long_axes
+from dsparse_blocks.dtypes import MAX_EXTENT, Shape
+from dsparse_blocks.reshape import Group, axis_groups, reshape
+
+Edges = tuple[int, ...]
+
+# Outer axes are cut at every index, which spares a shuffle, up to this many pieces or the present.
+_FEW_PIECES = 64
+
+
+def with_rank(node: Node, rank: int) -> Node:
+    """With leading axes of length one, as broadcasting adds them."""
+    return reshaped(node, (1,) * (rank - len(node.shape)) + node.shape)
+
+
+def reshaped(node: Node, shape: Shape, is_shown: bool = False) -> Node:
+    """`is_shown` is for a reshape that the user wrote, or that may move values."""
+    return node if shape == node.shape else Reshape(node, shape, is_shown)
+
+
+class Reshape(Node):
+    op = "reshape"
+
+    def __init__(self, source: Node, shape: Shape, is_shown: bool) -> None:
+        super().__init__(shape, source.dtype, source)
+        self.is_shown = is_shown
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,) = inputs
+        if not grid.parts:
+            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+        # Axes that both merge and split may have few cuts in common, so they merge first.
+        between: list[int] = []
+        for old, new in axis_groups(grid.shape, self.shape):
+            sizes = [grid.shape[axis] for axis in old]
+            is_cut = any(len(grid.cuts[axis]) > 2 for axis in old)
+            merges = min(len(old), len(new)) > 1 and is_cut and math.prod(sizes) <= MAX_EXTENT
+            between += [math.prod(sizes)] if merges else sizes
+        if len(between) < len(long_axes(grid.shape)) and _is_within_limits(between):
+            grid = _reshaped(grid, tuple(between), machine)
+        return _reshaped(grid, self.shape, machine)
+
+
+def _is_within_limits(shape: Sequence[int]) -> bool:
+    return math.prod(shape) // min(shape) <= MAX_EXTENT
+
+
+def _every_index(size: int) -> Edges:
+    return tuple(range(size + 1))
+
+
+def _linear(sizes: Shape, cuts: Sequence[Edges]) -> Edges:
+    """The edges in C order of cells that are runs."""
+    starts = [0]
+    for size, own in zip(sizes, cuts, strict=True):
+        starts = [start * size + cut for start in starts for cut in own[:-1]]
+    return (*starts, math.prod(sizes))
+
+
+def _merging(grid: Grid, axes: Order) -> list[Edges]:
+    """Cuts whose cells are runs: at every index of some axes, then anywhere, then nowhere."""
+    cuts, sizes = [grid.cuts[axis] for axis in axes], [grid.shape[axis] for axis in axes]
+    pieces = math.prod(len(own) - 1 for own in cuts)
+    for level, size in enumerate(sizes):
+        later = math.prod(len(own) - 1 for own in cuts[level + 1 :])
+        if later == 1:
+            break
+        if math.prod(sizes[: level + 1]) <= max(pieces, _FEW_PIECES):
+            cuts[level] = _every_index(size)
+        else:
+            wanted = math.ceil(pieces / math.prod(sizes[:level]))
+            cuts[level] = refine(grid.sample, axes[level], cuts[level], wanted)
+            cuts[level + 1 :] = uncut(tuple(sizes[level + 1 :]))
+            break
+    return cuts
+
+
+def _splitting(edges: Edges, sizes: Shape, multiple: int = 1) -> list[Edges]:
+    """Cuts of `sizes` whose cells are runs that end near `edges`, and at multiples of a length."""
+    pieces, level = len(edges) - 1, 0
+    while multiple == 1 and level < len(sizes) - 1 and math.prod(sizes[: level + 1]) < pieces:
+        level += 1
+    inner, outer = math.prod(sizes[level + 1 :]), math.prod(sizes[:level])
+    step = math.lcm(inner, multiple)
+    offsets = {(edge + step // 2) // step * step // inner % sizes[level] for edge in edges}
+    kept = sorted(offsets)[:: math.ceil(len(offsets) / math.ceil(pieces / outer))]
+    return [*map(_every_index, sizes[:level]), (*kept, sizes[level]), *uncut(sizes[level + 1 :])]
+
+
+def _group_cuts(grid: Grid, shape: Shape, group: Group) -> tuple[list[Edges], list[Edges]]:
+    old, new = (
+        tuple(own[x] for x in axes) for own, axes in zip((grid.shape, shape), group, strict=True)
+    )
+    before = _merging(grid, group[0])
+    if len(new) == 1:
+        return before, [_linear(old, before)]
+    inner = math.prod(old[1:])
+    after = _splitting(_linear(old, before), new, inner)
+    return [tuple(edge // inner for edge in _linear(new, after)), *uncut(old[1:])], after
+
+
+def _reshaped(grid: Grid, shape: Shape, machine: Machine) -> Grid:
+    groups = axis_groups(grid.shape, shape)
+    before, after = list(grid.cuts), list(uncut(shape))
+    for group in groups:
+        for cuts, axes, found in zip(
+            (before, after), group, _group_cuts(grid, shape, group), strict=True
+        ):
+            for axis, own in zip(axes, found, strict=True):
+                cuts[axis] = own
+    cuts_after: Cuts = tuple(after)
+    tiles = cut_tiles(grid, [spans_of(own) for own in before], machine)
+    tiles = ready_tiles(Operand(grid, ()), tiles, [*tiles], grid.dtype)
+    # Runs follow one another in C order on both sides, so cells pair off in that order.
+    counts = [tuple(len(own) - 1 for own in cuts) for cuts in (before, after)]
+    parts = {}
+    for index, tile in tiles.items():
+        place, moved = 0, []
+        for own, count in zip(index, counts[0], strict=True):
+            place = place * count + own
+        for count in reversed(counts[1]):
+            place, own = divmod(place, count)
+            moved.append(own)
+        cell = tuple(moved[::-1])
+        parts[cell] = _part(tile, cell_shape(cuts_after, cell))
+    made = Grid(
+        shape, grid.dtype, cuts_after, parts, least_bytes=grid.least_bytes, basis=grid.basis
+    )
+    if all(len(old) == len(new) == 1 for old, new in groups) and grid.fine_cuts:
+        fine = dict(zip(long_axes(shape), long_axes(grid.shape), strict=True))
+        made.fine_cuts = tuple(
+            grid.fine_cuts[fine[axis]] if axis in fine else (0, 1) for axis in range(len(shape))
+        )
+    return made
+
+
+def _part(tile: Part, shape: Shape) -> Part:
+    source = call("reshape", reshape, tile, shape, fuses=True)
+    groups = axis_groups(tile.shape, shape)
+    only_units = all(len(old) == len(new) == 1 for old, new in groups)
+    if only_units and (block := tile.block) and (block.columns > 1 or not groups):
+        return held(reshape(block, shape), source.key)  # a view, which is worth no task
+    groups.sort(key=lambda group: max(map(tile.order.index, group[0])))
+    units = (axis for axis, size in enumerate(shape) if size == 1)
+    order = tuple(itertools.chain(units, *(new for _, new in groups)))
+    return Part(
+        source, shape, order, tile.entries, tile.nbytes, scratch=tile.nbytes * (not only_units)
+    )

@@ -1,0 +1,174 @@
+"""The nodes that take positions along axes: ranges on all at once, or an array along one."""
+
+import bisect
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, uncut
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call, held
+from dsparse_blocks import select
+from dsparse_blocks.block import Block
+from dsparse_blocks.combine import assemble
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.formats import settle
+from dsparse_blocks.ids import run_starts
+
+Ranges = tuple[range, ...]
+
+
+def sliced(node: Node, ranges: Sequence[range], is_shown: bool = True) -> Node:
+    plain = tuple(
+        own if len(own) > 1 else range(own[0], own[0] + 1) if own else range(0) for own in ranges
+    )
+    if all(own == range(size) for own, size in zip(plain, node.shape, strict=True)):
+        return node
+    return Slice(node, plain, is_shown)
+
+
+def _within(picks: range, start: int, stop: int) -> tuple[int, int]:
+    """The span of `picks` that lies in [start, stop)."""
+    first, last = (start, stop) if picks.step > 0 else (stop - 1, start - 1)
+    low, high = (min(max(-((picks.start - x) // picks.step), 0), len(picks)) for x in (first, last))
+    return low, high
+
+
+def _cuts_of(picks: range, cuts: Sequence[int]) -> tuple[int, ...]:
+    low, high = sorted((picks[0], picks[-1]))
+    inner = cuts[bisect.bisect(cuts, low) : bisect.bisect(cuts, high)]
+    return tuple(
+        sorted({0, len(picks), *(_within(picks, 0, cut)[picks.step > 0] for cut in inner)})
+    )
+
+
+class Slice(Node):
+    op = "slice"
+
+    def __init__(self, source: Node, ranges: Ranges, is_shown: bool) -> None:
+        super().__init__(tuple(map(len, ranges)), source.dtype, source)
+        self.ranges, self.is_shown = ranges, is_shown
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,), ranges = inputs, self.ranges
+        if 0 in self.shape:
+            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+        cuts = tuple(map(_cuts_of, ranges, grid.cuts))
+        ends = np.array([sorted((own[0], own[-1])) for own in ranges], INT64)
+        is_near = (grid.bounds[..., 0] <= ends[:, 1]) & (grid.bounds[..., 1] > ends[:, 0])
+        parts = {}
+        for index, part in itertools.compress(grid.parts.items(), is_near.all(axis=1).tolist()):
+            cell, local = [], []
+            for picks, own, (start, stop) in zip(
+                ranges, cuts, cell_box(grid.cuts, index), strict=True
+            ):
+                low, high = _within(picks, start, stop)
+                cell.append(bisect.bisect_left(own, low))
+                inside = picks[low:high]
+                local.append(range(inside.start - start, inside.stop - start, inside.step))
+            if all(local) and (piece := _slice_of(part, tuple(local), machine)):
+                parts[tuple(cell)] = piece
+        made = Grid(self.shape, self.dtype, cuts, parts, basis=grid.basis or "if spread evenly")
+        made.fine_cuts = grid.fine_cuts and tuple(map(_cuts_of, ranges, grid.fine_cuts))
+        made.expected_row_length = max(grid.row_length * self.shape[-1] / grid.shape[-1], 1)
+        return made
+
+
+def _slice_of(part: Part, ranges: Ranges, machine: Machine) -> Part | None:
+    """None if the ranges miss all that the part may hold."""
+    shape = tuple(map(len, ranges))
+    if all(own == range(size) for own, size in zip(ranges, part.shape, strict=True)):
+        return part
+    occupied = part.occupied()
+    bounds = tuple(_within(picks, *span) for picks, span in zip(ranges, occupied, strict=True))
+    if any(low >= high for low, high in bounds):
+        return None
+    share = math.prod((b - a) / (d - c) for (a, b), (c, d) in zip(bounds, occupied, strict=True))
+    source = call("slice", select.take_ranges, part, ranges, fuses=True)
+    if machine.distant and share < 0.5 and (block := part.block):  # so that only the piece travels
+        return held(select.take_ranges(block, ranges), source.key)
+    return Part(source, shape, part.order, part.entries * share, part.nbytes * share, bounds)
+
+
+def _take(block: Block, axis: int, picks: Array) -> Block:
+    return settle(select.take(block, axis, picks))
+
+
+def _shuffle(
+    pieces: Sequence[Block], shape: Shape, dtype: DType, axis: int, starts: Shape, places: Array
+) -> Block:
+    origins = [tuple(start * (x == axis) for x in range(len(shape))) for start in starts]
+    return _take(assemble(shape, dtype, origins, pieces), axis, places)
+
+
+class Take(Node):
+    op = "take"
+
+    def __init__(self, source: Node, axis: int, picks: Array) -> None:
+        shape = (*source.shape[:axis], len(picks), *source.shape[axis + 1 :])
+        super().__init__(shape, source.dtype, source)
+        self.axis, self.picks = axis, picks
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,), axis, picks = inputs, self.axis, self.picks
+        if 0 in self.shape:
+            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+        stripes = len(grid.cuts[axis]) - 1
+        is_ordered = stripes == 1 or not (picks[1:] < picks[:-1]).any()
+        if not is_ordered and not machine.distant:
+            grid = grid.joined
+        edges = np.array(grid.cuts[axis])
+        owners = np.searchsorted(edges[1:-1], picks, "right")
+        if is_ordered:
+            own_cuts = (*run_starts(owners).tolist(), len(picks))
+        else:
+            count = min(math.ceil(stripes * len(picks) / grid.shape[axis]), len(picks))
+            own_cuts = tuple(len(picks) * n // count for n in range(count + 1))
+        cuts = (*grid.cuts[:axis], own_cuts, *grid.cuts[axis + 1 :])
+
+        by_stripe: dict[int, list[tuple[Index, Part]]] = defaultdict(list)
+        for index, part in grid.parts.items():
+            by_stripe[index[axis]].append((index, part))
+        parts = {}
+        for place, (start, stop) in enumerate(itertools.pairwise(own_cuts)):
+            ascending = np.argsort(owners[start:stop], kind="stable")
+            sources, wanted = owners[start:stop][ascending], picks[start:stop][ascending]
+            firsts = run_starts(sources).tolist()
+            pieces: dict[Index, dict[int, Part]] = defaultdict(dict)
+            for first, last in itertools.pairwise([*firsts, len(sources)]):
+                local = wanted[first:last] - edges[sources[first]]
+                for index, part in by_stripe[int(sources[first])]:
+                    cell = (*index[:axis], place, *index[axis + 1 :])
+                    pieces[cell][first] = self._piece(part, local)
+            places = np.argsort(ascending) if len(firsts) > 1 else None
+            for cell, own in pieces.items():
+                shape = cell_shape(cuts, cell)
+                parts[cell] = (
+                    own[0] if places is None else self._joined(own, shape, places, machine)
+                )
+        return Grid(self.shape, self.dtype, cuts, parts, basis=grid.basis or "if spread evenly")
+
+    def _piece(self, part: Part, picks: Array) -> Part:
+        axis = self.axis
+        shape = (*part.shape[:axis], len(picks), *part.shape[axis + 1 :])
+        # Few entries in a long axis are more likely to be picked than their share says.
+        share = len(picks) / max(min(part.shape[axis], part.entries), 1)
+        share = min(share, max(len(picks) / part.shape[axis], 1))
+        source = call("take", _take, part, axis, picks, fuses=True)
+        return Part(source, shape, part.order, part.entries * share, part.nbytes * share)
+
+    def _joined(
+        self, pieces: dict[int, Part], shape: Shape, places: Array, machine: Machine
+    ) -> Part:
+        # On a cluster a piece is cut where its block is, unless that is read from a file anyway.
+        taken = [
+            own if machine.distant and not own.source.inputs[0].inline else own.inlined()
+            for own in pieces.values()
+        ]
+        source = call("shuffle", _shuffle, taken, shape, self.dtype, self.axis, (*pieces,), places)
+        entries, nbytes = sum(own.entries for own in taken), sum(own.nbytes for own in taken)
+        return Part(source, shape, taken[0].order, entries, nbytes, scratch=nbytes)

@@ -1,0 +1,42 @@
+"""NumPy's element-wise ufuncs, under their own names."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dsparse.ops.elementwise import call_ufunc
+
+NAMES = """
+abs absolute acos acosh add arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan
+atan2 atanh bitwise_and bitwise_count bitwise_invert bitwise_left_shift bitwise_not bitwise_or
+bitwise_right_shift bitwise_xor cbrt ceil conj conjugate copysign cos cosh deg2rad degrees divide
+divmod equal exp exp2 expm1 fabs float_power floor floor_divide fmax fmin fmod frexp gcd greater
+greater_equal heaviside hypot invert isfinite isinf isnan lcm ldexp left_shift less less_equal log
+log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor maximum minimum
+mod modf multiply negative nextafter not_equal positive pow power rad2deg radians reciprocal
+remainder right_shift rint sign signbit sin sinh spacing sqrt square subtract tan tanh true_divide
+trunc
+""".split()
+
+
+def _public(name: str) -> Callable[..., Any]:
+    ufunc = getattr(np, name)
+
+    def function(*operands: Any, where: Any = True, dtype: DTypeLike | None = None) -> Any:
+        return call_ufunc(ufunc, *operands, where=where, dtype=dtype)
+
+    operands = ", ".join(["ds.eye(3, dtype=int)", "2"][: ufunc.nin])
+    function.__name__ = function.__qualname__ = name
+    function.__module__ = "dsparse"
+    function.__doc__ = f"""`numpy.{name}` of tensors, cell by cell; zero where `where` is false.
+
+    >>> import dsparse as ds
+    >>> ds.{name}({operands}){"[0]" * (ufunc.nout > 1)}.shape
+    (3, 3)
+    """
+    return function
+
+
+FUNCTIONS = {name: _public(name) for name in NAMES}

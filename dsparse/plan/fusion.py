@@ -1,0 +1,85 @@
+"""Running cheap steps in the task that makes their input."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dsparse.plan.part import Key, Part, Source, call
+
+# A chain that is made again for a second pass has at most this many steps.
+_MOST_REMADE = 16
+
+
+def taken_keys(source: Source) -> Iterator[tuple[Key, bool]]:
+    """Each key that a task reads, and whether the step that reads it is a cheap one."""
+    pending = [source]
+    while pending:
+        step = pending.pop()
+        for part in step.inputs:
+            if part.inline:
+                pending.append(part.source)
+            else:
+                yield part.source.key, step.fuses
+
+
+def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
+    """`parts`, which are all that `outputs` need, in groups that are each run as one task.
+
+    A group's last part is the only one that is read outside it. It has one costly step at most,
+    so that such steps still run side by side.
+    """
+    by_key = {part.source.key: part for part in parts}
+    reads = {key: list(taken_keys(part.source)) for key, part in by_key.items()}
+    if not any(is_cheap for own in reads.values() for _, is_cheap in own):
+        return [[part] for part in parts]
+    waiting: dict[Key, int] = defaultdict(int)
+    for own in reads.values():
+        for key, _ in own:
+            waiting[key] += 1
+    # The group that all of a key's takers so far are in; None once it must have a task of its own.
+    homes: dict[Key, Key | None] = {part.source.key: None for part in outputs}
+    groups: dict[Key, list[Part]] = {}
+    costly: set[Key] = set()
+    ready = [key for key in by_key if not waiting[key]]
+    while ready:
+        key = ready.pop()
+        source, home = by_key[key].source, homes[key]
+        if home is None or source.function is None or (not source.fuses and home in costly):
+            home = key
+        groups.setdefault(home, []).append(by_key[key])
+        if not source.fuses and home != key:
+            costly.add(home)
+        for taken, is_cheap in reads[key]:
+            homes[taken] = home if is_cheap and homes.get(taken, home) == home else None
+            waiting[taken] -= 1
+            if not waiting[taken]:
+                ready.append(taken)
+    return [group[::-1] for group in groups.values()]
+
+
+def remade(part: Part) -> Part:
+    """The same part, made by its taker, if cheap steps make it from a file or from nothing.
+
+    A first pass that takes this shares nothing with a second, whose blocks would all be held.
+    """
+    steps = 0
+
+    def again(own: Any) -> Any:
+        nonlocal steps
+        if type(own) is list:
+            return list(map(again, own))
+        if type(own) is not Part or (source := own.source).function is None:
+            return own
+        steps += 1
+        if not source.inputs:
+            return own.inlined()
+        if steps > _MOST_REMADE or not (source.fuses or own.inline):
+            return own
+        arguments = list(map(again, source.arguments))
+        made = call(source.key[0].rpartition("-")[0], source.function, *arguments)
+        if not max(made.inputs, key=lambda taken: taken.nbytes).inline:
+            return own
+        return replace(own, source=replace(made, only_crops=source.only_crops), inline=True)
+
+    return again(part)  # type: ignore[no-any-return]

@@ -1,0 +1,217 @@
+"""Random steps that NumPy and dsparse can both take. Each draws its arguments, then gives a
+function of a module and an array."""
+
+import operator
+
+import numpy as np
+from reference import DTYPES, any_tensor, random_dense
+
+import dsparse as ds
+
+OPERATORS = [
+    getattr(operator, name)
+    for name in "add add sub mul mul truediv floordiv mod lt ge eq ne and_ or_ xor".split()
+]
+# Those whose results are exact, so that no rounding can flip a later comparison.
+UNARY = "abs negative sign square logical_not isnan floor conj isfinite".split()
+
+
+def some_axes(rng, x):
+    if not x.ndim or rng.random() < 0.2:
+        return None
+    axes = rng.permutation(x.ndim)[: rng.integers(0, x.ndim + 1) if rng.random() < 0.4 else 1]
+    return tuple(int(axis) - x.ndim * int(rng.random() < 0.3) for axis in axes)
+
+
+def operand(rng, shape, dtype=None):
+    """An array that broadcasts against `shape`, and a tensor of it that may have a fill."""
+    own = [size if rng.random() < 0.65 else 1 for size in shape]
+    if rng.random() < 0.2:
+        own = [
+            int(rng.integers(2, 4)) if size == 1 else n for size, n in zip(shape, own, strict=True)
+        ]
+    own = own[rng.integers(0, len(own) + 1) * (rng.random() < 0.3) :]
+    return with_fill(rng, tuple(own), dtype or rng.choice(DTYPES), chance=0.3)
+
+
+def with_fill(rng, shape, dtype, chance=0.6):
+    dense = random_dense(rng, shape, dtype, rng.choice([0.02, 0.1, 0.25, 1]), rng.random() < 0.3)
+    tensor = any_tensor(rng, dense)
+    if shape and rng.random() < chance:
+        axis = rng.integers(-1, len(shape))
+        line = random_dense(rng, [n if x == axis else 1 for x, n in enumerate(shape)], dtype, 0.8)
+        with np.errstate(all="ignore"):
+            return dense + line, tensor + line
+    return dense, tensor
+
+
+def binary(rng, x):
+    function = rng.choice(OPERATORS)
+    pair = operand(rng, x.shape) if rng.random() < 0.7 else (rng.choice([0, 1, 2]).item(),) * 2
+    step = rng.choice([1, -1])
+    return lambda xp, a: function(*[a, pair[xp is ds]][::step])
+
+
+def unary(rng, x):
+    name = rng.choice(UNARY)
+    return lambda xp, a: getattr(xp, name)(a)
+
+
+def ternary(rng, x):
+    first, second = operand(rng, x.shape, bool), operand(rng, x.shape, x.dtype)
+    return rng.choice(
+        [
+            lambda xp, a: xp.where(first[xp is ds], a, second[xp is ds]),
+            lambda xp, a: xp.where(a > 1, second[xp is ds], 0),
+            lambda xp, a: xp.clip(a, second[xp is ds], 2),
+            lambda xp, a: xp.nan_to_num(a, nan=3, posinf=7, neginf=-7),
+            lambda xp, a: (
+                ds.multiply(a, second[1], where=first[1])
+                if xp is ds
+                else np.where(first[0], a * second[0], x.dtype.type(0))
+            ),
+        ]
+    )
+
+
+def cast(rng, x):
+    dtype = rng.choice([own for own in DTYPES if own.kind == "b" or np.can_cast(x.dtype, own)])
+    return lambda xp, a: a.astype(dtype)
+
+
+def reduction(rng, x):
+    name = rng.choice("sum sum min max any all count_nonzero argmin argmax".split())
+    axis, keepdims = some_axes(rng, x), bool(rng.random() < 0.5)
+    if name.startswith("arg"):
+        axis = axis[0] if axis else None
+    if name == "sum" and x.dtype.kind in "fc" and not is_small(x):
+        name = "max"
+    if rng.random() < 0.3:
+        return lambda xp, a: a != getattr(xp, name)(a, axis=axis, keepdims=True)
+    return lambda xp, a: getattr(xp, name)(a, axis=axis, keepdims=keepdims)
+
+
+def is_small(x):
+    """Whether every order of adding gives the same."""
+    finite = np.nan_to_num(x, posinf=0, neginf=0)
+    return (finite == finite.round()).all() and np.abs(finite).sum() < 2**22
+
+
+def some_index(rng, shape):
+    def item(size):
+        kind = rng.random()
+        if kind < 0.15 and size:
+            return int(rng.integers(-size, size))
+        if kind < 0.3 and size:
+            picks = rng.integers(-size, size, rng.choice([0, 1, 3, 3, 12]))
+            return np.sort(picks % size) if rng.random() < 0.3 else picks
+        if kind < 0.38:
+            return rng.random(size) < 0.6
+        ends = [rng.choice([None, int(rng.integers(-size - 1, size + 2))]) for _ in "ab"]
+        return slice(*ends, rng.choice([None, None, 2, 3, -1, -2]))
+
+    index = [item(size) for size in shape]
+    if rng.random() < 0.3:
+        start = rng.integers(0, len(index) + 1)
+        index[start : start + rng.integers(0, 3)] = [...]
+    if rng.random() < 0.2:
+        index.insert(rng.integers(0, len(index) + 1), None)
+    return tuple(index)
+
+
+def indexing(rng, x):
+    index = some_index(rng, x.shape)
+    return lambda xp, a: a[index]
+
+
+def some_shape(rng, shape):
+    factors = []
+    for size in shape:
+        for prime in rng.permutation([2, 2, 3, 5]).tolist():
+            if size and size % prime == 0:
+                factors, size = [*factors, prime], size // prime
+        factors.append(size)
+    if rng.random() < 0.3:
+        factors = rng.permutation(factors).astype(int).tolist()
+    sizes = [1]
+    for factor in factors:
+        sizes += [sizes.pop() * factor] if rng.random() < 0.55 or len(sizes) > 4 else [factor]
+    return tuple(sizes)
+
+
+def reshaping(rng, x):
+    shape, order, axis = (
+        some_shape(rng, x.shape),
+        rng.permutation(x.ndim),
+        rng.integers(0, x.ndim + 1),
+    )
+    wider = (2, *(3 if size == 1 else size for size in x.shape))
+    return rng.choice(
+        [
+            *[lambda xp, a: a.reshape(shape)] * 5,
+            *[lambda xp, a: a.transpose(order)] * 2,
+            lambda xp, a: xp.expand_dims(a, axis),
+            lambda xp, a: xp.squeeze(a),
+            lambda xp, a: xp.moveaxis(a, order[0], -1),
+            lambda xp, a: xp.broadcast_to(a, wider),
+        ]
+    )
+
+
+def joining(rng, x):
+    axis = int(rng.integers(-x.ndim, x.ndim)) if x.ndim else 0
+    other = with_fill(rng, x.shape, rng.choice([x.dtype, rng.choice(DTYPES)]), chance=0.3)
+    widths, mode = (
+        rng.integers(0, 4, (x.ndim, 2)),
+        rng.choice(["edge", "reflect", "symmetric", "wrap"]),
+    )
+    return rng.choice(
+        [
+            lambda xp, a: xp.concatenate([a, other[xp is ds][:], a], axis),
+            lambda xp, a: xp.stack([other[xp is ds], a], axis),
+            lambda xp, a: xp.pad(a, widths),
+            lambda xp, a: xp.pad(a, widths, constant_values=(1, 0)),
+            lambda xp, a: xp.pad(a, widths, mode),
+        ]
+    )
+
+
+def diagonals(rng, x):
+    k, width = int(rng.integers(-4, 5)), int(rng.integers(0, 3))
+    axes = [*rng.permutation(x.ndim).tolist(), 0, 0][:2]
+    if x.ndim < 2:
+        return unary(rng, x)
+    return rng.choice(
+        [
+            lambda xp, a: xp.triu(a, k),
+            lambda xp, a: xp.tril(a, k),
+            lambda xp, a: (
+                ds.band(a, k, k + width) if xp is ds else np.tril(np.triu(a, k), k + width)
+            ),
+            lambda xp, a: a.diagonal(k, *axes),
+        ]
+    )
+
+
+def rechunking(rng, x):
+    chunks = tuple(int(rng.integers(max(size // 3, 1), size + 2)) for size in x.shape)
+    return lambda xp, a: a.rechunk(chunks) if xp is ds else a
+
+
+STEPS = [binary, binary, binary, unary, ternary, cast, reduction, reduction, indexing, indexing]
+STEPS += [reshaping, reshaping, joining, diagonals, rechunking]
+
+
+def random_chain(rng, length, steps=STEPS):
+    """An array and a lazy tensor, made by the same random steps."""
+    shape = tuple(map(int, rng.choice([1, 4, 6, 6, 9, 10, 12], rng.choice([1, 2, 2, 2, 3, 3]))))
+    dense, tensor = with_fill(rng, shape, rng.choice([*DTYPES, *[np.dtype(float)] * 6]))
+    for _ in range(length):
+        step = rng.choice(steps)(rng, dense)
+        try:
+            expected = np.asarray(step(np, dense))
+        except (TypeError, ValueError, IndexError):
+            continue
+        if expected.size < 5000 and expected.ndim < 7 and expected.dtype != np.float16:
+            dense, tensor = expected, step(ds, tensor)
+    return dense, tensor
