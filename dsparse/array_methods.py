@@ -94,7 +94,7 @@ class ArrayMethods:
     def __bool__(self: Any) -> bool:
         if self.size != 1:
             raise ValueError(
-                f"The truth value of a tensor of shape {self.shape} is ambiguous; use any() or all()"
+                f"The truth value of shape {self.shape} is ambiguous; use any() or all()"
             )
         return bool(self.item())
 

@@ -79,7 +79,7 @@ def apply_function(function: Any, arguments: Sequence[Any], options: Mapping[str
 
 
 def unary(ufunc: np.ufunc) -> Callable[[Any], "dsparse.Tensor"]:
-    return lambda self: ufunc(self)  # type: ignore[no-any-return]
+    return lambda self: ufunc(self)
 
 
 def binary(function: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:

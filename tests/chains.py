@@ -49,7 +49,13 @@ def binary(rng, x):
     function = rng.choice(OPERATORS)
     pair = operand(rng, x.shape) if rng.random() < 0.7 else (rng.choice([0, 1, 2]).item(),) * 2
     step = rng.choice([1, -1])
-    return lambda xp, a: function(*[a, pair[xp is ds]][::step])
+
+    def apply(xp, a):
+        left, right = [a, pair[xp is ds]][::step]
+        # The sign of a zero is unspecified, and adding one makes it positive.
+        return function(left, right + 0 if "div" in function.__name__ else right)
+
+    return apply
 
 
 def unary(rng, x):

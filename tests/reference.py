@@ -79,7 +79,8 @@ def dense_of(block):
             columns = block.indices[start:stop]
             assert (np.diff(columns) > 0).all() and (columns >= 0).all()
             matrix[row, columns] = block.values[start:stop]
-    same = (matrix == background) | ((matrix != matrix) & (background != background))
+    pairs = ((part(matrix), part(background)) for part in (np.real, np.imag))
+    same = np.all([(x == y) | ((x != x) & (y != y)) for x, y in pairs], axis=0)
     assert block.entries == np.count_nonzero(~same)
     return matrix.reshape(stored_shape).transpose(np.argsort(block.order))
 

@@ -11,6 +11,7 @@ import dsparse_blocks.im2col
 from dsparse_blocks.conv import convolve
 from dsparse_blocks.im2col import im2col
 from dsparse_blocks.product import matmul
+from dsparse_blocks.sorting import sort_entries
 from dsparse_blocks.window import Window
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -112,3 +113,14 @@ def test_patches_by_sorting_agree(layout, monkeypatch):
     monkeypatch.setattr(dsparse_blocks.im2col, "_SORTING_COST", 0)
     test_im2col(layout)
     test_convolve(np.dtype("f8"), "im2col")
+
+
+@pytest.mark.parametrize("shape", [(70_000, 900), (300, 70_000), (2000, 3000)])
+def test_large_sorts_keep_duplicates_in_order(shape):
+    rng = np.random.default_rng(0)
+    rows, columns = ((rng.random(300_000) ** 2 * size).astype("i4") for size in shape)
+    block = sort_entries(shape, (0, 1), rows, columns, np.arange(300_000.0))
+    ascending = np.lexsort((columns, rows))
+    assert_same(block.values, ascending.astype(float))
+    assert_same(block.indices, columns[ascending])
+    assert_same(np.diff(block.indptr), np.bincount(rows, minlength=shape[0]).astype("i4"))

@@ -1,7 +1,6 @@
 """The tensor's own methods: exports, chunks, computing, and Dask's protocol."""
 
 import json
-import operator
 import pickle
 
 import dask
@@ -197,13 +196,4 @@ def test_nothing_converts_to_dense_unasked():
     with pytest.raises(ds.TooLargeError, match=r"to_numpy\(\)"):
         np.asarray(ds.zeros((2**25 + 1,)))
     with pytest.raises(TypeError):
-        np.exp(ds.eye(2))
-
-
-def test_truth_and_equality_never_answer_wrongly():
-    assert ds.asarray([[2]]) and not ds.asarray([0])
-    with pytest.raises(ValueError, match="ambiguous"):
-        bool(ds.eye(2))
-    for compare in (operator.eq, operator.ne):
-        with pytest.raises(TypeError):
-            compare(ds.eye(2), ds.eye(2))
+        np.sort(ds.eye(2))

@@ -24,7 +24,9 @@ def check_range(indices: Array, size: int, name: str) -> Array:
         return indices.astype(np.int32)
     if indices.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, not {indices.dtype}")
-    if indices.min() < 0 or int(indices.max()) >= size:
+    # Without its sign a negative index is large, so one pass mostly settles it.
+    top = int(indices.view(indices.dtype.str.replace("i", "u")).max())
+    if top >= size or top > np.iinfo(indices.dtype).max:
         place = int(np.argmax((indices < 0) | (indices >= size)))
         raise OutOfRangeError(
             f"{name} holds {indices[place]} at position {place}, "

@@ -67,6 +67,7 @@ def values_at(block: Block, coordinates: Coordinates) -> Array:
     )
     if block.row_ids is not None:
         rows = locate(block.row_ids, rows).astype(INT64)
+    places: Array
     if block.is_compressed:
         places = np.empty(len(rows), INT64)
         find_cells(*block.compressed[:2], rows, columns, places)

@@ -18,10 +18,20 @@ from dsparse_blocks.reorder import reorder
 class Formula(Protocol):
     """A function of arrays, with what is known of it that saves work."""
 
-    dtype: DType
-    gates: tuple[int, ...]  # operands whose zero makes the result zero
-    factors: tuple[int, ...]  # the same, while all other operands are finite
-    is_sum: bool  # of its operands, and nothing else
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def gates(self) -> tuple[int, ...]:
+        """The operands whose zero makes the result zero."""
+
+    @property
+    def factors(self) -> tuple[int, ...]:
+        """The same, while all other operands are finite."""
+
+    @property
+    def sign(self) -> int:
+        """1 if it is a + b, -1 if it is a - b, and else 0."""
 
     def __call__(self, *arrays: Array) -> Array: ...
 
@@ -44,8 +54,11 @@ def _apply(formula: Formula, blocks: Sequence[Block]) -> Block:
     spanning = [block for block in blocks if block.shape == shape]
     if (gate := _sparsest_gate(formula, blocks, shape)) is not None:
         return _at(Cells(gate), formula, blocks, None)
-    if formula.is_sum and all(_is_plain(own, shape, formula.dtype) for own in blocks):
-        return add(blocks)
+    if formula.sign and all(_is_plain(own, shape, formula.dtype) for own in blocks):
+        a, b = blocks
+        return add(
+            [a, b if formula.sign > 0 else b.replace(values=-b.values, entries=b.known_entries)]
+        )
     if any(own.format == "dense" or fill_array(own).size == math.prod(shape) for own in spanning):
         return apply_densely(formula, blocks, shape)
     if not spanning:
@@ -71,7 +84,9 @@ def _at(cells: Cells, formula: Formula, blocks: Sequence[Block], fill: Array | N
 
 
 def _is_plain(block: Block, shape: Shape, dtype: DType) -> bool:
-    return block.shape == shape and block.dtype == dtype and block.fill is None
+    return (
+        block.shape == shape and block.dtype == dtype and block.fill is None and block.is_compressed
+    )
 
 
 def _fill_block(block: Block) -> Block:

@@ -1,11 +1,12 @@
-"""Values in groups: the three ways in which a reduction meets them. No group is empty, but in a sum."""
+"""Values in groups: the three ways in which a reduction meets them."""
 
-from typing import Protocol
+import math
+from typing import Any, Protocol
 
 import numpy as np
 
 from dsparse_blocks.dtypes import INT64, Array, DType
-from dsparse_blocks.kernels.sums import sum_by_key, sum_runs
+from dsparse_blocks.kernels.groups import extreme_by_key, sum_by_key, sum_runs
 
 
 class Groups(Protocol):
@@ -19,7 +20,7 @@ class Groups(Protocol):
 
 
 class Runs:
-    """Group g is values[indptr[g] : indptr[g + 1]]."""
+    """Group g is values[indptr[g] : indptr[g + 1]]. Only in a sum may it be empty."""
 
     def __init__(self, indptr: Array) -> None:
         self.indptr = indptr
@@ -40,6 +41,17 @@ class Runs:
         return np.subtract(self.indptr[1:], self.indptr[:-1], dtype=INT64)
 
 
+def _identity(ufunc: np.ufunc, dtype: DType) -> Any:
+    if ufunc.identity is not None:
+        return ufunc.identity
+    if dtype.kind in "iu":
+        ends: Any = (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    else:
+        far = complex(np.inf, np.inf) if dtype.kind == "c" else np.inf
+        ends = (False, True) if dtype.kind == "b" else (-far, far)
+    return ends[ufunc is np.minimum]
+
+
 class Keys:
     """Group g is values[keys == g], for g in range(count)."""
 
@@ -51,10 +63,10 @@ class Keys:
         if ufunc is np.add:
             sum_by_key(self.keys, values, out)
             return out
-        if ufunc.identity is None:  # a minimum or a maximum may start from any member
-            out[self.keys] = values
-        else:
-            out.fill(ufunc.identity)
+        out.fill(_identity(ufunc, out.dtype))
+        if ufunc.identity is None and out.dtype.kind != "c":
+            extreme_by_key(self.keys, values, ufunc is np.maximum, out)
+            return out
         ufunc.at(out, self.keys, values.astype(out.dtype, copy=False))
         return out
 
@@ -79,4 +91,5 @@ class Axes:
         return results.reshape(self.kept)
 
     def sizes(self) -> Array:
-        return np.full(np.prod(self.kept), np.prod([self.shape[axis] for axis in self.axes]), INT64)
+        size = math.prod(self.shape[axis] for axis in self.axes)
+        return np.full(math.prod(self.kept), size, INT64)

@@ -18,7 +18,7 @@ from dsparse_blocks.reducers import Reducer, State, Sum, merged
 from dsparse_blocks.reorder import from_matrix, to_matrix
 from dsparse_blocks.rows import compress, drop_empty_rows
 
-_NOWHERE = np.zeros(1, INT64)
+_NOWHERE: Array = np.zeros(1, INT64)
 
 # A sum of the fill less its covered part is trusted while this share of the magnitudes is left.
 _LEAST_LEFT = 2.0**-10
@@ -93,7 +93,7 @@ def _reduce_dense(
     positions = _NOWHERE
     if reducer.takes_positions:
         lines = np.ix_(*(np.arange(n if x in axes else 1) for x, n in enumerate(block.shape)))
-        positions = first + sum(line * stride for line, stride in zip(lines, strides, strict=True))
+        positions = sum(map(np.multiply, lines, strides), _NOWHERE[0] + first)
     state = reducer.start(Axes(block.shape, axes), dense_view(block), positions)
     unused = _shaped(tuple(own[:1] for own in state), (1,) * len(kept))
     return Partial(tuple(block.shape[axis] for axis in kept), None, state, unused)
@@ -111,7 +111,7 @@ def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | Non
     cells = Cells(block)
     keys = ravel([*map(cells.coordinate, long)], tuple(block.shape[x] for x in long), block.entries)
     keys = np.broadcast_to(keys, block.entries)
-    if may_be_empty and table_pays(extent * 2, len(keys)):
+    if table_pays(extent * 2, len(keys)):
         return None, Keys(keys, extent)
     ids, places = compact(keys, extent)
     return ids, Keys(places, len(ids))

@@ -154,7 +154,7 @@ class Deviation(_OfValues):
 
     def start(self, groups: Groups, values: Array, positions: Array) -> State:
         counts = groups.sizes().astype(float)
-        means = groups.reduce(np.add, values, np.result_type(values, float)) / counts
+        means = groups.reduce(np.add, values, np.result_type(values, float)) / counts.clip(min=1)
         return groups.reduce(np.add, _squares(values - groups.spread(means))), means, counts
 
     def repeat(self, values: Array, counts: Array, positions: Array) -> State:
@@ -164,6 +164,9 @@ class Deviation(_OfValues):
     def collapse(self, groups: Groups, state: State) -> State:
         squares, means, counts = state
         total = groups.reduce(np.add, counts)
-        mean = groups.reduce(np.add, means * (counts / groups.spread(total)))
+        shares = counts / groups.spread(total)
+        mean = groups.reduce(np.add, means * shares)
+        # A second step takes out the first one's rounding, so equal values have no variance.
+        mean = mean + groups.reduce(np.add, (means - groups.spread(mean)) * shares)
         about = squares + counts * _squares(means - groups.spread(mean))
         return groups.reduce(np.add, about), mean, total

@@ -1,5 +1,6 @@
 """Entries into sorted compressed rows, by stable counting sorts over the occupied ids."""
 
+import itertools
 import math
 
 import numpy as np
@@ -7,27 +8,56 @@ import numpy as np
 from dsparse_blocks.block import Block, Order
 from dsparse_blocks.dtypes import Array, Shape, as_bits, index_dtype
 from dsparse_blocks.ids import compact, run_starts, table_pays
-from dsparse_blocks.kernels.structure import UNSORTED, bucket_entries, row_order, sort_short_rows
-from dsparse_blocks.memory import allocate_entries
-from dsparse_blocks.rows import entry_rows
+from dsparse_blocks.kernels.sorting import (
+    LONGEST_RANKED,
+    bucket_entries,
+    deal_entries,
+    end_rows,
+    sort_short_rows,
+)
+from dsparse_blocks.kernels.structure import UNSORTED, row_order
+from dsparse_blocks.memory import allocate, allocate_entries
+from dsparse_blocks.rows import entry_rows, row_lengths
+
+_PILE_ENTRIES, _MOST_PILES = 1 << 15, 256
 
 
 def group_entries(shape: Shape, order: Order, rows: Array, columns: Array, values: Array) -> Block:
     """Entries gathered into their rows, within which they keep their present order."""
-    if not (rows[1:] < rows[:-1]).any():
-        starts = run_starts(rows)
-        return Block(shape, order, values, np.append(starts, len(rows)), columns, rows[starts])
     extent = math.prod(shape[axis] for axis in order[:-1])
+    if not (rows[1:] < rows[:-1]).any():
+        if extent > len(rows):
+            starts = run_starts(rows)
+            return Block(shape, order, values, np.append(starts, len(rows)), columns, rows[starts])
+        indptr = np.zeros(extent + 1, index_dtype(len(rows)))
+        end_rows(rows, indptr)
+        return Block(shape, order, values, indptr, columns)
     row_ids = None
     if not table_pays(extent, len(rows)):
         row_ids, rows = compact(rows, extent)
         extent = len(row_ids)
     index = index_dtype(shape[order[-1]])
-    indptr = np.zeros(extent + 2, index_dtype(len(rows)))
+    indptr = np.zeros(extent + 1, index_dtype(len(rows)))
     indices, moved = allocate_entries(len(rows), index, values.dtype, "Sorting entries")
     rows, columns = rows.astype(index_dtype(extent), copy=False), columns.astype(index, copy=False)
-    bucket_entries(rows, columns, as_bits(values), indptr, indices, as_bits(moved))
-    return Block(shape, order, moved, indptr[:-1], indices, row_ids)
+    _bucket(rows, columns, as_bits(values), indptr, indices, as_bits(moved))
+    return Block(shape, order, moved, indptr, indices, row_ids)
+
+
+def _bucket(keys: Array, columns: Array, values: Array, indptr: Array, *out: Array) -> None:
+    """A large sort first deals its entries into piles, each of which is then sorted in the cache."""
+    extent, piles = len(indptr) - 1, min(len(keys) // _PILE_ENTRIES, _MOST_PILES)
+    if piles < 8 or extent <= _MOST_PILES:
+        bucket_entries(keys, columns, values, 0, indptr, *out)
+        return
+    shift = ((extent - 1) // piles).bit_length()
+    ends = np.zeros(((extent - 1) >> shift) + 2, np.int64)
+    dealt = allocate(len(keys), keys.dtype, "Sorting entries")
+    deal_entries(keys, columns, values, shift, ends, dealt, *out)
+    for pile, (start, stop) in enumerate(itertools.pairwise([0, *ends[:-1].tolist()])):
+        first, copies = pile << shift, [own[start:stop].copy() for own in out]
+        pointers = indptr[first : first + (1 << shift) + 1]
+        bucket_entries(dealt[start:stop], copies[0], copies[1], first, pointers, *out)
 
 
 def flip(matrix: Block) -> Block:
@@ -37,16 +67,29 @@ def flip(matrix: Block) -> Block:
     return group_entries(shape, (0, 1), indices, entry_rows(matrix), values)
 
 
-def sort_rows(block: Block) -> Block:
-    """Sort each compressed row by column. Duplicates stay, in their present order."""
+def sort_rows(block: Block, is_new: bool = False) -> Block:
+    """Sort each compressed row by column. Duplicates stay, in their present order.
+
+    The buffers of a block that `is_new`, and that nobody else holds, are sorted in place.
+    """
     indptr, indices, values = block.compressed
-    indices, values = indices.copy(), values.copy()
-    if sort_short_rows(indptr, indices, as_bits(values)):
+    if (longest := int(row_lengths(block).max(initial=0))) <= LONGEST_RANKED:
+        indices, values = (own.view() if is_new else own.copy() for own in (indices, values))
+        indices.setflags(write=True)
+        values.setflags(write=True)
+        columns, ties = np.zeros((2, longest + 16), indices.dtype)
+        bits = as_bits(values)
+        sort_short_rows(indptr, columns, np.empty(longest, bits.dtype), ties, indices, bits)
         return block.replace(indices=indices, values=values)
-    del indices, values
     return flip(flip(block)).replace(shape=block.shape, order=block.order, fill=block.fill)
 
 
 def sort_entries(shape: Shape, order: Order, rows: Array, columns: Array, values: Array) -> Block:
     block = group_entries(shape, order, rows, columns, values)
-    return sort_rows(block) if row_order(*block.compressed[:2]) == UNSORTED else block
+    if row_order(*block.compressed[:2]) != UNSORTED:
+        return block
+    return sort_rows(
+        block,
+        is_new=not np.may_share_memory(block.values, values)
+        and not np.may_share_memory(block.compressed[1], columns),
+    )

@@ -31,7 +31,7 @@ def _as_constant(value: Any) -> Any:
     if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
         return np.asarray(value).astype(value_dtype(value.dtype))[()]
     kinds = (kind for kind in (bool, int, float, complex) if isinstance(value, kind))
-    return next((kind(value) for kind in kinds), None)  # type: ignore[arg-type]
+    return next((kind(value) for kind in kinds), None)
 
 
 def cellwise(

@@ -55,7 +55,7 @@ class Formula:
     widens: bool = False  # its arguments to float32, where NumPy would work in float16
     gates: tuple[int, ...] = ()
     factors: tuple[int, ...] = ()
-    is_sum: bool = False
+    sign: int = 0
     warns: bool = False  # on 0/0
 
     def __call__(self, *arrays: Array) -> Array:
@@ -105,9 +105,9 @@ def formula_of(
     if function in (np.logical_and, np.bitwise_and):
         gates += values
     is_product = function is np.multiply and all(
-        own is None or own - own == 0 for own in template if not isinstance(own, np.generic)
+        own is None or isinstance(own, int) or np.isfinite(own) for own in template
     )
-    is_product &= all(np.isfinite(own) for own in template if isinstance(own, np.generic))
+    is_plain_pair = len(slots) == len(template) == 2 and not options
     return replace(
         formula,
         dtype=value_dtype(natural),
@@ -116,7 +116,7 @@ def formula_of(
         and function is not np.ldexp,
         gates=tuple(slots.index(place) for place in gates if place in slots),
         factors=tuple(range(len(slots))) if is_product and not options else (),
-        is_sum=function is np.add and len(slots) == len(template) == 2 and not options,
+        sign=((function is np.add) - (function is np.subtract)) * is_plain_pair,
         warns=function is np.divide and np.geterr()["invalid"] != "ignore",
     )
 
@@ -144,7 +144,7 @@ def _report_zero_by_zero(policy: str) -> None:
     warn(_ZERO_BY_ZERO, RuntimeWarning)
 
 
-def as_type(values: Array, to: DType) -> Array:
+def as_type(values: Array, to: DType) -> Any:
     return (values.real if to.kind in "iuf" else values).astype(to, copy=False)
 
 
@@ -157,6 +157,6 @@ def clip(values: Array, *bounds: Any, sides: tuple[bool, bool]) -> Any:
     return np.clip(values, *(next(given) if is_given else None for is_given in sides))
 
 
-def scaled_entries(values: Array, norms: Array, to: DType) -> Array:
+def scaled_entries(values: Array, norms: Array, to: DType) -> Any:
     """values / norms, where neither is zero."""
     return np.where((values != 0) & (norms != 0), values / norms, 0).astype(to, copy=False)

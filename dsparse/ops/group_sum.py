@@ -47,4 +47,4 @@ def group_sum(a: Any, labels: Any, axis: int = 0, *, groups: int | None = None) 
         total = matmul(tensor, ones.T, dtype=wide)
     else:
         total = moveaxis(matmul(ones, moveaxis(tensor, own, -2), dtype=wide), -2, own)
-    return total.astype(tensor.dtype) if wide.kind in "fc" else total  # type: ignore[no-any-return]
+    return total.astype(tensor.dtype) if wide.kind in "fc" else total

@@ -1,12 +1,13 @@
 """The node of every reduction: a partial result for each block, and a tree that joins them."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from dsparse.plan.costs import sum_fan_in
 from dsparse.plan.fusion import remade
-from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, uncut
+from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, uncut, unravel_cell
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Part, call, estimated
@@ -90,14 +91,11 @@ class Reduce(Node):
         return terms
 
     def _first_missing(self, grid: Grid, indices: list[Index]) -> Index:
-        present, cell = set(indices), list(indices[0])
+        present = {tuple(index[axis] for axis in self.axes) for index in indices}
         counts = [len(grid.cuts[axis]) - 1 for axis in self.axes]
-        for place in range(len(indices) + 1):
-            for axis, count in zip(self.axes[::-1], counts[::-1], strict=True):
-                place, cell[axis] = divmod(place, count)
-            if tuple(cell) not in present:
-                break
-        return tuple(cell)
+        cells = (unravel_cell(place, counts) for place in itertools.count())
+        first = dict(zip(self.axes, next(own for own in cells if own not in present), strict=True))
+        return tuple(first.get(axis, 0) for axis in range(len(grid.shape)))
 
     def _combined(self, terms: list[Part], groups: int) -> Part:
         if len(terms) == 1:

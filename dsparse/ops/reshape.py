@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from dsparse.plan.costs import Operand
-from dsparse.plan.grid import Cuts, Grid, cell_shape, uncut
+from dsparse.plan.grid import Cuts, Grid, cell_shape, ravel_cell, uncut, unravel_cell
 from dsparse.plan.lowering import ready_tiles
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
@@ -74,7 +74,7 @@ def _linear(sizes: Shape, cuts: Sequence[Edges]) -> Edges:
 def _merging(grid: Grid, axes: Order) -> list[Edges]:
     """Cuts whose cells are runs: at every index of some axes, then anywhere, then nowhere."""
     cuts, sizes = [grid.cuts[axis] for axis in axes], [grid.shape[axis] for axis in axes]
-    pieces = math.prod(len(own) - 1 for own in cuts)
+    pieces = min(math.prod(len(own) - 1 for own in cuts), 2 * len(grid.parts))
     for level, size in enumerate(sizes):
         later = math.prod(len(own) - 1 for own in cuts[level + 1 :])
         if later == 1:
@@ -129,13 +129,7 @@ def _reshaped(grid: Grid, shape: Shape, machine: Machine) -> Grid:
     counts = [tuple(len(own) - 1 for own in cuts) for cuts in (before, after)]
     parts = {}
     for index, tile in tiles.items():
-        place, moved = 0, []
-        for own, count in zip(index, counts[0], strict=True):
-            place = place * count + own
-        for count in reversed(counts[1]):
-            place, own = divmod(place, count)
-            moved.append(own)
-        cell = tuple(moved[::-1])
+        cell = unravel_cell(ravel_cell(index, counts[0]), counts[1])
         parts[cell] = _part(tile, cell_shape(cuts_after, cell))
     made = Grid(
         shape, grid.dtype, cuts_after, parts, least_bytes=grid.least_bytes, basis=grid.basis

@@ -61,7 +61,7 @@ class Slice(Node):
         ends = np.array([sorted((own[0], own[-1])) for own in ranges], INT64)
         is_near = (grid.bounds[..., 0] <= ends[:, 1]) & (grid.bounds[..., 1] > ends[:, 0])
         parts = {}
-        for index, part in itertools.compress(grid.parts.items(), is_near.all(axis=1).tolist()):
+        for index, part in itertools.compress(grid.parts.items(), np.asarray(is_near.all(axis=1))):
             cell, local = [], []
             for picks, own, (start, stop) in zip(
                 ranges, cuts, cell_box(grid.cuts, index), strict=True

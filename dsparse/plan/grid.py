@@ -31,6 +31,22 @@ def count_cells(cuts: Cuts) -> int:
     return math.prod([len(axis) - 1 for axis in cuts])
 
 
+def ravel_cell(index: Index, counts: Sequence[int]) -> int:
+    """A cell's place in C order. Unlike NumPy's, this one cannot overflow."""
+    place = 0
+    for own, count in zip(index, counts, strict=True):
+        place = place * count + own
+    return place
+
+
+def unravel_cell(place: int, counts: Sequence[int]) -> Index:
+    index = []
+    for count in reversed(counts):
+        place, own = divmod(place, count)
+        index.append(own)
+    return tuple(index[::-1])
+
+
 def cell_box(cuts: Cuts, index: Index) -> Box:
     return tuple([(axis[i], axis[i + 1]) for axis, i in zip(cuts, index, strict=True)])
 

@@ -4,9 +4,6 @@ from dsparse_blocks.kernels.jit import Array, at, kernel
 
 UNSORTED, REPEATED, CANONICAL = range(3)
 
-# Insertion sort is quadratic; longer rows are left to two counting sorts.
-_LONGEST_INSERTION = 64
-
 
 @kernel
 def row_order(indptr: Array, indices: Array) -> int:
@@ -22,51 +19,6 @@ def row_order(indptr: Array, indices: Array) -> int:
             falls -= indices[at(start)] < indices[at(start - 1)]
             repeats -= indices[at(start)] == indices[at(start - 1)]
     return UNSORTED if falls else REPEATED if repeats else CANONICAL
-
-
-@kernel
-def bucket_entries(
-    keys: Array,
-    indices: Array,
-    values: Array,
-    out_indptr: Array,
-    out_indices: Array,
-    out_values: Array,
-) -> None:
-    """Row k of the output gets the entries p with keys[p] == k, in their present order.
-
-    `out_indptr` holds zeros, two more than there are rows; the last is scratch.
-    """
-    for p in range(len(keys)):
-        out_indptr[at(keys[p] + 2)] += 1
-    for k in range(2, len(out_indptr)):
-        out_indptr[at(k)] += out_indptr[at(k - 1)]
-    for p in range(len(keys)):
-        slot = at(keys[p] + 1)
-        place = at(out_indptr[slot])
-        out_indptr[slot] += 1
-        out_indices[place] = indices[p]
-        out_values[place] = values[p]
-
-
-@kernel
-def sort_short_rows(indptr: Array, out_indices: Array, out_values: Array) -> bool:
-    """Sort each row by column, stably and in place. Gives up, with False, at a long one."""
-    for i in range(len(indptr) - 1):
-        start, stop = indptr[i] + 0, indptr[i + 1] + 0
-        for p in range(start + 1, stop):
-            column = out_indices[at(p)]
-            if out_indices[at(p - 1)] <= column:
-                continue
-            if stop - start > _LONGEST_INSERTION:
-                return False
-            value, place = out_values[at(p)], p
-            while place > start and out_indices[at(place - 1)] > column:
-                out_indices[at(place)] = out_indices[at(place - 1)]
-                out_values[at(place)] = out_values[at(place - 1)]
-                place -= 1
-            out_indices[at(place)], out_values[at(place)] = column, value
-    return True
 
 
 @kernel

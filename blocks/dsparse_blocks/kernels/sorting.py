@@ -1,0 +1,110 @@
+"""Sorting entries into rows, and rows by column. Every sort here is stable."""
+
+from dsparse_blocks.kernels.jit import Array, at, kernel
+from dsparse_blocks.kernels.lanes import below, count_bits, load
+from dsparse_blocks.kernels.machine import prefetch
+
+# Ranking a row is quadratic; longer ones are left to two counting sorts.
+LONGEST_RANKED = 1024
+_RANK_WIDTH = (0,) * 16
+
+
+@kernel
+def deal_entries(
+    keys: Array,
+    indices: Array,
+    values: Array,
+    shift: int,
+    out_ends: Array,
+    out_keys: Array,
+    out_indices: Array,
+    out_values: Array,
+) -> None:
+    """Pile k of the outputs gets the entries p with keys[p] >> shift == k.
+
+    `out_ends` holds zeros, one more than there are piles, and gets where each pile ends.
+    """
+    for p in range(len(keys)):
+        out_ends[at((keys[p] >> shift) + 1)] += 1
+    for k in range(1, len(out_ends)):
+        out_ends[at(k)] += out_ends[at(k - 1)]
+    for p in range(len(keys)):
+        pile = at(keys[p] >> shift)
+        place = out_ends[pile]
+        out_ends[pile] += 1
+        out_keys[at(place)] = keys[p]
+        out_indices[at(place)], out_values[at(place)] = indices[p], values[p]
+        # There are more piles than the processor follows by itself.
+        prefetch(out_keys, place + 32)
+        prefetch(out_indices, place + 32)
+        prefetch(out_values, place + 16)
+
+
+@kernel
+def bucket_entries(
+    keys: Array,
+    indices: Array,
+    values: Array,
+    first_key: int,
+    out_indptr: Array,
+    out_indices: Array,
+    out_values: Array,
+) -> None:
+    """Row k of the output gets the entries p with keys[p] == first_key + k.
+
+    `out_indptr` holds where the first row starts in the outputs, and then zeros.
+    """
+    for p in range(len(keys)):
+        out_indptr[at(keys[p] - first_key + 1)] += 1
+    start = out_indptr[0] + 0
+    for k in range(1, len(out_indptr)):
+        start, out_indptr[at(k)] = start + out_indptr[at(k)], start
+    for p in range(len(keys)):
+        slot = at(keys[p] - first_key + 1)
+        place = at(out_indptr[slot])
+        out_indptr[slot] += 1
+        out_indices[place], out_values[place] = indices[p], values[p]
+
+
+@kernel
+def end_rows(keys: Array, out_indptr: Array) -> None:
+    """out_indptr[k + 1] = how many of the rising `keys` are at most k. It holds zeros."""
+    for p in range(len(keys)):
+        out_indptr[at(keys[p] + 1)] = p + 1
+    for k in range(1, len(out_indptr)):
+        out_indptr[at(k)] = max(out_indptr[at(k)], out_indptr[at(k - 1)])
+
+
+@kernel
+def sort_short_rows(
+    indptr: Array,
+    work_indices: Array,
+    work_values: Array,
+    work_ties: Array,
+    out_indices: Array,
+    out_values: Array,
+) -> None:
+    """Sort each row by column, stably and in place: an entry's place is its number of smaller ones.
+
+    The work arrays have room for the longest row and a vector more.
+    """
+    lanes = len(_RANK_WIDTH)
+    for i in range(len(indptr) - 1):
+        start, n = indptr[i] + 0, indptr[i + 1] - indptr[i]
+        if n < 2:
+            continue
+        for t in range(n):
+            work_indices[at(t)] = out_indices[at(start + t)]
+            work_values[at(t)] = out_values[at(start + t)]
+            work_ties[at(t)] = 0
+        whole = n & -lanes
+        tail, in_tail = load(work_indices, whole, _RANK_WIDTH, lanes), (1 << (n - whole)) - 1
+        for t in range(n):
+            column = work_indices[at(t)]
+            rank, chunk = count_bits(below(tail, column) & in_tail), 0
+            while chunk < whole:
+                rank += count_bits(below(load(work_indices, chunk, _RANK_WIDTH, lanes), column))
+                chunk += lanes
+            place = at(start + rank + work_ties[at(rank)])
+            work_ties[at(rank)] += 1
+            out_indices[place], out_values[place] = column, work_values[at(t)]

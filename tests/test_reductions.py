@@ -1,0 +1,115 @@
+"""Reductions against NumPy, where rounding or the unstored cells make them hard."""
+
+import numpy as np
+import pytest
+from chains import some_axes, with_fill
+from reference import any_tensor, assert_same, random_dense
+
+import dsparse as ds
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def assert_close(tensor, expected, rtol=1e-5):
+    np.testing.assert_allclose(tensor.to_numpy(), np.asarray(expected), rtol, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("name", "sum prod mean var std min max argmin argmax any all".split())
+def test_over_any_axes_with_any_fill(name):
+    rng = np.random.default_rng(len(name) + ord(name[-1]))
+    for _ in range(40):
+        shape = tuple(map(int, rng.choice([0, 1, 3, 3, 7, 7, 7, 16], rng.integers(0, 4))))
+        dtypes = ["?", "i1", "u8", "f8"] + ["f4", "c16"] * (name != "prod")
+        dense, tensor = with_fill(rng, shape, rng.choice(dtypes))
+        if dense.dtype.kind == "c" or name == "prod":  # whose NaNs depend on the order of work
+            dense, tensor = (np.nan_to_num(own, posinf=2, neginf=-2) for own in (dense, tensor))
+        if dense.dtype.kind == "f" and name == "prod":
+            dense, tensor = np.sign(dense) * 1.01, np.sign(tensor) * 1.01
+        options = {"axis": some_axes(rng, dense), "keepdims": rng.random() < 0.5}
+        if name.startswith("arg"):
+            options["axis"] = (options["axis"] or [None])[0]
+        if name in ("var", "std"):
+            options["ddof"] = int(rng.integers(0, 3))
+        try:
+            expected = getattr(dense, name)(**options)
+        except ValueError:
+            with pytest.raises(ValueError, match="empty"):
+                getattr(tensor, name)(**options)
+            continue
+        check = assert_close if expected.dtype.kind in "fc" else assert_same
+        check(getattr(np, name)(tensor, **options), np.asarray(expected))
+
+
+def test_float32_statistics_are_stable():
+    rng = np.random.default_rng(0)
+    dense = (rng.random((200_000, 3)) + 10_000).astype("f4")
+    dense[:, 2] *= rng.random(200_000) < 0.1
+    for tensor in (ds.asarray(dense, chunks=(30_000, 1)), ds.asarray(dense - 10_000) + 10_000):
+        for name in ("sum", "mean", "var", "std"):
+            exact = getattr(dense.astype(float), name)(axis=0)
+            assert_close(getattr(tensor, name)(axis=0), exact.astype("f4"), 2e-7)
+
+
+def test_a_covered_fill_leaves_no_trace():
+    line = np.array([1e30, 1, 2, np.nan, 4, 5, 6, 7, 8, 9])
+    covered = ds.from_coo([[1, 1], [0, 3]], True, (20, 10))
+    for fill in (line, np.nan_to_num(line)):
+        assert ds.where(covered, 0.5, fill).sum(axis=1)[1].compute() == 43
+
+
+def test_products_that_overflow_before_a_zero():
+    line = np.zeros(5000)
+    line[1::3] = 1e200
+    assert ds.prod(line).compute() == 0
+    line[7] = np.inf
+    assert np.isnan(ds.prod(line).compute())
+
+
+def test_dtype_is_that_of_the_terms_too():
+    dense = np.array([[100.7, 100.7], [0, -3.2]])
+    for dtype in ("i1", "f4", "?"):
+        assert_same(ds.sum(dense, 1, dtype), dense.sum(1, dtype))
+    assert ds.mean(np.full(4, 2**62)).compute() == 2.0**62
+
+
+def test_norms():
+    rng = np.random.default_rng(0)
+    for dtype in ("i2", "f4", "c16"):
+        dense = random_dense(rng, (4, 5, 6), dtype, 0.3)
+        tensor = any_tensor(rng, dense)
+        cases = [(None, None), *((own, -2) for own in (None, 0, 1, 3, -1, np.inf, -np.inf))]
+        cases += [(own, (2, 0)) for own in (None, "fro", 1, -1, np.inf, -np.inf)]
+        for keepdims, (ord, axis) in enumerate(cases):
+            arguments = (ord, axis, bool(keepdims % 2))
+            assert_close(np.linalg.norm(tensor, *arguments), np.linalg.norm(dense, *arguments))
+    assert ds.linalg.norm(np.array([3e30, 4e30], "f4")).compute() == pytest.approx(5e30)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "f4"])
+def test_group_sum(dtype):
+    rng = np.random.default_rng(0)
+    for axis in (0, 1, -1):
+        dense, tensor = with_fill(rng, (7, 7, 7), dtype)
+        labels = rng.choice([0, 1, 3], 7)
+        groups = [dense.compress(labels == g, axis).sum(axis) for g in range(5)]
+        assert_same(ds.group_sum(tensor, labels, axis, groups=5), np.stack(groups, axis))
+    assert_same(ds.group_sum([1, 2, 4], [2, 0, 2]), np.array([2, 0, 5]))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda t: t.sum(axis=2), np.exceptions.AxisError, "axis 2"),
+        (lambda t: t.sum(axis=(0, -2)), ValueError, "twice"),
+        (lambda t: t.argmax(axis=(0, 1)), TypeError, "axis"),
+        (lambda t: ds.zeros((2**40, 2**40)).argmax(), ValueError, "int64"),
+        (lambda t: ds.linalg.norm(t, 2), TypeError, "singular"),
+        (lambda t: ds.normalize(t, 1, "l2"), ValueError, "ord='l2'"),
+        (lambda t: ds.group_sum(t, [0, 1]), ValueError, r"\(2,\).*3"),
+        (lambda t: ds.group_sum(t, [0, -1, 1]), ValueError, "labels holds -1"),
+        (lambda t: ds.group_sum(t, ["a", "b", "a"]), TypeError, "np.unique"),
+    ],
+)
+def test_wrong_arguments(call, error, message):
+    with pytest.raises(error, match=message):
+        call(ds.eye(3))
