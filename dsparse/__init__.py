@@ -4,19 +4,21 @@ from typing import TYPE_CHECKING, Any
 
 from dsparse import linalg
 from dsparse.io.read import read
-from dsparse.ops import rewrites as _rewrites  # noqa: F401  (importing registers the rules)
+from dsparse.ops import product_rewrites as _rules  # noqa: F401  (importing registers the rules)
 from dsparse.ops import ufuncs as _ufuncs
 from dsparse.ops.asarray import asarray
 from dsparse.ops.bands import band, diagonal, tril, triu
+from dsparse.ops.contraction import dot, einsum, tensordot
 from dsparse.ops.conv import conv2d
 from dsparse.ops.coordinates import from_coo, from_sites
 from dsparse.ops.diagonals import diags, eye, zeros
 from dsparse.ops.elementwise import astype, broadcast_to, clip, imag, nan_to_num, real, round, where
 from dsparse.ops.group_sum import group_sum
 from dsparse.ops.im2col import im2col
-from dsparse.ops.indexing import compact, take
+from dsparse.ops.indexing import compact, nonzero, take
+from dsparse.ops.kron import kron
 from dsparse.ops.mapping import from_delayed, map_blocks, map_entries
-from dsparse.ops.matmul import matmul
+from dsparse.ops.matmul import matmul, top_k
 from dsparse.ops.norms import normalize
 from dsparse.ops.random import random
 from dsparse.ops.reductions import (
@@ -68,6 +70,8 @@ __all__ = [
     "count_nonzero",
     "diagonal",
     "diags",
+    "dot",
+    "einsum",
     "expand_dims",
     "eye",
     "from_coo",
@@ -76,6 +80,7 @@ __all__ = [
     "group_sum",
     "im2col",
     "imag",
+    "kron",
     "linalg",
     "map_blocks",
     "map_entries",
@@ -85,6 +90,7 @@ __all__ = [
     "min",
     "moveaxis",
     "nan_to_num",
+    "nonzero",
     "normalize",
     "pad",
     "prod",
@@ -100,6 +106,8 @@ __all__ = [
     "sum",
     "swapaxes",
     "take",
+    "tensordot",
+    "top_k",
     "transpose",
     "tril",
     "triu",

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,7 +22,7 @@ class ArrayMethods:
     min, max, argmin, argmax = Method(), Method(), Method(), Method()
     any, all, count_nonzero = Method(), Method(), Method()
     astype, clip, round = Method(), Method(), Method()
-    conjugate, conj = Method(), Method()
+    conjugate, conj, dot, nonzero = Method(), Method(), Method(), Method()
     ravel, flatten, squeeze, swapaxes = Method(), Method("ravel"), Method(), Method()
     take, diagonal, map_entries, map_blocks = Method(), Method(), Method(), Method()
 
@@ -106,6 +106,21 @@ class ArrayMethods:
 
     def __complex__(self) -> complex:
         return complex(self._scalar())
+
+    def __index__(self: Any) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(f"A {self.dtype} tensor of shape {self.shape} is not an integer")
+        return int(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._scalar(), ndigits)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._scalar(), spec) if spec else str(self)
+
+    def copy(self) -> Self:
+        """The tensor itself, since it never changes."""
+        return self
 
     def __array__(self: Any, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if protocols.is_asked_by_scipy_operator():

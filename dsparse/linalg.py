@@ -1,5 +1,6 @@
 """Linear algebra on tensors."""
 
 from dsparse.ops.norms import norm
+from dsparse.ops.solvers import aslinearoperator, svds
 
-__all__ = ["norm"]
+__all__ = ["aslinearoperator", "norm", "svds"]

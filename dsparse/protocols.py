@@ -61,6 +61,7 @@ def _functions() -> dict[Any, Callable[..., Any]]:
     table[np.linalg.norm] = dsparse.linalg.norm
     table[np.shape], table[np.ndim] = operator.attrgetter("shape"), operator.attrgetter("ndim")
     table[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
+    table[np.where] = lambda *given: (dsparse.where if given[1:] else dsparse.nonzero)(*given)
     table[np.iscomplexobj] = lambda x: x.dtype.kind == "c"
     table[np.result_type] = lambda *given: np.result_type(
         *(own.dtype if isinstance(own, dsparse.Tensor) else own for own in given)

@@ -135,3 +135,21 @@ def test_centring_from_store_to_store_holds_few_blocks(tmp_path, first):
     assert peak < y.nbytes / 3 and y.nbytes < 2.1e7
     matrix = x.to_scipy()
     np.testing.assert_allclose(y[-9:].to_numpy(), matrix[-9:] - matrix.mean(axis=0), rtol=1e-12)
+
+
+def test_more_cells_than_int64_counts(tmp_path):
+    a = ds.from_coo([[1], [2]], 1.0, (2**40, 2**40))
+    assert (a == 0).mean().compute() == 1 and ds.count_nonzero(a).compute() == 1
+    with pytest.raises(OverflowError, match="int64"):
+        ds.count_nonzero(a + 1).compute()
+    (a - 1).write(tmp_path / "a.dsparse")
+    assert ds.read(tmp_path / "a.dsparse").compute().nnz == 2**80 - 1
+
+
+def test_a_small_slice_spares_storing_a_fill_out():
+    y = ds.from_coo([[1], [2]], 1.0, (ROWS, 4)) + np.arange(4)
+    top = y[:5].to_numpy()
+    assert_same(y.ravel()[9:2:-2], top.ravel()[9:2:-2])
+    assert_same(ds.tril(y, 1)[1:5, 1:], np.tril(top, 1)[1:, 1:])
+    assert_same(y.map_entries(lambda v, i, j: v * i)[2:5], (top * np.arange(5)[:, None])[2:])
+    assert_same(ds.group_sum(y, [0, 1, 0, 1], axis=1)[:5], top[:, :2] + top[:, 2:])

@@ -247,3 +247,24 @@ def test_expressions_pickle_and_may_be_of_any_length():
 def test_what_is_wrong_or_unsupported_raises(call, error, message):
     with pytest.raises(error, match=message):
         call(ds.asarray(DENSE))
+
+
+def test_normalize_of_values_whose_squares_do_not_fit():
+    dense = np.zeros((4, 9))
+    dense[:3, ::8] = np.outer([1e-200, 1, 1e200], [3, 4])
+    for chunks in (-1, (1, 3)):
+        found = ds.normalize(ds.asarray(dense, chunks=chunks), 1).to_numpy()
+        np.testing.assert_allclose(found[:, ::8], [[0.6, 0.8]] * 3 + [[0, 0]])
+
+
+def test_a_single_value_serves_as_a_number():
+    tensor = ds.asarray(DENSE)
+    count = (tensor > 0).sum()
+    assert (f"{tensor.sum():.2f}", round(tensor.max()), [*range(count)]) == ("2.50", 3, [0, 1])
+    assert_same(tensor.copy()[:count], DENSE[:2])
+    assert np.array_equal(np.where(tensor), np.where(DENSE))
+
+
+def test_a_persisted_tensor_pickles(client):
+    held = (ds.asarray(DENSE, chunks=2) + 1).persist()
+    assert_same(pickle.loads(pickle.dumps(held)) * 2, DENSE * 2 + 2)

@@ -108,6 +108,8 @@ def test_a_reshape_with_no_cuts_in_common_stays_in_pieces():
         (lambda t: ds.stack([]), ValueError, "at least one"),
         (lambda t: ds.broadcast_to(t, (3, 1)), ValueError, "broadcast"),
         (lambda t: ds.pad(t, -1), ValueError, "pad_width"),
+        (lambda t: ds.pad(t.astype("i1"), 1, constant_values=300), OverflowError, "300"),
+        (lambda t: ds.pad(t, 2**50, "edge"), ds.TooLargeError, "border"),
         (lambda t: ds.band(t, 2, 1), ValueError, "negative"),
         (lambda t: ds.compact(t, (0, 1)), ValueError, "one size"),
     ],

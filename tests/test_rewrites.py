@@ -134,3 +134,18 @@ def test_a_detector_head_is_one_reshape_and_one_task_a_block():
         tensor = head(ds.asarray(dense, chunks=chunks), ds.asarray(scale))
         plan = check(tensor, head(dense, scale), "move a reshape", ops)
         assert plan.tasks == np.prod([len(own) for own in tensor.chunks])
+
+
+def test_a_slice_does_not_go_before_what_is_shared():
+    tensor, dense = ds.asarray(DENSE), DENSE
+    for _ in range(3):
+        tensor, dense = (own[1:, 1:] + own[:-1, 1:] + own[1:, :-1] for own in (tensor, dense))
+    assert [step.op for step in tensor.explain().steps].count("add") == 6
+    assert_same(tensor, dense)
+
+
+def test_a_slice_goes_before_a_selection_a_band_or_a_map():
+    tensor = ds.tril(ds.asarray(DENSE)[[5, 0, 3]]).map_entries(lambda v, i, j: v + j)[1:, 1:]
+    lower = np.tril(DENSE[[5, 0, 3]])
+    expected = np.where(lower, lower + np.arange(8), 0)[1:, 1:]
+    check(tensor, expected, "push a slice", ["in memory", "slice", "take", "band", "map_entries"])

@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import threading
+import time
 
 import dask
 import dask.array as da
@@ -197,3 +199,20 @@ def test_nothing_converts_to_dense_unasked():
         np.asarray(ds.zeros((2**25 + 1,)))
     with pytest.raises(TypeError):
         np.sort(ds.eye(2))
+
+
+def test_an_error_waits_for_the_tasks_beside_it():
+    started, finished = threading.Event(), []
+
+    def fail_or_linger(values, i):
+        if i[0] == 0:
+            started.wait()
+            raise KeyError("wrong")
+        started.set()
+        time.sleep(0.1)
+        finished.append(True)
+        return values
+
+    with pytest.raises(KeyError, match="wrong"):
+        ds.asarray([1, 2], chunks=1).map_entries(fail_or_linger, int).compute(num_workers=2)
+    assert finished

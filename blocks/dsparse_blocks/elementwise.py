@@ -1,8 +1,9 @@
 """Functions of blocks, cell by cell and with broadcasting. NumPy does the arithmetic."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,6 +37,27 @@ class Formula(Protocol):
     def __call__(self, *arrays: Array) -> Array: ...
 
 
+class Simple(NamedTuple):
+    """A formula from a plain function."""
+
+    function: Callable[..., Array]
+    dtype: DType
+    gates: tuple[int, ...] = ()
+    factors: tuple[int, ...] = ()
+    sign: int = 0
+
+    def __call__(self, *arrays: Array) -> Array:
+        return self.function(*arrays)
+
+
+def total(blocks: Sequence[Block]) -> Block:
+    """The sum of blocks of one shape and dtype."""
+    if all(block.fill is None for block in blocks):
+        return add(blocks)
+    formula = Simple(lambda *arrays: functools.reduce(np.add, arrays), blocks[0].dtype)
+    return apply(formula, blocks, blocks[0].shape)
+
+
 def joint_shape(shapes: Sequence[Shape]) -> Shape:
     """Of shapes with one number of axes, which broadcast together."""
     return tuple(min(sizes) and max(sizes) for sizes in zip(*shapes, strict=True))
@@ -64,7 +86,7 @@ def _apply(formula: Formula, blocks: Sequence[Block]) -> Block:
     if not spanning:
         return apply_outer(formula, blocks, shape)
 
-    unstored = [_fill_block(own) if own.shape == shape else own for own in blocks]
+    unstored = [fill_block(own) if own.shape == shape else own for own in blocks]
     background = broadcast(_apply(formula, unstored), shape)
     if background.format == "dense":
         del background
@@ -89,7 +111,7 @@ def _is_plain(block: Block, shape: Shape, dtype: DType) -> bool:
     )
 
 
-def _fill_block(block: Block) -> Block:
+def fill_block(block: Block) -> Block:
     fill = fill_array(block)
     order = tuple(sorted(range(block.ndim), key=fill.shape.__getitem__))
     return Block(fill.shape, order, fill.reshape(1, -1))

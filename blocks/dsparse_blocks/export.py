@@ -47,11 +47,15 @@ def entries(block: Block) -> tuple[list[Array], Array]:
     return [stored[level] for level in inverse(block.order)], values
 
 
+def _fill_at(fill: Array, coords: list[Array]) -> Array:
+    return fill.ravel() if fill.size == 1 else fill.ravel()[coords[fill.shape.index(fill.size)]]
+
+
 def count_nonzero(block: Block) -> int:
     if block.fill is None:
         return block.entries
     coords, values = entries(block)
-    covered = np.broadcast_to(block.fill, block.shape)[tuple(coords)] if len(values) else values
+    covered = np.broadcast_to(_fill_at(block.fill, coords), values.shape)
     background = int(np.count_nonzero(block.fill)) * (math.prod(block.shape) // block.fill.size)
     return background - int(np.count_nonzero(covered)) + int(np.count_nonzero(values))
 
@@ -75,5 +79,5 @@ def drop_fill_entries(block: Block) -> Block:
     """Compressed rows less the entries that have come to equal the fill."""
     fill = None
     if block.fill is not None:
-        fill = np.broadcast_to(block.fill, block.shape)[tuple(entries(block)[0])]
+        fill = _fill_at(block.fill, entries(block)[0])
     return keep_entries(block, differs(block.values, fill))

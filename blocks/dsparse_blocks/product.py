@@ -9,8 +9,8 @@ from dsparse_blocks.combine import add
 from dsparse_blocks.dense_product import THIN, dense_times_dense, has_nan, sparse_times_dense
 from dsparse_blocks.dtypes import INT64, Shape, is_finite
 from dsparse_blocks.export import dense_view
-from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import settle
+from dsparse_blocks.gram import are_transposes, gram
 from dsparse_blocks.memory import allocate
 from dsparse_blocks.reorder import from_matrix, to_matrix, view_as_matrix
 from dsparse_blocks.rows import compress, entry_rows, keep_entries
@@ -26,11 +26,10 @@ def product_shape(a: Shape, b: Shape) -> Shape:
 
 
 def matmul(a: Block, b: Block) -> Block:
-    """For blocks of one dtype. A zero factor contributes nothing, even against NaN or infinity."""
+    """For one dtype and no fill. A zero factor contributes nothing, even against NaN."""
     shape = product_shape(a.shape, b.shape)
     if a.is_zero or b.is_zero:
         return Block.empty(shape, a.dtype)
-    a, b = store_out_fill(a), store_out_fill(b)
     if a.ndim == b.ndim == 2:
         return settle(multiply(a, b))
 
@@ -57,7 +56,7 @@ def matmul(a: Block, b: Block) -> Block:
         return batched
     else:
         batches = math.prod(shape[axis] for axis in shared)
-        x = _block_diagonal(to_matrix(a, a_rows, (a.ndim - 1,)), batches)
+        x = block_diagonal(to_matrix(a, a_rows, (a.ndim - 1,)), batches)
         y = to_matrix(b, b_rows, b_columns)
     rows = shared + left + ((rank,) if a.ndim > 1 else ())
     columns = right + ((len(shape) - 1,) if b.ndim > 1 else ())
@@ -75,7 +74,7 @@ def _batched_blas(a: Block, b: Block, shape: Shape) -> Block | None:
     return settle(Block(shape, tuple(range(len(shape))), out.reshape(-1, shape[-1])))
 
 
-def _block_diagonal(matrix: Block, batches: int) -> Block:
+def block_diagonal(matrix: Block, batches: int) -> Block:
     """Equal runs of rows, each moved to columns of its own."""
     matrix = compress(matrix)
     batch = entry_rows(matrix).astype(INT64) // (matrix.rows // batches)
@@ -116,7 +115,7 @@ def _multiply_stored(a: Block, b: Block) -> tuple[Block, bool]:
     if a.is_zero or b.is_zero:
         return Block.empty((a.shape[0], b.shape[1]), a.dtype), False
     if a.is_compressed and b.is_compressed:
-        return sparse_times_sparse(a, b), False
+        return (gram(b) if are_transposes(a, b) else None) or sparse_times_sparse(a, b), False
     if a.is_compressed:
         return sparse_times_dense(a, b)
     if b.is_compressed:

@@ -170,3 +170,34 @@ class Deviation(_OfValues):
         mean = mean + groups.reduce(np.add, (means - groups.spread(mean)) * shares)
         about = squares + counts * _squares(means - groups.spread(mean))
         return groups.reduce(np.add, about), mean, total
+
+
+@dataclass(frozen=True)
+class Norm:
+    """A scale, and the sum of powers of magnitudes over it, which neither overflows nor vanishes."""
+
+    power: float  # above zero
+    takes_positions = False
+
+    def start(self, groups: Groups, values: Array, positions: Array) -> State:
+        sizes = np.abs(values.astype(np.result_type(values, float), copy=False))
+        safe = 1e100 ** min(2 / self.power, 1)
+        if not (sizes.max() < safe and not ((sizes < 1 / safe) & (sizes != 0)).any()):
+            return self.collapse(groups, (sizes, np.ones(1)))
+        sizes **= self.power
+        total = groups.reduce(np.add, sizes)
+        return np.sign(total), total
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        sizes = np.abs(values.astype(np.result_type(values, float)))
+        return tuple(np.broadcast_arrays(sizes, counts.astype(float)))
+
+    def collapse(self, groups: Groups, state: State) -> State:
+        scales, totals = state
+        largest = groups.reduce(np.maximum, scales).clip(min=0)
+        spread = groups.spread(largest)
+        shares = np.where(scales == spread, 1, scales / spread)
+        return largest, groups.reduce(np.add, totals * shares**self.power)
+
+    def finish(self, state: State) -> Array:
+        return np.asarray(state[0] * state[1] ** (1 / self.power))

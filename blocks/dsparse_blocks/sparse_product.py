@@ -50,6 +50,15 @@ def join(a: Block, row_ids: Array) -> Block:
     return a.replace(shape=(a.rows, len(row_ids)), values=values, indptr=indptr, indices=places)
 
 
+def through_rows(a: Block, b: Block) -> tuple[Block, Block]:
+    """The same product of compressed rows, in which `b` stores a row for each column of `a`."""
+    if b.row_ids is None or (
+        table_pays(b.rows, a.entries) and not sieve_pays(b.stored_rows, a.entries)
+    ):
+        return a, b if b.row_ids is None else store_rows(b)
+    return join(a, b.row_ids), body(b)
+
+
 def compact_columns(matrix: Block) -> tuple[Block, Array]:
     """Compressed rows over their occupied columns only, and the ids of those."""
     ids, places = compact(matrix.compressed[1], matrix.columns)
@@ -66,11 +75,7 @@ def sparse_times_sparse(a: Block, b: Block) -> Block:
 def _by_rows(a: Block, b: Block) -> Block:
     shape = (a.shape[0], b.shape[1])
     a, b = (reorder(side, (0, 1), keep_compressed=True) for side in (a, b))
-    if b.row_ids is not None:
-        if table_pays(b.rows, a.entries) and not sieve_pays(b.stored_rows, a.entries):
-            b = store_rows(b)
-        else:
-            a, b = join(a, b.stored_row_ids()), body(b)
+    a, b = through_rows(a, b)
     least, most, longest = count_products(*a.compressed[:2], b.compressed[0], b.columns)
     if not most:
         return Block.empty(shape, a.dtype)

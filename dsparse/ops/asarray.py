@@ -103,5 +103,7 @@ class FromDask(Node):
                 else of_unknown_size(source, shape, self.dtype)
             )
         cuts = tuple((0, *itertools.accumulate([n for _, n in own] or [0])) for own in filled)
-        natural = Grid(self.shape, self.dtype, cuts, parts, basis="a guess")
+        natural = Grid(
+            self.shape, self.dtype, cuts, parts, basis="a guess", has_given_cuts=is_dense
+        )
         return as_asked(natural, self.chunking, machine)

@@ -75,6 +75,8 @@ class Cellwise(Node):
             for cell, *taken in zip(cells, *columns, strict=True)
         }
         grid = Grid(shape, self.dtype, cuts, parts, basis=leader.basis or "at most")
+        spared = sparing and not all(own.has_fill for own in sparing)
+        grid.has_fill = not spared and (not keeps_zero or any(own.has_fill for own in inputs))
         grid.fine_cuts = asked if asked != cuts else None
         if leader.shape == shape:
             grid.fine_cuts = leader.fine_cuts or grid.fine_cuts

@@ -146,6 +146,7 @@ class Conv(Node):
             basis="fewer if sites cluster",
             expected_row_length=self.shape[-1],
             spots=self._spots(x),
+            has_fill=bool(bias or x.has_fill),
         )
 
     def _spots(self, x: Grid) -> tuple[float, Shape]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_shape, within_limits
+from dsparse.arguments import as_shape, integer, within_limits
 from dsparse.ops import formulas
 from dsparse.ops.asarray import as_node
 from dsparse.ops.cellwise import Cellwise, cast
@@ -108,14 +108,22 @@ def astype(a: Any, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
 
 
 def nan_to_num(
-    x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+    x: Any,
+    copy: bool = True,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
 ) -> Tensor:
     """`x` with numbers for NaN and the infinities; by default zero and the dtype's extremes.
+
+    A tensor never changes, so `copy=False` raises.
 
     >>> import dsparse as ds
     >>> ds.nan_to_num([float("nan"), 2.0]).to_numpy()
     array([0., 2.])
     """
+    if not copy:
+        raise TypeError("A tensor never changes; leave out copy=False and assign the result")
     given = {"nan": nan, "posinf": posinf, "neginf": neginf}
     if any(own is not None and _as_constant(own) is None for own in given.values()):
         raise TypeError(f"nan_to_num() takes a number for each of {', '.join(given)}")
@@ -130,7 +138,7 @@ def round(a: Any, decimals: int = 0) -> Tensor:
     >>> ds.round([0.26, 2.5], 1).to_numpy()
     array([0.3, 2.5])
     """
-    return cellwise("round", np.round, [a], decimals=decimals)
+    return cellwise("round", np.round, [a], decimals=integer(decimals, "decimals"))
 
 
 def real(val: Any) -> Tensor:

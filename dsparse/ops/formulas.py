@@ -157,6 +157,20 @@ def clip(values: Array, *bounds: Any, sides: tuple[bool, bool]) -> Any:
     return np.clip(values, *(next(given) if is_given else None for is_given in sides))
 
 
+def checked_count(count: Array, rough: Array) -> Array:
+    if (rough >= 2.0**63).any():
+        raise OverflowError(
+            f"A count of {rough.max():.3g} does not fit int64; use sum(dtype=float)"
+        )
+    return count
+
+
+def times(a: Array, b: Array) -> Any:
+    """a * b, where a zero factor gives zero."""
+    product = a * b
+    return np.where((a != 0) & (b != 0), product, 0) if has_nan(product) else product
+
+
 def scaled_entries(values: Array, norms: Array, to: DType) -> Any:
     """values / norms, where neither is zero."""
     return np.where((values != 0) & (norms != 0), values / norms, 0).astype(to, copy=False)

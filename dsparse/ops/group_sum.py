@@ -38,6 +38,8 @@ def group_sum(a: Any, labels: Any, axis: int = 0, *, groups: int | None = None) 
             f"labels must hold integers, not {codes.dtype}; "
             "np.unique(labels, return_inverse=True) makes some"
         )
+    if (least := codes.min(initial=0)) < 0:
+        raise ValueError(f"labels holds {least}, but labels count from 0")
     count = MAX_EXTENT if groups is None else integer(groups, "groups", 0)
     codes = check_range(codes.view(np.uint8) if codes.dtype == bool else codes, count, "labels")
     count = int(codes.max(initial=-1)) + 1 if groups is None else count

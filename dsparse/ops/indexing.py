@@ -167,6 +167,16 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
     return getitem(Tensor(node), (*[slice(None)] * as_axis(axis, len(node.shape)), picks))
 
 
+def nonzero(a: Any) -> tuple[Array, ...]:
+    """The coordinates of the non-zeros in C order, as a NumPy array for each axis. Computes now.
+
+    >>> import dsparse as ds
+    >>> ds.nonzero([0, 5, 7])
+    (array([1, 2]),)
+    """
+    return tuple(Tensor(as_node(a)).to_coo()[0])
+
+
 def compact(a: Any, axis: int | Sequence[int] = 0) -> tuple[Tensor, Array]:
     """`a` without its all-zero slices along `axis`, and the positions of those that stay.
 

@@ -81,11 +81,12 @@ class MapEntries(Node):
     def __init__(self, source: Node, f: Opaque, dtype: DType) -> None:
         super().__init__(source.shape, dtype, source)
         self.f = f
+        self.origin = (0,) * len(source.shape)  # the coordinates that `f` gets for the first cell
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), parts = inputs, {}
         for (index, part), box in zip(grid.parts.items(), grid.boxes.tolist(), strict=True):
-            origin = tuple(start for start, _ in box)
+            origin = tuple(first + own[0] for first, own in zip(self.origin, box, strict=True))
             source = call(self.op, _map_entries, part, self.f, origin, self.dtype, fuses=True)
             scratch = part.entries * INT64.itemsize * (len(box) + 2)
             known = (part.entries, part.bounds, scratch)
@@ -106,7 +107,8 @@ def map_blocks(
     """`a` with each chunk replaced by `f(chunk)`: anything of that shape that `asarray` takes.
 
     Chunks are as `to_dask(chunk_type)` gives them: by default SciPy's for a matrix, and NumPy's
-    for any other tensor. Without `dtype`, `f` is first tried on a chunk of a single one.
+    for any other tensor. Those take memory by rows and by cells, so for huge shapes ask for
+    "sparse". Without `dtype`, `f` is first tried on a chunk of a single one.
 
     >>> import dsparse as ds
     >>> ds.map_blocks([[1, 0], [0, 2]], lambda chunk: chunk.power(2)).to_numpy()

@@ -12,10 +12,12 @@ from dsparse.ops import formulas, reductions
 from dsparse.ops.asarray import as_node
 from dsparse.ops.cellwise import cast
 from dsparse.ops.elementwise import call_ufunc, cellwise
+from dsparse.ops.reduce import Reduce
 from dsparse.ops.reshape import reshaped
 from dsparse.tensor import Tensor
 from dsparse_blocks.block import Order
 from dsparse_blocks.dtypes import DType
+from dsparse_blocks.reducers import Norm
 
 
 def _inexact(dtype: DType) -> DType:
@@ -23,7 +25,6 @@ def _inexact(dtype: DType) -> DType:
 
 
 def _magnitudes(x: Tensor) -> Tensor:
-    """In float64, where the squares of float32 values neither overflow nor vanish."""
     return call_ufunc(np.absolute, x.astype(np.result_type(x.dtype, float)))  # type: ignore[no-any-return]
 
 
@@ -37,6 +38,8 @@ def _vector_norm(x: Tensor, ord: Any, axes: Order) -> Tensor:
         return reductions.sum(sizes, axes, keepdims=True)
     if math.isinf(power):
         return (reductions.max if power > 0 else reductions.min)(sizes, axes, keepdims=True)
+    if power > 0 and 0 not in x.shape:
+        return Tensor(Reduce("norm", Norm(power), x._node, axes, True, np.dtype(float)))
     return reductions.sum(sizes**power, axes, keepdims=True) ** (1 / power)  # type: ignore[no-any-return]
 
 

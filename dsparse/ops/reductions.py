@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.arguments import as_axis, as_reduced_axes
+from dsparse.ops import formulas
 from dsparse.ops.asarray import as_node
 from dsparse.ops.cellwise import cast
-from dsparse.ops.elementwise import broadcast_to, call_ufunc
+from dsparse.ops.elementwise import broadcast_to, call_ufunc, cellwise
 from dsparse.ops.reduce import Reduce
 from dsparse.plan.node import Node
 from dsparse.tensor import Tensor
@@ -112,7 +113,8 @@ def mean(
     """
     node, result = _averaged(a, dtype)
     # Integers go through floats, or their sum could wrap.
-    terms = node if node.dtype.kind == result.kind or node.dtype.kind == "b" else cast(node, result)
+    is_counted = node.dtype.kind == "b" and _count(node, axis) < 2**63
+    terms = node if node.dtype.kind == result.kind or is_counted else cast(node, result)
     wide = np.result_type(result, float)
     total = _reduced("sum", reducers.Sum(), terms, axis, keepdims, wide, 0)
     return Tensor(cast(_divided(total, _count(node, axis), "Mean of empty slice")._node, result))
@@ -245,4 +247,8 @@ def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tenso
     array([2, 1])
     """
     truths = cast(as_node(a), _BOOL)
-    return _reduced("count_nonzero", reducers.Sum(), truths, axis, keepdims, INT64, 0)
+    count = _reduced("count_nonzero", reducers.Sum(), truths, axis, keepdims, INT64, 0)
+    if _count(truths, axis) < 2**63:
+        return count
+    rough = sum(Tensor(truths), axis, float, keepdims=keepdims)
+    return cellwise("count_nonzero", formulas.checked_count, (count, rough))

@@ -1,5 +1,6 @@
 """Tensors whose blocks exist, in this process or on a cluster, and how they come to."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -36,6 +37,7 @@ class InMemory(Node):
     def __init__(self, grid: Grid) -> None:
         super().__init__(grid.shape, grid.dtype)
         self.grid = grid
+        grid.take_hints_from(())
 
 
 def _cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
@@ -105,6 +107,8 @@ class OnWorkers(Node):
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         frame, parts = self._frame, {}
+        for future in (own for own in self._futures if own.client is None):  # it was pickled
+            future.bind_client(sys.modules["distributed"].get_client())
         unknown = [Part(Source(own.key, future=own), (), (), 0, 0) for own in self._futures]
         summaries = ask(unknown, summarize, [()] * len(unknown))
         for (index, _, axes), part, summary in zip(frame.cells, unknown, summaries, strict=True):

@@ -1,11 +1,14 @@
 """Rules that give an expression less to do. Each leaves values, shape and dtype as they are."""
 
 import math
+from typing import TypeVar
 
+from dsparse.ops.bands import Band
 from dsparse.ops.cellwise import Cellwise
+from dsparse.ops.mapping import MapEntries
 from dsparse.ops.reduce import Reduce
 from dsparse.ops.reshape import Reshape, reshaped
-from dsparse.ops.slices import Slice, sliced
+from dsparse.ops.slices import Slice, Take, sliced
 from dsparse.ops.transpose import Transpose, transposed
 from dsparse.plan.node import Node
 from dsparse.plan.rewrite import Again, rule, with_inputs
@@ -15,6 +18,15 @@ from dsparse_blocks.reshape import axis_groups
 from dsparse_blocks.select import as_slice
 
 PUSH_SLICE = "push a slice toward the source"
+
+
+Kind = TypeVar("Kind", bound=Node)
+
+
+def sole_input(node: Node, kind: type[Kind]) -> Kind | None:
+    """The node's input, if it is of `kind` and no other needs it: else its work would double."""
+    inner = node.inputs[0]
+    return inner if isinstance(inner, kind) and not inner.is_shared else None
 
 
 def resized(node: Node, inputs: list[Node], shape: Shape, **changes: object) -> Node:
@@ -39,7 +51,7 @@ def merge_reshapes(node: Reshape, again: Again) -> Node | None:
 @rule(Reshape, "move a reshape through an element-wise operation")
 def move_reshape(node: Reshape, again: Again) -> Node | None:
     """Each operand must span all or none of the axes that are merged or split together."""
-    if not isinstance(inner := node.inputs[0], Cellwise) or 0 in node.shape or not node.is_shown:
+    if (inner := sole_input(node, Cellwise)) is None or 0 in node.shape or not node.is_shown:
         return None
     groups, shapes = axis_groups(inner.shape, node.shape), []
     for operand in inner.inputs:
@@ -75,7 +87,7 @@ def merge_slices(node: Slice, again: Again) -> Node | None:
 
 @rule(Slice, PUSH_SLICE)
 def slice_before_cellwise(node: Slice, again: Again) -> Node | None:
-    if not isinstance(inner := node.inputs[0], Cellwise) or 0 in node.shape:
+    if (inner := sole_input(node, Cellwise)) is None or 0 in node.shape:
         return None
     inputs = [
         again(
@@ -90,7 +102,7 @@ def slice_before_cellwise(node: Slice, again: Again) -> Node | None:
 
 @rule(Slice, PUSH_SLICE)
 def slice_before_transpose(node: Slice, again: Again) -> Node | None:
-    if not isinstance(inner := node.inputs[0], Transpose):
+    if (inner := sole_input(node, Transpose)) is None:
         return None
     source = again(sliced(inner.inputs[0], [node.ranges[axis] for axis in inverse(inner.axes)]))
     return again(transposed(source, inner.axes, inner.is_shown))
@@ -98,28 +110,63 @@ def slice_before_transpose(node: Slice, again: Again) -> Node | None:
 
 @rule(Slice, PUSH_SLICE)
 def slice_before_reshape(node: Slice, again: Again) -> Node | None:
-    """Of axes that are merged or split together, whole runs of the first may be taken."""
-    if not isinstance(inner := node.inputs[0], Reshape) or 0 in node.shape:
+    """Of axes that are merged or split together, the whole runs around the slice go first."""
+    if (inner := sole_input(node, Reshape)) is None or 0 in node.shape:
         return None
-    source = inner.inputs[0]
+    source, shape, rest = inner.inputs[0], list(inner.shape), list(node.ranges)
     ranges = [range(size) for size in source.shape]
     for old, new in axis_groups(source.shape, inner.shape):
         picks = node.ranges[new[0]]
-        if any(node.ranges[axis] != range(inner.shape[axis]) for axis in new[1:]):
-            return None
-        if len(old) > 1 or len(new) > 1:
-            ours = math.prod(inner.shape[axis] for axis in new[1:])
-            theirs = math.prod(source.shape[axis] for axis in old[1:])
-            if picks.step != 1 or picks.start * ours % theirs or picks.stop * ours % theirs:
-                return None
-            picks = range(picks.start * ours // theirs, picks.stop * ours // theirs)
-        ranges[old[0]] = picks
-    return again(reshaped(again(sliced(source, ranges)), node.shape, inner.is_shown))
+        if len(old) == len(new) == 1:
+            ranges[old[0]], shape[new[0]], rest[new[0]] = picks, len(picks), range(len(picks))
+            continue
+        ours = math.prod(inner.shape[axis] for axis in new[1:])
+        theirs = math.prod(source.shape[axis] for axis in old[1:])
+        run = math.lcm(ours, theirs)
+        low, high = sorted((picks[0], picks[-1]))
+        start, stop = low * ours // run * run, -(-(high + 1) * ours // run) * run
+        ranges[old[0]], shape[new[0]] = (
+            range(start // theirs, stop // theirs),
+            (stop - start) // ours,
+        )
+        rest[new[0]] = range(picks.start - start // ours, picks.stop - start // ours, picks.step)
+    if tuple(shape) == inner.shape and all(
+        len(own) == n for own, n in zip(ranges, source.shape, strict=True)
+    ):
+        return None
+    return sliced(
+        again(reshaped(again(sliced(source, ranges)), tuple(shape), inner.is_shown)), rest
+    )
+
+
+@rule(Slice, PUSH_SLICE)
+def slice_before_take(node: Slice, again: Again) -> Node | None:
+    if (inner := sole_input(node, Take)) is None:
+        return None
+    ranges, source = list(node.ranges), inner.inputs[0]
+    picks, ranges[inner.axis] = ranges[inner.axis], range(source.shape[inner.axis])
+    return Take(again(sliced(source, ranges)), inner.axis, inner.picks[as_slice(picks)])
+
+
+@rule(Slice, PUSH_SLICE)
+def slice_before_band(node: Slice, again: Again) -> Node | None:
+    if (inner := sole_input(node, Band)) is None or any(own.step != 1 for own in node.ranges[-2:]):
+        return None
+    shift = node.ranges[-2].start - node.ranges[-1].start
+    return Band(again(sliced(inner.inputs[0], node.ranges)), inner.low + shift, inner.high + shift)
+
+
+@rule(Slice, PUSH_SLICE)
+def slice_before_map(node: Slice, again: Again) -> Node | None:
+    if (inner := sole_input(node, MapEntries)) is None or any(own.step != 1 for own in node.ranges):
+        return None
+    origin = tuple(first + own.start for first, own in zip(inner.origin, node.ranges, strict=True))
+    return resized(inner, [again(sliced(inner.inputs[0], node.ranges))], node.shape, origin=origin)
 
 
 @rule(Slice, PUSH_SLICE)
 def slice_before_reduction(node: Slice, again: Again) -> Node | None:
-    if not isinstance(inner := node.inputs[0], Reduce) or 0 in node.shape:
+    if (inner := sole_input(node, Reduce)) is None or 0 in node.shape:
         return None
     ranges = [range(size) for size in inner.inputs[0].shape]
     for axis in long_axes(inner.shape):

@@ -24,6 +24,7 @@ from dsparse.plan.node import Node
 from dsparse.plan.tiles import cut_tiles, settled, spans_of
 from dsparse.tensor import Tensor
 from dsparse_blocks.dtypes import Array, value_dtype
+from dsparse_blocks.memory import require
 
 
 def reshape(a: Any, shape: int | Sequence[int], order: str = "C") -> Tensor:
@@ -45,14 +46,14 @@ def reshape(a: Any, shape: int | Sequence[int], order: str = "C") -> Tensor:
     return Tensor(reshaped(node, within_limits(tuple(sizes)), is_shown=True))
 
 
-def ravel(a: Any) -> Tensor:
+def ravel(a: Any, order: str = "C") -> Tensor:
     """All cells along one axis, in C order.
 
     >>> import dsparse as ds
     >>> ds.ravel([[1, 2], [3, 4]]).to_numpy()
     array([1, 2, 3, 4])
     """
-    return reshape(a, -1)
+    return reshape(a, -1, order)
 
 
 def squeeze(a: Any, axis: int | Sequence[int] | None = None) -> Tensor:
@@ -227,7 +228,9 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
     one_of(mode, "mode", ("constant", "edge", "reflect", "symmetric", "wrap"))
     node = as_node(array)
     widths = _per_side(pad_width, "pad_width", len(node.shape)).tolist()
-    constants = _per_side(constant_values, "constant_values", len(node.shape)).astype(node.dtype)
+    given = _per_side(constant_values, "constant_values", len(node.shape))
+    # From Python's numbers, so that one which the dtype cannot hold raises.
+    constants = np.array(given.tolist(), node.dtype)
     if mode != "constant" and constants.any():
         raise ValueError(f"constant_values has no meaning with mode={mode!r}")
     for width in itertools.chain(*widths):
@@ -241,6 +244,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
             return (broadcast_to(value, shape) if value else zeros(shape, dtype=node.dtype))._node
         if not size:
             raise ValueError(f"mode={mode!r} cannot extend axis {axis}, which is empty")
+        require(width * 32, f"A border of {width:,} copies", "A constant border takes no memory.")
         positions = np.arange(width) + (size if side else -width)
         return Take(node, axis, _copied_positions(positions, size, mode))
 

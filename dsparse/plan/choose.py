@@ -44,17 +44,18 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
         _, cuts, cost = _fit(job, split, machine, is_forced=True)
         return cuts, Choice(split, lambda: "it was asked for", cost.moved_bytes, cost.roams)
 
-    first, whole = next(iter(job.splits)), uncut(job.shape)
+    first, whole = next(iter(job.splits)), job.least_cuts
     operand_bytes = sum(operand.grid.nbytes for operand in job.operands)
     if (
         job.seconds < _least_task(machine) * 2
-        and operand_bytes + job.result_bytes * (1 + job.scratch) <= machine.task_memory
+        and operand_bytes + job.result_bytes * job.kept_share * (1 + job.scratch)
+        <= machine.task_memory
         and all(operand.grid.joined.cells == 1 for operand in job.operands)
     ):
         moved = cost_of(job, whole, machine).moved_bytes if machine.distant else 0
         return whole, Choice(first, lambda: "left uncut, as the work is too small to share", moved)
 
-    one_task = _Candidate(_ONE_TASK, whole, cost_of(job, whole, machine))
+    one_task = _Candidate(first if job.fixed else _ONE_TASK, whole, cost_of(job, whole, machine))
     fitted = cache(lambda name: _fit(job, name, machine, is_forced=False))
 
     def ranked(names: Sequence[str]) -> list[_Candidate]:
@@ -98,7 +99,7 @@ def _excess(cost: Cost, machine: Machine) -> float:
 
 def _present_cuts(job: Job, split: Split) -> list[tuple[int, ...]]:
     """On the split's axes, the cuts of the largest operand that has any: keeping them is free."""
-    cuts = list(uncut(job.shape))
+    cuts = list(job.least_cuts)
     cuttable = {axis for group in split.groups for axis in group}
     for operand in sorted(job.operands, key=lambda operand: operand.grid.nbytes):
         for own, axis in enumerate(operand.axes):

@@ -78,6 +78,12 @@ class Job:
     result_bytes: float
     unsummed_bytes: float = 0  # the result if no two contributions met
     scratch: float = 0  # working bytes for each byte of a task's result
+    kept_share: float = 1  # of the result, that a task with complete sums holds
+    fixed: dict[int, tuple[int, ...]] = field(default_factory=dict)  # the cuts of some axes
+
+    @property
+    def least_cuts(self) -> Cuts:
+        return tuple(self.fixed.get(axis, (0, size)) for axis, size in enumerate(self.shape))
 
 
 class Cost(NamedTuple):
@@ -142,7 +148,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
 
     blocks = math.prod(pieces[axis] for axis in job.result_axes)
     block_bytes = job.result_bytes * share(job.result_axes)
-    own += block_bytes * (1 + job.scratch)
+    own += block_bytes * (1 + job.scratch) * (job.kept_share if blocks == cells else 1)
     after = 0.0
     if (terms := tasks / blocks) > 1:
         partial_bytes = min(job.unsummed_bytes, job.result_bytes * terms)

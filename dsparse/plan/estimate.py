@@ -12,6 +12,7 @@ from dsparse.plan.ask import ask
 from dsparse.plan.grid import Grid
 from dsparse.plan.sample import Sample
 from dsparse_blocks.dtypes import INT64, Array, Shape
+from dsparse_blocks.formats import DENSE_FROM
 from dsparse_blocks.survey import (
     Lines,
     count_lines,
@@ -37,6 +38,9 @@ _BIN = 16
 # A product with at most this many entries for each multiplication is taken to be a mesh's. Its
 # dimension is set a little high, since small reaches grow more slowly than large ones.
 _MEETING, _SPARE_DIMENSION = 0.7, 0.4
+
+
+_BLAS_SHARE = 0.03  # of a sparse multiplication's time, that a dense one takes
 
 
 class Estimate(NamedTuple):
@@ -181,3 +185,17 @@ def mesh_entries(a: Grid, b: Grid) -> float:
         return math.inf
     longer, shorter = max(a.entries, b.entries), min(a.entries, b.entries)
     return float(longer * (1 + (shorter / longer) ** (1 / max(known))) ** max(known))
+
+
+def rough_product(
+    a: float, a_cells: int, b: float, b_cells: int, shared: int, cells: int | None = None
+) -> tuple[float, float]:
+    """The work and the entries of a product, from its sides' entries alone: enough to order some.
+
+    `shared` is the size of the axes that both span, and `cells` the result's, if not a matrix's.
+    """
+    shared = max(shared, 1)
+    products = a * b / max(min(shared, max(a, b)), 1)
+    entries = min(products, a_cells * b_cells // shared**2 if cells is None else cells)
+    is_dense = a >= DENSE_FROM * a_cells and b >= DENSE_FROM * b_cells
+    return products * (_BLAS_SHARE if is_dense else 1) + a + b + 2 * entries, entries

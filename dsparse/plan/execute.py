@@ -16,6 +16,7 @@ from dsparse.plan.graph import Graph, build_graph, count_tasks, is_future, keyed
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Scheduler, client_of, find_scheduler
 from dsparse.plan.part import Part, call
+from dsparse.plan.stragglers import as_run
 from dsparse_blocks.block import Block
 from dsparse_blocks.memory import available_bytes, fits, require, require_within, total_bytes
 
@@ -85,7 +86,7 @@ def submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options
         return list(scheduler(graph, keys, **passed))
     if count_tasks(graph) <= 1:
         return list(dask.local.get_sync(graph, keys, **passed))
-    with _one_blas_thread():
+    with _one_blas_thread(), as_run():
         return list(scheduler(graph, keys, **passed))
 
 

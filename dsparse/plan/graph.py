@@ -11,6 +11,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dsparse.plan.fusion import fused
 from dsparse.plan.part import Part, Source, uncollected
 from dsparse.plan.rewrite import rewrites_are_on
+from dsparse.plan.stragglers import as_task
 from dsparse_blocks.arrow import detached
 from dsparse_blocks.block import Block, Order
 from dsparse_blocks.memory import process_limits
@@ -32,9 +33,10 @@ process_limits.append(_worker_limit)
 
 def run(function: Callable[..., Any], *arguments: Any) -> Any:
     """Every task goes through here, so a worker has imported this module and its memory limit."""
-    result = function(*arguments)
-    # What Dask keeps must not depend on a mapped file, which could change or be cut short.
-    return detached(result) if isinstance(result, Block) else result
+    with as_task():
+        result = function(*arguments)
+        # What Dask keeps must not depend on a mapped file, which could change or be cut short.
+        return detached(result) if isinstance(result, Block) else result
 
 
 def reference(part: Part) -> Any:
@@ -68,6 +70,8 @@ def _task(source: Source, key: Any) -> Any:
     if key is None:
         return Task(None, source.function, *arguments)
     # Dask holds a producer of data back until a worker is free for it.
+    if any(part.inline for part in source.inputs):  # those too must be made inside `run`
+        return _steps_task([source])
     return Task(key, run, source.function, *arguments, _data_producer=source.roams)
 
 
@@ -116,9 +120,9 @@ class _Steps:
         return values[key]
 
 
-def _fused_task(group: Sequence[Part]) -> Any:
-    steps, roams = _Steps([part.source for part in group]), any(p.source.roams for p in group)
-    return Task(group[-1].source.key, run, steps, *map(TaskRef, steps.inputs), _data_producer=roams)
+def _steps_task(sources: Sequence[Source]) -> Any:
+    steps, roams = _Steps(sources), any(source.roams for source in sources)
+    return Task(sources[-1].key, run, steps, *map(TaskRef, steps.inputs), _data_producer=roams)
 
 
 @uncollected()
@@ -128,7 +132,11 @@ def build_graph(outputs: Iterable[Part]) -> Graph:
     for group in task_groups(outputs):
         source = group[-1].source
         if source.function is not None:
-            graph[source.key] = _task(source, source.key) if len(group) == 1 else _fused_task(group)
+            graph[source.key] = (
+                _task(source, source.key)
+                if len(group) == 1
+                else _steps_task([part.source for part in group])
+            )
         elif source.graph is not None:
             borrowed.setdefault(id(source.graph), (source.graph, []))[1].append(source.key)
         elif source.future is not None:

@@ -88,6 +88,16 @@ class Grid:
     spots: tuple[float, Shape] | None = None
     sketch: Array | None = None  # of a stored matrix's counts by row and by column
     like: "Grid | None" = None  # a grid with entries in about the same cells, and known better
+    # Hints, which a grid that leaves them None takes from its inputs: whether its blocks are likely
+    # to have a fill, and whether its cuts are the chunks of a user's dense Dask array.
+    has_fill: bool | None = None
+    has_given_cuts: bool | None = None
+
+    def take_hints_from(self, inputs: Sequence["Grid"]) -> None:
+        if self.has_fill is None:
+            self.has_fill = any(own.has_fill for own in inputs or self.parts.values())
+        if self.has_given_cuts is None:
+            self.has_given_cuts = any(own.has_given_cuts for own in inputs)
 
     def take_pattern_from(self, other: "Grid") -> None:
         self.like, self.expected_row_length = other.like or other, other.row_length

@@ -10,8 +10,8 @@ from dsparse.plan.grid import Cuts, Index
 from dsparse.plan.machine import Machine
 from dsparse.plan.part import Part, bytes_for, call, estimated
 from dsparse.plan.sample import Sample
+from dsparse_blocks import elementwise
 from dsparse_blocks.block import Block, Box, Order
-from dsparse_blocks.combine import add
 from dsparse_blocks.dtypes import DType
 from dsparse_blocks.export import cast
 from dsparse_blocks.reorder import reorder
@@ -73,12 +73,15 @@ def hull(parts: Sequence[Part]) -> Box:
     return tuple((min(low for low, _ in own), max(high for _, high in own)) for own in spans)
 
 
-def tree_sum(terms: list[Part], dtype: DType, entries: float, machine: Machine) -> Part:
+def tree_sum(
+    terms: list[Part], dtype: DType, entries: float, machine: Machine, in_one_task: bool = False
+) -> Part:
     """The sum of parts of one shape, which has about `entries`."""
     if len(terms) == 1:
         return terms[0]
     fan_in = sum_fan_in(bytes_for(terms[0].shape, terms[0].order, entries, dtype), machine)
     while len(terms) > 1:
+        terms = [term.inlined() for term in terms] if in_one_task else terms
         groups = [terms[i : i + fan_in] for i in range(0, len(terms), fan_in)]
         terms = [group[0] if len(group) == 1 else _sum(group, dtype, entries) for group in groups]
     return terms[0]
@@ -87,7 +90,7 @@ def tree_sum(terms: list[Part], dtype: DType, entries: float, machine: Machine) 
 def _sum(terms: list[Part], dtype: DType, most: float) -> Part:
     first, entries = terms[0], min(sum(term.entries for term in terms), most)
     total = estimated(
-        call("sum", add, terms), first.shape, first.order, dtype, entries, hull(terms)
+        call("sum", elementwise.total, terms), first.shape, first.order, dtype, entries, hull(terms)
     )
     total.scratch = total.nbytes * (len(terms) > 2)
     return total

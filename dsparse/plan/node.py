@@ -1,5 +1,6 @@
 """A node: one operation of a tensor's expression."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,6 +25,8 @@ class Node:
     # Whether the blocks exist already, here or on a cluster, so that their counts are real.
     is_resident = False
     is_shown = True  # as a step of `explain`
+    is_shared = False  # whether an expression was seen to take it in several places
+    is_finite: bool | None = None  # as far as its sources show, once somebody has asked
 
     def __init__(self, shape: Shape, dtype: DType, *inputs: "Node") -> None:
         self.shape = self.shown_shape = shape
@@ -58,7 +61,11 @@ class Node:
         if not self.inputs or not rewrites_are_on():
             return self
         if self.rewriting is None:
-            for node in bottom_up([self], lambda own: own.rewriting is None):
+            nodes = list(bottom_up([self], lambda own: own.rewriting is None))
+            takers = Counter(taken for node in nodes for taken in set(node.inputs))
+            for node in nodes:
+                for taken in node.inputs:
+                    taken._rewritten.is_shared |= takers[taken] > 1
                 made = rewrite(node, [own._rewritten for own in node.inputs])
                 node.rewriting = node.rewriting or made  # threads must all go on with one
         return self._rewritten
@@ -70,19 +77,23 @@ class Node:
 
     def plan(self, options: Mapping[str, Any] | None = None) -> Grid:
         """The grid. It is made once, and again only for a cluster or a new task memory."""
-        node = self.simplest()
-        if node.grid is None or node.machine is not None:
+        return self.simplest().plan_as_written(options)
+
+    def plan_as_written(self, options: Mapping[str, Any] | None = None) -> Grid:
+        if self.grid is None or self.machine is not None:
             is_distant = client_of(find_scheduler(options or {})) is not None
-            if node._needs_plan(is_distant, task_memory_setting()):
-                node.plan_for(current_machine(options))
-        return node.planned
+            if self._needs_plan(is_distant, task_memory_setting()):
+                self.plan_for(current_machine(options))
+        return self.planned
 
     def plan_for(self, machine: Machine) -> None:
         setting = task_memory_setting()
         with uncollected():
             for node in bottom_up([self], lambda own: own._needs_plan(machine.distant, setting)):
                 own = replace(machine, task_memory=node._task_memory or machine.task_memory)
-                stale, grid = node.grid, node.lower(own, *(taken.planned for taken in node.inputs))
+                inputs = [taken.planned for taken in node.inputs]
+                stale, grid = node.grid, node.lower(own, *inputs)
+                grid.take_hints_from(inputs)
                 # Threads may plan a node at once; all must go on with the same grid.
                 if node.grid is stale:
                     node.grid, node.machine = grid, own

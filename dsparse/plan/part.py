@@ -63,6 +63,13 @@ class Part:
         """Whether it stands in for a cell that has no part."""
         return self.source.function is Block.empty
 
+    @property
+    def has_fill(self) -> bool:
+        """As far as is known."""
+        if self.summary is not None:
+            return self.summary.nnz != self.summary.entries
+        return getattr(self.source.value, "fill", None) is not None
+
     def view(self, block: Block) -> Block:
         """This part's block, given its source's."""
         return block if self.axes is None else block.transpose(self.axes)

@@ -48,6 +48,7 @@ def with_inputs(node: "Node", inputs: Sequence["Node"], **changes: Any) -> "Node
     """The same operation, not yet planned, on other inputs."""
     made = copy.copy(node)
     vars(made).update(inputs=tuple(inputs), grid=None, machine=None, rewriting=None, **changes)
+    made.is_shared = False
     return made
 
 

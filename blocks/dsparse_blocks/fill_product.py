@@ -1,0 +1,98 @@
+"""Products of blocks that may have a fill, which is never stored out while all is finite.
+
+With A = S + F, where F is the fill and S is sparse, A @ B = S @ T + F @ T + A @ G for B = T + G.
+A fill has rank one, so each term that holds one is a vector, or an outer product of two.
+"""
+
+import math
+
+import numpy as np
+
+from dsparse_blocks import product
+from dsparse_blocks.block import Block
+from dsparse_blocks.cells import Cells, fill_array
+from dsparse_blocks.dtypes import Array
+from dsparse_blocks.elementwise import Simple, apply, fill_block, is_all_finite
+from dsparse_blocks.export import cast
+from dsparse_blocks.fills import store_out_fill
+from dsparse_blocks.formats import DENSE_FROM
+from dsparse_blocks.gram import are_transposes
+from dsparse_blocks.masked_product import masked_product
+from dsparse_blocks.reduce import finish, reduce
+from dsparse_blocks.reducers import Sum, wide_dtype
+from dsparse_blocks.reshape import reshape
+
+
+def matmul(a: Block, b: Block) -> Block:
+    """For blocks of one dtype, with NumPy's rules for vectors and batch axes."""
+    if a.fill is None and b.fill is None:
+        return product.matmul(a, b)
+    shape = product.product_shape(a.shape, b.shape)
+    if a.is_zero or b.is_zero:
+        return Block.empty(shape, a.dtype)
+    left, right = ((1, *a.shape) if a.ndim == 1 else a.shape), (*b.shape, 1)[: max(b.ndim, 2)]
+    rank = max(len(left), len(right))
+    a, b = (reshape(x, (1,) * (rank - len(own)) + own) for x, own in ((a, left), (b, right)))
+    return reshape(product_with_fills(a, b, None), shape)
+
+
+def product_with_fills(a: Block, b: Block, mask: Block | None) -> Block:
+    """For blocks with as many axes, two or more. A mask is as `masked_product` takes it."""
+
+    def multiply(x: Block, y: Block) -> Block:
+        return product.matmul(x, y) if mask is None else masked_product(x, y, mask)
+
+    dtype, is_finite = a.dtype, is_all_finite(a) and is_all_finite(b)
+    is_gram = (
+        a.ndim == 2 and are_transposes(a, b) and np.array_equal(fill_array(a).T, fill_array(b))
+    )
+    a, b = (own if is_finite and _is_sparse(own) else store_out_fill(own) for own in (a, b))
+    if a.fill is None and b.fill is None:
+        return multiply(a, b)
+    # The terms may all but cancel, so they are kept wide. Booleans count.
+    b = cast(b, wide := wide_dtype(dtype))
+    a = b.transpose((1, 0)) if is_gram else cast(a, wide)
+    right = _less_fill(b)
+    left = right.transpose((1, 0)) if is_gram else _less_fill(a)
+    factors = []
+    if a.fill is not None:
+        fill = fill_block(a)
+        factors += (
+            [_one(fill), matmul(fill, right)] if fill.shape[-1] > 1 else [fill, _sums(right, -2)]
+        )
+    if b.fill is not None:
+        fill = fill_block(b)
+        factors += [matmul(a, fill), _one(fill)] if fill.shape[-2] > 1 else [_sums(a, -1), fill]
+
+    def total(wanted: Array, sums: Array, *pairs: Array) -> Array:
+        for x, y in zip(pairs[::2], pairs[1::2], strict=True):
+            sums = sums + x * y
+        return np.where(wanted, sums.astype(dtype, copy=False), dtype.type(0))
+
+    sparse = multiply(left, right)
+    wanted = _one(sparse) if mask is None else mask
+    return apply(Simple(total, dtype, (0,)), [wanted, sparse, *factors], sparse.shape)
+
+
+def _is_sparse(block: Block) -> bool:
+    return block.values.size < DENSE_FROM * math.prod(block.shape)
+
+
+def _less_fill(block: Block) -> Block:
+    if block.fill is None:
+        return block
+    if not block.values.size:
+        return Block.empty(block.shape, block.dtype)
+    cells = Cells(block)
+    return cells.filled(block.values - cells.of_array(block.fill), None)
+
+
+def _one(like: Block) -> Block:
+    return Block((1,) * like.ndim, like.order, np.ones((1, 1), like.dtype))
+
+
+def _sums(block: Block, axis: int) -> Block:
+    axis += block.ndim
+    partial = reduce(Sum(), block, (axis,), (0,) * block.ndim, 0)
+    shape = (*block.shape[:axis], 1, *block.shape[axis + 1 :])
+    return finish(Sum(), [partial], shape, block.dtype)

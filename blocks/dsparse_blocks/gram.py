@@ -1,0 +1,49 @@
+"""The product of a sparse matrix's transpose with itself, where the result is dense."""
+
+import itertools
+
+import numpy as np
+
+from dsparse_blocks.block import Block
+from dsparse_blocks.dtypes import as_bits, as_operand
+from dsparse_blocks.kernels.gram import add_upper_products, mirror_upper
+from dsparse_blocks.memory import allocate
+from dsparse_blocks.reorder import reorder
+from dsparse_blocks.rows import operands, row_lengths
+
+_PANEL_ENTRIES = 1 << 18  # rows go in runs of this many entries, which stay in the cache
+
+
+def gram_pays(columns: int, products: float) -> bool:
+    """Whether there are enough multiplications to fill a dense result."""
+    return columns * columns <= 2 * products
+
+
+def are_transposes(a: Block, b: Block) -> bool:
+    """Whether two matrices are one block's buffers, seen both ways round."""
+    shared = ("values", "indptr", "indices", "row_ids")
+    is_one = all(getattr(a, name) is getattr(b, name) for name in shared)
+    return is_one and a.order != b.order and a.shape == b.shape[::-1]
+
+
+def gram(x: Block) -> Block | None:
+    """x.T @ x for compressed rows, with half the multiplications; None where that does not pay."""
+    rows, columns = x.shape
+    if x.order == (0, 1):
+        lengths = row_lengths(x).astype(float)
+        products = float(np.square(lengths).sum())
+    else:
+        products = x.entries**2 / min(rows, x.entries)
+    if not gram_pays(columns, products):
+        return None
+    indptr, indices, values = operands(reorder(x, (0, 1), keep_compressed=True))
+    out = allocate((columns, columns), x.dtype, "A dense block of a product", zeros=True)
+    marks = np.arange(0, len(values), max(_PANEL_ENTRIES, 64 * columns), dtype=indptr.dtype)
+    edges = np.unique([*np.searchsorted(indptr, marks), len(indptr) - 1])
+    ends = np.empty(columns + 1, indptr.dtype)
+    starts, stops = np.empty((2, np.diff(indptr[edges]).max()), indptr.dtype)
+    for first, stop in itertools.pairwise(edges):
+        panel = indptr[first : stop + 1]
+        add_upper_products(panel, indices, values, ends, starts, stops, as_operand(out))
+    mirror_upper(as_bits(out))
+    return Block((columns, columns), (0, 1), out)

@@ -1,0 +1,59 @@
+"""X.T @ X from the rows of X, into a dense square."""
+
+from dsparse_blocks.kernels.jit import Array, at, kernel
+from dsparse_blocks.kernels.machine import multiply_add, prefetch
+
+_TILE = 32
+_AHEAD = 6
+
+
+@kernel
+def add_upper_products(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    work_ends: Array,
+    work_starts: Array,
+    work_stops: Array,
+    out: Array,
+) -> None:
+    """out[i, j] += sum over these rows k of X[k, i] * X[k, j], for i <= j.
+
+    The entries are first listed by column, so that one row of `out` at a time is in the cache.
+    `work_ends` has a place for each column and one more; the other two, for each entry.
+    """
+    columns, first, end = len(out), indptr[0] + 0, indptr[len(indptr) - 1] + 0
+    work_ends[:] = 0
+    for p in range(first, end):
+        work_ends[at(indices[at(p)] + 1)] += 1
+    for i in range(columns):
+        work_ends[i + 1] += work_ends[i]
+    for k in range(len(indptr) - 1):
+        for p in range(indptr[k] + 0, indptr[k + 1] + 0):
+            place = at(work_ends[at(indices[at(p)])])
+            work_ends[at(indices[at(p)])] += 1
+            work_starts[place], work_stops[place] = p, indptr[k + 1]
+    done = 0
+    for i in range(columns):
+        row = out[i]
+        for t in range(done, work_ends[i]):
+            ahead = work_starts[at(min(t + _AHEAD, end - first - 1))]
+            for line in range(4):
+                prefetch(indices, ahead + 8 * line)
+                prefetch(values, ahead + 8 * line)
+            factor = values[at(work_starts[at(t)])]
+            for q in range(at(work_starts[at(t)]), at(work_stops[at(t)])):
+                j = at(indices[q])
+                row[j] = multiply_add(row[j], factor, values[q])
+        done = work_ends[i] + 0
+
+
+@kernel
+def mirror_upper(out: Array) -> None:
+    """out[j, i] = out[i, j] for i < j, in tiles that stay in the cache."""
+    size = len(out)
+    for top in range(0, size, _TILE):
+        for left in range(top, size, _TILE):
+            for j in range(left, min(left + _TILE, size)):
+                for i in range(top, min(top + _TILE, j)):
+                    out[at(j), at(i)] = out[at(i), at(j)]

@@ -1,0 +1,181 @@
+"""Keeping each row's largest values: those that are not zero, at least `floor`, and in its top k.
+
+Ties go to the lower column, and NaN is dropped. A row's kept entries are a run of the outputs, in
+no order. Once there are k they are a heap with the worst first, whose value is the new floor.
+"""
+
+from typing import Any
+
+from dsparse_blocks.kernels.jit import Array, at, inlined, kernel
+from dsparse_blocks.kernels.machine import multiply_add, prefetch, zero_of
+
+# A dense row is tested this many values at a time, in vector registers.
+_SPAN = 64
+
+# Scanning all sums beats visiting the products again once there is one for this many columns.
+_SCAN_FROM = 12
+
+
+@inlined
+def _sink(indices: Array, values: Array, start: int, size: int, place: int, j: Any, v: Any) -> None:
+    """Put entry (j, v) at `place` in the heap, or below it."""
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        p = start + child
+        if child + 1 < size:
+            left, right = values[at(p)], values[at(p + 1)]
+            p += (right < left) | ((right == left) & (indices[at(p + 1)] > indices[at(p)]))
+        if values[at(p)] > v or (values[at(p)] == v and indices[at(p)] < j):
+            break
+        indices[at(start + place)], values[at(start + place)] = indices[at(p)], values[at(p)]
+        place = p - start
+    indices[at(start + place)], values[at(start + place)] = j, v
+
+
+@inlined
+def _offer(indices: Array, values: Array, start: int, size: int, k: int, j: Any, v: Any) -> int:
+    """Offer entry (j, v), which is at least the floor, to a row of `size`. Returns its new size."""
+    if size < k:
+        indices[at(start + size)], values[at(start + size)] = j, v
+        if size + 1 == k:
+            for place in range(k // 2 - 1, -1, -1):
+                p = at(start + place)
+                _sink(indices, values, start, k, place, indices[p], values[p])
+        return size + 1
+    if v > values[at(start)] or j < indices[at(start)]:
+        _sink(indices, values, start, k, 0, j, v)
+    return size
+
+
+@inlined
+def _scan(
+    row: Array,
+    first: int,
+    length: int,
+    floor: Any,
+    k: int,
+    indices: Array,
+    values: Array,
+    start: int,
+) -> int:
+    """Keep the best of row[first : first + length]. Returns how many."""
+    zero, size = zero_of(row), 0
+    for low in range(0, length, _SPAN):
+        high, hits = min(low + _SPAN, length), 0
+        for p in range(at(first + low), at(first + high)):
+            hits += (row[p] >= floor) & (row[p] != zero)
+        if hits:
+            for j in range(low, high):
+                v = row[at(first + j)]
+                if v >= floor and v != zero:
+                    size = _offer(indices, values, start, size, k, j, v)
+                    if size == k:
+                        floor = values[at(start)]
+    return size
+
+
+@kernel
+def prune_dense(
+    dense: Array,
+    columns: int,
+    floors: Array,
+    k: int,
+    out_indptr: Array,
+    out_indices: Array,
+    out_values: Array,
+) -> None:
+    """Of flat dense rows, with the floor in `floors[0]`. The outputs have room for all."""
+    count = 0
+    out_indptr[0] = 0
+    for i in range(len(out_indptr) - 1):
+        count += _scan(dense, i * columns, columns, floors[0], k, out_indices, out_values, count)
+        out_indptr[i + 1] = count
+
+
+@kernel
+def prune_rows(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    floors: Array,
+    k: int,
+    out_indptr: Array,
+    out_indices: Array,
+    out_values: Array,
+) -> None:
+    """As `prune_dense`, of compressed rows."""
+    count = 0
+    out_indptr[0] = 0
+    for i in range(len(indptr) - 1):
+        floor, size = floors[0], 0
+        for p in range(at(indptr[i]), at(indptr[i + 1])):
+            if values[p] >= floor:
+                size = _offer(out_indices, out_values, count, size, k, indices[p], values[p])
+                if size == k:
+                    floor = out_values[at(count)]
+        count += size
+        out_indptr[i + 1] = count
+
+
+@kernel
+def multiply_pruned(
+    a_indptr: Array,
+    a_indices: Array,
+    a_values: Array,
+    b_indptr: Array,
+    b_indices: Array,
+    b_values: Array,
+    skip_starts: Array,
+    skip_stops: Array,
+    skip_indices: Array,
+    floors: Array,
+    k: int,
+    work_sums: Array,
+    out_indptr: Array,
+    out_indices: Array,
+    out_values: Array,
+) -> int:
+    """The best of C[i, j] = sum over k of A[i, k] * B[k, j], but for the columns that row i skips.
+
+    `work_sums` holds a zero for each column. Stops at a row that might not fit the outputs, and
+    returns the rows done.
+    """
+    zero, columns, last = zero_of(a_values), len(work_sums), len(a_indices) - 1
+    count = 0
+    out_indptr[0] = 0
+    for i in range(len(a_indptr) - 1):
+        start, stop = a_indptr[i] + 0, a_indptr[i + 1] + 0
+        products = 0
+        for p in range(start, stop):
+            products += b_indptr[at(a_indices[at(p)] + 1)] - b_indptr[at(a_indices[at(p)])]
+        if count + min(products, k, columns) > len(out_values):
+            return i
+        for p in range(start, stop):
+            ahead = b_indptr[at(a_indices[at(min(p + 4, last))])]
+            prefetch(b_indices, ahead)
+            prefetch(b_values, ahead)
+            row, a = a_indices[at(p)], a_values[at(p)]
+            for q in range(at(b_indptr[at(row)]), at(b_indptr[at(row + 1)])):
+                column = at(b_indices[q])
+                work_sums[column] = multiply_add(work_sums[column], a, b_values[q])
+        for q in range(skip_starts[i], skip_stops[i]):
+            work_sums[at(skip_indices[at(q)])] = zero
+
+        floor, size = floors[0], 0
+        if products * _SCAN_FROM >= columns:
+            size = _scan(work_sums, 0, columns, floor, k, out_indices, out_values, count)
+            for j in range(columns):
+                work_sums[at(j)] = zero
+        else:
+            for p in range(start, stop):
+                row = a_indices[at(p)]
+                for q in range(at(b_indptr[at(row)]), at(b_indptr[at(row + 1)])):
+                    column = at(b_indices[q])
+                    v, work_sums[column] = work_sums[column], zero
+                    if (v >= floor) & (v != zero):
+                        size = _offer(out_indices, out_values, count, size, k, b_indices[q], v)
+                        if size == k:
+                            floor = out_values[at(count)]
+        count += size
+        out_indptr[i + 1] = count
+    return len(a_indptr) - 1

@@ -1,0 +1,92 @@
+"""A product of matrices at the cells of a sparse mask, with no work for any other cell."""
+
+import numpy as np
+
+from dsparse_blocks.block import Block
+from dsparse_blocks.cells import Cells
+from dsparse_blocks.dtypes import INT64, Array, as_operand
+from dsparse_blocks.export import dense_view
+from dsparse_blocks.ids import compact, locate, table_pays
+from dsparse_blocks.kernels import masked_product as kernels
+from dsparse_blocks.memory import allocate
+from dsparse_blocks.reorder import columns_as_rows, reorder
+from dsparse_blocks.rows import body, compress, operands, row_lengths, store_rows
+from dsparse_blocks.sparse_product import compact_columns, join, through_rows
+
+_SORT_STEPS = 12  # moving an entry into another order takes as long as this many look-ups
+
+
+def masked_product(a: Block, b: Block, mask: Block) -> Block:
+    """For matrices with no fill. The mask stores only the cells that are wanted."""
+    if not (a.entries and b.entries and mask.entries):
+        return Block.empty(mask.shape, a.dtype)
+    a, b = (side if side.format == "dense" else compress(side) for side in (a, b))
+    if b.is_compressed and not a.is_compressed:
+        a, b, mask = (own.transpose((1, 0)) for own in (b, a, mask))
+        return masked_product(a, b, mask).transpose((1, 0))
+    mask = compress(reorder(mask, (0, 1), keep_compressed=True))
+    out = allocate(mask.entries, a.dtype, "A masked block of a product", zeros=True)
+    if not a.is_compressed:
+        _dense_by_dense(a, b, mask, out)
+    elif b.is_compressed:
+        _sparse_by_sparse(reorder(a, (0, 1), keep_compressed=True), b, mask, out)
+    else:
+        a, dense = reorder(a, (0, 1), keep_compressed=True), as_operand(b.values).ravel()
+        steps = (b.columns, 1) if b.order == (0, 1) else (1, b.columns)
+        left = (*mask.compressed[:2], _rows_of(a, mask), *operands(a))
+        kernels.masked_by_dense(*left, dense, *steps, as_operand(out))
+    return Cells(mask).filled(out, None)
+
+
+def _rows_of(a: Block, mask: Block) -> Array:
+    """Which stored row of `a` each of the mask's is, or -1."""
+    wanted = mask.stored_row_ids()
+    return wanted if a.row_ids is None else locate(a.row_ids, wanted).astype(INT64)
+
+
+def _lines(matrix: Block, picks: Array) -> tuple[Array, Array]:
+    """Contiguous rows that include these of a dense matrix, and where each of these is."""
+    if matrix.order == (0, 1):
+        return matrix.values, picks
+    used, places = compact(picks, matrix.shape[0])
+    return columns_as_rows(dense_view(matrix).T, used), places
+
+
+def _dense_by_dense(a: Block, b: Block, mask: Block, out: Array) -> None:
+    indptr, indices, _ = mask.compressed
+    (left, rows), (right, columns) = (
+        _lines(a, mask.stored_row_ids()),
+        _lines(b.transpose((1, 0)), indices),
+    )
+    dense = (as_operand(left), as_operand(right), as_operand(out))
+    kernels.masked_dense(indptr, columns, rows.astype(INT64), *dense)
+
+
+def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array) -> None:
+    rows, (indptr, indices, _) = _rows_of(a, mask), mask.compressed
+    met = float(row_lengths(a)[rows[(rows >= 0) & (row_lengths(mask) > 0)]].sum())
+    inner, columns = (min(size, b.entries) for size in b.shape)
+    by_rows = met * b.entries / inner + _SORT_STEPS * b.entries * (b.order != (0, 1))
+    by_columns = mask.entries * b.entries / columns + _SORT_STEPS * b.entries * (b.order == (0, 1))
+    if by_rows <= by_columns:
+        a, b = through_rows(a, reorder(b, (0, 1), keep_compressed=True))
+        if not table_pays(b.columns, b.entries + mask.entries):
+            used, indices = compact(indices, b.columns)
+            b = join(b, used)
+        multiply, work = kernels.masked_by_rows, np.zeros(b.columns, indptr.dtype)
+    else:
+        b = reorder(b.transpose((1, 0)), (0, 1), keep_compressed=True)
+        if b.row_ids is not None:  # a column that B lacks becomes an empty one at its end
+            places = locate(b.row_ids, indices)
+            indices = np.where(places < 0, b.stored_rows, places)
+            b = store_rows(
+                body(b).replace(
+                    shape=(b.stored_rows + 1, b.columns), row_ids=np.arange(b.stored_rows)
+                )
+            )
+        if not table_pays(b.columns, a.entries + b.entries):
+            b, used = compact_columns(b)
+            a = join(a, used)
+        multiply, work = kernels.masked_by_columns, as_operand(np.zeros(b.columns, b.dtype))
+    if a.entries and b.entries:
+        multiply(indptr, indices, rows, *operands(a), *operands(b), work, as_operand(out))

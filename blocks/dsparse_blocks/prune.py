@@ -1,0 +1,71 @@
+"""Keeping the largest values along a block's last axis."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dsparse_blocks.block import Block
+from dsparse_blocks.cells import Cells
+from dsparse_blocks.dtypes import INT64, Array, DType, index_dtype
+from dsparse_blocks.fills import store_out_fill
+from dsparse_blocks.formats import settle
+from dsparse_blocks.kernels.pruning import prune_dense, prune_rows
+from dsparse_blocks.memory import allocate_entries, shrink
+from dsparse_blocks.reorder import reorder
+from dsparse_blocks.rows import row_lengths
+from dsparse_blocks.sorting import sort_rows
+
+
+class Pruning(NamedTuple):
+    """Keeps non-zeros of at least `floor`, and of those each row's `k` largest. NaN is dropped."""
+
+    floor: float | None  # a value that the dtype holds exactly
+    k: int | None
+
+    def limits(self, dtype: DType, columns: int) -> tuple[Array, int]:
+        """The floor and k as a kernel takes them."""
+        lowest = -np.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
+        floors = np.array([lowest if self.floor is None else self.floor], dtype)
+        # A row that can never be full is never made into a heap.
+        return floors, columns + 1 if self.k is None or self.k >= columns else self.k
+
+
+def in_column_order(block: Block) -> Block:
+    """A block whose new rows a pruning kernel has left in no order."""
+    return settle(sort_rows(block, is_new=True) if block.entries else block)
+
+
+def prune(block: Block, pruning: Pruning) -> Block:
+    """For real values, and a k above zero."""
+    if block.fill is not None and pruning.floor is not None:
+        is_kept = block.fill >= pruning.floor
+        if not is_kept.all():  # what is dropped anyway need not be stored out
+            block = _without(block, is_kept)
+    block = store_out_fill(block)
+    if block.is_zero:
+        return Block.empty(block.shape, block.dtype)
+    if block.order[-1:] != (order := tuple(range(block.ndim)))[-1:]:
+        block = reorder(block, order)
+    floors, k = pruning.limits(block.dtype, block.columns)
+    most = (
+        int(row_lengths(block).clip(max=min(k, block.entries)).sum(dtype=INT64))
+        if block.is_compressed
+        else min(k * block.stored_rows, block.entries)
+    )
+    indptr = np.empty(block.stored_rows + 1, index_dtype(most))
+    indices, values = allocate_entries(most, index_dtype(block.columns), block.dtype, "A block")
+    if block.is_compressed:
+        prune_rows(*block.compressed, floors, k, indptr, indices, values)
+    else:
+        prune_dense(block.values.ravel(), block.columns, floors, k, indptr, indices, values)
+    count = int(indptr[-1])
+    kept = block.replace(
+        values=shrink(values, count), indptr=indptr, indices=shrink(indices, count)
+    )
+    return in_column_order(kept)
+
+
+def _without(block: Block, is_kept: Array) -> Block:
+    """The block with zeros in the unstored cells whose fill is not kept."""
+    assert block.fill is not None
+    return Cells(block).filled(block.values, np.where(is_kept, block.fill, block.dtype.type(0)))

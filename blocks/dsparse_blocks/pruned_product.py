@@ -1,0 +1,141 @@
+"""A product under a mask, a threshold or a top k, of which little more than is kept ever exists."""
+
+import itertools
+import math
+
+import numpy as np
+
+from dsparse_blocks.block import Block
+from dsparse_blocks.combine import assemble
+from dsparse_blocks.crop import crop
+from dsparse_blocks.dtypes import INT64, Array, index_dtype
+from dsparse_blocks.elementwise import Simple, apply
+from dsparse_blocks.fill_product import matmul, product_with_fills
+from dsparse_blocks.fills import store_out_fill
+from dsparse_blocks.formats import DENSE_FROM
+from dsparse_blocks.ids import locate, offsets, table_pays
+from dsparse_blocks.kernels.pruning import multiply_pruned
+from dsparse_blocks.masked_product import masked_product
+from dsparse_blocks.memory import allocate_entries, require, shrink
+from dsparse_blocks.outer import broadcast
+from dsparse_blocks.product import block_diagonal, product_shape
+from dsparse_blocks.prune import Pruning, in_column_order, prune
+from dsparse_blocks.reorder import reorder
+from dsparse_blocks.reshape import reshape
+from dsparse_blocks.rows import compress
+from dsparse_blocks.sparse_product import compact_columns, join, through_rows
+
+# Where no kernel prunes as it goes, the product is made and pruned this many cells at a time.
+_SLAB_CELLS = 1 << 18
+_MOST_SLABS = 1 << 20
+
+# The first outputs of the kernel have room for this many entries; each next, for twice as many.
+_FIRST_ROOM, _MOST_ROOM = 1 << 14, 1 << 22
+
+# A dense product by BLAS is faster than dot products from this share of wanted cells on.
+_BLAS_FROM = 0.1
+
+
+def kept_of(product: Block, mask: Block | None, pruning: Pruning | None) -> Block:
+    """What a mask, and then a pruning, keep of complete sums."""
+    if mask is not None:
+        product = apply(Simple(_where, product.dtype, (0, 1)), [mask, product], product.shape)
+    return product if pruning is None else prune(product, pruning)
+
+
+def _where(mask: Array, values: Array) -> Array:
+    return np.where(mask, values, values.dtype.type(0))
+
+
+def pruned_matmul(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -> Block:
+    """kept_of(a @ b), for operands of two axes or more and a boolean mask of the result's shape."""
+    shape = product_shape(a.shape, b.shape)
+    if a.is_zero or b.is_zero or (mask is not None and mask.is_zero):
+        return Block.empty(shape, a.dtype)
+    if len(shape) == 2:
+        return _of_matrices(a, b, mask, pruning)
+    # Each row of the result must be a row of one matrix product.
+    batch, (rows, columns), inner = shape[:-2], shape[-2:], a.shape[-1]
+    count = math.prod(batch)
+    a, b = (reshape(own, (1,) * (len(shape) - own.ndim) + own.shape) for own in (a, b))
+    left = reshape(broadcast(a, (*batch, rows, inner)), (count * rows, inner))
+    if math.prod(b.shape[:-2]) > 1:
+        left = block_diagonal(reorder(store_out_fill(left), (0, 1)), count)
+        b = broadcast(b, (*batch, inner, columns))
+    right = reshape(b, (left.shape[1], columns))
+    flat = None if mask is None else reshape(mask, (count * rows, columns))
+    return reshape(_of_matrices(left, right, flat, pruning), shape)
+
+
+def _of_matrices(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -> Block:
+    has_fill = a.fill is not None or b.fill is not None
+    if mask is not None and mask.fill is None:
+        is_blas = a.format == b.format == "dense" and a.dtype.kind in "fc"
+        if mask.entries < (_BLAS_FROM if is_blas else DENSE_FROM) * math.prod(mask.shape):
+            multiply = product_with_fills if has_fill else masked_product
+            return kept_of(multiply(a, b, mask), None, pruning)
+    is_complement = mask is None or (mask.fill is not None and mask.fill.size == 1)
+    if pruning and is_complement and "dense" not in (a.format, b.format) and not has_fill:
+        return _in_kernel(a, b, mask, pruning)
+    return _in_slabs(a, b, mask, pruning)
+
+
+def _in_slabs(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -> Block:
+    shape, a = (a.shape[0], b.shape[1]), reorder(a, (0, 1))
+    rows = a.stored_rows if a.fill is None else a.rows
+    cells = rows * shape[1]
+    if a.fill is None and b.fill is None and (a.is_compressed or b.is_compressed):
+        cells = min(cells, a.entries * b.entries // max(min(b.shape[0], b.entries), 1) + 1)
+    # Going through the right side again must not cost more than the slab.
+    count = min(-(-cells // max(_SLAB_CELLS, b.values.size // 4)), rows)
+    if not 1 < count <= _MOST_SLABS:
+        return kept_of(matmul(a, b), mask, pruning)
+    b = reorder(b, (0, 1)) if a.is_compressed else b
+    mask = None if mask is None else reorder(mask, (0, 1))
+    firsts = np.arange(1, count) * (rows // count)
+    edges = [0, *(firsts if rows == a.rows else a.stored_row_ids()[firsts]).tolist(), shape[0]]
+    slabs = []
+    for span in itertools.pairwise(edges):
+        product = matmul(crop(a, (span, (0, a.shape[1]))), b)
+        own = None if mask is None else crop(mask, (span, (0, shape[1])))
+        slabs.append(kept_of(product, own, pruning))
+    return assemble(shape, a.dtype, [(first, 0) for first in edges[:-1]], slabs)
+
+
+def _in_kernel(a: Block, b: Block, complement: Block | None, pruning: Pruning) -> Block:
+    shape, index = (a.shape[0], b.shape[1]), index_dtype(b.shape[1])
+    a, b = through_rows(*(compress(reorder(own, (0, 1), keep_compressed=True)) for own in (a, b)))
+    skipped = Block.empty(shape, np.dtype(bool)) if complement is None else complement
+    skipped = compress(reorder(skipped, (0, 1), keep_compressed=True))
+    if not a.entries:
+        return Block.empty(shape, a.dtype)
+    column_ids = None
+    if not table_pays(b.columns, b.entries):
+        b, column_ids = compact_columns(b)
+        skipped = join(skipped, column_ids)
+    pointers, skips, _ = skipped.compressed
+    places = a.stored_row_ids()
+    places = places if skipped.row_ids is None else locate(skipped.row_ids, places)
+    starts, stops = (
+        np.where(places < 0, 0, pointers[places + end]).astype(INT64) for end in (0, 1)
+    )
+
+    floors, k = pruning.limits(a.dtype, b.columns)
+    indptr, *left = a.compressed
+    sums, ends = np.zeros(b.columns, a.dtype), np.empty(a.stored_rows + 1, INT64)
+    lengths, runs, done, room = [], [], 0, _FIRST_ROOM
+    while done < a.stored_rows:
+        indices, values = allocate_entries(room + min(k, b.columns), index, a.dtype, "A block")
+        skipping = (starts[done:], stops[done:], skips)
+        rows = multiply_pruned(
+            indptr[done:], *left, *b.compressed, *skipping, floors, k, sums, ends, indices, values
+        )
+        lengths.append(np.diff(ends[: rows + 1]))
+        runs.append((shrink(indices, ends[rows]), shrink(values, ends[rows])))
+        done, room = done + rows, min(2 * room, _MOST_ROOM)
+    require(sum(own.nbytes for run in runs for own in run), "What is kept of a block of a product")
+    indices, values = (np.concatenate(own) for own in zip(*runs, strict=True))
+    del runs
+    indices = indices if column_ids is None else column_ids[indices]
+    pointers = offsets(np.concatenate(lengths))
+    return in_column_order(Block(shape, (0, 1), values, pointers, indices, a.row_ids))

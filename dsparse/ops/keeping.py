@@ -1,0 +1,103 @@
+"""What a product keeps: the arguments `threshold` and `top_k`, and the steps that apply them."""
+
+import math
+from collections import defaultdict
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from dsparse.arguments import integer
+from dsparse.plan.costs import sum_fan_in
+from dsparse.plan.grid import Cuts, Grid, Index, cell_box
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call, estimated
+from dsparse_blocks.block import Block
+from dsparse_blocks.combine import assemble
+from dsparse_blocks.dtypes import DType, Shape
+from dsparse_blocks.prune import Pruning, prune
+
+NOTHING = Pruning(None, 0)
+
+
+def parse_pruning(
+    threshold: Any, top_k: Any, dtype: DType, k_name: str = "top_k"
+) -> Pruning | None:
+    """None if everything is kept, and NOTHING if no value of `dtype` can be."""
+    if threshold is None and top_k is None:
+        return None
+    k = None if top_k is None else integer(top_k, k_name, 0)
+    if dtype.kind == "c":
+        raise TypeError(f"threshold and {k_name} need values that have an order, not {dtype}")
+    if threshold is not None and not isinstance(threshold, Real | np.bool_):
+        raise TypeError(f"threshold must be a real number, not {threshold!r}")
+    if threshold != threshold:
+        raise ValueError("threshold is NaN, which no value reaches")
+    floor = None if threshold is None else _least_reaching(threshold, dtype)
+    return NOTHING if k == 0 or (floor is None and threshold is not None) else Pruning(floor, k)
+
+
+def _least_reaching(threshold: Any, dtype: DType) -> float | None:
+    """The least value of `dtype` that NumPy finds to be >= `threshold`, if any is."""
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            near = dtype.type(threshold)
+            return float(near if near >= threshold else np.nextafter(near, dtype.type(np.inf)))
+    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    exact = threshold.item() if isinstance(threshold, np.generic) else threshold
+    return None if exact > high else low if exact <= low else math.ceil(exact)
+
+
+def kept_entries(entries: float, rows: float, pruning: Pruning | None) -> float:
+    return entries if pruning is None or pruning.k is None else min(entries, rows * pruning.k)
+
+
+def _best_of(pieces: list[Block], starts: Shape, shape: Shape, pruning: Pruning) -> Block:
+    """Pieces lie side by side from `starts` on. Of `shape`, they span all rows and some columns."""
+    origins = [(*[0] * (len(shape) - 1), start) for start in starts]
+    return prune(assemble(shape, pieces[0].dtype, origins, pieces), pruning)
+
+
+def best_of_rows(
+    parts: dict[Index, Part], cuts: Cuts, dtype: DType, pruning: Pruning | None, machine: Machine
+) -> tuple[dict[Index, Part], Cuts]:
+    """Parts that each hold their own top k, joined along the last axis into each row's."""
+    if pruning is None or pruning.k is None or len(cuts[-1]) == 2:
+        return parts, cuts
+    stripes: dict[Index, list[tuple[int, Part]]] = defaultdict(list)
+    for index in sorted(parts):
+        stripes[index[:-1]].append((cell_box(cuts, index)[-1][0], parts[index]))
+
+    def joined(run: list[tuple[int, Part]], start: int, stop: int) -> tuple[int, Part]:
+        pieces, shape = [part for _, part in run], (*run[0][1].shape[:-1], stop - start)
+        source = call("top-k", _best_of, pieces, tuple(at - start for at, _ in run), shape, pruning)
+        entries = kept_entries(sum(own.entries for own in pieces), math.prod(shape[:-1]), pruning)
+        order, scratch = tuple(range(len(shape))), sum(own.nbytes for own in pieces)
+        return start, estimated(source, shape, order, dtype, entries, None, scratch)
+
+    best = {}
+    for index, pieces in stripes.items():
+        fan_in = sum_fan_in(max(part.nbytes for _, part in pieces), machine)
+        while len(pieces) > fan_in:
+            runs = [pieces[first : first + fan_in] for first in range(0, len(pieces), fan_in)]
+            pieces = [joined(run, run[0][0], run[-1][0] + run[-1][1].shape[-1]) for run in runs]
+        best[*index, 0] = joined(pieces, 0, cuts[-1][-1])[1]
+    return best, (*cuts[:-1], (0, cuts[-1][-1]))
+
+
+class Prune(Node):
+    op = "top_k"
+
+    def __init__(self, source: Node, pruning: Pruning) -> None:
+        super().__init__(source.shape, source.dtype, source)
+        self.pruning = pruning
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,), order, parts = inputs, tuple(range(len(self.shape))), {}
+        for index, part in grid.parts.items() if self.pruning != NOTHING else ():
+            source = call("top-k", prune, part, self.pruning, fuses=True)
+            entries = kept_entries(part.entries, math.prod(part.shape[:-1]), self.pruning)
+            parts[index] = estimated(source, part.shape, order, self.dtype, entries, part.bounds)
+        parts, cuts = best_of_rows(parts, grid.cuts, self.dtype, self.pruning, machine)
+        return Grid(self.shape, self.dtype, cuts, parts, basis="at most", has_fill=False)

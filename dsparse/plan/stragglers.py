@@ -1,0 +1,50 @@
+"""Dask's threads go on with other tasks after one has failed. Here the error waits for them.
+
+Otherwise they would still be reading or writing files that the caller goes on to change.
+"""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+
+class _Run:
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self.tasks = 0
+        self.has_failed = False
+
+
+# Dask's threads inherit the context of whoever gave them the task.
+_current: ContextVar[_Run | None] = ContextVar("run", default=None)
+
+
+@contextmanager
+def as_run() -> Iterator[None]:
+    token = _current.set(run := _Run())
+    try:
+        yield
+    except Exception:
+        with run.changed:
+            run.has_failed = True
+            run.changed.wait_for(lambda: not run.tasks)
+        raise
+    finally:
+        _current.reset(token)
+
+
+@contextmanager
+def as_task() -> Iterator[None]:
+    run = _current.get() or _Run()
+    with run.changed:
+        if run.has_failed:
+            raise CancelledError
+        run.tasks += 1
+    try:
+        yield
+    finally:
+        with run.changed:
+            run.tasks -= 1
+            run.changed.notify_all()
