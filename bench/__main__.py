@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 SUITES = """
-products convolutions arrays huge splits scaling overhead estimates out_of_core modelled
+products convolutions arrays jobs huge splits scaling overhead estimates out_of_core modelled
 """.split()
 _PACKAGES = "dask numba numpy scipy python-graphblas mkl spconv torch".split()
 

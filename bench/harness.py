@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -83,3 +84,9 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
 def expect(holds: Any, fault: str) -> None:
     if not holds:
         raise AssertionError(fault)
+
+
+def peak_resident_bytes() -> int:
+    """The most that this process has held. Unlike `getrusage`, it leaves its parent's peak out."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024

@@ -58,3 +58,37 @@ def block_diagonal(side: int, per_row: int, blocks: int, seed: int = 0) -> Any:
 
 def dense(*shape: int, dtype: str = "f8") -> Array:
     return (1 - np.random.default_rng(0).random(shape)).astype(dtype)
+
+
+def names(count: int, seed: int = 0) -> list[str]:
+    """Company-like names, from words whose frequencies follow a power law."""
+    rng = np.random.default_rng(seed)
+    syllables = [a + b + c for a in "bcdfghklmnprstvwz" for b in "aeiou" for c in ("", *"lnrst")]
+    words = np.array(["".join(rng.choice(syllables, rng.integers(1, 4))) for _ in range(30_000)])
+    picks = (len(words) * rng.random((count, 3)) ** 3).astype(int)
+    endings = rng.choice(["inc", "ltd", "group", "holdings", "", "", "", ""], count)
+    return [
+        " ".join([*own[: 2 + n % 2], end]).strip()
+        for n, (own, end) in enumerate(zip(words[picks], endings, strict=True))
+    ]
+
+
+def tf_idf(texts: list[str]) -> Any:
+    """Unit rows of weighted 3-gram counts, in float32."""
+    ids: dict[str, int] = {}
+    grams = [[ids.setdefault(t[p : p + 3], len(ids)) for p in range(len(t) - 2)] for t in texts]
+    rows = np.repeat(np.arange(len(texts), dtype=np.int32), [*map(len, grams)])
+    counts = sp.csr_array((np.ones(len(rows)), (rows, np.concatenate(grams).astype(np.int32))))
+    weighted = counts * np.log(len(texts) / np.bincount(counts.indices))
+    return sp.csr_array(weighted / np.sqrt((weighted**2).sum(axis=1))[:, None], dtype="f4")
+
+
+def contact_map(side: int, entries: int, seed: int = 0) -> Any:
+    """Symmetric like a Hi-C map: two fifths near the diagonal, and the rest anywhere."""
+    rng, half = np.random.default_rng(seed), entries // 2
+    rows = rng.integers(0, side, half)
+    near = (rows + rng.pareto(1, half).astype(np.int64).clip(max=side)) % side
+    upper = _csr(
+        rng, rows, np.where(rng.random(half) < 0.6, rng.integers(0, side, half), near), (side, side)
+    )
+    return upper + upper.T

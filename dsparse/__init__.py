@@ -4,12 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 from dsparse import linalg
 from dsparse.io.read import read
-from dsparse.ops import product_rewrites as _rules  # noqa: F401  (importing registers the rules)
+from dsparse.ops import rewrites as _rules  # noqa: F401  (importing registers them)
 from dsparse.ops import ufuncs as _ufuncs
 from dsparse.ops.asarray import asarray
 from dsparse.ops.bands import band, diagonal, tril, triu
 from dsparse.ops.contraction import dot, einsum, tensordot
-from dsparse.ops.conv import conv2d
+from dsparse.ops.conv import conv1d, conv2d, conv3d
+from dsparse.ops.conv_gradients import conv2d_grad_input, conv2d_grad_weight
+from dsparse.ops.conv_transpose import conv_transpose1d, conv_transpose2d, conv_transpose3d
 from dsparse.ops.coordinates import from_coo, from_sites
 from dsparse.ops.diagonals import diags, eye, zeros
 from dsparse.ops.elementwise import astype, broadcast_to, clip, imag, nan_to_num, real, round, where
@@ -17,9 +19,11 @@ from dsparse.ops.group_sum import group_sum
 from dsparse.ops.im2col import im2col
 from dsparse.ops.indexing import compact, nonzero, take
 from dsparse.ops.kron import kron
+from dsparse.ops.layers import batch_norm, relu
 from dsparse.ops.mapping import from_delayed, map_blocks, map_entries
 from dsparse.ops.matmul import matmul, top_k
 from dsparse.ops.norms import normalize
+from dsparse.ops.pool import avg_pool1d, avg_pool2d, avg_pool3d, max_pool1d, max_pool2d, max_pool3d
 from dsparse.ops.random import random
 from dsparse.ops.reductions import (
     all,
@@ -46,6 +50,7 @@ from dsparse.ops.shapes import (
     stack,
     swapaxes,
 )
+from dsparse.ops.signal import convolve, correlate
 from dsparse.tensor import Tensor, compute, transpose
 from dsparse_blocks.memory import TooLargeError
 
@@ -60,13 +65,26 @@ __all__ = [
     "argmin",
     "asarray",
     "astype",
+    "avg_pool1d",
+    "avg_pool2d",
+    "avg_pool3d",
     "band",
+    "batch_norm",
     "broadcast_to",
     "clip",
     "compact",
     "compute",
     "concatenate",
+    "conv1d",
     "conv2d",
+    "conv2d_grad_input",
+    "conv2d_grad_weight",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "convolve",
+    "correlate",
     "count_nonzero",
     "diagonal",
     "diags",
@@ -86,6 +104,9 @@ __all__ = [
     "map_entries",
     "matmul",
     "max",
+    "max_pool1d",
+    "max_pool2d",
+    "max_pool3d",
     "mean",
     "min",
     "moveaxis",
@@ -98,6 +119,7 @@ __all__ = [
     "ravel",
     "read",
     "real",
+    "relu",
     "reshape",
     "round",
     "squeeze",

@@ -9,7 +9,6 @@ import reference
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_dense
 
 import dsparse as ds
-from dsparse.ops import conv
 from dsparse_blocks.export import dense_view
 
 SPLITS = ["auto", "batch", "space", "filters"]

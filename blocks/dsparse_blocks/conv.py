@@ -8,18 +8,24 @@ from typing import Literal
 
 import numpy as np
 
+from dsparse_blocks.background import border_sites, channel_fill, tap_sums, with_channel_fill
 from dsparse_blocks.block import Block, box_slices, boxes, slab_shape, whole_box
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, as_operand, is_finite
-from dsparse_blocks.export import dense_view, drop_fill_entries, write_dense
-from dsparse_blocks.fills import store_out_fill
+from dsparse_blocks.elementwise import masked
+from dsparse_blocks.export import cast, dense_view, drop_fill_entries, write_dense
+from dsparse_blocks.fills import less_fill, store_out_fill
 from dsparse_blocks.formats import convert, settle
+from dsparse_blocks.ids import locate, match, union
 from dsparse_blocks.im2col import dense_patches, sparse_patches
 from dsparse_blocks.kernels.lanes import width_for
 from dsparse_blocks.kernels.windows import convolve_sites
+from dsparse_blocks.map_filter import filter_map, is_map, map_costs
 from dsparse_blocks.memory import allocate
+from dsparse_blocks.outer import broadcast
 from dsparse_blocks.product import multiply
+from dsparse_blocks.reducers import wide_dtype
 from dsparse_blocks.reorder import reorder, to_matrix
-from dsparse_blocks.rows import compress, drop_empty_rows, entry_rows
+from dsparse_blocks.rows import compress, drop_empty_rows, entry_rows, expand, take_rows
 from dsparse_blocks.sites import neighbours, reached_sites
 from dsparse_blocks.sorting import sort_entries
 from dsparse_blocks.window import Window
@@ -28,6 +34,12 @@ Method = Literal["direct", "im2col", "dense"]
 
 # The dense method makes its patches in slabs that stay in the cache until they are multiplied.
 _SLAB_BYTES = 1 << 21
+
+# A mask that is true at this share of its cells saves too little to be worth following.
+_MOSTLY = 0.5
+
+# With more channels than this for each entry of a site, the direct method is not favoured.
+MOST_EXPANDED = 64
 
 _WHAT = "A block of a convolution"
 
@@ -56,7 +68,7 @@ def method_costs(
     per_entry = 0.02 * filters * size if dense_filters else 4 * per_row
     per_cell = 0.006 * filters * size if dense_filters and dtype.kind in "fc" else 6 + per_entry
     writing = 0.25 * filters * size
-    return {
+    costs: dict[Method, float] = {
         "direct": finding
         + span * padded * (0.008 * size * pairs + 4 * taps)
         + writing * reached
@@ -73,6 +85,9 @@ def method_costs(
         + 2e3 * taps
         + 0.1 * size * weights,
     }
+    if is_map(channels, filters, window):
+        costs["direct"] = min(map_costs(entries, cells, window, size)) + 2e5
+    return costs
 
 
 def convolve(
@@ -82,41 +97,132 @@ def convolve(
     window: Window,
     groups: int,
     method: Method | None = None,
+    mask: Block | None = None,
 ) -> Block:
     """y[n, p, k] = bias[k] + sum over taps r and channels c of x[n, read(p, r), c] * w[r, c, k]
 
-    Operands share a dtype. A zero factor contributes nothing, even against NaN or infinity.
+    Operands share a dtype. A zero factor contributes nothing, even against NaN or infinity. The
+    result is zero where `mask`, which is boolean and broadcasts to it, is false.
     """
-    order = tuple(range(x.ndim))
-    filters = weight.shape[-1]
+    shape = (x.shape[0], *window.outputs(x.shape[1:-1]), weight.shape[-1])
+    fill = None if bias is None else dense_view(bias).reshape((1,) * (x.ndim - 1) + (-1,))
+    x, weight = with_channel_fill(x), store_out_fill(weight)
+    if x.fill is not None:
+        if x.format == "dense" or not (is_finite(x.fill) and is_finite(weight.values)):
+            x = store_out_fill(x)
+        elif x.dtype.kind == "b":  # which cannot be subtracted, but can be counted
+            x, weight, bias = (own and cast(own, INT64) for own in (x, weight, bias))  # type: ignore[assignment]
+            return cast(convolve(x, weight, bias, window, groups, method, mask), np.dtype(bool))
+    targets = None if mask is None else _masked_sites(mask, shape)
+    if x.fill is None:
+        y = _convolve_stored(x, weight, fill, window, groups, method, targets)
+    else:
+        y = _convolve_stored(less_fill(x), weight, None, window, groups, method, targets)
+        y = _add_background(y, x, dense_view(weight), fill, window, groups, targets)
+    is_at_targets = targets is not None and y.fill is None and y.row_ids is targets
+    if mask is None or (is_at_targets and mask.shape[-1] == 1):
+        return settle(y)
+    return masked(settle(y), mask)
+
+
+def _masked_sites(mask: Block, shape: Shape) -> Array | None:
+    """The output sites at which the mask is anywhere true; None if those are most."""
+    if mask.fill is not None or mask.entries >= _MOSTLY * math.prod(mask.shape):
+        return None
+    mask = broadcast(mask, (*shape[:-1], mask.shape[-1]))
+    if mask.fill is not None:
+        return None
+    by_site = to_matrix(mask, tuple(range(mask.ndim - 1)), (mask.ndim - 1,))
+    return drop_empty_rows(by_site).stored_row_ids()
+
+
+def _convolve_stored(
+    x: Block,
+    weight: Block,
+    fill: Array | None,
+    window: Window,
+    groups: int,
+    method: Method | None,
+    targets: Array | None,
+) -> Block:
+    """For operands with no fill. Given `targets`, it may be right at those sites only."""
+    order, filters = tuple(range(x.ndim)), weight.shape[-1]
     shape = (x.shape[0], *window.outputs(x.shape[1:-1]), filters)
-    fill = None if bias is None else dense_view(bias).reshape((1,) * (x.ndim - 1) + (filters,))
-    if x.is_zero or weight.is_zero:
+    if not x.entries or not weight.entries:
         return Block.empty(shape, x.dtype, fill)
-    x, weight = reorder(store_out_fill(x), order), store_out_fill(weight)
+    # The direct kernels multiply stored zeros, which is harmless only among finite values.
+    may_be_direct = is_finite(x.values) and is_finite(weight.values)
+    as_map = is_map(x.shape[-1], filters, window) and targets is None and may_be_direct
+    if as_map and method in (None, "direct"):
+        return _add_bias(filter_map(x, dense_view(weight), window), fill)
+    x = reorder(x, order)
     if method is None:
         sites = min(x.stored_rows, x.entries)
         costs = method_costs(
             x.shape, sites, x.entries, filters, weight.entries, window, groups, x.dtype
         )
+        if targets is not None and sites * x.shape[-1] <= MOST_EXPANDED * x.entries:
+            costs["direct"] *= min(
+                len(targets) / min(sites * window.taps, math.prod(shape[:-1])), 1
+            )
         method = min(costs, key=costs.__getitem__)
 
-    # The direct kernel multiplies stored zeros, which is harmless only among finite values.
-    if method == "direct" and is_finite(x.values) and is_finite(weight.values):
-        values, row_ids, entries = _direct(x, dense_view(weight), fill, window, groups)
+    if method == "direct" and may_be_direct:
+        values, row_ids, entries = _direct(x, dense_view(weight), fill, window, groups, targets)
+        if targets is not None:
+            return Block(shape, order, values, row_ids=targets)
         known = entries if fill is None or is_finite(fill) else None
-        return settle(Block(shape, order, values, row_ids=row_ids, fill=fill, entries=known))
+        return Block(shape, order, values, row_ids=row_ids, fill=fill, entries=known)
     matrix = _filter_matrix(weight, groups)
     if method == "dense":
         y = _dense(x, matrix, window)
     else:
         taps = np.unique(drop_empty_rows(matrix).stored_row_ids() // x.shape[-1])
-        y = reorder(multiply(sparse_patches(x, window, taps=taps), matrix), (0, 1))
-    return settle(_add_bias(y.replace(shape=shape, order=order), fill))
+        patches = sparse_patches(x, window, taps=taps)
+        if targets is not None:
+            patches = drop_empty_rows(patches)
+            places = np.flatnonzero(locate(targets, patches.stored_row_ids()) >= 0)
+            row_ids = patches.stored_row_ids()[places]
+            patches = take_rows(patches, places).replace(shape=patches.shape, row_ids=row_ids)
+        y = reorder(multiply(patches, matrix), (0, 1))
+    return _add_bias(y.replace(shape=shape, order=order), fill)
+
+
+def _add_background(
+    y: Block,
+    x: Block,
+    weight: Array,
+    bias: Array | None,
+    window: Window,
+    groups: int,
+    targets: Array | None,
+) -> Block:
+    """`y` plus the bias and the convolution of the fill of `x`; at `targets` only, if given."""
+    (images, *_, filters), sizes, wide = y.shape, x.shape[1:-1], wide_dtype(x.dtype)
+    read = np.repeat(channel_fill(x).reshape(groups, -1).T, filters // groups, axis=1)
+    per_tap = np.multiply(weight, read, dtype=wide).sum(axis=-2)
+    offset = np.zeros(filters, wide) if bias is None else bias.ravel()
+    y = expand(drop_empty_rows(reorder(y, tuple(range(y.ndim)))))
+    sites, fill = targets, None
+    with np.errstate(all="ignore"):
+        if sites is None:
+            border = border_sites(images, sizes, window, filters * x.dtype.itemsize)
+            sites = union([y.stored_row_ids(), border])
+            # Every tile must come to the same bits, or joining tiles would store the difference.
+            inside = np.cumsum(per_tap.reshape(-1, filters), axis=0)[-1] + offset
+            fill = inside.astype(x.dtype).reshape((1,) * (y.ndim - 1) + (-1,))
+        if not len(sites):
+            return Block.empty(y.shape, y.dtype, fill)
+        table, rows = tap_sums(per_tap, sites, images, sizes, window)
+        values = allocate((len(sites), filters), x.dtype, _WHAT)
+        (table + offset).astype(x.dtype).take(rows, axis=0, out=values, mode="clip")
+        found, places = match(sites, y.stored_row_ids())
+        values[places] += y.values if found is None else y.values[found]
+    return Block(y.shape, tuple(range(y.ndim)), values, row_ids=sites, fill=fill)
 
 
 def _direct(
-    x: Block, weight: Array, bias: Array | None, window: Window, groups: int
+    x: Block, weight: Array, bias: Array | None, window: Window, groups: int, targets: Array | None
 ) -> tuple[Array, Array, int]:
     x = convert(x, "rowsparse")
     sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
@@ -125,7 +231,7 @@ def _direct(
     padded = np.zeros(len(panels) * len(width), x.dtype)
     padded[:filters] = 0 if bias is None else bias.ravel()
     shared = (as_operand(x.values), as_operand(panels), first_channels, as_operand(padded), width)
-    targets = reached_sites(sites, sizes, window)
+    targets = reached_sites(sites, sizes, window) if targets is None else targets
     out = allocate((len(targets), filters), x.dtype, _WHAT)
     entries = 0
     for rows, indptr, taps, places in neighbours(sites, targets, sizes, window):
@@ -181,6 +287,6 @@ def _add_bias(y: Block, fill: Array | None) -> Block:
         return y
     bias = fill.ravel()
     with np.errstate(all="ignore"):
-        values = y.values + (bias if y.indices is None else bias[y.indices])
+        values = y.values + (bias if y.indices is None or len(bias) == 1 else bias[y.indices])
     y = y.replace(values=values, fill=fill)
     return drop_fill_entries(y) if y.is_compressed else y

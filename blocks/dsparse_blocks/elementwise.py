@@ -58,6 +58,12 @@ def total(blocks: Sequence[Block]) -> Block:
     return apply(formula, blocks, blocks[0].shape)
 
 
+def masked(block: Block, mask: Block) -> Block:
+    """The block where a boolean mask that broadcasts to it is true, and zero elsewhere."""
+    formula = Simple(lambda kept, own: np.where(kept, own, own.dtype.type(0)), block.dtype, (0, 1))
+    return apply(formula, [mask, block], block.shape)
+
+
 def joint_shape(shapes: Sequence[Shape]) -> Shape:
     """Of shapes with one number of axes, which broadcast together."""
     return tuple(min(sizes) and max(sizes) for sizes in zip(*shapes, strict=True))

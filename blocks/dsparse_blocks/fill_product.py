@@ -10,11 +10,11 @@ import numpy as np
 
 from dsparse_blocks import product
 from dsparse_blocks.block import Block
-from dsparse_blocks.cells import Cells, fill_array
+from dsparse_blocks.cells import fill_array
 from dsparse_blocks.dtypes import Array
 from dsparse_blocks.elementwise import Simple, apply, fill_block, is_all_finite
 from dsparse_blocks.export import cast
-from dsparse_blocks.fills import store_out_fill
+from dsparse_blocks.fills import less_fill, store_out_fill
 from dsparse_blocks.formats import DENSE_FROM
 from dsparse_blocks.gram import are_transposes
 from dsparse_blocks.masked_product import masked_product
@@ -52,8 +52,8 @@ def product_with_fills(a: Block, b: Block, mask: Block | None) -> Block:
     # The terms may all but cancel, so they are kept wide. Booleans count.
     b = cast(b, wide := wide_dtype(dtype))
     a = b.transpose((1, 0)) if is_gram else cast(a, wide)
-    right = _less_fill(b)
-    left = right.transpose((1, 0)) if is_gram else _less_fill(a)
+    right = less_fill(b)
+    left = right.transpose((1, 0)) if is_gram else less_fill(a)
     factors = []
     if a.fill is not None:
         fill = fill_block(a)
@@ -76,15 +76,6 @@ def product_with_fills(a: Block, b: Block, mask: Block | None) -> Block:
 
 def _is_sparse(block: Block) -> bool:
     return block.values.size < DENSE_FROM * math.prod(block.shape)
-
-
-def _less_fill(block: Block) -> Block:
-    if block.fill is None:
-        return block
-    if not block.values.size:
-        return Block.empty(block.shape, block.dtype)
-    cells = Cells(block)
-    return cells.filled(block.values - cells.of_array(block.fill), None)
 
 
 def _one(like: Block) -> Block:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dsparse_blocks.block import Block, Box, box_shape, differs, long_axes
-from dsparse_blocks.cells import cells_of, fill_array
+from dsparse_blocks.cells import Cells, cells_of, fill_array
 from dsparse_blocks.dtypes import Array, DType, Shape
 from dsparse_blocks.formats import DENSE_FROM, convert, settle
 from dsparse_blocks.memory import fits, require
@@ -63,6 +63,16 @@ def store_out_fill(block: Block) -> Block:
     if cells >= DENSE_FROM * math.prod(block.shape):
         block = convert(block, "dense")
     return refill(block, None)
+
+
+def less_fill(block: Block) -> Block:
+    """The block minus its fill, which leaves a block with none."""
+    if block.fill is None:
+        return block
+    if not block.values.size:
+        return Block.empty(block.shape, block.dtype)
+    cells = Cells(block)
+    return cells.filled(block.values - cells.of_array(block.fill), None)
 
 
 def with_one_fill(shape: Shape, dtype: DType, placed: Placed) -> tuple[Array | None, Placed]:

@@ -41,7 +41,7 @@ class Runs:
         return np.subtract(self.indptr[1:], self.indptr[:-1], dtype=INT64)
 
 
-def _identity(ufunc: np.ufunc, dtype: DType) -> Any:
+def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
     if ufunc.identity is not None:
         return ufunc.identity
     if dtype.kind in "iu":
@@ -63,7 +63,7 @@ class Keys:
         if ufunc is np.add:
             sum_by_key(self.keys, values, out)
             return out
-        out.fill(_identity(ufunc, out.dtype))
+        out.fill(identity_of(ufunc, out.dtype))
         if ufunc.identity is None and out.dtype.kind != "c":
             extreme_by_key(self.keys, values, ufunc is np.maximum, out)
             return out

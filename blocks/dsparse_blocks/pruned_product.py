@@ -8,8 +8,8 @@ import numpy as np
 from dsparse_blocks.block import Block
 from dsparse_blocks.combine import assemble
 from dsparse_blocks.crop import crop
-from dsparse_blocks.dtypes import INT64, Array, index_dtype
-from dsparse_blocks.elementwise import Simple, apply
+from dsparse_blocks.dtypes import INT64, index_dtype
+from dsparse_blocks.elementwise import masked
 from dsparse_blocks.fill_product import matmul, product_with_fills
 from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import DENSE_FROM
@@ -38,13 +38,8 @@ _BLAS_FROM = 0.1
 
 def kept_of(product: Block, mask: Block | None, pruning: Pruning | None) -> Block:
     """What a mask, and then a pruning, keep of complete sums."""
-    if mask is not None:
-        product = apply(Simple(_where, product.dtype, (0, 1)), [mask, product], product.shape)
+    product = product if mask is None else masked(product, mask)
     return product if pruning is None else prune(product, pruning)
-
-
-def _where(mask: Array, values: Array) -> Array:
-    return np.where(mask, values, values.dtype.type(0))
 
 
 def pruned_matmul(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -> Block:

@@ -1,7 +1,7 @@
 """The arithmetic of sliding windows, in any number of axes."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,6 +58,44 @@ class Window(NamedTuple):
         first = -(((self.kernel[axis] - 1) * self.dilation[axis] - low - inputs[0]) // stride)
         last, count = (inputs[1] - 1 + low) // stride, outputs[1] - outputs[0]
         return min(max(first, 0), count), min(max(last + 1, 0), count)
+
+    def interior(self, axis: int, size: int) -> Span:
+        """The outputs that read no padding."""
+        (low, high), stride, extent = self.padding[axis], self.stride[axis], self.extents[axis]
+        start = min(-(-low // stride), (size + low + high - extent) // stride + 1)
+        return start, max((size + low - extent) // stride + 1, start)
+
+    def may_miss(self, axis: int, size: int) -> bool:
+        """Whether some output might read nothing but padding."""
+        widest = max(self.padding[axis])
+        return widest >= self.extents[axis] or (widest > 0 and self.dilation[axis] > size)
+
+    def count_taps(self, axis: int, outputs: Array, start: int, stop: int) -> Array:
+        """How many taps of each of these outputs read an input from `start` up to `stop`."""
+        first = np.multiply(outputs, self.stride[axis], dtype=INT64) + self.offset(axis, 0)
+        low, high = (
+            (-((first - edge) // self.dilation[axis])).clip(0, self.kernel[axis])
+            for edge in (start, stop)
+        )
+        return np.asarray(high - low)
+
+    def along(self, axis: int) -> "Window":
+        """The window on one axis, which leaves the others as they are."""
+
+        def only(values: tuple[Any, ...], other: Any) -> tuple[Any, ...]:
+            return tuple(own if place == axis else other for place, own in enumerate(values))
+
+        return Window(*map(only, self, (1, 1, 1, (0, 0))))
+
+    def rounded_up(self, sizes: Shape) -> "Window":
+        """With more high padding wherever a last window would start before the image's end."""
+        padding = []
+        for size, (low, high), extent, stride in zip(
+            sizes, self.padding, self.extents, self.stride, strict=True
+        ):
+            last = -((extent - size - low - high) // stride) * stride
+            padding.append((low, last + extent - size - low if last < size + low else high))
+        return self.padded(tuple(padding))
 
     def padded(self, padding: tuple[Span, ...]) -> "Window":
         return Window(self.kernel, self.stride, self.dilation, padding)

@@ -174,3 +174,7 @@ def times(a: Array, b: Array) -> Any:
 def scaled_entries(values: Array, norms: Array, to: DType) -> Any:
     """values / norms, where neither is zero."""
     return np.where((values != 0) & (norms != 0), values / norms, 0).astype(to, copy=False)
+
+
+def batch_norm(x: Array, mean: Array, variance: Array, weight: Any, bias: Any, eps: float) -> Any:
+    return (x - mean) * (weight / np.sqrt(variance + eps)) + bias

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from dsparse.arguments import within_limits
 from dsparse.ops.asarray import as_node
+from dsparse.ops.transpose import transposed
 from dsparse.ops.windows import (
+    Layout,
     Padding,
     PerAxis,
-    channels_last,
     image_operand,
-    in_layout,
     output_sample,
     parse_window,
     per_axis,
@@ -53,12 +53,14 @@ def im2col(
     array([[[1, 0],
             [0, 2]]])
     """
-    images = channels_last(as_node(x), layout, "im2col")
+    images = Layout.named(layout, 2).checked_images(as_node(x), "im2col")
     kernel = per_axis(kernel_size, "kernel_size", 2)
     name = f"kernel_size={kernel_size!r}"
     window = parse_window(images.shape[1:-1], kernel, stride, padding, dilation, name)
     patches = Im2col(images, window, channel_major=layout == "NCHW")
-    return Tensor(in_layout(patches, layout, (0, 2, 1)))
+    given = transposed(patches, (0, 2, 1)) if layout == "NCHW" else patches
+    patches.shown_shape = given.shape
+    return Tensor(given)
 
 
 class Im2col(Node):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_axis, as_reduced_axes
+from dsparse.arguments import as_axis, as_reduced_axes, flag
 from dsparse.ops import formulas
 from dsparse.ops.asarray import as_node
 from dsparse.ops.cellwise import cast
@@ -40,9 +40,9 @@ def _reduced(
     empty: Any = None,
 ) -> Tensor:
     """`empty` is the result of reducing nothing, or None if that is an error."""
-    if not isinstance(keepdims, int | np.bool_):
-        raise TypeError(f"keepdims must be True or False, not {keepdims!r}")
-    made = Reduce(op, reducer, node, as_reduced_axes(axis, len(node.shape)), bool(keepdims), dtype)
+    made = Reduce(
+        op, reducer, node, as_reduced_axes(axis, len(node.shape)), flag(keepdims, "keepdims"), dtype
+    )
     if _count(node, axis):
         return Tensor(made)
     if empty is None:

@@ -1,4 +1,4 @@
-"""What convolution and im2col share: their arguments, and tiles of an image with exact halos.
+"""What operations with a window share: their arguments, and tiles of an image with exact halos.
 
 Nodes work channels-last, (N, *sizes, C). The other layout is a transpose on the way in and out.
 """
@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from dsparse.plan.costs import SORT_ENTRY, Operand
 from dsparse.plan.grid import Grid
 from dsparse.plan.node import Node
 from dsparse.plan.sample import Sample
-from dsparse_blocks.block import Box, Order
+from dsparse_blocks.block import Box
 from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, Shape
 from dsparse_blocks.window import Window
 
@@ -25,39 +25,75 @@ PerAxis = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 
 
-def channels_last(x: Node, layout: str, call: str) -> Node:
-    one_of(layout, "layout", ("NCHW", "NHWC"))
-    if len(x.shape) != 4:
-        raise ValueError(f"{call} needs x with the 4 axes {layout}, but x has shape {x.shape}")
-    return transposed(x, (0, 2, 3, 1)) if layout == "NCHW" else x
+_LAYOUTS = {
+    1: (("NCL", "NCW"), ("NLC", "NWC")),
+    3: (("NCDHW",), ("NDHWC",)),
+}
 
 
-def in_layout(result: Node, layout: str, channels_first: Order) -> Node:
-    """A new channels-last result as the user expects it."""
-    given = transposed(result, channels_first) if layout == "NCHW" else result
-    result.shown_shape = given.shape
-    return given
+class Layout(NamedTuple):
+    """Where a user has the channels of images with so many spatial `axes`."""
+
+    name: str
+    axes: int
+    is_channels_first: bool
+
+    @staticmethod
+    def named(name: str, axes: int) -> "Layout":
+        """ "NCHW" and "NHWC" serve for any number of axes."""
+        first, last = _LAYOUTS.get(axes, ((), ()))
+        one_of(name, "layout", (*first, *last, "NCHW", "NHWC"))
+        return Layout(name, axes, name.startswith("NC"))
+
+    def images(self, x: Node) -> Node:
+        return transposed(x, (0, *range(2, self.axes + 2), 1)) if self.is_channels_first else x
+
+    def checked_images(self, x: Node, call: str) -> Node:
+        if len(x.shape) != self.axes + 2:
+            raise ValueError(
+                f"{call} needs x with {self.axes + 2} axes ({self.name}), but x has shape {x.shape}"
+            )
+        return self.images(x)
+
+    def filters(self, weight: Node) -> Node:
+        order = (*range(2, self.axes + 2), 1, 0)
+        return transposed(weight, order) if self.is_channels_first else weight
+
+    def shown(self, shape: Shape) -> Shape:
+        return (shape[0], shape[-1], *shape[1:-1]) if self.is_channels_first else shape
+
+    def result(self, y: Node) -> Node:
+        """A new channels-last node as the user expects it."""
+        y.shown_shape = self.shown(y.shape)
+        return transposed(y, self.shown(tuple(range(len(y.shape)))))
 
 
-def per_axis(value: Any, name: str, axes: int) -> Shape:
-    """Positive integers, given one for all axes or one for each."""
+def per_axis(value: Any, name: str, axes: int, least: int = 1) -> Shape:
+    """Integers, given one for all axes or one for each."""
     values = list(value) if is_sequence(value) else [value]
     if len(values) not in (1, axes):
         raise ValueError(f"{name}={value!r} must be one integer, or {axes}: one for each axis")
     numbers = tuple(integer(own, f"{name}={value!r}") for own in values)
-    if not all(0 < number <= MAX_EXTENT for number in numbers):
-        raise ValueError(f"{name}={value!r} must be from 1 to 2**62")
+    if not all(least <= number <= MAX_EXTENT for number in numbers):
+        raise ValueError(f"{name}={value!r} must be from {least} to 2**62")
     return numbers * (axes // len(numbers))
 
 
 def parse_window(
-    sizes: Shape, kernel: Shape, stride: Any, padding: Any, dilation: Any, kernel_name: str
+    sizes: Shape,
+    kernel: Shape,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    kernel_name: str,
+    may_overhang: bool = False,
 ) -> Window:
     axes = len(sizes)
     strides, dilations = per_axis(stride, "stride", axes), per_axis(dilation, "dilation", axes)
     extents = Window(kernel, strides, dilations, ((0, 0),) * axes).extents
     window = Window(kernel, strides, dilations, _parse_padding(padding, sizes, extents, strides))
-    padded = tuple(size + sum(pads) for size, pads in zip(sizes, window.padding, strict=True))
+    pairs = (window.rounded_up(sizes) if may_overhang else window).padding
+    padded = tuple(size + sum(pads) for size, pads in zip(sizes, pairs, strict=True))
     if any(extent > size for extent, size in zip(extents, padded, strict=True)):
         raise ValueError(
             f"The kernel is larger than the padded input: {kernel_name} with dilation={dilation!r} "
@@ -76,16 +112,20 @@ def _parse_padding(padding: Any, sizes: Shape, extents: Shape, strides: Shape) -
             for size, extent, stride in zip(sizes, extents, strides, strict=True)
         ]
         return tuple((total // 2, total - total // 2) for total in totals)
+    return parse_pairs(padding, len(sizes), "'valid', 'same', ")
+
+
+def parse_pairs(padding: Any, axes: int, also: str = "") -> Box:
     given = list(padding) if is_sequence(padding) else [padding]
     pairs = [tuple(own) if is_sequence(own) else (own, own) for own in given]
-    if len(pairs) not in (1, len(sizes)) or any(len(pair) != 2 for pair in pairs):
+    if len(pairs) not in (1, axes) or any(len(pair) != 2 for pair in pairs):
         raise ValueError(
-            f"padding={padding!r} must be an integer, 'valid', 'same', or for each of "
-            f"{len(sizes)} axes an integer or a (low, high) pair"
+            f"padding={padding!r} must be an integer, {also}or for each of {axes} axes an "
+            "integer or a (low, high) pair"
         )
     name = f"padding={padding!r}"
     checked = tuple((integer(low, name, 0), integer(high, name, 0)) for low, high in pairs)
-    return checked * (len(sizes) // len(checked))
+    return checked * (axes // len(checked))
 
 
 def _halo_spans(window: Window, axis: int, size: int, cuts: Sequence[int]) -> Array:
@@ -129,3 +169,10 @@ def reached_count(sites: float, inputs: float, outputs: float, window: Window) -
     miss = (1 - min(sites / max(inputs, 1), 1)) ** window.taps
     spread = sites * window.taps / math.prod(window.stride)
     return min(spread, outputs * (1 - miss) if miss < 0.99 else outputs)
+
+
+def widened_spots(x: Grid, window: Window) -> tuple[float, Shape]:
+    """Each active site of the first layer's input is a spot, which each window widens."""
+    count, extents = x.spots or (x.entries / x.row_length, (1,) * len(window.kernel))
+    axes = zip(extents, window.extents, window.stride, strict=True)
+    return count, tuple(-(-(own + wider - 1) // stride) for own, wider, stride in axes)

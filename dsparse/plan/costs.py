@@ -40,7 +40,7 @@ def sum_fan_in(block_bytes: float, machine: Machine) -> int:
     return int(min(max(machine.piece_bytes // max(block_bytes, 1) - 2, 2), _MOST_TERMS))
 
 
-@dataclass
+@dataclass(eq=False)
 class Operand:
     grid: Grid
     axes: tuple[int | None, ...]  # the job's axis for each of its own; None is taken whole

@@ -3,7 +3,7 @@
 import math
 
 from dsparse.ops.product import Matmul
-from dsparse.ops.rewrites import PUSH_SLICE, sole_input
+from dsparse.ops.rewrites.arrays import PUSH_SLICE, sole_input
 from dsparse.ops.slices import Slice, sliced
 from dsparse.plan.ask import ask
 from dsparse.plan.estimate import rough_product

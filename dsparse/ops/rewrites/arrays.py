@@ -1,6 +1,7 @@
 """Rules that give an expression less to do. Each leaves values, shape and dtype as they are."""
 
 import math
+from collections.abc import Sequence
 from typing import TypeVar
 
 from dsparse.ops.bands import Band
@@ -27,6 +28,13 @@ def sole_input(node: Node, kind: type[Kind]) -> Kind | None:
     """The node's input, if it is of `kind` and no other needs it: else its work would double."""
     inner = node.inputs[0]
     return inner if isinstance(inner, kind) and not inner.is_shared else None
+
+
+def sliced_operand(node: Node, ranges: Sequence[range]) -> Node:
+    """An operand that is broadcast, for a slice of the result."""
+    return sliced(
+        node, [own if n > 1 else range(1) for own, n in zip(ranges, node.shape, strict=True)]
+    )
 
 
 def resized(node: Node, inputs: list[Node], shape: Shape, **changes: object) -> Node:
@@ -89,14 +97,7 @@ def merge_slices(node: Slice, again: Again) -> Node | None:
 def slice_before_cellwise(node: Slice, again: Again) -> Node | None:
     if (inner := sole_input(node, Cellwise)) is None or 0 in node.shape:
         return None
-    inputs = [
-        again(
-            sliced(
-                own, [r if n > 1 else range(1) for r, n in zip(node.ranges, own.shape, strict=True)]
-            )
-        )
-        for own in inner.inputs
-    ]
+    inputs = [again(sliced_operand(own, node.ranges)) for own in inner.inputs]
     return resized(inner, inputs, node.shape)
 
 

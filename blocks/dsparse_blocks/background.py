@@ -1,0 +1,80 @@
+"""What a window makes of an image's background, which is one value for each channel.
+
+Away from the padding it is one value for each channel again. Only the border differs.
+"""
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from dsparse_blocks.block import Block
+from dsparse_blocks.cells import fill_array
+from dsparse_blocks.dtypes import INT64, Array, Shape
+from dsparse_blocks.fills import store_out_fill
+from dsparse_blocks.ids import compact, union, unravel
+from dsparse_blocks.memory import require
+from dsparse_blocks.window import Window
+
+
+def with_channel_fill(x: Block) -> Block:
+    """The image with a fill that varies by channel at most."""
+    fill = fill_array(x)
+    return x if fill.size == fill.shape[-1] else store_out_fill(x)
+
+
+def channel_fill(x: Block) -> Array:
+    return np.broadcast_to(fill_array(x).ravel(), x.shape[-1])
+
+
+def border_count(images: int, sizes: Shape, window: Window) -> int:
+    interior = (stop - start for start, stop in map(window.interior, range(len(sizes)), sizes))
+    return images * (math.prod(window.outputs(sizes)) - math.prod(interior))
+
+
+def border_sites(images: int, sizes: Shape, window: Window, site_bytes: int) -> Array:
+    """The outputs whose window reaches into the padding."""
+    count, outputs = border_count(images, sizes, window), window.outputs(sizes)
+    require(
+        count * (site_bytes + 2 * INT64.itemsize),
+        f"The border of {count:,} sites where padding meets a non-zero background",
+        "Leave out the padding, give a mask, or take a crop of the result.",
+    )
+    spans = [window.interior(axis, size) for axis, size in enumerate(sizes)]
+    slabs = [np.zeros(0, INT64)]
+    for axis, (start, stop) in enumerate(spans):
+        if (start or stop < outputs[axis]) and all(low < high for low, high in spans[:axis]):
+            lines = [
+                *(np.arange(*span) for span in spans[:axis]),
+                np.append(np.arange(start), np.arange(stop, outputs[axis])),
+                *map(np.arange, outputs[axis + 1 :]),
+            ]
+            pairs = zip(lines, outputs, strict=True)
+            ids = reduce(lambda x, own: np.add.outer(x * own[1], own[0]), pairs, np.arange(images))
+            slabs.append(ids.ravel())
+    return union(slabs)
+
+
+def tap_sums(
+    per_tap: Array, sites: Array, images: int, sizes: Shape, window: Window
+) -> tuple[Array, Array]:
+    """A table, and for each output site its row: the sum of `per_tap` over taps that read the image.
+
+    `per_tap` is (*kernel, filters). Sites that lie alike to the padding share a row.
+    """
+    positions = unravel(sites, (images, *window.outputs(sizes)))[1:]
+    table, rows = per_tap, np.zeros(len(sites), INT64)
+    for axis, (size, own) in enumerate(zip(sizes, positions, strict=True)):
+        start, stop = window.interior(axis, size)
+        # The first interior position stands for all.
+        kinds, places = compact(
+            np.where((own > start) & (own < stop), start, own), int(own.max()) + 1
+        )
+        reads = np.add.outer(
+            kinds * window.stride[axis], np.arange(window.kernel[axis]) * window.dilation[axis]
+        )
+        is_real = (reads >= window.padding[axis][0]) & (reads < window.padding[axis][0] + size)
+        patterns, alike = np.unique(is_real, axis=0, return_inverse=True)
+        table = np.moveaxis(np.tensordot(patterns.astype(table.dtype), table, (1, axis)), 0, axis)
+        rows = rows * len(patterns) + alike.ravel()[places]
+    return table.reshape(-1, per_tap.shape[-1]), rows

@@ -1,0 +1,36 @@
+"""Pooling active sites. Row o lists the sites under output o, whose window has cells[o] real cells.
+
+Those that are not listed hold `fill`, a value for each channel.
+"""
+
+from dsparse_blocks.kernels.jit import Array, at, kernel
+
+
+@kernel
+def max_sites(
+    indptr: Array, sites: Array, features: Array, cells: Array, fill: Array, out: Array
+) -> None:
+    """out[o, c] = the greatest of itself and the window's cells, or NaN if any is."""
+    for o in range(len(out)):
+        listed = indptr[o + 1] - indptr[o]
+        for p in range(listed + (listed < cells[o])):
+            row = features[at(sites[indptr[o] + p])] if p < listed else fill
+            for c in range(at(out.shape[1])):
+                ours, theirs = row[c], out[o, c]
+                out[o, c] = ours if (ours > theirs) | (ours != ours) else theirs
+
+
+@kernel
+def sum_sites(
+    indptr: Array, sites: Array, features: Array, cells: Array, fill: Array, out: Array
+) -> None:
+    """out[o, c] += the sum of the window's cells."""
+    for o in range(len(out)):
+        for p in range(indptr[o], indptr[o + 1]):
+            j = at(sites[p])
+            for c in range(at(out.shape[1])):
+                out[o, c] += features[j, c]
+        unlisted = cells[o] - (indptr[o + 1] - indptr[o])
+        if unlisted:
+            for c in range(at(out.shape[1])):
+                out[o, c] += unlisted * fill[c]

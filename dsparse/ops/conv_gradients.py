@@ -1,0 +1,112 @@
+"""The gradients of `conv2d`, with the arguments of `torch.nn.grad`."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from dsparse.arguments import as_shape
+from dsparse.ops.asarray import as_node
+from dsparse.ops.contraction import einsum
+from dsparse.ops.conv import check_groups, operands
+from dsparse.ops.conv_transpose import transposed_conv
+from dsparse.ops.diagonals import zeros
+from dsparse.ops.shapes import stack
+from dsparse.ops.windows import Layout, Padding, PerAxis, parse_window
+from dsparse.plan.node import Node
+from dsparse.tensor import Tensor
+from dsparse_blocks.window import Window
+
+
+def _checked(
+    call: str,
+    layout: Layout,
+    x: Any,
+    weight: Any,
+    grad_output: Any,
+    steps: tuple[Any, ...],
+    groups: int,
+) -> tuple[Node, Node, Node, Window]:
+    """The three channels-last, and the window of the convolution that they belong to."""
+    images, filters, shapes = operands(call, layout, x, weight)
+    (*kernel, per_group, count), sizes = filters.shape, images.shape[1:-1]
+    check_groups(images.shape[-1], per_group, count, groups, shapes)
+    stride, padding, dilation = steps
+    window = parse_window(sizes, tuple(kernel), stride, padding, dilation, f"the kernel {kernel}")
+    given, expected = (
+        as_node(grad_output),
+        layout.shown((images.shape[0], *window.outputs(sizes), count)),
+    )
+    if given.shape != expected:
+        raise ValueError(
+            f"grad_output has shape {given.shape}, but the convolution gives {expected}: {shapes}"
+        )
+    return images, filters, layout.images(given), window
+
+
+def conv2d_grad_input(
+    input_size: Sequence[int],
+    weight: Any,
+    grad_output: Any,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCHW",
+) -> Tensor:
+    """The gradient of `conv2d` with respect to an input of shape `input_size`.
+
+    >>> import numpy as np, dsparse as ds
+    >>> ds.conv2d_grad_input((1, 1, 1, 3), [[[[1, 2]]]], [[[[1, 10]]]]).to_numpy()
+    array([[[[ 1, 12, 20]]]])
+    """
+    own, x, steps = (
+        Layout.named(layout, 2),
+        zeros(as_shape(input_size)),
+        (stride, padding, dilation),
+    )
+    images, filters, gradient, window = _checked(
+        "conv2d_grad_input", own, x, weight, grad_output, steps, groups
+    )
+    sizes = images.shape[1:-1]
+    return Tensor(own.result(transposed_conv(gradient, filters, None, None, window, groups, sizes)))
+
+
+def conv2d_grad_weight(
+    input: Any,
+    weight_size: Sequence[int],
+    grad_output: Any,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    layout: str = "NCHW",
+) -> Tensor:
+    """The gradient of `conv2d` with respect to a weight of shape `weight_size`.
+
+    >>> import dsparse as ds
+    >>> ds.conv2d_grad_weight([[[[1, 2, 3]]]], (1, 1, 1, 2), [[[[1, 10]]]]).to_numpy()
+    array([[[[21, 32]]]])
+    """
+    own, weight, steps = (
+        Layout.named(layout, 2),
+        zeros(as_shape(weight_size)),
+        (stride, padding, dilation),
+    )
+    images, filters, gradient, window = _checked(
+        "conv2d_grad_weight", own, input, weight, grad_output, steps, groups
+    )
+    *_, per_group, count = filters.shape
+    products = []
+    for taps in itertools.product(*map(range, window.kernel)):
+        spans = map(window.overlap, (0, 1), taps, images.shape[1:-1], gradient.shape[1:-1])
+        written, read = zip(*spans, strict=True)
+        x, g = Tensor(images)[:, *read], Tensor(gradient)[:, *written]
+        x, g = (
+            x.reshape(*x.shape[:-1], groups, per_group),
+            g.reshape(*g.shape[:-1], groups, count // groups),
+        )
+        products.append(einsum("npqgc,npqgk->cgk", x, g))
+    found = stack(products).reshape(filters.shape)
+    return found.transpose(3, 2, 0, 1) if own.is_channels_first else found

@@ -1,0 +1,286 @@
+"""The node of a convolution. Every split is a preset of one grid of image, space and filter cuts."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from dsparse.arguments import within_limits
+from dsparse.ops.windows import image_operand, output_sample, reached_count, widened_spots
+from dsparse.plan.choose import all_zeros, choose_cuts
+from dsparse.plan.costs import COPY_BYTE, TRANSPOSE_BYTE, Job, Operand, Split
+from dsparse.plan.grid import Cuts, Grid, Index, cell_box
+from dsparse.plan.lowering import ready_tiles
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, bytes_for, call, zero_part
+from dsparse.plan.sample import Sample, evenly_inside
+from dsparse.plan.tiles import cut_tiles, spans_of
+from dsparse_blocks.background import border_count
+from dsparse_blocks.block import box_shape
+from dsparse_blocks.conv import MOST_EXPANDED, Method, convolve, method_costs
+from dsparse_blocks.dtypes import INT64, Array, Shape
+from dsparse_blocks.formats import DENSE_FROM
+from dsparse_blocks.map_filter import is_map
+from dsparse_blocks.window import Window
+
+SPLITS = ("batch", "space", "filters")
+METHODS = ("direct", "im2col", "dense")
+
+# Finding the output sites holds this many ids for each, beside the result.
+_WORKING_IDS = 1
+
+_REORDER_BYTES = 48  # for each entry, while an image is made channels-last
+
+
+def _map_order(rank: int) -> tuple[int, ...]:
+    return (*range(rank - 2), rank - 1, rank - 2)
+
+
+def _index_in(operand: Operand, cell: Index) -> Index:
+    return tuple([0 if axis is None else cell[axis] for axis in operand.axes])
+
+
+def _scaled_spans(scale: int, cuts: Sequence[int]) -> Array:
+    return spans_of(cuts) * scale
+
+
+def _by_filter_unit(operand: Operand, units: int) -> Operand:
+    """The job's last axis counts `units`: single filters, or whole groups if there are several."""
+    axis = len(operand.axes) - 1
+    scale = operand.grid.shape[axis] // units
+    operand.reads[axis] = partial(_scaled_spans, scale)
+    operand.matching[axis] = tuple(sorted({cut // scale for cut in operand.grid.cuts[axis]}))
+    return operand
+
+
+class Conv(Node):
+    """Images are (N, *sizes, C) and filters (*kernel, C / groups, K). A mask has as many axes."""
+
+    def __init__(
+        self,
+        x: Node,
+        weight: Node,
+        bias: Node | None,
+        mask: Node | None,
+        window: Window,
+        groups: int,
+        method: Method | None,
+        split: str,
+    ) -> None:
+        shape = within_limits((x.shape[0], *window.outputs(x.shape[1:-1]), weight.shape[-1]))
+        terms = [x, weight] if bias is None else [x, weight, bias]
+        dtype = np.result_type(*(node.dtype for node in terms))
+        super().__init__(shape, dtype, *terms, *([] if mask is None else [mask]))
+        self.op, self.is_masked = f"conv{len(window.kernel)}d", mask is not None
+        self.window, self.groups, self.method, self.split = window, groups, method, split
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        x, weight, *bias = inputs
+        mask = bias.pop() if self.is_masked else None
+        bias = [grid for grid in bias if grid.parts]
+        if 0 in self.shape or not (bias or (x.parts and weight.parts)) or (mask and not mask.parts):
+            return all_zeros(
+                self.shape, self.dtype, SPLITS[0] if self.split == "auto" else self.split
+            )
+        job = self._job(x, weight, bias, mask)
+        cuts, choice = choose_cuts(job, self.split, machine)
+        scale = self.shape[-1] // job.shape[-1]
+        own_cuts = (*cuts[:-1], tuple(cut * scale for cut in cuts[-1]))
+        return Grid(
+            self.shape,
+            self.dtype,
+            own_cuts,
+            self._parts(job, cuts, own_cuts, choice.roams, machine),
+            choice=choice,
+            basis="fewer if sites cluster",
+            expected_row_length=self.shape[-1],
+            spots=widened_spots(x, self.window),
+            has_fill=bool(bias or x.has_fill) and (mask is None or mask.has_fill),
+        )
+
+    @property
+    def _is_map(self) -> bool:
+        is_direct = self.method in (None, "direct") and not self.is_masked
+        return is_direct and is_map(self.inputs[0].shape[-1], self.shape[-1], self.window)
+
+    def _masked_sites(self, mask: Grid | Part | None, is_sparse: bool, y: Shape) -> float:
+        if mask is None or not is_sparse:
+            return math.inf
+        return mask.entries * math.prod(y[:-1]) / math.prod(mask.shape[:-1])
+
+    def _footprint(
+        self,
+        x: Shape,
+        entries: float,
+        y: Shape,
+        context: tuple[Grid, Grid, tuple[float, Shape]],
+        window: Window,
+        most_sites: float,
+    ) -> tuple[float, float, float]:
+        """The entries, bytes and working bytes of a tile of the result, of shape `y`."""
+        image, weight, (spots, extents) = context
+        cells, row_bytes = math.prod(y[:-1]), y[-1] * self.dtype.itemsize
+        filled = min(weight.entries / max(math.prod(weight.shape), 1), 1)
+        products = entries * self.window.taps / math.prod(self.window.stride) * filled * y[-1]
+        reached = reached_count(entries / image.row_length, math.prod(x[:-1]), cells, self.window)
+        reached = min(
+            reached, products, spots * math.prod(extents) * entries / max(image.entries, 1)
+        )
+        if self._is_map:
+            nbytes = bytes_for(y, _map_order(len(y)), reached, self.dtype)
+            return reached, nbytes, nbytes
+        if image.has_fill:  # whose stored sites include the borders of earlier layers
+            reached += entries / image.row_length / math.prod(window.stride) + border_count(
+                x[0], x[1:-1], window
+            )
+            products = math.inf
+        reached = min(reached, cells, most_sites)
+        scratch = reached * (INT64.itemsize * _WORKING_IDS + 2 * row_bytes * bool(image.has_fill))
+        if image.order[-1] != len(x) - 1 and x[-1] > 1:
+            scratch += entries * _REORDER_BYTES
+        if self.method in (None, "direct"):  # which holds every channel of each active site
+            sites = min(entries / image.row_length, math.prod(x[:-1]))
+            channels = x[-1] if self.method else min(x[-1], MOST_EXPANDED * image.row_length)
+            scratch += max(sites * channels - entries, 0) * self.dtype.itemsize
+        elif self.method == "im2col":
+            copies = entries * self.window.taps / math.prod(self.window.stride)
+            scratch += copies * (self.dtype.itemsize + 4)
+        elif self.method == "dense":
+            scratch = cells * row_bytes + math.prod(x) * self.dtype.itemsize
+        made = min(reached * y[-1], products)
+        if made < DENSE_FROM * reached * y[-1]:
+            return made, bytes_for(y, tuple(range(len(y))), made, self.dtype), scratch
+        return made, min(reached * (row_bytes + INT64.itemsize), cells * row_bytes), scratch
+
+    def _job(self, x: Grid, weight: Grid, bias: Sequence[Grid], mask: Grid | None) -> Job:
+        window, groups, filters = self.window, self.groups, self.shape[-1]
+        units, last = groups if groups > 1 else filters, len(self.shape) - 1
+        sites = min(x.entries / x.row_length, math.prod(x.shape[:-1]))
+
+        def seconds(count: int) -> float:
+            weights = weight.entries * count / filters
+            costs = method_costs(
+                x.shape, sites, x.entries, count, weights, window, groups, self.dtype
+            )
+            return (costs[self.method] if self.method else min(costs.values())) * 1e-9
+
+        image = image_operand(x, window, last if groups > 1 else None, seconds(1))
+        operands = [_by_filter_unit(image, units) if groups > 1 and x.parts else image]
+        for grid in (weight, *bias):
+            operand = Operand(grid, (*[None] * (len(grid.shape) - 1), last))
+            operand.rescan = grid.nbytes * COPY_BYTE
+            operand.prepare = (
+                grid.nbytes * TRANSPOSE_BYTE * (grid.order != tuple(sorted(grid.order)))
+            )
+            operands.append(_by_filter_unit(operand, units))
+
+        if mask is not None:
+            operand = Operand(mask, tuple(a if n > 1 else None for a, n in enumerate(mask.shape)))
+            operands.append(_by_filter_unit(operand, units) if mask.shape[-1] > 1 else operand)
+
+        @cache
+        def work() -> Sample:
+            sample = output_sample(x, window)
+            spread = np.broadcast_to([0, units], (len(sample.weights), 2, 2))
+            sample.points[-1] = evenly_inside(spread)[1]
+            return sample
+
+        _, nbytes, scratch = self._footprint(
+            x.shape,
+            x.entries,
+            self.shape,
+            (x, weight, widened_spots(x, window)),
+            window,
+            self._masked_sites(mask, not (mask and mask.has_fill), self.shape),
+        )
+        space = tuple(range(1, last))
+        splits = {
+            "batch": Split(((0,),), ((0,),)),
+            "space": Split(((0, *space),), (space,)),
+            "filters": Split(((last,),), ((last,),)),
+        }
+        shape, axes = (*self.shape[:-1], units), tuple(range(last + 1))
+        return Job(
+            shape,
+            operands,
+            splits,
+            work,
+            seconds(filters),
+            axes,
+            nbytes,
+            scratch=scratch / max(nbytes, 1),
+        )
+
+    def _parts(
+        self, job: Job, cuts: Cuts, own_cuts: Cuts, roams: bool, machine: Machine
+    ) -> dict[Index, Part]:
+        image, filters, *bias = job.operands
+        masks = [bias.pop()] if self.is_masked else []
+        tiles = [cut_tiles(operand.grid, operand.spans(cuts), machine) for operand in job.operands]
+        filter_cells = range(len(cuts[-1]) - 1)
+        if bias:  # every cell has its background
+            cells: list[Index] = list(itertools.product(*(range(len(own) - 1) for own in cuts)))
+        elif image.axes[-1] is None:
+            cells = [(*index[:-1], f) for index in tiles[0] for f in filter_cells]
+        else:
+            cells = list(tiles[0])
+        if masks:
+            cells = [own for own in cells if _index_in(masks[0], own) in tiles[-1]]
+        indices = [[_index_in(operand, cell) for cell in cells] for operand in job.operands]
+        order = tuple(range(len(cuts)))
+        ready = [
+            ready_tiles(
+                operand,
+                own,
+                filter(own.__contains__, taken),
+                operand.grid.dtype if operand in masks else self.dtype,
+                None if operand in masks or self._is_map else order[: len(operand.axes)],
+            )
+            for operand, own, taken in zip(job.operands, tiles, indices, strict=True)
+        ]
+
+        parts, stored = {}, _map_order(len(order)) if self._is_map else order
+        sizes, grids = (
+            image.grid.shape[1:-1],
+            (image.grid, filters.grid, widened_spots(image.grid, self.window)),
+        )
+        # Tiles in one line of the grid share their arithmetic on that axis.
+        space, clip, readers = (
+            range(len(sizes)),
+            cache(self.window.clip),
+            cache(self.window.readers),
+        )
+        for cell, *taken in zip(cells, *indices, strict=True):
+            x, weight, *offsets = (own.get(index) for own, index in zip(ready, taken, strict=True))
+            mask = offsets.pop() if masks else None
+            offset = offsets[0] if offsets else None
+            if offset is None and (x is None or weight is None):
+                continue
+            box = cell_box(own_cuts, cell)
+            shape = box_shape(box)
+            reads, padding = zip(*map(clip, space, sizes, box[1:-1]), strict=True)
+            window = self.window.padded(padding)
+            groups = self.groups * shape[-1] // self.shape[-1] if self.groups > 1 else 1
+            weight_shape = (*filters.grid.shape[:-1], shape[-1])
+            x = x or zero_part((shape[0], *box_shape(reads), groups * weight_shape[-2]), self.dtype)
+            weight = weight or zero_part(weight_shape, self.dtype)
+            source = call(
+                self.op, convolve, x, weight, offset, window, groups, self.method, mask, roams=roams
+            )
+            most = self._masked_sites(mask, not any(own.grid.has_fill for own in masks), shape)
+            entries, nbytes, scratch = self._footprint(
+                x.shape, x.entries, shape, grids, window, most
+            )
+            bounds = None
+            if offset is None:
+                occupied = x.occupied()
+                bounds = (
+                    occupied[0],
+                    *map(readers, space, sizes, box[1:-1], occupied[1:-1]),
+                    (0, shape[-1]),
+                )
+            parts[cell] = Part(source, shape, stored, entries, nbytes, bounds, scratch + x.nbytes)
+        return parts

@@ -1,0 +1,195 @@
+"""Transposed convolution: an ordinary one of the spread-out input, with flipped filters."""
+
+from typing import Any
+
+from dsparse.arguments import integer, within_limits
+from dsparse.ops.conv import as_bias, operands
+from dsparse.ops.conv_node import Conv
+from dsparse.ops.matmul import as_mask
+from dsparse.ops.reshape import reshaped
+from dsparse.ops.slices import sliced
+from dsparse.ops.transpose import transposed
+from dsparse.ops.windows import Layout, Padding, PerAxis, parse_pairs, per_axis
+from dsparse.plan.grid import Grid, cell_shape
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call
+from dsparse.tensor import Tensor
+from dsparse_blocks.dtypes import Shape
+from dsparse_blocks.select import spread
+from dsparse_blocks.window import Window
+
+
+def conv_transpose1d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    layout: str = "NCL",
+    mask: Any = None,
+) -> Tensor:
+    """As `conv_transpose2d`, along one axis.
+
+    >>> import numpy as np, dsparse as ds
+    >>> ds.conv_transpose1d(ds.zeros((1, 2, 4)), np.ones((2, 5, 3)), stride=2).shape
+    (1, 5, 9)
+    """
+    own = Layout.named(layout, 1)
+    return _conv_transpose(
+        own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
+    )
+
+
+def conv_transpose2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    layout: str = "NCHW",
+    mask: Any = None,
+) -> Tensor:
+    """The transpose of `conv2d`, as PyTorch's `conv_transpose2d` gives it.
+
+    "NCHW" takes weights (C, K / groups, R, S) and "NHWC" takes (R, S, K / groups, C): those of the
+    convolution that it undoes. `padding` is cut from the result, and may be (low, high) pairs.
+
+    >>> import numpy as np, dsparse as ds
+    >>> ds.conv_transpose2d(ds.zeros((1, 2, 4, 4)), np.ones((2, 5, 3, 3)), stride=2).shape
+    (1, 5, 9, 9)
+    """
+    own = Layout.named(layout, 2)
+    return _conv_transpose(
+        own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
+    )
+
+
+def conv_transpose3d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    groups: int = 1,
+    dilation: PerAxis = 1,
+    *,
+    layout: str = "NCDHW",
+    mask: Any = None,
+) -> Tensor:
+    """As `conv_transpose2d`, along three axes.
+
+    >>> import numpy as np, dsparse as ds
+    >>> ds.conv_transpose3d(ds.zeros((1, 2, 4, 4, 4)), np.ones((2, 5, 3, 3, 3)), stride=2).shape
+    (1, 5, 9, 9, 9)
+    """
+    own = Layout.named(layout, 3)
+    return _conv_transpose(
+        own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
+    )
+
+
+def _conv_transpose(
+    layout: Layout,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    stride: PerAxis,
+    padding: Padding,
+    output_padding: PerAxis,
+    groups: int,
+    dilation: PerAxis,
+    mask: Any,
+) -> Tensor:
+    axes = layout.axes
+    images, filters, shapes = operands(f"conv_transpose{axes}d", layout, x, weight)
+    if images.shape[-1] != filters.shape[-1] or images.shape[-1] % integer(groups, "groups", 1):
+        raise ValueError(f"x and weight need one number of channels, in {groups} groups: {shapes}")
+    steps = per_axis(stride, "stride", axes), per_axis(dilation, "dilation", axes)
+    window = Window(filters.shape[:-2], *steps, parse_pairs(padding, axes))
+    extra = per_axis(output_padding, "output_padding", axes, least=0)
+    if any(more >= max(own) for more, *own in zip(extra, *steps, strict=True)):
+        raise ValueError(f"output_padding={output_padding!r} must be below the stride or dilation")
+    parts = zip(
+        images.shape[1:-1], window.stride, window.extents, window.padding, extra, strict=True
+    )
+    sizes = tuple(
+        (n - 1) * step + extent - sum(pads) + more for n, step, extent, pads, more in parts
+    )
+    if min(*sizes, *images.shape[1:-1]) < 1:
+        raise ValueError(f"With padding={padding!r} the result would have sizes {sizes}: {shapes}")
+    count = filters.shape[-2] * groups
+    wanted = None
+    if mask is not None:
+        wanted = layout.images(as_mask(mask, layout.shown((images.shape[0], *sizes, count))))
+    y = transposed_conv(images, filters, as_bias(bias, count), wanted, window, int(groups), sizes)
+    return Tensor(layout.result(y))
+
+
+def transposed_conv(
+    x: Node,
+    filters: Node,
+    bias: Node | None,
+    mask: Node | None,
+    window: Window,
+    groups: int,
+    sizes: Shape,
+) -> Node:
+    """Images of `sizes`, from images `x` such as `window` and `filters` make of those."""
+    *kernel, per_group, channels = filters.shape
+    axes = len(kernel)
+    flips = [*(range(n - 1, -1, -1) for n in kernel), range(per_group), range(channels)]
+    grouped = reshaped(
+        sliced(filters, flips, False), (*kernel, per_group, groups, channels // groups)
+    )
+    swapped = transposed(grouped, (*range(axes), axes + 2, axes + 1, axes))
+    filters = reshaped(swapped, (*kernel, channels // groups, groups * per_group))
+    if max(window.stride) > 1:
+        x = Spread(x, (1, *window.stride, 1))
+    # Padding below zero is cut from the input instead.
+    ranges, padding = [range(size) for size in x.shape], []
+    for axis, (size, extent) in enumerate(zip(sizes, window.extents, strict=True)):
+        length, low = x.shape[axis + 1], extent - 1 - window.padding[axis][0]
+        plain = Window((extent,), (1,), (1,), ((low, 0),))
+        reads, pads = plain.clip(0, length, (0, size))
+        ranges[axis + 1] = range(*reads)
+        padding.append(pads)
+    own = Window(window.kernel, (1,) * axes, window.dilation, tuple(padding))
+    return Conv(sliced(x, ranges), filters, bias, mask, own, groups, None, "auto")
+
+
+class Spread(Node):
+    """Cell i moves to i * steps, and zeros come between."""
+
+    op = "spread"
+
+    def __init__(self, source: Node, steps: Shape) -> None:
+        shape = tuple(size * step for size, step in zip(source.shape, steps, strict=True))
+        super().__init__(within_limits(shape), source.dtype, source)
+        self.steps = steps
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,), parts = inputs, {}
+        cuts = tuple(
+            tuple(cut * n for cut in own) for own, n in zip(grid.cuts, self.steps, strict=True)
+        )
+        for index, part in grid.parts.items():
+            source, shape = (
+                call("spread", spread, part, self.steps, fuses=True),
+                cell_shape(cuts, index),
+            )
+            spans = zip(part.occupied(), self.steps, strict=True)
+            bounds = tuple((low * n, high * n) for (low, high), n in spans)
+            parts[index] = Part(source, shape, part.order, part.entries, part.nbytes, bounds)
+        made = Grid(self.shape, self.dtype, cuts, parts, basis=grid.basis, has_fill=False)
+        made.expected_row_length = grid.row_length
+        return made

@@ -1,0 +1,181 @@
+"""Max and average pooling along one, two or three axes."""
+
+from typing import Any
+
+import numpy as np
+
+from dsparse.arguments import flag, integer
+from dsparse.ops.asarray import as_node
+from dsparse.ops.cellwise import cast
+from dsparse.ops.pool_node import Pool
+from dsparse.ops.windows import Layout, Padding, PerAxis, parse_window, per_axis
+from dsparse.plan.node import Node
+from dsparse.tensor import Tensor
+from dsparse_blocks.block import Box
+from dsparse_blocks.pool import Averaging
+from dsparse_blocks.window import Window
+
+Arguments = tuple[PerAxis, PerAxis | None, Padding, PerAxis, bool]
+
+
+def max_pool1d(
+    x: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    *,
+    layout: str = "NCL",
+) -> Tensor:
+    """As `max_pool2d`, along one axis.
+
+    >>> import dsparse as ds
+    >>> ds.max_pool1d(ds.zeros((1, 2, 8)), 2).shape
+    (1, 2, 4)
+    """
+    return _max_pool(
+        Layout.named(layout, 1), x, (kernel_size, stride, padding, dilation, ceil_mode)
+    )
+
+
+def avg_pool1d(
+    x: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    dilation: PerAxis = 1,
+    layout: str = "NCL",
+) -> Tensor:
+    """As `avg_pool2d`, along one axis.
+
+    >>> import dsparse as ds
+    >>> ds.avg_pool1d(ds.zeros((1, 2, 8)), 2).shape
+    (1, 2, 4)
+    """
+    window = (kernel_size, stride, padding, dilation, ceil_mode)
+    return _avg_pool(Layout.named(layout, 1), x, window, count_include_pad, divisor_override)
+
+
+def max_pool2d(
+    x: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    *,
+    layout: str = "NCHW",
+) -> Tensor:
+    """The greatest cell under each window, as PyTorch's `max_pool2d` gives.
+
+    `stride` is `kernel_size` unless given, and `padding` is as for `conv2d`. An unstored zero takes
+    part; padding does not.
+
+    >>> import dsparse as ds
+    >>> ds.max_pool2d(ds.zeros((1, 2, 8, 8)), 2).shape
+    (1, 2, 4, 4)
+    """
+    return _max_pool(
+        Layout.named(layout, 2), x, (kernel_size, stride, padding, dilation, ceil_mode)
+    )
+
+
+def avg_pool2d(
+    x: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    dilation: PerAxis = 1,
+    layout: str = "NCHW",
+) -> Tensor:
+    """The mean under each window, as PyTorch's `avg_pool2d` gives. Integers give float64.
+
+    `stride` is `kernel_size` unless given, and `padding` is as for `conv2d`.
+
+    >>> import dsparse as ds
+    >>> ds.avg_pool2d(ds.zeros((1, 2, 8, 8)), 2).shape
+    (1, 2, 4, 4)
+    """
+    window = (kernel_size, stride, padding, dilation, ceil_mode)
+    return _avg_pool(Layout.named(layout, 2), x, window, count_include_pad, divisor_override)
+
+
+def max_pool3d(
+    x: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    *,
+    layout: str = "NCDHW",
+) -> Tensor:
+    """As `max_pool2d`, along three axes.
+
+    >>> import dsparse as ds
+    >>> ds.max_pool3d(ds.zeros((1, 2, 8, 8, 8)), 2).shape
+    (1, 2, 4, 4, 4)
+    """
+    return _max_pool(
+        Layout.named(layout, 3), x, (kernel_size, stride, padding, dilation, ceil_mode)
+    )
+
+
+def avg_pool3d(
+    x: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: Padding = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    *,
+    dilation: PerAxis = 1,
+    layout: str = "NCDHW",
+) -> Tensor:
+    """As `avg_pool2d`, along three axes.
+
+    >>> import dsparse as ds
+    >>> ds.avg_pool3d(ds.zeros((1, 2, 8, 8, 8)), 2).shape
+    (1, 2, 4, 4, 4)
+    """
+    window = (kernel_size, stride, padding, dilation, ceil_mode)
+    return _avg_pool(Layout.named(layout, 3), x, window, count_include_pad, divisor_override)
+
+
+def _parsed(call: str, layout: Layout, x: Any, arguments: Arguments) -> tuple[Node, Window, Box]:
+    """The images, the window with what `ceil_mode` adds as padding, and the padding as given."""
+    kernel_size, stride, padding, dilation, ceil_mode = arguments
+    images = layout.checked_images(as_node(x), f"{call}{layout.axes}d")
+    kernel, name = per_axis(kernel_size, "kernel_size", layout.axes), f"kernel_size={kernel_size!r}"
+    sizes, step = images.shape[1:-1], kernel if stride is None else stride
+    window = parse_window(
+        sizes, kernel, step, padding, dilation, name, flag(ceil_mode, "ceil_mode")
+    )
+    return images, window.rounded_up(sizes) if ceil_mode else window, window.padding
+
+
+def _max_pool(layout: Layout, x: Any, arguments: Arguments) -> Tensor:
+    images, window, _ = _parsed("max_pool", layout, x, arguments)
+    if images.dtype.kind == "c":
+        raise TypeError(f"Max pooling needs values that have an order, not {images.dtype}")
+    return Tensor(layout.result(Pool(images, window, None)))
+
+
+def _avg_pool(
+    layout: Layout, x: Any, arguments: Arguments, counts_padding: bool, divisor: int | None
+) -> Tensor:
+    images, window, padding = _parsed("avg_pool", layout, x, arguments)
+    images = images if images.dtype.kind in "fc" else cast(images, np.dtype(float))
+    counted = padding if flag(counts_padding, "count_include_pad") else ((0, 0),) * layout.axes
+    y = Tensor(layout.result(Pool(images, window, Averaging(counted if divisor is None else None))))
+    return y if divisor is None else y / integer(divisor, "divisor_override", 1)  # type: ignore[no-any-return]

@@ -1,0 +1,69 @@
+"""The node of a pooling."""
+
+import itertools
+import math
+from functools import cache
+
+from dsparse.arguments import within_limits
+from dsparse.ops.windows import image_operand, output_sample, reached_count, widened_spots
+from dsparse.plan.choose import all_zeros, choose_cuts
+from dsparse.plan.costs import Job, Split
+from dsparse.plan.grid import Grid, cell_box
+from dsparse.plan.lowering import ready_tiles
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call, zero_part
+from dsparse.plan.tiles import cut_tiles
+from dsparse_blocks.block import box_shape
+from dsparse_blocks.pool import Averaging, pool
+from dsparse_blocks.window import Window
+
+_SECONDS_PER_BYTE = 3e-9
+
+# An axis at a time holds the input's sites, and what the axis before has made of them.
+_SCRATCH = 2
+
+
+class Pool(Node):
+    def __init__(self, x: Node, window: Window, averaging: Averaging | None) -> None:
+        shape = within_limits((x.shape[0], *window.outputs(x.shape[1:-1]), x.shape[-1]))
+        super().__init__(shape, x.dtype, x)
+        self.op = f"{'avg' if averaging else 'max'}_pool{len(window.kernel)}d"
+        self.window, self.averaging = window, averaging
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (x,), window, sizes = inputs, self.window, inputs[0].shape[1:-1]
+        # A window with no real cell has a value even where the image has none.
+        may_miss = any(map(window.may_miss, range(len(sizes)), sizes))
+        if 0 in self.shape or not (x.parts or may_miss):
+            return all_zeros(self.shape, self.dtype, "batch")
+        sites, spots = max(x.entries / x.row_length, 1), widened_spots(x, window)
+        reached = reached_count(sites, math.prod(x.shape[:-1]), math.prod(self.shape[:-1]), window)
+        growth = min(reached, max(spots[0] * math.prod(spots[1]), sites * bool(x.has_fill))) / sites
+        axes, space = tuple(range(len(self.shape))), tuple(range(1, len(self.shape) - 1))
+        image = image_operand(x, window, None)
+        splits = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, *space),), (space,))}
+        nbytes, work = x.nbytes * max(growth, 1), cache(lambda: output_sample(x, window))
+        job = Job(
+            self.shape, [image], splits, work, nbytes * _SECONDS_PER_BYTE, axes, nbytes, 0, _SCRATCH
+        )
+        cuts, choice = choose_cuts(job, "auto", machine)
+
+        tiles = cut_tiles(x, image.spans(cuts), machine)
+        tiles, parts = ready_tiles(image, tiles, [*tiles], self.dtype), {}
+        for cell in (
+            itertools.product(*(range(len(own) - 1) for own in cuts)) if may_miss else tiles
+        ):
+            box = cell_box(cuts, cell)
+            shape, (reads, own) = box_shape(box), window.tile(sizes, box[1:-1])
+            tile = tiles.get(cell) or zero_part(
+                (shape[0], *box_shape(reads), shape[-1]), self.dtype
+            )
+            source = call(self.op, pool, tile, own, self.averaging, roams=choice.roams)
+            entries, scratch = min(tile.entries * growth, math.prod(shape)), tile.nbytes * _SCRATCH
+            parts[cell] = Part(source, shape, axes, entries, tile.nbytes * growth, None, scratch)
+        grid = Grid(
+            self.shape, self.dtype, cuts, parts, choice=choice, basis="fewer if sites cluster"
+        )
+        grid.expected_row_length, grid.spots = x.row_length, spots
+        return grid

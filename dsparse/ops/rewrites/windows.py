@@ -1,0 +1,31 @@
+"""Rules for windows: a crop of the result is the same operation on the crop's halo."""
+
+from dsparse.ops.conv_node import Conv
+from dsparse.ops.pool_node import Pool
+from dsparse.ops.rewrites.arrays import PUSH_SLICE, sliced_operand, sole_input
+from dsparse.ops.slices import Slice, sliced
+from dsparse.plan.node import Node
+from dsparse.plan.rewrite import Again, rule, with_inputs
+
+
+@rule(Slice, PUSH_SLICE)
+def crop_before_window(node: Slice, again: Again) -> Node | None:
+    inner = sole_input(node, Conv) or sole_input(node, Pool)
+    if inner is None or 0 in node.shape:
+        return None
+    (x, *others), (images, *space, channels) = inner.inputs, node.ranges
+    box = tuple((min(own[0], own[-1]), max(own[0], own[-1]) + 1) for own in space)
+    reads, window = inner.window.tile(x.shape[1:-1], box)
+    crop = [images, *(range(*span) for span in box), range(inner.shape[-1])]
+    shape = tuple(map(len, crop))
+    if shape == inner.shape or any(start == stop for start, stop in reads):
+        return None
+    x = again(sliced(x, [images, *(range(*span) for span in reads), range(x.shape[-1])]))
+    if isinstance(inner, Conv) and inner.is_masked:
+        others[-1] = again(sliced_operand(others[-1], crop))
+    cropped = with_inputs(inner, [x, *others], shape=shape, shown_shape=shape, window=window)
+    rest = [
+        range(own.start - low, own.stop - low, own.step)
+        for own, (low, _) in zip(space, box, strict=True)
+    ]
+    return sliced(cropped, [range(len(images)), *rest, channels])

@@ -1,0 +1,65 @@
+"""Filtering a plain N-d map, with `scipy.signal`'s meanings."""
+
+import operator
+from typing import Any, Literal
+
+from dsparse.arguments import one_of
+from dsparse.ops.asarray import as_node
+from dsparse.ops.conv_node import Conv
+from dsparse.ops.matmul import as_mask
+from dsparse.ops.reshape import reshaped
+from dsparse.tensor import Tensor
+from dsparse_blocks.window import Window
+
+Mode = Literal["full", "same", "valid"]
+
+
+def convolve(a: Any, kernel: Any, mode: Mode = "same", mask: Any = None) -> Tensor:
+    """The convolution of a map with a kernel of as many axes, as `scipy.signal.convolve` gives.
+
+    The result is zero where `mask` is, and is computed only elsewhere.
+
+    >>> import dsparse as ds
+    >>> ds.convolve([0, 1, 0, 0], [1, 2, 3]).to_numpy()
+    array([1, 2, 3, 0])
+    """
+    return _filtered("convolve", Tensor(as_node(a)), _flipped(Tensor(as_node(kernel))), mode, mask)
+
+
+def correlate(a: Any, kernel: Any, mode: Mode = "same", mask: Any = None) -> Tensor:
+    """As `convolve`, with the kernel conjugated and not flipped: `scipy.signal.correlate`.
+
+    >>> import dsparse as ds
+    >>> ds.correlate([0, 1, 0, 0], [1, 2, 3]).to_numpy()
+    array([3, 2, 1, 0])
+    """
+    taps = Tensor(as_node(kernel))
+    taps = taps.conj() if taps.dtype.kind == "c" else taps
+    return _filtered("correlate", Tensor(as_node(a)), taps, mode, mask)
+
+
+def _flipped(tensor: Tensor) -> Tensor:
+    return tensor[(slice(None, None, -1),) * tensor.ndim]
+
+
+def _filtered(call: str, a: Tensor, taps: Tensor, mode: Mode, mask: Any) -> Tensor:
+    one_of(mode, "mode", ("full", "same", "valid"))
+    shapes = f"a has shape {a.shape} and kernel has shape {taps.shape}"
+    if a.ndim != taps.ndim or not a.ndim or 0 in a.shape + taps.shape:
+        raise ValueError(f"{call} needs two arrays with as many axes, and none empty, but {shapes}")
+    if mode == "valid" and any(map(operator.lt, a.shape, taps.shape)):
+        if any(map(operator.gt, a.shape, taps.shape)):
+            raise ValueError(f"mode='valid' needs one array to span the other, but {shapes}")
+        a, taps = _flipped(taps), _flipped(a)
+    pads = [
+        {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}[mode]
+        for n in taps.shape
+    ]
+    window = Window(taps.shape, (1,) * a.ndim, (1,) * a.ndim, tuple(pads))
+    shape, wanted = window.outputs(a.shape), None
+    if mask is not None:
+        wanted = reshaped(given := as_mask(mask, shape), (1, *given.shape, 1))
+    x, filters = reshaped(a._node, (1, *a.shape, 1)), reshaped(taps._node, (*taps.shape, 1, 1))
+    y = Conv(x, filters, None, wanted, window, 1, None, "auto")
+    y.op, y.shown_shape = call, shape
+    return Tensor(reshaped(y, shape))

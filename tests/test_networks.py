@@ -1,0 +1,104 @@
+"""Layers in a row, on images far too large to be dense."""
+
+import dask
+import numpy as np
+import pytest
+import windows
+from dask.callbacks import Callback
+from reference import assert_same
+
+import dsparse as ds
+from examples import resnet18
+
+SAME = {"stride": (1, 1), "padding": [(1, 1)] * 2, "dilation": (1, 1)}
+
+
+class Dense:
+    """The calls of the example's network, on NumPy arrays."""
+
+    relu = staticmethod(lambda x: np.maximum(x, 0))
+
+    @staticmethod
+    def conv2d(x, w, stride=1, padding=0):
+        return windows.conv(x, w, None, (stride,) * 2, [(padding,) * 2] * 2, (1, 1), 1)
+
+    @staticmethod
+    def max_pool2d(x, size, stride, padding):
+        return windows.pool(
+            "max", x, (size,) * 2, (stride,) * 2, [(padding,) * 2] * 2, (1, 1), False
+        )
+
+    @staticmethod
+    def batch_norm(x, *statistics):
+        mean, variance, weight, bias = (own[:, None, None] for own in statistics)
+        return (x - mean) / np.sqrt(variance + 1e-5) * weight + bias
+
+
+@pytest.mark.parametrize("task_memory", ["auto", "2 MB"])
+def test_a_residual_network_stores_its_sites_and_a_thin_border(task_memory):
+    side, weights = 2000, resnet18.random_weights(channels=4)
+    x = resnet18.on_canvas(resnet18.generated_frame()[:, 100:130, 100:130], side)
+    with dask.config.set({"dsparse.task-memory": task_memory}):
+        y = resnet18.stem_and_first_stage(ds, x, weights).compute()
+    assert y.nbytes < (4 * 500 * 6 + 30 * 30) * (4 * 4 + 8)
+    for name, corner in resnet18.crop_corners(side).items():
+        found, expected = resnet18.crops(Dense, x, y, weights, corner, size=20)
+        np.testing.assert_allclose(found, expected, 1e-4, 1e-5, err_msg=name)
+
+
+def test_a_layer_is_one_task_a_tile(anywhere):
+    rng = np.random.default_rng(0)
+    x = ds.random((1, 2, 40, 40), 0.02, seed=0, chunks=(1, 2, 10, 40)).compute()
+    w, (bias, mean, variance) = rng.random((3, 3, 2, 3)), rng.random((3, 3))
+    x = x.transpose(0, 2, 3, 1)
+    for padding in (0, 1):
+        y = ds.conv2d(x, w, bias, padding=padding, layout="NHWC", split="space")
+        z = ds.relu(ds.batch_norm(y, mean, variance, layout="NHWC"))
+        if not anywhere:
+            assert z.explain().tasks == len(z.chunks[1]) >= 4
+        expected = np.maximum((y.to_numpy() - mean) / np.sqrt(variance + 1e-5), 0)
+        np.testing.assert_allclose(z.to_numpy(), expected)
+
+
+def test_a_crop_computes_only_what_is_under_it():
+    side, w = 10**8, np.ones((1, 1, 3, 3))
+    x = ds.from_coo(
+        [[0, 0], [0, 0], [1, side // 2], [1, 7]], 1.0, (1, 1, side, side), chunks=side // 4
+    )
+    y = ds.max_pool2d(ds.conv2d(ds.relu(ds.conv2d(x, w, [1.0], padding=1)), w, padding=1), 2)
+    small = windows.conv(x[..., :12, :12].to_numpy(), w, np.ones(1), **SAME, groups=1)
+    expected = Dense.max_pool2d(windows.conv(small, w, None, **SAME, groups=1), 2, 2, 0)
+    ran = []
+    with Callback(pretask=lambda key, *_: ran.append(key)):
+        assert_same(y[..., :4, :4], expected[..., :4, :4])
+    assert len(ran) <= 4
+
+
+def test_a_slice_is_padded_with_zeros():
+    dense, w = np.arange(64.0).reshape(1, 1, 8, 8), np.ones((1, 1, 3, 3))
+    y = ds.conv2d((ds.asarray(dense, chunks=3) + 1)[..., 2:6, 3:7], w, padding=1)
+    assert_same(y, windows.conv(dense[..., 2:6, 3:7] + 1, w, None, **SAME, groups=1))
+
+
+def test_a_mask_needs_no_border():
+    side, w = 10**9, np.ones((2, 2, 3, 3))
+    x = ds.from_coo([[0] * 3, [0, 1, 0], [0, 0, 5], [0, 1, 9]], [1.0, 2, 4], (1, 2, side, side))
+    sites = x.any(axis=1, keepdims=True)
+    y = ds.conv2d(ds.batch_norm(x, [-1, -1], [1, 1], eps=0), w, [0.5, 0], padding=1, mask=sites)
+    coords, features = y.transpose(0, 2, 3, 1).to_sites()
+    assert coords.tolist() == [[0, 0, 0], [0, 0, 5], [0, 1, 9]]
+    assert features.tolist() == [[11.5, 11], [15.5, 15], [22.5, 22]]
+    with pytest.raises(ds.TooLargeError, match="border"):
+        ds.conv2d(x + 1, w, padding=1).compute()
+
+
+def test_huge_maps_and_windows():
+    side = 2**30
+    a = ds.from_coo([[0, 7], [side - 1, 2**29]], [2.0, 3], (side, side))
+    kernel = np.arange(1.0, 1 + 35 * 35).reshape(35, 35)
+    y = ds.convolve(a, kernel).compute()
+    assert y.nnz == 18 * 18 + 25 * 35
+    assert_same(y[:25, 2**29 - 17 : 2**29 + 18], 3 * kernel[10:])
+    image = a[None, None, : 10**4, 2**29 - 5 : 2**29 + 10**4 - 5]
+    assert ds.avg_pool2d(image, 10**4).item() == pytest.approx(3e-8)
+    assert ds.conv_transpose2d(a[None, None], np.ones((1, 1, 2, 2)), stride=2).sum().compute() == 20
