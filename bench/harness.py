@@ -3,6 +3,8 @@
 import gc
 import math
 import random
+import resource
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -88,5 +90,7 @@ def expect(holds: Any, fault: str) -> None:
 
 def peak_resident_bytes() -> int:
     """The most that this process has held. Unlike `getrusage`, it leaves its parent's peak out."""
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024

@@ -1,8 +1,6 @@
 """A few thousand entries in enormous shapes, from coordinates to coordinates."""
 
 import multiprocessing
-import resource
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -11,7 +9,7 @@ import numpy as np
 
 import dsparse as ds
 from bench import inputs
-from bench.harness import Contender, Timing, expect, print_table, race
+from bench.harness import Contender, Timing, expect, peak_resident_bytes, print_table, race
 from dsparse_blocks.memory import format_bytes
 
 
@@ -41,12 +39,6 @@ def _convolution() -> Contender:
         expect(np.array_equal(counts, [5000] * weight.size), "the convolution is wrong")
 
     return Contender(lambda: ds.conv2d(ds.from_coo(coords, 1.0, shape), weight).to_coo(), check)
-
-
-def peak_resident_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
 
 
 def _measure(make: Callable[[], Contender], rounds: int) -> tuple[Timing, int]:

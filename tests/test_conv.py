@@ -9,6 +9,7 @@ import reference
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_dense
 
 import dsparse as ds
+from dsparse.ops import conv_node
 from dsparse_blocks.export import dense_view
 
 SPLITS = ["auto", "batch", "space", "filters"]
@@ -96,13 +97,13 @@ def test_each_tile_reads_exactly_its_halo(monkeypatch, chunk, stride, dilation):
     """Each cell holds its own number, so what a tile is handed shows which cells it read."""
     x = np.arange(1.0, 13 * 14 + 1).reshape(1, 1, 13, 14)
     w, padding = np.ones((1, 1, 3, 4)), ((2, 0), (1, 3))
-    handed, convolve = [], conv.convolve
+    handed, convolve = [], conv_node.convolve
 
     def recording(tile, *others):
         handed.append(sorted(dense_view(tile).ravel()))
         return convolve(tile, *others)
 
-    monkeypatch.setattr(conv, "convolve", recording)
+    monkeypatch.setattr(conv_node, "convolve", recording)
     tiled = ds.asarray(x, chunks=(1, 1, chunk, chunk))
     y = ds.conv2d(tiled, w, None, stride, padding, dilation, split="space")
     assert_same(y, reference.conv2d(x, w, None, (stride,) * 2, padding, (dilation,) * 2))
