@@ -1,119 +1,96 @@
-"""Nodes whose blocks come from a single file."""
+"""Where a file or folder is: at a local path, or at a URL that fsspec reaches."""
 
-import math
+import errno
 import os
-from typing import NamedTuple
-
-import numpy as np
-
-from dsparse.arguments import within_limits
-from dsparse.io import matrix_market, npy
-from dsparse.ops.rechunk import recut
-from dsparse.plan.chunks import Chunking, Chunks, parse_chunks
-from dsparse.plan.grid import Grid, cell_box, uncut
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import call, estimated
-from dsparse.plan.sample import POINTS, Sample, evenly_inside
-from dsparse_blocks import build
-from dsparse_blocks.block import Block, Box, box_shape, box_slices, whole_box
-from dsparse_blocks.dtypes import DType, value_dtype
-from dsparse_blocks.export import cast
-from dsparse_blocks.memory import require
-
-# Parsing holds the text's columns, then their mirror images, then the sorted entries.
-_PARSING_BYTES = 48
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import IO, Any, Self
 
 
-class File(NamedTuple):
-    """A file as it was when its header was read. It is part of each task's key."""
+@dataclass(frozen=True)
+class Place:
+    url: str  # an absolute path if local
+    is_local: bool
+    # Credentials, which stay out of messages and task keys.
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
 
-    path: str
+    @classmethod
+    def at(cls, path: str, options: Mapping[str, Any] | None) -> Self:
+        path = path.removeprefix("file://")
+        if "://" in path:
+            return cls(path.rstrip("/"), False, dict(options or {}))
+        return cls(os.path.abspath(os.path.expanduser(path)), True)
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, url=self.name_of(name))
+
+    def name_of(self, name: str) -> str:
+        return os.path.join(self.url, name) if self.is_local else f"{self.url}/{name}"
+
+    def filesystem(self) -> tuple[Any, str]:
+        import fsspec
+
+        if self.is_local:
+            return fsspec.filesystem("file"), self.url
+        found: tuple[Any, str] = fsspec.url_to_fs(self.url, **self.options)
+        return found
+
+    def open_file(self, mode: str) -> IO[bytes]:
+        if self.is_local:
+            return open(self.url, mode)
+        filesystem, path = self.filesystem()
+        opened: IO[bytes] = filesystem.open(path, mode)
+        return opened
+
+    def sizes(self) -> dict[str, int]:
+        """The names in the folder and their sizes; none if it does not exist."""
+        filesystem, path = self.filesystem()
+        filesystem.invalidate_cache(path)
+        try:
+            found = filesystem.ls(path, detail=True)
+        except FileNotFoundError:
+            return {}
+        return {own["name"].rstrip("/").rpartition("/")[2]: own["size"] for own in found}
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was when it was first opened. It is part of each task's key."""
+
+    place: Place
     size: int
-    changed: int
+    version: str
 
     @staticmethod
-    def at(path: str) -> "File":
-        status = os.stat(path := os.path.abspath(os.path.expanduser(path)))
-        return File(path, status.st_size, status.st_mtime_ns)
+    def at(path: str, options: Mapping[str, Any] | None = None) -> "File":
+        place = Place.at(path, options)
+        return File(place, *_size_and_version(place))
 
-    def unchanged_path(self) -> str:
-        if os.stat(self.path).st_size != self.size:
-            raise ValueError(f"{self.path} has changed since dsparse.read() opened it")
-        return self.path
+    @property
+    def path(self) -> str:
+        return self.place.url
 
+    def open(self) -> IO[bytes]:
+        # Each worker may have a copy of its own, so only the size has to agree.
+        if _size_and_version(self.place)[0] != self.size:
+            raise self.changed()
+        return self.place.open_file("rb")
 
-def open_matrix_market(path: str, dtype: DType | None, chunks: Chunks) -> Node:
-    file = File.at(path)
-    header = matrix_market.read_header(file.path)
-    chunking = parse_chunks(chunks, within_limits(header.shape))
-    return MatrixMarket(file, header, header.dtype if dtype is None else dtype, chunking)
-
-
-def _read_matrix_market(file: File, header: matrix_market.Header, dtype: DType) -> Block:
-    path = file.unchanged_path()
-    require(header.entries * header.dtype.itemsize, f"Reading {path}", "Use a larger machine.")
-    if header.dense:
-        return build.from_dense(matrix_market.read_array(path, header), dtype)
-    coords, values = matrix_market.read_coordinates(path, header)
-    try:
-        return cast(build.from_entries(coords, values, header.shape), dtype)
-    except build.SumOverflowError as error:
-        raise build.SumOverflowError(f"{path}: {error}") from None
+    def changed(self) -> ValueError:
+        return ValueError(f"{self.path} has changed since dsparse.read() opened it")
 
 
-class MatrixMarket(Node):
-    op = "read"
-
-    def __init__(
-        self, file: File, header: matrix_market.Header, dtype: DType, chunking: Chunking
-    ) -> None:
-        super().__init__(header.shape, dtype)
-        self.file, self.header, self.chunking = file, header, chunking
-
-    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape, order, entries = self.shape, tuple(range(len(self.shape))), self.header.entries
-        source = call("read", _read_matrix_market, self.file, self.header, self.dtype)
-        part = estimated(source, shape, order, self.dtype, entries, None, entries * _PARSING_BYTES)
-        whole = Grid(shape, self.dtype, uncut(shape), {(0,) * len(shape): part}, basis="at most")
-        whole.expected_row_length = max(entries / max(math.prod(shape[:-1]), 1), 1)
-        return whole if self.chunking.is_automatic else recut(whole, self.chunking, machine)
-
-
-def open_npy(path: str, dtype: DType | None, chunks: Chunks) -> Node:
-    file = File.at(path)
-    header = npy.read_header(file.path)
-    chunking = parse_chunks(chunks, within_limits(header.shape))
-    return Npy(file, header, value_dtype(header.dtype) if dtype is None else dtype, chunking)
-
-
-def _read_npy(file: File, header: npy.Header, dtype: DType, box: Box) -> Block:
-    cells = npy.map_values(file.unchanged_path(), header)[box_slices(box)]
-    return build.unshared(build.from_dense(cells, dtype), [cells])
-
-
-class Npy(Node):
-    op = "read"
-
-    def __init__(self, file: File, header: npy.Header, dtype: DType, chunking: Chunking) -> None:
-        super().__init__(header.shape, dtype)
-        self.file, self.header, self.chunking = file, header, chunking
-
-    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape, dtype = self.shape, self.dtype
-        order = tuple(range(len(shape)))[:: -1 if self.header.fortran_order else 1]
-
-        def sample() -> Sample:
-            everywhere = np.broadcast_to(whole_box(shape), (POINTS, len(shape), 2))
-            return Sample(evenly_inside(everywhere), np.ones(POINTS))
-
-        cuts = self.chunking.cuts(math.prod(shape) * dtype.itemsize, order, sample, machine)
-        parts = {}
-        for index in np.ndindex(*(len(own) - 1 for own in cuts)) if math.prod(shape) else ():
-            box = cell_box(cuts, index)
-            source, sizes = (
-                call("read", _read_npy, self.file, self.header, dtype, box),
-                box_shape(box),
-            )
-            parts[index] = estimated(source, sizes, order, dtype, math.prod(sizes))
-        return Grid(shape, dtype, cuts, parts, basis="at most")
+def _size_and_version(place: Place) -> tuple[int, str]:
+    if place.is_local:
+        status = os.stat(place.url)
+        is_folder, size, version = os.path.isdir(place.url), status.st_size, status.st_mtime_ns
+    else:
+        filesystem, path = place.filesystem()
+        filesystem.invalidate_cache(path)
+        info = filesystem.info(path)
+        is_folder, size, version = info["type"] == "directory", info["size"], filesystem.ukey(path)
+    if is_folder:
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), place.url)
+    if size is None:
+        raise ValueError(f"{place.url} does not tell its size; download it first")
+    return size, str(version)

@@ -1,25 +1,93 @@
-"""Which format a file has."""
+"""The file formats: their names, their endings and the modules that handle them.
 
-from collections.abc import Sequence
+A format's module is imported when it is first used. It defines those of these that it can do:
+
+    open_tensor(path, *, dtype, chunks, storage_options, <own options>) -> Node
+    write_tensor(node, path, *, overwrite, storage_options, <own options>) -> None
+    read_labels(path, *, storage_options, <own options>) -> an array or None for each axis
+
+`path` is a string, and `dtype` a supported dtype or None.
+"""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from dsparse.arguments import one_of
 
-_ENDINGS = {
-    "dsparse": (".dsparse",),
-    "mtx": (".mtx", ".mtx.gz", ".mtx.bz2", ".mm"),
-    "npy": (".npy",),
+Action = Literal["open_tensor", "write_tensor", "read_labels"]
+
+COMPRESSED_ENDINGS = (".gz", ".bz2")
+
+
+class Format(NamedTuple):
+    module: str
+    endings: tuple[str, ...]
+    is_text: bool = False  # so that a compression's ending may follow
+
+
+FORMATS = {
+    "dsparse": Format("store.tensors", (".dsparse",)),
+    "mtx": Format("matrix_market", (".mtx", ".mm"), is_text=True),
+    "csv": Format("tables", (".csv",), is_text=True),
+    "tsv": Format("tables", (".tsv",), is_text=True),
+    "txt": Format("tables", (".txt", ".edges", ".edgelist"), is_text=True),
+    "tns": Format("frostt", (".tns",), is_text=True),
+    "svmlight": Format("svmlight", (".svm", ".svmlight", ".libsvm"), is_text=True),
+    "npy": Format("npy", (".npy",)),
+    "npz": Format("npz", (".npz",)),
+    "parquet": Format("parquet", (".parquet", ".pq")),
+    "h5ad": Format("anndata", (".h5ad",)),
+    "zarr": Format("anndata", (".zarr",)),
+    "cool": Format("cool", (".cool",)),
 }
 
+_VERBS = {"open_tensor": "Reading", "write_tensor": "Writing", "read_labels": "Reading labels of"}
+_LACKS = {"write_tensor": "can be read but not written", "read_labels": "holds no labels"}
 
-def format_of(name: str, given: str | None, formats: Sequence[str]) -> str:
-    """`given`, or else the one of `formats` that the name ends in."""
+
+def bare_name(path: str) -> str:
+    """The path in lower case, less what may follow its ending: a slash, or a URL's query."""
+    if path.lower().startswith(("http://", "https://")):
+        path = path.partition("?")[0]
+    return path.rstrip("/\\").lower()
+
+
+def format_of(path: str, given: str | None) -> str:
+    """`given`, or else the format that the name ends in."""
     if given is not None:
-        one_of(given, "format", formats)
+        one_of(given, "format", list(FORMATS))
         return given
-    for format in formats:
-        if name.rstrip("/\\").lower().endswith(_ENDINGS[format]):
-            return format
-    endings = ", ".join(ending for format in formats for ending in _ENDINGS[format])
+    for name, format in FORMATS.items():
+        tails = ("", *COMPRESSED_ENDINGS) if format.is_text else ("",)
+        if bare_name(path).endswith(tuple(end + tail for end in format.endings for tail in tails)):
+            return name
+    endings = ", ".join(format.endings[0] for format in FORMATS.values())
     raise ValueError(
-        f"The name {name!r} gives no format to use here: it should end in one of {endings}"
+        f"The name {path!r} gives no format to use here: it should end in one of {endings}. "
+        f"Otherwise pass format=, one of {', '.join(map(repr, FORMATS))}."
     )
+
+
+def handler(
+    action: Action, format: str, common: Mapping[str, Any], options: Mapping[str, Any]
+) -> Callable[..., Any]:
+    """The format's function with its keywords bound, once it is seen to take `options`.
+
+    A module that serves several formats is told which, if its function has a `format` keyword.
+    """
+    module = importlib.import_module(f"dsparse.io.{FORMATS[format].module}")
+    function = getattr(module, action, None)
+    if function is None:
+        raise ValueError(f"The {format} format {_LACKS[action]}")
+    parameters = inspect.signature(function).parameters.values()
+    keywords = [own.name for own in parameters if own.kind is own.KEYWORD_ONLY]
+    taken = [name for name in keywords if name not in ("format", *common)]
+    if unknown := [name for name in options if name not in taken]:
+        raise TypeError(
+            f"{_VERBS[action]} the {format} format takes no option {unknown[0]}=; it takes "
+            + ", ".join(f"{name}=" for name in (*taken, *common))
+        )
+    told = {"format": format} if "format" in keywords else {}
+    return lambda *arguments: function(*arguments, **told, **common, **options)

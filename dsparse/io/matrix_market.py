@@ -4,15 +4,29 @@ SciPy's reader stops at the first character that it cannot use, so `1,5` becomes
 columns vanish. Here a line is read whole or refused with a ValueError that names it.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from dsparse.arguments import within_limits
+from dsparse.io.files import File
 from dsparse.io.matrix_market_header import Header, parse_header, read_header
 from dsparse.io.text import line_error, open_text
 from dsparse.io.text_columns import Array, BadRow, line_of_row, read_columns
+from dsparse.ops.rechunk import recut
+from dsparse.plan.chunks import Chunking, Chunks, parse_chunks
+from dsparse.plan.grid import Grid, uncut
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import call, estimated
+from dsparse_blocks import build
+from dsparse_blocks.block import Block
+from dsparse_blocks.dtypes import DType
+from dsparse_blocks.export import cast
+from dsparse_blocks.memory import require
 
 __all__ = ["Header", "read_array", "read_coordinates", "read_header"]
 
@@ -148,3 +162,43 @@ def _check_one_side(rows: Array, columns: Array, symmetry: str) -> None:
 def _refuse_any(faulty: Array, cause: str) -> None:
     if faulty.any():
         raise BadRow(int(faulty.argmax()), cause)
+
+
+_PARSING_BYTES = 48
+
+
+def open_tensor(
+    path: str, *, dtype: DType | None, chunks: Chunks, storage_options: Mapping[str, Any] | None
+) -> Node:
+    file = File.at(path)
+    header = read_header(file.path)
+    chunking = parse_chunks(chunks, within_limits(header.shape))
+    return MatrixMarket(file, header, header.dtype if dtype is None else dtype, chunking)
+
+
+def _read_matrix_market(file: File, header: Header, dtype: DType) -> Block:
+    path = file.path
+    require(header.entries * header.dtype.itemsize, f"Reading {path}", "Use a larger machine.")
+    if header.dense:
+        return build.from_dense(read_array(path, header), dtype)
+    coords, values = read_coordinates(path, header)
+    try:
+        return cast(build.from_entries(coords, values, header.shape), dtype)
+    except build.SumOverflowError as error:
+        raise build.SumOverflowError(f"{path}: {error}") from None
+
+
+class MatrixMarket(Node):
+    op = "read"
+
+    def __init__(self, file: File, header: Header, dtype: DType, chunking: Chunking) -> None:
+        super().__init__(header.shape, dtype)
+        self.file, self.header, self.chunking = file, header, chunking
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        shape, order, entries = self.shape, tuple(range(len(self.shape))), self.header.entries
+        source = call("read", _read_matrix_market, self.file, self.header, self.dtype)
+        part = estimated(source, shape, order, self.dtype, entries, None, entries * _PARSING_BYTES)
+        whole = Grid(shape, self.dtype, uncut(shape), {(0,) * len(shape): part}, basis="at most")
+        whole.expected_row_length = max(entries / max(math.prod(shape[:-1]), 1), 1)
+        return whole if self.chunking.is_automatic else recut(whole, self.chunking, machine)

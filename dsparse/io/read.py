@@ -1,4 +1,4 @@
-"""Tensors from files. Only a header is read at the call; workers read the rest."""
+"""Tensors and their labels from files."""
 
 import os
 from collections.abc import Mapping
@@ -6,14 +6,10 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from dsparse.io.files import open_matrix_market, open_npy
-from dsparse.io.formats import format_of
-from dsparse.io.store.tensors import open_store
+from dsparse.io.formats import format_of, handler
 from dsparse.plan.chunks import Chunks
 from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import value_dtype
-
-_LOCAL_OPENERS = {"mtx": open_matrix_market, "npy": open_npy}
+from dsparse_blocks.dtypes import Array, value_dtype
 
 
 def read(
@@ -23,16 +19,40 @@ def read(
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
     storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Tensor:
-    """A lazy tensor from a store ("dsparse"), or a Matrix Market ("mtx") or NumPy ("npy") file.
+    """A lazy tensor from a path, or from an fsspec URL, which takes `storage_options`.
 
-    The format follows the name unless it is given. On a cluster, workers must see the same path.
-    A store may be at an fsspec URL, which takes `storage_options`.
+    The format follows the name unless it is given; docs/files.md lists the formats and their
+    `options`. On a cluster, every worker must see the same path.
+
+    >>> import dsparse as ds, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "edges.csv")).write_text("1,2\\n2,1\\n2,2\\n")
+    ...     ds.read(path, index_base=1).to_numpy()
+    array([[0, 1],
+           [1, 1]])
     """
     name, wanted = os.fsdecode(path), None if dtype is None else value_dtype(dtype)
-    format = format_of(name, format, ["dsparse", *_LOCAL_OPENERS])
-    if format == "dsparse":
-        return Tensor(open_store(name, wanted, chunks, storage_options))
-    if "://" in name or storage_options:
-        raise ValueError(f"A {format} file must be local, with no storage_options: {name!r}")
-    return Tensor(_LOCAL_OPENERS[format](name, wanted, chunks))
+    common = {"dtype": wanted, "chunks": chunks, "storage_options": storage_options}
+    return Tensor(handler("open_tensor", format_of(name, format), common, options)(name))
+
+
+def read_labels(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> tuple[Array | None, ...]:
+    """For each axis of what `read` gives with these options, an array of its labels, or None.
+
+    >>> import dsparse as ds, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = (path := pathlib.Path(folder, "pay.csv")).write_text("bo,al,5\\nal,cy,7\\n")
+    ...     rows, columns = ds.read_labels(path)
+    >>> rows.tolist()
+    ['al', 'bo', 'cy']
+    """
+    name, common = os.fsdecode(path), {"storage_options": storage_options}
+    return tuple(handler("read_labels", format_of(name, format), common, options)(name))

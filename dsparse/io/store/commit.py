@@ -8,12 +8,12 @@ the old data removed, so a job may read from the store that it replaces.
 import os
 import re
 import shutil
-import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from dsparse.io.drafts import claimed, sync
 from dsparse.io.store import manifest
 from dsparse.io.store.folder import Folder
 
@@ -89,7 +89,7 @@ def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, 
         found = [path for path in target.parent.iterdir() if drafts.fullmatch(path.name)]
         found += [p for p in target.glob("data-*") if manifest.DATA_FOLDER.fullmatch(p.name)]
         for path in found:
-            with suppress(OSError), _claimed(path, is_own=path == own):
+            with suppress(OSError), claimed(path, is_own=path == own):
                 # Asked under the claim, after which nobody can make this folder the current one.
                 current = _current_data(store)
                 # If the manifest is unreadable, another's data may be all that is left of a store.
@@ -104,50 +104,25 @@ def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, 
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        _sync(root / name)
+        sync(root / name)
         _check_target(store, overwrite, name)
         if root == target or not target.exists():
             os.replace(root / name / manifest.NAME, root / manifest.NAME)
-            _sync(root)
+            sync(root)
             if root != target:
                 root.rename(target)
         else:  # another write made the store meanwhile
             (root / name).rename(target / name)
             os.replace(target / name / manifest.NAME, target / manifest.NAME)
-        _sync(target.parent)
+        sync(target.parent)
 
     try:
         (root / name).mkdir(parents=True)
         with ExitStack() as claims:
             for path in {own, root / name}:
                 with suppress(OSError):  # a file system without locks just keeps leftovers
-                    claims.enter_context(_claimed(path, is_own=False))
+                    claims.enter_context(claimed(path, is_own=False))
             yield Folder(str(root / name), True), publish
     finally:
         with suppress(OSError):
             sweep()
-
-
-@contextmanager
-def _claimed(folder: Path, is_own: bool) -> Iterator[None]:
-    """A writer holds its folder's lock while it lives. Raises OSError if another holds it."""
-    if is_own or sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(handle)
-
-
-def _sync(folder: Path) -> None:
-    with suppress(OSError):  # not every system can sync a folder
-        handle = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(handle)
-        finally:
-            os.close(handle)

@@ -47,27 +47,24 @@ class Stored(Node):
         )
 
 
-def open_store(
-    path: str, dtype: DType | None, chunks: Chunks, options: Mapping[str, Any] | None
+def open_tensor(
+    path: str, *, dtype: DType | None, chunks: Chunks, storage_options: Mapping[str, Any] | None
 ) -> Node:
-    stored = Stored(Folder.at(path, options), chunks)
+    stored = Stored(Folder.at(path, storage_options), chunks)
     return stored if dtype is None or dtype == stored.dtype else Cast(stored, dtype)
 
 
-def write_store(
+def write_tensor(
     node: Node,
     path: str,
+    *,
     overwrite: bool,
-    compression: str | None,
-    options: Mapping[str, Any] | None,
+    storage_options: Mapping[str, Any] | None,
+    compression: str | None = None,
 ) -> None:
-    if not isinstance(overwrite, bool | np.bool_):
-        raise TypeError(f"overwrite must be True or False, not {overwrite!r}")
-    if "://" in path and set(path) & set("*?["):
-        raise ValueError(f"{path!r} holds one of * ? [, which fsspec would take for a pattern")
     if compression is not None:
         one_of(compression, "compression", ("lz4", "zstd"))
-    with new_data(Folder.at(path, options), overwrite) as (folder, name, publish):
+    with new_data(Folder.at(path, storage_options), overwrite) as (folder, name, publish):
         grid = node.plan()
         if folder.is_local and compression is None and grid.least_bytes:
             free = shutil.disk_usage(folder.url).free

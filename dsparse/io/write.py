@@ -1,0 +1,28 @@
+"""Tensors to files."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dsparse.io.formats import format_of, handler
+from dsparse.plan.node import Node
+
+
+def write(
+    node: Node,
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> None:
+    name = os.fsdecode(path)
+    if not isinstance(overwrite, bool | np.bool_):
+        raise TypeError(f"overwrite must be True or False, not {overwrite!r}")
+    if "://" in name and set(name) & set("*?["):
+        raise ValueError(f"{name!r} holds one of * ? [, which fsspec would take for a pattern")
+    common = {"overwrite": bool(overwrite), "storage_options": storage_options}
+    handler("write_tensor", format_of(name, format), common, options)(node, name)
