@@ -3,6 +3,11 @@ from pathlib import Path
 
 import pytest
 
+# Whether a test's stderr is empty must not depend on which kernels are cached. In the environment,
+# so that it holds for subprocesses too.
+os.environ["DASK_DSPARSE__COMPILE_NOTICE"] = "False"
+os.environ["MPLBACKEND"] = "agg"
+
 
 @pytest.fixture(scope="session")
 def data():

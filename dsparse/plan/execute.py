@@ -4,18 +4,22 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 import dask
+import dask.callbacks
 import dask.local
 import dask.threaded
-from dask.task_spec import DataNode
+from dask.task_spec import DataNode, Task
 
 from dsparse.plan.graph import Graph, build_graph, count_tasks, is_future, keyed_parts
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Scheduler, client_of, find_scheduler
+from dsparse.plan.notice import listen_to
 from dsparse.plan.part import Part, call
+from dsparse.plan.progress import Bar, current_bar
 from dsparse_blocks.block import Block
 from dsparse_blocks.memory import available_bytes, fits, require, require_within, total_bytes
 
@@ -73,11 +77,53 @@ def scheduler_for(parts: Sequence[Part], options: Options) -> Scheduler:
     return scheduler
 
 
+class WouldRunError(Exception):
+    """Tasks were about to run within `running_nothing`."""
+
+
+_may_run = ContextVar("dsparse_may_run", default=True)
+
+
+@contextmanager
+def running_nothing() -> Iterator[None]:
+    """Planning can ask for tasks, as when a persisted block is not ready. Here it raises."""
+    token = _may_run.set(False)
+    try:
+        yield
+    finally:
+        _may_run.reset(token)
+
+
 def submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options) -> list[Any]:
+    if not _may_run.get():
+        raise WouldRunError
     passed = {name: value for name, value in options.items() if name not in _OUR_OPTIONS}
-    if client_of(scheduler) is not None:
+    client, bar = client_of(scheduler), current_bar()
+    if bar is not None:
+        tasks = [key for key, node in graph.items() if isinstance(node, Task | tuple)]
+        bar.expect(tasks)
+        if client is None:
+            passed["callbacks"] = _reporting_to(bar, passed.get("callbacks"))
+        else:
+            bar.follow(client, tasks, keys)
+    if client is None:
+        found = _run_here(scheduler, graph, keys, passed)
+    else:
+        listen_to(client)
         with dask.config.set(_QUIET_GRAPHS):
-            return list(scheduler(graph, keys, **passed))
+            found = list(scheduler(graph, keys, **passed))
+    if bar is not None and passed.get("sync", True):
+        bar.finish(tasks)
+    return found
+
+
+def _reporting_to(bar: Bar, given: Sequence[Any] | None) -> list[Any]:
+    """Dask's callbacks with one more. Naming any would otherwise turn off the global ones."""
+    others = dask.callbacks.Callback.active if given is None else given
+    return [*others, (None, None, None, lambda key, *rest: bar.finish([key]), None)]
+
+
+def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], passed: Options) -> list[Any]:
     for key, node in graph.items():
         if is_future(node):
             graph[key] = DataNode(key, node.result())
@@ -102,6 +148,10 @@ def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:
 
 def answer(name: str, function: Callable[..., Any], part: Part, *arguments: Any) -> Part:
     """A small value that is no block, worked out from a part."""
+    # Dask's dashboard shows the words up to the first that is not all letters.
+    name = name.strip("_").replace("_", "-")
+    if part.inline:  # the task makes the part too, which may be most of its time
+        name = f"{part.source.key[0].rpartition('-')[0]}-{name}"
     return Part(call(name, function, part, *arguments), (), (), 0, 0)
 
 

@@ -25,6 +25,9 @@ _KERNELS = Path(__file__).parent
 _SIBLING_IMPORT = re.compile(rb"^from dsparse_blocks\.kernels\.(\w+) import", re.MULTILINE)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
+# Each is called whenever a kernel is in no cache, just before it is compiled.
+compile_listeners: list[Callable[[], None]] = []
+
 
 def folders() -> list[Path]:
     """Where compiled kernels are looked for, and written to the first that allows it."""
@@ -77,6 +80,8 @@ class KernelCache:
                 digest, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
                 if hashlib.sha256(payload).digest() == digest:
                     return CompileResult._rebuild(context, *pickle.loads(payload))
+        for listener in compile_listeners:
+            listener()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:

@@ -1,0 +1,140 @@
+"""A progress bar on stderr for all the tasks that one call runs, on any scheduler."""
+
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from typing import Any
+
+import numpy as np
+
+_CELLS = 24
+_TICK_SECONDS = 0.1
+_PATIENCE_SECONDS = 2
+
+# After each question, a scheduler is left alone for this many times as long as it took to answer.
+_REST = 10
+
+_UNFINISHED = ("waiting", "queued", "no-worker", "processing", "erred")
+
+_current: ContextVar["Bar | None"] = ContextVar("dsparse_progress", default=None)
+
+
+class _Screen:
+    """The last line of stderr, which bars redraw and notices must not run into."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._shown = ""
+
+    def draw(self, text: str, *, keep: bool = False) -> None:
+        # A closed or missing stderr is no reason to lose a result.
+        with self._lock, suppress(AttributeError, OSError, ValueError):
+            line = f"\r{text:<{len(self._shown)}}" if self._shown else text
+            self._shown = "" if keep else text
+            sys.stderr.write(line + "\n" * keep)
+            sys.stderr.flush()
+
+
+screen = _Screen()
+
+
+def is_terminal() -> bool:
+    with suppress(AttributeError, ValueError):
+        return sys.stderr.isatty()
+    return False
+
+
+class Bar:
+    """Counts tasks by key, so one that runs again, or in several batches, counts once."""
+
+    def __init__(self, label: str) -> None:
+        self._label, self._started = label, time.monotonic()
+        self._expected: set[Any] = set()
+        self._finished: set[Any] = set()
+        self._followed: tuple[Any, Sequence[Any], Sequence[Any]] | None = None
+        self._closed = threading.Event()
+        self._drawing = threading.Lock()
+        self._drawn: object = None
+
+    def expect(self, keys: Iterable[Any]) -> None:
+        self._expected.update(keys)
+
+    def finish(self, keys: Iterable[Any]) -> None:
+        self._finished.update([key for key in keys if key in self._expected])
+
+    def follow(self, client: Any, tasks: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Ask a cluster from now on which of `tasks` it has finished."""
+        self._followed = client, tasks, outputs
+
+    def _poll(self) -> None:
+        if self._followed is None:
+            return
+        client, tasks, outputs = self._followed
+        left = [key for key in tasks if key not in self._finished]
+        # Whatever goes wrong with the cluster, the call that waits for it will say so.
+        with suppress(Exception):
+            states = client.sync(
+                client.scheduler.get_task_status,
+                keys=[*left, *outputs],
+                callback_timeout=_PATIENCE_SECONDS,
+            )
+            if all(states[key] for key in outputs):  # else the graph has not arrived, or is gone
+                self.finish(key for key in left if states[key] not in _UNFINISHED)
+
+    def _draw(self, ending: str | None = None) -> None:
+        done, total = len(self._finished), len(self._expected)
+        share = done / total if total else float(ending == "")
+        line = (
+            f"{self._label} [{'#' * int(share * _CELLS):-<{_CELLS}}] {int(share * 100):3}%  "
+            f"{done:,}/{total:,} tasks  {time.monotonic() - self._started:.1f} s{ending or ''}"
+        )
+        if on_terminal := is_terminal():
+            line = line[: shutil.get_terminal_size().columns - 1]
+        # A log or a notebook keeps every drawing, so there a ticking clock is no reason for one.
+        state = line if on_terminal else (int(share * 100), bool(total))
+        with self._drawing:
+            if ending is not None or (state != self._drawn and not self._closed.is_set()):
+                self._drawn = state
+                screen.draw(line, keep=ending is not None)
+
+    def tick(self) -> None:
+        pause = _TICK_SECONDS
+        while not self._closed.wait(pause):
+            asked = time.monotonic()
+            self._poll()
+            pause = max(_TICK_SECONDS, _REST * min(time.monotonic() - asked, 1))
+            self._draw()
+
+    def close(self, succeeded: bool) -> None:
+        self._closed.set()
+        if succeeded:
+            self.finish(self._expected)
+        self._draw("" if succeeded else "  stopped")
+
+
+def current_bar() -> Bar | None:
+    return _current.get()
+
+
+@contextmanager
+def progress_bar(label: str, progress: bool) -> Iterator[None]:
+    """If `progress`, show one bar for whatever this thread computes meanwhile."""
+    if not isinstance(progress, bool | np.bool_):
+        raise TypeError(f"progress must be True or False, not {progress!r}")
+    if not progress or current_bar() is not None:
+        yield
+        return
+    bar, succeeded = Bar(label), False
+    token = _current.set(bar)
+    # In the caller's context, by which a notebook tells the cell that output belongs to.
+    threading.Thread(target=copy_context().run, args=(bar.tick,), daemon=True).start()
+    try:
+        yield
+        succeeded = True
+    finally:
+        _current.reset(token)
+        bar.close(succeeded)
