@@ -1,7 +1,6 @@
 """A tensor's values in other libraries' forms. What is returned is the caller's to change."""
 
 import itertools
-import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +12,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from dsparse.arguments import one_of
+from dsparse.extras import optional_module
 from dsparse.plan.chunks import MOST_BLOCKS
 from dsparse.plan.execute import evaluate, require_room
 from dsparse.plan.graph import build_graph, reference
@@ -34,13 +34,19 @@ from dsparse_blocks.rows import drop_empty_rows, expand
 _STAY_SPARSE = "to_coo() and to_sites() give only the non-zeros."
 
 
-def _gather(node: Node) -> tuple[Block, list[Block]]:
-    """The tensor as one block in C order, and the blocks whose memory that may share."""
+def _assembled(node: Node) -> tuple[Block, list[Block]]:
+    """The tensor as one block, and the blocks whose memory that may share."""
     grid = node.plan().joined
     require_room([grid], {})
     blocks = evaluate(list(grid.parts.values()), {})
     origins = [tuple(origin) for origin in grid.boxes[:, :, 0].tolist()]
-    return _in_c_order(assemble(grid.shape, grid.dtype, origins, blocks)), blocks
+    return assemble(grid.shape, grid.dtype, origins, blocks), blocks
+
+
+def _gather(node: Node) -> tuple[Block, list[Block]]:
+    """As `_assembled`, in C order and with no fill."""
+    block, sources = _assembled(node)
+    return _in_c_order(block), sources
 
 
 def _in_c_order(block: Block) -> Block:
@@ -119,24 +125,49 @@ def to_sites(node: Node) -> tuple[Array, Array]:
 
 
 def to_arrow(node: Node, names: Sequence[str] | None) -> Any:
-    import pyarrow as pa
+    from dsparse.arrow_tables import column_names, to_table
 
-    columns = [*(f"i{axis}" for axis in range(len(node.shape))), "value"]
-    if names is not None:
-        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
-            raise TypeError(f"names must be a list of strings, not {names!r}")
-        if len(names) not in (len(columns) - 1, len(columns)):
-            raise ValueError(
-                f"names={names!r} needs a name for each axis of shape {node.shape}, "
-                "and may add one for the values"
-            )
-        columns[: len(names)] = names
-        if len(set(columns)) < len(columns):
-            raise ValueError(f"names={names!r} would give two columns one name: {columns}")
+    columns = column_names(node.shape, names)
     coords, values = to_coo(node)
-    if values.dtype.kind == "c":  # Arrow has no complex type
-        values = pa.StructArray.from_arrays([values.real, values.imag], ["real", "imag"])
-    return pa.table([*coords, values], names=columns, metadata={"shape": json.dumps(node.shape)})
+    return to_table(list(coords), values, node.shape, columns)
+
+
+def to_pydata(node: Node) -> Any:
+    optional_module("sparse", "to_pydata()")
+    block, sources = _assembled(node)
+    if block.fill is not None and block.fill.size > 1:  # pydata/sparse has only a scalar fill
+        block = store_out_fill(block)
+    return _pydata_of(reorder(block, tuple(range(block.ndim))), sources)
+
+
+def _pydata_of(block: Block, sources: Sequence[Block]) -> Any:
+    sparse = optional_module("sparse", "A pydata/sparse array")
+    coords, values = _coo_of(block, sources)
+    fill = None if block.fill is None else block.fill.ravel()[0]
+    return sparse.COO(
+        coords, values, block.shape, has_duplicates=False, sorted=True, fill_value=fill
+    )
+
+
+def to_torch(node: Node, layout: Any) -> Any:
+    torch = optional_module("torch", "to_torch()")
+    if isinstance(layout, torch.layout):
+        names = {torch.sparse_coo: "coo", torch.sparse_csr: "csr", torch.strided: "dense"}
+        layout = names.get(layout, layout)
+    one_of(layout, "layout", ("coo", "csr", "dense"))
+    if layout == "dense":
+        return torch.from_numpy(to_numpy(node))
+    if math.prod(node.shape) >= 2**63:
+        raise ValueError(f"torch cannot count the cells of shape {node.shape}; use to_coo()")
+    if layout == "coo":
+        arrays = map(torch.from_numpy, to_coo(node))
+        return torch.sparse_coo_tensor(
+            *arrays, node.shape, is_coalesced=True, check_invariants=False
+        )
+    _check_matrix(node.shape, "to_torch('csr')", (2,))
+    matrix = to_scipy(node)
+    arrays = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    return torch.sparse_csr_tensor(*arrays, node.shape, check_invariants=False)
 
 
 def _as_chunk(block: Block, chunk_type: str) -> Any:
@@ -148,10 +179,7 @@ def _as_chunk(block: Block, chunk_type: str) -> Any:
         return chunk
     if chunk_type == "scipy":
         return _scipy_of(_in_c_order(block), [block])
-    import sparse
-
-    coords, values = _coo_of(_in_c_order(block), [block])
-    return sparse.COO(coords, values, block.shape, has_duplicates=False, sorted=True)
+    return _pydata_of(_in_c_order(block), [block])
 
 
 def _dense_cuts(grid: Grid) -> Cuts:

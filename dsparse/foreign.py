@@ -14,18 +14,22 @@ from dsparse_blocks.export import cast
 Converted = tuple[Block, list[Array]]  # a block, and the arrays whose memory it may share
 
 
-def _is_a(obj: Any, module: str, name: str) -> bool:
+def is_a(obj: Any, module: str, name: str) -> bool:
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
 
 
 def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
-    if _is_a(obj, "scipy.sparse", "sparray") or _is_a(obj, "scipy.sparse", "spmatrix"):
+    if is_a(obj, "scipy.sparse", "sparray") or is_a(obj, "scipy.sparse", "spmatrix"):
         block, sources = _from_scipy(obj, dtype)
-    elif _is_a(obj, "sparse", "SparseArray"):
+    elif is_a(obj, "sparse", "SparseArray"):
         coo = obj.asformat("coo")
         block, sources = _from_coordinates(coo.coords, coo.data, coo.shape, dtype, coo.fill_value)
-    elif _is_a(obj, "torch", "Tensor") and obj.layout != sys.modules["torch"].strided:
+    elif is_a(obj, "torch", "Tensor") and obj.layout != sys.modules["torch"].strided:
         block, sources = _from_sparse_torch(obj.detach(), dtype)
+    elif is_a(obj, "pandas", "DataFrame") and hasattr(obj, "sparse") and _fills_are_zero(obj):
+        block, sources = _from_scipy(obj.sparse.to_coo(), dtype)
+    elif is_a(obj, "pyarrow", "Table") and b"shape" in (obj.schema.metadata or {}):
+        raise TypeError("obj is a table of coordinates, as to_arrow() gives; use from_arrow()")
     else:
         array = as_numbers(obj, "obj", dtype)
         within_limits(array.shape)
@@ -36,11 +40,15 @@ def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
     return build.unshared(block, sources) if copy else block
 
 
+def _fills_are_zero(frame: Any) -> bool:
+    return len(frame.columns) > 0 and all(own.fill_value == 0 for own in frame.dtypes)
+
+
 def as_numbers(obj: Any, name: str, dtype: DType | None = None) -> Array:
     """A NumPy array of numbers. `dtype` guides only the reading of Python's own numbers."""
-    if _is_a(obj, "numpy.ma", "MaskedArray") and obj.mask.any():
+    if is_a(obj, "numpy.ma", "MaskedArray") and obj.mask.any():
         raise TypeError(f"{name} is a masked array; say what its masked cells hold with filled()")
-    array = _torch_values(obj) if _is_a(obj, "torch", "Tensor") else np.asarray(obj)
+    array = _torch_values(obj) if is_a(obj, "torch", "Tensor") else np.asarray(obj)
     if dtype is not None and isinstance(obj, list | tuple | int) and array.dtype.kind in "iufO":
         with np.errstate(invalid="raise"):
             # Through the default dtype, large integers would round and others wrap unseen.
