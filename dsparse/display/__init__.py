@@ -1,0 +1,1 @@
+"""How tensors and plans look: as text, in a notebook and as a picture."""

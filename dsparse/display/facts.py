@@ -1,0 +1,99 @@
+"""What can be said of a tensor without running anything, and the words for it."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dsparse.plan.execute import running_nothing
+from dsparse.plan.grid import Grid
+from dsparse.plan.node import Node, bottom_up
+from dsparse.plan.part import Part
+from dsparse_blocks.block import Block
+from dsparse_blocks.export import count_nonzero
+from dsparse_blocks.memory import format_bytes
+
+_LISTED_CHUNKS = 4
+
+
+class BlockCounts(NamedTuple):
+    format: str
+    nnz: int
+    nbytes: int
+
+
+class Counts(NamedTuple):
+    nnz: int
+    nbytes: int
+    formats: dict[str, int]  # as `Tensor.formats`, in which an empty block is hypersparse
+
+
+def count_block(block: Block) -> BlockCounts:
+    return BlockCounts(block.format, count_nonzero(block), block.nbytes)
+
+
+def known_counts(part: Part) -> BlockCounts | None:
+    if part.summary is not None:
+        return BlockCounts(part.summary.format, part.summary.nnz, part.summary.nbytes)
+    return None if part.source.value is None else count_block(part.source.value)
+
+
+def total_counts(grid: Grid, blocks: Iterable[BlockCounts | None]) -> Counts | None:
+    """The sum over the grid's parts, unless one of them is not known."""
+    known = [own for own in blocks if own is not None]
+    if len(known) < len(grid.parts):
+        return None
+    formats = Counter(own.format for own in known)
+    formats["hypersparse"] += grid.cells - len(known)
+    return Counts(sum(own.nnz for own in known), sum(own.nbytes for own in known), dict(+formats))
+
+
+def counts_of(grid: Grid) -> Counts | None:
+    return total_counts(grid, map(known_counts, grid.parts.values()))
+
+
+def planned_grid(node: Node) -> Grid | None:
+    """The grid, unless planning would have to run tasks, or fails."""
+    try:
+        with running_nothing():
+            return node.plan()
+    except Exception:  # a repr must not raise; computing the tensor will
+        return None
+
+
+def state_of(node: Node) -> str:
+    """Where the blocks are, or the operation that will make them."""
+    shown = [own.op for own in bottom_up([node]) if own.is_shown]
+    return shown[0] if node.is_resident else f"lazy {shown[-1]}"
+
+
+def format_shape(shape: Sequence[int]) -> str:
+    return " x ".join(f"{size:,}" for size in shape) or "scalar"
+
+
+def format_chunks(chunks: Sequence[Sequence[int]]) -> str:
+    """As `Tensor.chunks` prints, but short however many there are."""
+
+    def axis(lengths: Sequence[int]) -> str:
+        if len(lengths) <= _LISTED_CHUNKS:
+            return str(tuple(lengths))
+        if len(set(lengths[:-1])) == 1:
+            count = lengths.count(lengths[0])
+            return f"({lengths[0]},) * {count}" + f" + ({lengths[-1]},)" * (count < len(lengths))
+        return f"({lengths[0]}, {lengths[1]}, ... {len(lengths) - 3} more, {lengths[-1]})"
+
+    return f"({', '.join(map(axis, chunks))}{',' * (len(chunks) == 1)})"
+
+
+def format_formats(formats: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {format}" for format, count in sorted(formats.items()))
+
+
+def tensor_text(node: Node) -> str:
+    grid = planned_grid(node)
+    chunks = format_chunks(grid.chunks) if grid else "unknown"
+    words = [f"shape={node.shape} dtype={node.dtype} chunks={chunks}", state_of(node)]
+    if grid and (counts := counts_of(grid)):
+        words.append(
+            f"nnz={counts.nnz}, {format_bytes(counts.nbytes)} ({format_formats(counts.formats)})"
+        )
+    return f"<dsparse.Tensor {', '.join(words)}>"
