@@ -1,89 +1,57 @@
-"""`dsparse matmul` and `dsparse conv2d`: one operation on a user's files."""
+"""`dsparse info`, `convert` and `spy`. None of them holds a whole tensor."""
 
+import os
 import time
-from collections.abc import Callable
-from typing import NamedTuple
-
-import numpy as np
+from argparse import Namespace
 
 import dsparse as ds
-from dsparse.cli_report import format_seconds, tensor_table
+from dsparse.cli_inputs import open_files, output_format, stage, write_output
+from dsparse.cli_report import counts_table, one_line, wrote
+from dsparse.display.facts import Counts, count_block, known_counts, total_counts
+from dsparse.extras import optional_module
+from dsparse.io.drafts import new_file
+from dsparse.plan.execute import answer, evaluate
 
-# For each number of axes that a file may have, which of the operation's four they are.
-_IMAGE_AXES = {2: "HW", 3: "CHW", 4: "NCHW"}
-_FILTER_AXES = {2: "RS", 3: "KRS", 4: "KCRS"}
-
-
-class _Operand(NamedTuple):
-    """A file's lazy tensor, and where its axes go among the `ndim` that the operation takes."""
-
-    path: str
-    tensor: ds.Tensor
-    axes: list[int]
-    ndim: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        sizes = dict(zip(self.axes, self.tensor.shape, strict=True))
-        return tuple(sizes.get(axis, 1) for axis in range(self.ndim))
-
-    def load(self) -> ds.Tensor:
-        try:
-            return self._lifted().persist()
-        except FileNotFoundError as error:
-            raise FileNotFoundError(
-                f"{self.path} was opened here, but a worker cannot find {error.filename}. "
-                "Every worker must see the file at that path."
-            ) from error
-
-    def _lifted(self) -> ds.Tensor:
-        if self.tensor.ndim == self.ndim:
-            return self.tensor
-        own, values = self.tensor.to_coo()
-        coords = np.zeros((self.ndim, len(values)), own.dtype)
-        coords[self.axes] = own
-        return ds.from_coo(coords, values, self.shape)
+_PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+_DOTS_PER_INCH = 150
 
 
-def _as_it_is(path: str) -> _Operand:
-    tensor = ds.read(path)
-    return _Operand(path, tensor, list(range(tensor.ndim)), tensor.ndim)
+def _counted(tensor: ds.Tensor) -> Counts | None:
+    grid = tensor._node.plan()
+    known = [known_counts(part) for part in grid.parts.values()]
+    unknown = [part for part, own in zip(grid.parts.values(), known, strict=True) if own is None]
+    made = evaluate([answer("count", count_block, part.inlined()) for part in unknown], {})
+    return total_counts(grid, [*known, *made])
 
 
-def _with_four_axes(name: str, path: str, layouts: dict[int, str]) -> _Operand:
-    tensor = ds.read(path)
-    if tensor.ndim not in layouts:
-        shapes = " or ".join(f"({', '.join(layout)})" for layout in layouts.values())
-        raise ValueError(f"{name} must have shape {shapes}, but {path} has shape {tensor.shape}")
-    return _Operand(path, tensor, [layouts[4].index(axis) for axis in layouts[tensor.ndim]], 4)
+def info(given: Namespace) -> None:
+    tensors = open_files(given.files, given.reading)
+    with stage("count", given):
+        counts = list(map(_counted, tensors))
+    print(counts_table(list(zip(given.files, tensors, counts, strict=True))))
 
 
-def _run(operation: Callable[..., ds.Tensor], **operands: _Operand) -> ds.Tensor:
-    # Shapes that do not match are refused before any values are read.
-    operation(*(ds.zeros(operand.shape) for operand in operands.values()))
+def convert(given: Namespace) -> None:
     started = time.perf_counter()
-    inputs = {name: operand.load() for name, operand in operands.items()}
-    loaded = time.perf_counter()
-    result = operation(*inputs.values()).persist()
-    finished = time.perf_counter()
-    print(tensor_table({**inputs, "result": result}))
-    print(
-        f"\nTime: {format_seconds(loaded - started)} to read and "
-        f"{format_seconds(finished - loaded)} to compute, including the loading of kernels "
-        "(on a first run, their compiling)."
-    )
-    return result
+    output_format(given)
+    (tensor,) = open_files([given.file], given.reading)
+    write_output(tensor, given)
+    print(wrote(given.output, tensor, time.perf_counter() - started))
 
 
-def matmul_files(a: str, b: str) -> ds.Tensor:
-    """The product of two files. Prints a summary."""
-    return _run(ds.matmul, A=_as_it_is(a), B=_as_it_is(b))
-
-
-def conv2d_files(x: str, filters: str) -> ds.Tensor:
-    """The convolution of one file by another. Prints a summary."""
-    return _run(
-        ds.conv2d,
-        X=_with_four_axes("X", x, _IMAGE_AXES),
-        FILTERS=_with_four_axes("FILTERS", filters, _FILTER_AXES),
-    )
+def spy(given: Namespace) -> None:
+    name = os.path.basename(given.file.rstrip("/"))
+    output = f"{name}.png" if given.output is None else given.output
+    format = os.path.splitext(output)[1][1:].lower()
+    if format not in _PICTURE_FORMATS:
+        endings = ", ".join(f".{own}" for own in _PICTURE_FORMATS)
+        raise ValueError(f"The picture's name {output!r} should end in one of {endings}")
+    # A bare figure, since pyplot would look for a screen.
+    figure = optional_module("matplotlib.figure", "spy", "plot").Figure(layout="compressed")
+    (tensor,) = open_files([given.file], given.reading)
+    with new_file(output, given.overwrite, None) as file:
+        with stage("spy", given):
+            ax = ds.spy(tensor, ax=figure.add_subplot(), **given.options)
+        ax.set_title(f"{one_line(name)}\n{ax.get_title()}", size="medium", parse_math=False)
+        figure.savefig(file, format=format, dpi=_DOTS_PER_INCH, bbox_inches="tight")
+    print(f"Wrote {one_line(output)}")

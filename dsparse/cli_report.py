@@ -1,8 +1,9 @@
 """What the commands print."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from dsparse.display.facts import Counts, counts_of, format_formats, format_shape
 from dsparse.tensor import Tensor
 from dsparse_blocks.memory import format_bytes
 
@@ -23,9 +24,18 @@ def dense_bytes(tensor: Tensor) -> int:
     return math.prod(tensor.shape) * tensor.dtype.itemsize
 
 
+def wrote(path: str, tensor: Tensor, seconds: float) -> str:
+    held = f"{format_shape(tensor.shape)} {tensor.dtype}"
+    return f"Wrote {one_line(path)} ({held}) in {format_seconds(seconds)}"
+
+
 def tensor_table(tensors: Mapping[str, Tensor]) -> str:
-    """A row for each computed or persisted tensor, under its name."""
-    rows = [_HEADINGS, *(_row(name, tensor) for name, tensor in tensors.items())]
+    """A row for each tensor, under its name, with the counts that are known."""
+    return counts_table([(name, own, counts_of(own._node.plan())) for name, own in tensors.items()])
+
+
+def counts_table(tensors: Sequence[tuple[str, Tensor, Counts | None]]) -> str:
+    rows = [_HEADINGS, *(_row(*own) for own in tensors)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     layout = "  ".join(
         f"{{:{side}{width}}}" for side, width in zip(_ALIGNMENTS, widths, strict=True)
@@ -33,13 +43,13 @@ def tensor_table(tensors: Mapping[str, Tensor]) -> str:
     return "\n".join(layout.format(*row) for row in rows)
 
 
-def _row(name: str, tensor: Tensor) -> tuple[str, ...]:
+def _row(name: str, tensor: Tensor, counts: Counts | None) -> tuple[str, ...]:
     return (
-        name,
-        " x ".join(f"{size:,}" for size in tensor.shape) or "scalar",
+        one_line(name),
+        format_shape(tensor.shape),
         str(tensor.dtype),
-        f"{tensor.nnz:,}",
-        ", ".join(f"{count:,} {format}" for format, count in sorted(tensor.formats.items())),
-        format_bytes(tensor.nbytes),
+        f"{counts.nnz:,}" if counts else "?",
+        format_formats(counts.formats) if counts else "?",
+        format_bytes(counts.nbytes) if counts else "?",
         format_bytes(dense_bytes(tensor)),
     )

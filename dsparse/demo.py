@@ -61,11 +61,11 @@ def _product(seed: int) -> _Job:
     )
 
 
-def _show(job: _Job) -> None:
+def _show(job: _Job, progress: bool) -> None:
     started = time.perf_counter()
     lazy = job.build()
     plan = lazy.explain()
-    result = lazy.persist()
+    result = lazy.persist(progress=progress)
     seconds = time.perf_counter() - started
     print(f"\n{job.title}\n{'=' * len(job.title)}\n\n    {job.code}\n\n{plan}\n")
     print(tensor_table({**job.inputs, "result": result}))
@@ -77,12 +77,12 @@ def _show(job: _Job) -> None:
     print(f"Check:   {check(result, job.reference)}", flush=True)
 
 
-def run_demo() -> None:
+def run_demo(progress: bool = False) -> None:
     """Run and print both jobs. Raises `CheckError` if a result is wrong."""
     jobs = (_convolution, _product)
     print("Warming up. A first run compiles the kernels, which can take a minute.", flush=True)
     for make in jobs:
         # The same size takes the same kernels, and other data leaves a cluster nothing to reuse.
-        make(_WARM_UP_SEED).build().persist()
+        make(_WARM_UP_SEED).build().persist(progress=progress)
     for make in jobs:
-        _show(make(_SEED))
+        _show(make(_SEED), progress)

@@ -23,7 +23,6 @@ import scipy.sparse as sp
 import dsparse as ds
 from dsparse import cli, demo
 from dsparse.cli_cluster import running_on
-from dsparse.cli_files import conv2d_files, matmul_files
 from dsparse.demo_check import CheckError, Reference, check
 from dsparse.demo_data import community_links, particle_tracks
 
@@ -167,7 +166,8 @@ def test_matmul_of_files(run, a, a_shape, b, b_shape):
     assert row["dtype"] == "float64"
     assert row["non-zeros"] == str(np.count_nonzero(expected))
     assert row["if dense"] == f"{expected.nbytes} B"
-    np.testing.assert_array_equal(matmul_files(a, b).to_numpy(), expected)
+    assert run("matmul", a, b, "-o", "c.dsparse").returncode == 0
+    np.testing.assert_array_equal(ds.read("c.dsparse").to_numpy(), expected)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,8 @@ def test_conv2d_of_files(run, x, x_shape, nchw, w, w_shape, kcrs):
     finished = run("conv2d", x, w)
     assert (finished.returncode, finished.stderr) == (0, "")
     assert table_row(finished.stdout, "result")["non-zeros"] == str(np.count_nonzero(expected))
-    np.testing.assert_array_equal(conv2d_files(x, w).to_numpy(), expected, strict=True)
+    assert run("conv2d", x, w, "-o", "y.dsparse").returncode == 0
+    np.testing.assert_array_equal(ds.read("y.dsparse").to_numpy(), expected, strict=True)
 
 
 def test_a_huge_image_gains_its_axes_without_turning_dense(run):
@@ -217,7 +218,7 @@ def files():
         (("matmul", "a.mtx", "absent.mtx"), "absent.mtx: No such file"),
         (("matmul", "a.mtx", "two\nlines\x1b.npy"), r"two\nlines\x1b.npy: No such file"),
         (("matmul", "a.mtx", "folder.mtx"), "folder.mtx"),
-        (("matmul", "a.mtx", "a.txt"), "'a.txt' gives no format"),
+        (("matmul", "a.mtx", "a.doc"), "'a.doc' gives no format"),
         (("matmul", "a.mtx", "empty.mtx"), "empty.mtx"),
         (("matmul", "a.mtx", "outside.mtx"), "outside.mtx"),
         (("matmul", "a.mtx", "cut.mtx.gz"), "cut.mtx.gz"),

@@ -1,0 +1,55 @@
+"""A command's files: opening each with the flags that its format takes, and writing the output."""
+
+import importlib
+import inspect
+from argparse import Namespace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import dsparse as ds
+from dsparse.io.formats import FORMATS, format_of, handler
+from dsparse.plan.progress import progress_bar
+
+
+def _taken(path: str, options: Mapping[str, Any]) -> set[str]:
+    module = FORMATS[format_of(path, options.get("format"))].module
+    opener = importlib.import_module(f"dsparse.io.{module}").open_tensor
+    return {"format", *inspect.signature(opener).parameters}
+
+
+def open_files(paths: Sequence[str], options: Mapping[str, Any]) -> list[ds.Tensor]:
+    """An option that no file's format takes goes to all, for `read` to refuse."""
+    taken = [_taken(path, options) for path in paths]
+    unknown = set(options).difference(*taken)
+    return [
+        ds.read(path, **{name: own for name, own in options.items() if name in known | unknown})
+        for path, known in zip(paths, taken, strict=True)
+    ]
+
+
+@contextmanager
+def stage(label: str, given: Namespace) -> Iterator[None]:
+    """A step that runs tasks on files that have been opened."""
+    try:
+        with progress_bar(label, given.progress):
+            yield
+    except FileNotFoundError as error:
+        if not error.filename or (given.workers is None and given.scheduler is None):
+            raise
+        raise FileNotFoundError(
+            f"{error.filename} cannot be found. Every worker must see the file at that path."
+        ) from error
+
+
+def output_format(given: Namespace) -> str:
+    """Checks the output's name and options, so that a mistake in them costs no reading."""
+    options = dict(given.writing)
+    format = format_of(given.output, options.pop("format", None))
+    handler("write_tensor", format, {}, options)
+    return format
+
+
+def write_output(tensor: ds.Tensor, given: Namespace) -> None:
+    with stage("write", given):
+        tensor.write(given.output, **{"overwrite": given.overwrite, **given.writing})

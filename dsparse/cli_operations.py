@@ -1,0 +1,118 @@
+"""`dsparse matmul` and `dsparse conv2d`: one operation on a user's files."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import dsparse as ds
+from dsparse.cli_inputs import open_files, output_format, stage, write_output
+from dsparse.cli_report import format_seconds, tensor_table, wrote
+from dsparse.plan.machine import current_machine
+
+# For each number of axes that a file may have, which of the operation's four they are.
+_IMAGE_AXES = {"NCHW": {2: "HW", 3: "CHW", 4: "NCHW"}, "NHWC": {2: "HW", 3: "HWC", 4: "NHWC"}}
+_FILTER_AXES = {"NCHW": {2: "RS", 3: "KRS", 4: "KCRS"}, "NHWC": {2: "RS", 3: "RSK", 4: "RSCK"}}
+
+_MATRIX_FORMATS = ("mtx", "h5ad", "zarr")
+
+
+class _Operand(NamedTuple):
+    """A file's lazy tensor, and for each axis that the operation takes, its own or None."""
+
+    tensor: ds.Tensor
+    axes: Sequence[int | None]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(1 if axis is None else self.tensor.shape[axis] for axis in self.axes)
+
+    def viewed(self) -> ds.Tensor:
+        """With axes of length 1 added or dropped."""
+        if self.shape == self.tensor.shape:
+            return self.tensor
+        own, values = self.tensor.to_coo()
+        first = np.zeros(len(values), own.dtype)
+        coords = tuple(first if axis is None else own[axis] for axis in self.axes)
+        return ds.from_coo(coords, values, self.shape)
+
+    def load(self) -> ds.Tensor:
+        """Held if it is small, since plans are better with real counts; else streamed."""
+        tensor, machine = self.viewed(), current_machine()
+        is_small = tensor._node.plan().nbytes <= machine.task_memory * machine.threads / 2
+        return tensor.persist() if is_small else tensor
+
+
+def _opened(given: Namespace, **paths: str | None) -> dict[str, _Operand]:
+    named = {name: path for name, path in paths.items() if path is not None}
+    tensors = open_files(list(named.values()), given.reading)
+    return {name: _Operand(t, range(t.ndim)) for name, t in zip(named, tensors, strict=True)}
+
+
+def _with_four_axes(name: str, path: str, tensor: ds.Tensor, layouts: dict[int, str]) -> _Operand:
+    if tensor.ndim not in layouts:
+        shapes = " or ".join(f"({', '.join(layout)})" for layout in layouts.values())
+        raise ValueError(f"{name} must have shape {shapes}, but {path} has shape {tensor.shape}")
+    own = layouts[tensor.ndim]
+    return _Operand(tensor, [own.index(axis) if axis in own else None for axis in layouts[4]])
+
+
+def _run(
+    operation: Callable[..., ds.Tensor],
+    operands: Mapping[str, _Operand],
+    given: Namespace,
+    matrix_axes: Sequence[int] = (),
+) -> None:
+    """The first two operands go by position, and the rest by their names."""
+
+    def apply(tensors: Mapping[str, ds.Tensor]) -> ds.Tensor:
+        first, second, *named = tensors
+        keywords = {name: tensors[name] for name in named} | given.options
+        return operation(tensors[first], tensors[second], **keywords)
+
+    # Mistakes are refused before any values are read.
+    shape = apply({n: ds.zeros(o.shape, dtype=o.tensor.dtype) for n, o in operands.items()}).shape
+    kept: Sequence[int] = range(len(shape))
+    if given.output is not None and output_format(given) in _MATRIX_FORMATS and matrix_axes:
+        kept = [axis for axis in kept if axis in matrix_axes or shape[axis] != 1]
+        if len(kept) > 2:
+            raise ValueError(f"{given.output} can hold a matrix, but the result has shape {shape}")
+
+    started = time.perf_counter()
+    with stage("read", given):
+        inputs = {name: operand.load() for name, operand in operands.items()}
+    loaded = time.perf_counter()
+    result = apply(inputs)
+    if given.explain:
+        print(result.explain(), end="\n" if given.output is None else "\n\n", flush=True)
+    if given.output is not None:
+        result = _Operand(result, kept).viewed()
+        write_output(result, given)
+        print(tensor_table(inputs))
+        print(f"\n{wrote(given.output, result, time.perf_counter() - started)}")
+    elif not given.explain:
+        with stage("compute", given):
+            result = result.persist()
+        print(tensor_table({**inputs, "result": result}))
+        print(
+            f"\nTime: {format_seconds(loaded - started)} to read and "
+            f"{format_seconds(time.perf_counter() - loaded)} to compute, including the loading "
+            "of kernels (on a first run, their compiling)."
+        )
+
+
+def matmul(given: Namespace) -> None:
+    _run(ds.matmul, _opened(given, A=given.a, B=given.b, mask=given.mask), given)
+
+
+def conv2d(given: Namespace) -> None:
+    layout = given.options.get("layout", "NCHW")
+    paths = {"X": given.x, "FILTERS": given.filters, "bias": given.bias, "mask": given.mask}
+    operands = _opened(given, **paths)
+    for name, layouts in (("X", _IMAGE_AXES), ("FILTERS", _FILTER_AXES), ("mask", _IMAGE_AXES)):
+        if name in operands:
+            tensor = operands[name].tensor
+            operands[name] = _with_four_axes(name, paths[name], tensor, layouts[layout])
+    _run(ds.conv2d, operands, given, [layout.index("H"), layout.index("W")])
