@@ -192,7 +192,7 @@ def dtype_of(types: Mapping[str, Any], layout: Layout) -> DType:
         if own is None or own.kind in "bc":
             raise TypeError(f"column {name!r} holds {types[name]}, but coordinates are integers")
     if layout.value is None:
-        return INT64
+        return np.dtype(np.float64)
     if (found := _number_dtype(types[layout.value])) is None:
         raise TypeError(f"column {layout.value!r} holds {types[layout.value]}, not numbers")
     return found

@@ -118,8 +118,8 @@ def test_the_shape_follows_its_columns():
     table = ds.asarray(DENSE).to_arrow(["cell", "gene", "count"])
     assert_same(ds.from_arrow(table.select(["count", "gene", "cell"])), DENSE)
     assert_same(ds.from_arrow(table, columns=["gene", "cell", "count"]), DENSE.T)
-    assert_same(ds.from_arrow(table, columns=[1, 0]), (DENSE.T != 0).astype(int))
-    assert_same(ds.from_arrow(table.drop_columns("count")), (DENSE != 0).astype(int))
+    assert_same(ds.from_arrow(table, columns=[1, 0]), (DENSE.T != 0) * 1.0)
+    assert_same(ds.from_arrow(table.drop_columns("count")), (DENSE != 0) * 1.0)
     frame = table.to_pandas()
     assert_same(ds.from_arrow(frame.rename(columns=str.upper)), DENSE)
     assert_same(ds.from_arrow(frame[frame["count"] < 0]), np.where(DENSE < 0, DENSE, 0))
@@ -137,7 +137,7 @@ def test_a_named_index_of_pandas_is_a_column_with_no_place():
 def test_a_shape_that_is_not_given_holds_the_coordinates():
     assert ds.from_arrow(pl.from_arrow(ds.asarray(DENSE).to_arrow())).shape == (3, 4)
     edges = pd.DataFrame({"from": [1, 1, 2], "to": [3, 3, 1]}, index=[7, 8, 9])
-    expected = np.array([[0, 0, 2], [1, 0, 0], [0, 0, 0]])
+    expected = np.array([[0, 0, 2.0], [1, 0, 0], [0, 0, 0]])
     assert_same(ds.from_arrow(edges, index_base=1), expected)
     assert_same(
         ds.from_arrow(edges, (2, 3), index_base=1, duplicates="max"), expected[:2].clip(0, 1)

@@ -100,21 +100,16 @@ def submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options
     passed = {name: value for name, value in options.items() if name not in _OUR_OPTIONS}
     client, bar = client_of(scheduler), current_bar()
     if bar is not None:
-        tasks = [key for key, node in graph.items() if isinstance(node, Task | tuple)]
-        bar.expect(tasks)
-        if client is None:
-            passed["callbacks"] = _reporting_to(bar, passed.get("callbacks"))
-        else:
-            bar.follow(client, tasks, keys)
+        bar.expect(tasks := [key for key, node in graph.items() if isinstance(node, Task | tuple)])
     if client is None:
-        found = _run_here(scheduler, graph, keys, passed)
-    else:
-        listen_to(client)
-        with dask.config.set(_QUIET_GRAPHS):
-            found = list(scheduler(graph, keys, **passed))
-    if bar is not None and passed.get("sync", True):
-        bar.finish(tasks)
-    return found
+        if bar is not None:
+            passed["callbacks"] = _reporting_to(bar, passed.get("callbacks"))
+        return _run_here(scheduler, graph, keys, passed)
+    listen_to(client)
+    if bar is not None:
+        bar.follow(client, tasks, keys)
+    with dask.config.set(_QUIET_GRAPHS):
+        return list(scheduler(graph, keys, **passed))
 
 
 def _reporting_to(bar: Bar, given: Sequence[Any] | None) -> list[Any]:

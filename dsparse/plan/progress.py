@@ -55,19 +55,27 @@ class Bar:
         self._label, self._started = label, time.monotonic()
         self._expected: set[Any] = set()
         self._finished: set[Any] = set()
+        self._reserved = 0
         self._followed: tuple[Any, Sequence[Any], Sequence[Any]] | None = None
         self._closed = threading.Event()
         self._drawing = threading.Lock()
         self._drawn: object = None
 
     def expect(self, keys: Iterable[Any]) -> None:
+        before = len(self._expected)
         self._expected.update(keys)
+        self._reserved = max(self._reserved - (len(self._expected) - before), 0)
+
+    def reserve(self, count: int) -> None:
+        self._reserved += count
 
     def finish(self, keys: Iterable[Any]) -> None:
         self._finished.update([key for key in keys if key in self._expected])
 
     def follow(self, client: Any, tasks: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Ask a cluster from now on which of `tasks` it has finished."""
+        if self._followed is not None:  # a call waits for each graph before it sends the next
+            self.finish(self._followed[1])
         self._followed = client, tasks, outputs
 
     def _poll(self) -> None:
@@ -86,7 +94,7 @@ class Bar:
                 self.finish(key for key in left if states[key] not in _UNFINISHED)
 
     def _draw(self, ending: str | None = None) -> None:
-        done, total = len(self._finished), len(self._expected)
+        done, total = len(self._finished), len(self._expected) + self._reserved
         share = done / total if total else float(ending == "")
         line = (
             f"{self._label} [{'#' * int(share * _CELLS):-<{_CELLS}}] {int(share * 100):3}%  "
@@ -113,11 +121,18 @@ class Bar:
         self._closed.set()
         if succeeded:
             self.finish(self._expected)
+            self._reserved = 0
         self._draw("" if succeeded else "  stopped")
 
 
 def current_bar() -> Bar | None:
     return _current.get()
+
+
+def reserve_tasks(count: int) -> None:
+    """Add to the bar's total, if one is shown, tasks that will be sent a few at a time."""
+    if (bar := current_bar()) is not None:
+        bar.reserve(count)
 
 
 @contextmanager

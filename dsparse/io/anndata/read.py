@@ -1,0 +1,145 @@
+"""Reading an AnnData matrix: compressed ones in stripes, and dense ones in slabs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsparse.io.anndata.layout import Header, find_matrix
+from dsparse.io.containers import Container, clean_key
+from dsparse.ops.rechunk import as_asked
+from dsparse.plan.chunks import Chunking, Chunks, block_count, parse_chunks
+from dsparse.plan.grid import Grid, Index, cell_box, slab_cuts
+from dsparse.plan.machine import Machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call, estimated
+from dsparse_blocks import build
+from dsparse_blocks.block import Block, Box, box_shape, box_slices, slab_shape
+from dsparse_blocks.dtypes import INT64, Array, DType, value_dtype
+from dsparse_blocks.memory import require
+
+# Stripes are cut at these many of the pointers, so that planning never holds them all.
+_MOST_MARKS = 1 << 16
+
+
+class _Matrix(NamedTuple):
+    container: Container
+    key: str
+    header: Header
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        with self.container.root() as root:
+            member, header = find_matrix(root, self.key)
+            if header != self.header:
+                raise ValueError("it has changed since dsparse.read() opened it")
+            yield member
+
+    def pointers(self, member: Any, lines: slice) -> Array:
+        found = np.asarray(member["indptr"][lines]).astype(INT64)
+        if (np.diff(found, prepend=0, append=self.header.stored) < 0).any():
+            raise ValueError(f"the indptr of {self.key} must rise from 0 to its count of values")
+        return found
+
+
+def _read_slab(matrix: _Matrix, box: Box, dtype: DType) -> Block:
+    what = f"A block of {matrix.container.path}"
+    require(math.prod(box_shape(box)) * matrix.header.dtype.itemsize, what)
+    with matrix.opened() as member:
+        return build.from_dense(np.asarray(member[box_slices(box)]), dtype)
+
+
+def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType) -> Block:
+    """Rows of a csr matrix, or columns of a csc one as rows."""
+    header, what = matrix.header, f"A block of {matrix.container.path}"
+    require((stop - start) * INT64.itemsize, what)
+    with matrix.opened() as member:
+        indptr = matrix.pointers(member, slice(start, stop + 1))
+        run = slice(int(indptr[0]), int(indptr[-1]))
+        require((run.stop - run.start) * (header.dtype.itemsize + INT64.itemsize), what)
+        width = header.shape[header.layout == "csr"]
+        name = f"{matrix.key}/indices, from position {run.start},"
+        indices = build.check_range(member["indices"][run], width, name)
+        values = member["data"][run].astype(dtype, copy=False)
+        return build.from_compressed(
+            (stop - start, width), (0, 1), indptr - run.start, indices, values
+        )
+
+
+class AnnDataMatrix(Node):
+    op = "read"
+
+    def __init__(self, matrix: _Matrix, dtype: DType, chunking: Chunking) -> None:
+        super().__init__(chunking.shape, dtype)
+        self.matrix, self.chunking = matrix, chunking
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        layout = self.matrix.header.layout
+        grid = self._slabs(machine) if layout == "dense" else self._stripes(machine)
+        return as_asked(grid.transpose((1, 0)) if layout == "csc" else grid, self.chunking, machine)
+
+    def _slabs(self, machine: Machine) -> Grid:
+        shape, dtype, cells = self.shape, self.dtype, self.matrix.header.stored
+        count = block_count(cells * max(dtype.itemsize, self.matrix.header.dtype.itemsize), machine)
+        cuts, parts = slab_cuts(shape, slab_shape(shape, math.ceil(cells / count))), {}
+        for index in np.ndindex(*(len(own) - 1 for own in cuts)) if cells else ():
+            box, order = cell_box(cuts, index), tuple(range(len(shape)))
+            source = call("read", _read_slab, self.matrix, box, dtype)
+            parts[index] = estimated(
+                source, box_shape(box), order, dtype, math.prod(box_shape(box))
+            )
+        return Grid(shape, dtype, cuts, parts, basis="at most")
+
+    @cached_property
+    def _marks(self) -> tuple[Array, Array]:
+        """Some of the lines, the last included, and how many values come before each."""
+        header = self.matrix.header
+        lines = header.shape[header.layout == "csc"]
+        step = -(-lines // _MOST_MARKS)
+        with self.matrix.opened() as member:
+            before = self.matrix.pointers(member, slice(0, lines, step))
+        return np.append(np.arange(0, lines, step), lines), np.append(before, header.stored)
+
+    def _stripes(self, machine: Machine) -> Grid:
+        header, dtype = self.matrix.header, self.dtype
+        lines, width = header.shape[:: -1 if header.layout == "csc" else 1]
+        marks, before = np.array([0, lines]), np.array([0, header.stored])
+        entry_bytes = dtype.itemsize + 4
+        count = int(block_count(float(header.stored) * entry_bytes + 8.0 * lines, machine))
+        if count > 1 and lines:
+            marks, before = self._marks
+            cost = before * float(entry_bytes) + 8.0 * marks
+            kept = np.unique(np.searchsorted(cost, np.linspace(0, cost[-1], count + 1)))
+            marks, before = marks[kept], before[kept]
+        cuts = tuple(marks.tolist())
+        parts: dict[Index, Part] = {}
+        for place, entries in enumerate(np.diff(before).tolist()):
+            start, stop = cuts[place : place + 2]
+            if header.stored:
+                source = call("read", _read_stripe, self.matrix, start, stop, dtype)
+                scratch = entries * entry_bytes
+                parts[place, 0] = estimated(
+                    source, (stop - start, width), (0, 1), dtype, entries, None, scratch
+                )
+        grid = Grid((lines, width), dtype, (cuts, (0, width)), parts, basis="at most")
+        grid.expected_row_length = max(header.stored / max(lines, 1), 1)
+        return grid
+
+
+def open_tensor(
+    path: str,
+    *,
+    format: str,
+    dtype: DType | None,
+    chunks: Chunks,
+    storage_options: Mapping[str, Any] | None,
+    key: str = "X",
+) -> Node:
+    container, key = Container.at(path, format, storage_options), clean_key(key)
+    with container.root() as root:
+        header = find_matrix(root, key)[1]
+        dtype = value_dtype(header.dtype) if dtype is None else dtype
+    return AnnDataMatrix(_Matrix(container, key, header), dtype, parse_chunks(chunks, header.shape))

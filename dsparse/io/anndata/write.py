@@ -1,0 +1,167 @@
+"""Writing a matrix as AnnData, a piece at a time."""
+
+import io
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from dsparse.arguments import one_of
+from dsparse.io.anndata.labels import length_of
+from dsparse.io.anndata.layout import SLOTS, frames_of
+from dsparse.io.anndata.targets import describe, is_zarr_group, new_array, writable
+from dsparse.io.containers import Container, clean_key, library_for
+from dsparse.io.drafts import draft
+from dsparse.io.files import Place
+from dsparse.io.pieces import Pieces, cells_of, entries_of
+from dsparse.io.room import require_disk
+from dsparse.ops.transpose import transposed
+from dsparse.plan.node import Node
+from dsparse_blocks.block import Block, Box, box_slices
+from dsparse_blocks.dtypes import INT64, Array, Shape, index_dtype
+
+_LINES_AT_ONCE = 1 << 18
+_NAME_BYTES = 16  # at least, for each name in an HDF5 file
+
+
+def _placed_cells(block: Block, box: Box) -> tuple[Box, Array]:
+    return box, cells_of(block)
+
+
+def _write_dense(pieces: Pieces, group: Any, name: str) -> None:
+    array = describe(new_array(group, name, pieces.shape, pieces.grid.dtype), "array", "0.2.0")
+    for box, cells in pieces.map(_placed_cells, pieces.dense_boxes(as_text=False)):
+        array[box_slices(box)] = cells
+
+
+def _write_compressed(pieces: Pieces, group: Any) -> None:
+    (lines, width), count, done = pieces.shape, 0, 0
+    index = index_dtype(max(lines, width, pieces.nnz))  # one for both, as SciPy needs
+    data = new_array(group, "data", (pieces.nnz,), pieces.grid.dtype)
+    indices = new_array(group, "indices", (pieces.nnz,), index)
+    indptr = new_array(group, "indptr", (lines + 1,), index)
+
+    def point_up_to(stop: int, rows: Array) -> None:
+        """Write the pointers before `stop`, given the rows of the entries that follow `count`."""
+        for first in range(done, stop, _LINES_AT_ONCE):
+            own = np.arange(first, min(first + _LINES_AT_ONCE, stop))
+            indptr[first : first + len(own)] = (count + np.searchsorted(rows, own)).astype(index)
+
+    for (rows, columns), values in pieces.map(entries_of, pieces.sparse_boxes()):
+        if len(values):
+            point_up_to(int(rows[-1]) + 1, rows)
+            run = slice(count, count + len(values))
+            data[run], indices[run] = values, columns.astype(index)
+            count, done = run.stop, int(rows[-1]) + 1
+    point_up_to(lines + 1, np.zeros(0, INT64))
+
+
+def _write_matrix(node: Node, layout: str, group: Any, name: str, place: Place) -> None:
+    pieces = Pieces(transposed(node, (1, 0)) if layout == "csc" else node, io.BytesIO())
+    pieces.folder = os.path.dirname(place.url) if place.is_local else None
+    with pieces:
+        if layout == "dense":
+            _write_dense(pieces, group, name)
+            return
+        require_disk(
+            place, pieces.nnz * (4 + node.dtype.itemsize), f"Listing {pieces.nnz:,} non-zeros"
+        )
+        shape = {"shape": list(node.shape)}
+        _write_compressed(
+            pieces, describe(group.create_group(name), f"{layout}_matrix", "0.1.0", shape)
+        )
+
+
+def _write_frame(root: Any, name: str, length: int, labels: Any) -> None:
+    frame = root.create_group(name)
+    describe(frame, "dataframe", "0.2.0", {"_index": "_index", "column-order": []})
+    index = describe(new_array(frame, "_index", (length,), str), "string-array", "0.2.0")
+    for first in range(0, length, _LINES_AT_ONCE):
+        own = range(first, min(first + _LINES_AT_ONCE, length))
+        names = own if labels is None else labels[own.start : own.stop]
+        index[own.start : own.stop] = np.array(list(map(str, names)), object)
+
+
+def _frames(key: str, shape: Shape, labels: Sequence[Any] | None) -> dict[str, tuple[int, Any]]:
+    """The length and the labels that a matrix at `key` gives to the data frames."""
+    slot, _, name = key.partition("/")
+    if key != "X" and (slot not in SLOTS or not name or "/" in name or name.startswith(".")):
+        places = ", ".join(f"{slot}/NAME" for slot in SLOTS)
+        raise ValueError(f"key must be X or one of {places}, not {key!r}")
+    labels = (None, None) if labels is None else labels
+    if not isinstance(labels, tuple | list) or len(labels) != 2:
+        raise ValueError("labels must be a pair: the names of the rows and the columns, or None")
+    frames: dict[str, tuple[int, Any]] = {}
+    for axis, (size, own) in enumerate(zip(shape, labels, strict=True)):
+        frame = frames_of(key)[axis] if axis < len(frames_of(key)) else None
+        if own is not None:
+            own = np.asarray(own, object)
+            if frame is None or own.shape != (size,):
+                takes = "no labels" if frame is None else f"{size:,} labels"
+                raise ValueError(f"Axis {axis} of {key} takes {takes}, but got shape {own.shape}")
+        if frame in frames:
+            length, earlier = frames[frame]
+            if length != size:
+                raise ValueError(f"{key} must be square, but the tensor has shape {shape}")
+            if own is not None and earlier is not None and (own != earlier).any():
+                raise ValueError(f"Both axes of {key} must have the same labels")
+            own = earlier if own is None else own
+        if frame is not None:
+            frames[frame] = size, own
+    return frames
+
+
+def _check_fit(original: Container, key: str, frames: Mapping[str, tuple[int, Any]]) -> None:
+    with original.root() as root:
+        for name, (length, labels) in frames.items():
+            if labels is not None:
+                raise ValueError("it has labels already; leave out labels= to add a matrix to it")
+            if name not in root:
+                raise ValueError(f"it has no {name}, so it is not AnnData that {key} can join")
+            if (held := length_of(root[name])) != length:
+                raise ValueError(f"its {name} has {held:,} rows, but {key} would have {length:,}")
+
+
+def write_tensor(
+    node: Node,
+    path: str,
+    *,
+    format: str,
+    overwrite: bool,
+    storage_options: Mapping[str, Any] | None,
+    key: str | None = None,
+    layout: Literal["csr", "csc", "dense"] = "csr",
+    labels: Sequence[Any] | None = None,
+) -> None:
+    """With `key`, all else that is at `path` already is kept."""
+    one_of(layout, "layout", ("csr", "csc", "dense"))
+    library_for(format)
+    shape, slot = node.shape, "X" if key is None else clean_key(key)
+    if len(shape) != 2:
+        raise ValueError(f"AnnData holds matrices, but the tensor has shape {shape}")
+    frames = _frames(slot, shape, labels)
+    is_own = is_zarr_group if format == "zarr" else None
+    with draft(path, overwrite, storage_options, is_own_folder=is_own) as place:
+        target = Place.at(path, storage_options)
+        filesystem, final = target.filesystem()
+        adds = key is not None and bool(filesystem.isfile(final) or target.sizes())
+        if adds:
+            _check_fit(Container.at(path, format, storage_options), slot, frames)
+        names = sum(length for length, _ in frames.values()) * _NAME_BYTES * (not adds)
+        cells = shape[0] * shape[1] * node.dtype.itemsize
+        least = names + (cells if layout == "dense" else shape[layout == "csc"] * 4)
+        require_disk(place, least, f"AnnData of shape {shape}, stored as {layout},")
+
+        with writable(format, place, target if adds else None) as root:
+            if not adds:
+                describe(root, "anndata", "0.1.0")
+                for name in ("obs", "var"):
+                    _write_frame(root, name, *frames.get(name, (0, None)))
+            parent, _, name = slot.rpartition("/")
+            if parent and parent not in root:
+                describe(root.create_group(parent), "dict", "0.1.0")
+            group = root[parent] if parent else root
+            if name in group:
+                del group[name]
+            _write_matrix(node, layout, group, name, place)

@@ -1,0 +1,88 @@
+"""HDF5 files and Zarr folders, which both hold groups and arrays under keys."""
+
+import errno
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+from dsparse.blame import blaming
+from dsparse.extras import optional_module
+from dsparse.io.files import File, Place
+
+# What the libraries and their codecs raise for damaged bytes.
+_DAMAGE = (OSError, KeyError, RuntimeError, IndexError, OverflowError, EOFError, AttributeError)
+
+# For each format, its library and the extra that installs it.
+_NEEDS = {"h5ad": ("h5py", "anndata"), "zarr": ("zarr", "anndata"), "cool": ("h5py", "cool")}
+
+
+def library_for(format: str) -> Any:
+    library, extra = _NEEDS[format]
+    return optional_module(library, f"The {format} format", extra)
+
+
+def open_zarr(place: Place, mode: str, **options: Any) -> Any:
+    # Consolidated metadata is only a copy, and goes stale when a program adds an array.
+    return library_for("zarr").open_group(
+        place.url,
+        mode=mode,
+        storage_options=place.options or None,
+        use_consolidated=False,
+        **options,
+    )
+
+
+class Container(NamedTuple):
+    format: str
+    place: Place
+    identity: File | str  # a folder has no version, so each opening of one is taken as new
+
+    @staticmethod
+    def at(path: str, format: str, options: Mapping[str, Any] | None) -> "Container":
+        library_for(format)
+        identity = uuid.uuid4().hex if format == "zarr" else File.at(path, options)
+        return Container(format, Place.at(path, options), identity)
+
+    @property
+    def path(self) -> str:
+        return self.place.url
+
+    @contextmanager
+    def root(self) -> Iterator[Any]:
+        """The top group. An error that is raised meanwhile gets the container's path."""
+        with blaming(self.path, *_DAMAGE), ExitStack() as stack:
+            if isinstance(self.identity, File):
+                handle = stack.enter_context(self.identity.open())
+                source = self.path if self.place.is_local else handle
+                yield stack.enter_context(library_for(self.format).File(source, "r"))
+            elif self.place.is_local and not os.path.exists(self.path):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
+            else:
+                yield open_zarr(self.place, "r")
+
+
+def is_array(member: Any) -> bool:
+    return hasattr(member, "dtype")
+
+
+def text_of(attribute: Any) -> str:
+    return attribute.decode(errors="replace") if isinstance(attribute, bytes) else str(attribute)
+
+
+def clean_key(key: Any) -> str:
+    if not isinstance(key, str):
+        raise TypeError(f"key must be a string such as 'raw/X', not {key!r}")
+    return key.strip("/")
+
+
+def vector(group: Any, name: str, kinds: str) -> Any:
+    """The group's array of one axis, whose dtype must be of one of these kinds."""
+    found = group.get(name)
+    if not is_array(found) or len(found.shape) != 1:
+        raise ValueError(f"{group.name} has no array {name!r} with one axis")
+    if found.dtype.kind not in kinds:
+        wanted = "integers" if kinds == "iu" else "numbers"
+        raise TypeError(f"{found.name} holds dtype {found.dtype}, where {wanted} are needed")
+    return found

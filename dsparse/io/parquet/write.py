@@ -1,0 +1,120 @@
+"""Writing Parquet: a sorted file through this process, or a folder with a file from each task."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from dsparse.arguments import one_of
+from dsparse.arrow_tables import Entries, column_names, to_table
+from dsparse.io.drafts import draft
+from dsparse.io.files import Place
+from dsparse.io.options import as_flag
+from dsparse.io.parquet.members import part_names
+from dsparse.io.pieces import Pieces, entries_of
+from dsparse.io.room import require_disk
+from dsparse.plan.execute import answer, evaluate
+from dsparse.plan.grid import Grid, cell_box
+from dsparse.plan.node import Node
+from dsparse_blocks.block import Block, Box, boxes, slab_shape, whole_box
+from dsparse_blocks.crop import crop
+from dsparse_blocks.dtypes import INT64, DType, Shape
+from dsparse_blocks.export import count_nonzero
+
+_GROUP_ROWS = 1 << 20
+
+_COMPRESSIONS = ("zstd", "snappy", "gzip", "lz4")
+_OF_A_DATASET = re.compile(r".*\.(parquet|pq|crc)|_SUCCESS|_(common_)?metadata", re.IGNORECASE)
+
+
+class _Style(NamedTuple):
+    shape: Shape
+    dtype: DType
+    names: tuple[str, ...]
+    compression: str | None
+
+
+def _write_entries(file: IO[bytes], pieces: Iterable[Entries], style: _Style) -> None:
+    nothing = [np.zeros(0, INT64)] * len(style.shape), np.zeros(0, style.dtype)
+    schema = to_table(*nothing, style.shape, style.names).schema
+    options = {"compression": style.compression, "write_page_checksum": True}
+    with pq.ParquetWriter(file, schema, **options) as writer:
+        for coords, values in pieces:
+            if len(values):
+                writer.write_table(to_table(coords, values, style.shape, style.names), _GROUP_ROWS)
+
+
+def _require_room(place: Place, count: int) -> None:
+    require_disk(place, count // 64, f"Listing {count:,} non-zeros, however well compressed,")
+
+
+def _slabs(block: Block, box: Box) -> Iterator[Entries]:
+    """The non-zeros of the block at `box`. A fill is stored out a little at a time."""
+    slab = block.shape if block.fill is None else slab_shape(block.shape, _GROUP_ROWS)
+    for within, placed in zip(boxes(whole_box(block.shape), slab), boxes(box, slab), strict=True):
+        yield entries_of(crop(block, within), placed)
+
+
+def _write_part(block: Block, box: Box, place: Place, style: _Style) -> int:
+    try:
+        _require_room(place, count_nonzero(block))
+        with place.open_file("wb") as file:
+            _write_entries(file, _slabs(block, box), style)
+    except FileNotFoundError:
+        raise _not_shared(place) from None
+    filesystem, path = place.filesystem()
+    return int(filesystem.size(path))
+
+
+def _not_shared(place: Place) -> FileNotFoundError:
+    return FileNotFoundError(
+        f"{place.url} is not where both this process and every worker can see it. Write to a "
+        "path that they share, or to a single file."
+    )
+
+
+def _write_folder(grid: Grid, folder: Place, style: _Style) -> None:
+    filesystem, root = folder.filesystem()
+    filesystem.makedirs(root, exist_ok=True)
+    if not grid.parts:
+        with (folder / part_names(1)[0]).open_file("wb") as file:
+            _write_entries(file, [], style)
+        return
+    names = part_names(len(grid.parts))
+    writes = [
+        answer(
+            "write", _write_part, part.inlined(), cell_box(grid.cuts, index), folder / name, style
+        )
+        for (index, part), name in zip(grid.parts.items(), names, strict=True)
+    ]
+    if dict(zip(names, evaluate(writes, {}), strict=True)) != folder.sizes():
+        raise _not_shared(folder)
+
+
+def _is_dataset(folder: Place) -> bool:
+    return all(map(_OF_A_DATASET.fullmatch, folder.sizes()))
+
+
+def write_tensor(
+    node: Node,
+    path: str,
+    *,
+    overwrite: bool,
+    storage_options: Mapping[str, Any] | None,
+    names: Sequence[str] | None = None,
+    folder: bool | None = None,
+    compression: str | None = "zstd",
+) -> None:
+    if compression is not None:
+        one_of(compression, "compression", _COMPRESSIONS)
+    is_folder = as_flag(folder, "folder", path.endswith("/"))
+    style = _Style(node.shape, node.dtype, tuple(column_names(node.shape, names)), compression)
+    with draft(path, overwrite, storage_options, is_own_folder=_is_dataset) as place:
+        if is_folder:
+            _write_folder(node.plan(), place, style)
+            return
+        with place.open_file("wb") as file, Pieces(node, file) as pieces:
+            _require_room(place, pieces.nnz)
+            _write_entries(file, pieces.map(entries_of, pieces.sparse_boxes()), style)
