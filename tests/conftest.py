@@ -46,3 +46,24 @@ def client(cluster):
 def anywhere(request):
     """Runs a test with no set-up, and again with a client."""
     return request.getfixturevalue("client") if request.param == "cluster" else None
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Puts text or bytes in a file, and gives its path."""
+
+    def save(content, name="matrix.mtx"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(path)
+
+    return save
+
+
+@pytest.fixture(params=["one piece", "tiny pieces"])
+def pieces(request):
+    """Runs a test as it is, and again with files read and written in the smallest pieces."""
+    from saving import tiny_tasks
+
+    with tiny_tasks("auto" if request.param == "one piece" else 112):
+        yield

@@ -1,7 +1,6 @@
 import bz2
 import gzip
 import pickle
-import re
 import tracemalloc
 from decimal import Decimal
 
@@ -9,33 +8,17 @@ import numpy as np
 import pytest
 import scipy.io
 import scipy.sparse
+from saving import COMPRESSORS, assert_refused, read_dense
 
-from dsparse.io import text
-from dsparse.io.matrix_market import read_array, read_coordinates, read_header
+import dsparse as ds
+from dsparse.io import matrix_market_header, shuffle, text
 
 CLEAN = "%%MatrixMarket matrix coordinate real general\n% café\n2 3 3\n1 1 1.5\n2 3 -2e3\n1 2 4\n"
 CLEAN_VALUES = np.array([[1.5, 4, 0], [0, 0, -2000]])
-COMPRESSORS = {"gzip": gzip.compress, "bz2": bz2.compress}
 
 
 def mtx(kind, *lines):
     return "\n".join([f"%%MatrixMarket matrix {kind}", *lines, ""])
-
-
-def read_entries(path):
-    return read_coordinates(str(path), read_header(str(path)))
-
-
-def read_dense(path):
-    header = read_header(str(path))
-    if header.dense:
-        return read_array(str(path), header)
-    coords, values = read_coordinates(str(path), header)
-    assert values.dtype == header.dtype
-    assert len(values) <= header.entries
-    dense = np.zeros(header.shape, header.dtype)
-    np.add.at(dense, coords, values)
-    return dense
 
 
 def scipy_dense(path):
@@ -45,28 +28,6 @@ def scipy_dense(path):
 
 def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
-
-
-def assert_refused(path, line, cause, read=read_dense):
-    with pytest.raises(ValueError, match=re.escape(cause)) as caught:
-        read(str(path))
-    assert str(caught.value).startswith(f"{path}, line {line}: ")
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(content, name="matrix.mtx"):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return str(path)
-
-    return save
-
-
-@pytest.fixture(params=["one piece", "tiny pieces"])
-def pieces(request, monkeypatch):
-    if request.param == "tiny pieces":
-        monkeypatch.setattr(text, "PIECE_CHARACTERS", 7)
 
 
 def test_valid_public_files_equal_scipy(data):
@@ -88,9 +49,9 @@ def test_invalid_public_files_are_refused(data):
 def test_collection_matrices_equal_scipy(data, name):
     path = data / f"matrices/{name}.mtx.gz"
     expected = scipy.io.mmread(path)
-    coords, values = read_entries(path)
-    assert (len(values), values.dtype) == (expected.nnz, expected.dtype)
-    assert (scipy.sparse.coo_array((values, coords), expected.shape) != expected).nnz == 0
+    actual = ds.read(path).to_scipy()
+    assert (actual.nnz, actual.dtype) == (np.count_nonzero(expected.data), expected.dtype)
+    assert (actual != expected).nnz == 0
 
 
 def test_borderline_files_with_one_meaning_load(data, save):
@@ -234,7 +195,7 @@ def test_bad_entry_names_its_line(save, pieces, field, entry, cause):
     ],
 )
 def test_bad_header_names_its_line(save, content, line, cause):
-    assert_refused(save(content), line, cause, read_header)
+    assert_refused(save(content), line, cause, ds.read)
 
 
 @pytest.mark.parametrize(
@@ -257,10 +218,9 @@ def test_entries_that_contradict_the_header(save, pieces, kind, lines, line, cau
     assert_refused(save(mtx(kind, *lines)), line, cause)
 
 
-def test_either_triangle_mirrors_and_duplicates_and_zeros_stay(save):
+def test_either_triangle_mirrors_and_duplicates_add(save, pieces):
     lines = ["3 3 5", "1 2 1 2", "3 1 3 4", "3 1 3 4", "2 2 5 0", "3 2 0 0"]
     path = save(mtx("coordinate complex hermitian", *lines))
-    assert len(read_entries(path)[1]) == 9
     assert_same(read_dense(path), np.array([[0, 1 + 2j, 6 - 8j], [1 - 2j, 5, 0], [6 + 8j, 0, 0]]))
 
 
@@ -289,11 +249,10 @@ def test_infinity_and_nan_stay_in_their_own_part(save):
 
 
 @pytest.mark.parametrize("side", [2**31 - 1, 2**31, 2**40, 2**62])
-def test_huge_shapes(save, side):
+def test_huge_shapes(save, pieces, side):
     path = save(mtx("coordinate pattern symmetric", f"{side} {side} 2", f"{side} 1", "2 3"))
-    assert read_header(path).shape == (side, side)
-    (rows, columns), values = read_entries(path)
-    assert rows.dtype == columns.dtype == (np.int32 if side < 2**31 else np.int64)
+    assert ds.read(path).shape == (side, side)
+    (rows, columns), values = ds.read(path).to_coo()
     assert sorted(zip(rows, columns, strict=True)) == [(0, side - 1), (1, 2), (2, 1), (side - 1, 0)]
     assert_same(values, np.ones(4))
 
@@ -315,7 +274,7 @@ def test_empty_shapes_and_vectors(save, content, expected):
 @pytest.mark.parametrize("compress", [*COMPRESSORS.values(), bytes])
 def test_impossible_count_is_refused_by_the_header(save, compress):
     content = mtx("coordinate real general", f"9 9 {10**15}", "1 1 1").encode()
-    assert_refused(save(compress(content)), 2, "more than a file of this size", read_header)
+    assert_refused(save(compress(content)), 2, "more than a file of this size", ds.read)
 
 
 @pytest.mark.parametrize("compress", [*COMPRESSORS.values(), bytes])
@@ -353,34 +312,28 @@ def test_header_is_read_without_the_rest(save):
     packed = gzip.compress(
         mtx("array real general", "99999 1", *map(str, range(99999))).encode(), 1
     )
-    header = read_header(save(packed[:-100]))
-    assert (header.shape, header.dense, header.entries) == ((99999, 1), True, 99999)
-    assert pickle.loads(pickle.dumps(header)) == header
+    lazy = pickle.loads(pickle.dumps(ds.read(save(packed[:-100]))))
+    assert (lazy.shape, lazy.dtype) == ((99999, 1), np.float64)
+    assert sum(lazy.chunks[0]) == 99999
 
 
 def test_endless_line_is_refused(save, monkeypatch):
     monkeypatch.setattr(text, "LONGEST_LINE", 100)
-    monkeypatch.setattr(text, "PIECE_CHARACTERS", 7)
+    monkeypatch.setattr(matrix_market_header, "HEAD_BYTES", 7)
+    monkeypatch.setattr(shuffle, "BATCH_BYTES", 7)
     assert_refused(save(mtx("array real general", "2 1", "1", "0" * 200)), 4, "longer than 100")
 
 
 def test_file_changed_after_its_header_was_read(save):
-    header = read_header(save(CLEAN))
-    path = save(CLEAN.replace("2 3 3", "9 9 3"))
-    assert_refused(path, 3, "has changed", lambda path: read_coordinates(path, header))
-
-
-def test_wrong_reader_for_the_format(save):
-    path = save(CLEAN)
-    with pytest.raises(ValueError, match="use read_coordinates"):
-        read_array(path, read_header(path))
-    with pytest.raises(ValueError, match="use read_array"):
-        read_entries(save(mtx("array real general", "1 1", "1")))
+    lazy = ds.read(save(CLEAN))
+    save(CLEAN.replace("2 3 3", "9 9 3"))
+    with pytest.raises(ValueError, match=r"matrix\.mtx has changed"):
+        lazy.compute()
 
 
 def test_system_faults_keep_their_type(tmp_path):
     with pytest.raises(FileNotFoundError):
-        read_header(str(tmp_path / "missing.mtx.gz"))
+        ds.read(tmp_path / "missing.mtx.gz")
 
 
 def test_negative_zero_is_a_valid_unsigned_integer(save):

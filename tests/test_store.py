@@ -157,7 +157,7 @@ def test_what_exists_is_kept(store, tmp_path):
     ds.eye(2).write(store, overwrite=True)
     assert (store / "notes").read_text() == "mine"
     with pytest.raises(ValueError, match="gives no format"):
-        ds.eye(2).write(tmp_path / "x.txt")
+        ds.eye(2).write(tmp_path / "x.bin")
     with pytest.raises(ValueError, match=r"compression .* not 'zip'"):
         ds.eye(2).write(tmp_path / "y.dsparse", compression="zip")
 

@@ -1,10 +1,13 @@
 """Where a file or folder is: at a local path, or at a URL that fsspec reaches."""
 
 import errno
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Self
+
+_REQUEST_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -70,14 +73,53 @@ class File:
     def path(self) -> str:
         return self.place.url
 
-    def open(self) -> IO[bytes]:
+    def open(self) -> io.BufferedReader:
         # Each worker may have a copy of its own, so only the size has to agree.
         if _size_and_version(self.place)[0] != self.size:
             raise self.changed()
-        return self.place.open_file("rb")
+        if self.place.is_local:
+            return open(self.path, "rb")
+        return io.BufferedReader(_Ranges(self), _REQUEST_BYTES)
 
     def changed(self) -> ValueError:
         return ValueError(f"{self.path} has changed since dsparse.read() opened it")
+
+
+class _Ranges(io.RawIOBase):
+    """Reads by ranges. fsspec's own files read far ahead, and some are shared between threads."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self.position = file, 0
+        self.filesystem, self.path = file.place.filesystem()
+        self.whole: bytes | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self.position, self.file.size)[whence]
+        if position < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.file.path)
+        self.position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        start, stop = self.position, min(self.position + len(buffer), self.file.size)
+        if start >= stop:
+            return 0
+        if self.whole is None:
+            content = self.filesystem.cat_file(self.path, start=start, end=stop)
+            if len(content) == self.file.size:  # as from a web server that ignores ranges
+                self.whole = content
+        if self.whole is not None:
+            content = self.whole[start:stop]
+        if len(content) != stop - start:
+            raise self.file.changed()
+        buffer[: len(content)], self.position = content, stop
+        return len(content)
 
 
 def _size_and_version(place: Place) -> tuple[int, str]:

@@ -12,7 +12,7 @@ A format's module is imported when it is first used. It defines those of these t
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from dsparse.arguments import one_of
 
@@ -83,6 +83,9 @@ def handler(
         raise ValueError(f"The {format} format {_LACKS[action]}")
     parameters = inspect.signature(function).parameters.values()
     keywords = [own.name for own in parameters if own.kind is own.KEYWORD_ONLY]
+    for own in parameters:
+        if own.kind is own.VAR_KEYWORD:  # **options: Unpack[<a TypedDict>]
+            keywords += get_args(own.annotation)[0].__annotations__
     taken = [name for name in keywords if name not in ("format", *common)]
     if unknown := [name for name in options if name not in taken]:
         raise TypeError(

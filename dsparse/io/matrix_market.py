@@ -1,204 +1,233 @@
-"""Read the entries of a Matrix Market file.
+"""Read Matrix Market files.
 
 SciPy's reader stops at the first character that it cannot use, so `1,5` becomes 1 and extra
 columns vanish. Here a line is read whole or refused with a ValueError that names it.
 """
 
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import within_limits
-from dsparse.io.files import File
-from dsparse.io.matrix_market_header import Header, parse_header, read_header
-from dsparse.io.text import line_error, open_text
-from dsparse.io.text_columns import Array, BadRow, line_of_row, read_columns
-from dsparse.ops.rechunk import recut
-from dsparse.plan.chunks import Chunking, Chunks, parse_chunks
-from dsparse.plan.grid import Grid, uncut
-from dsparse.plan.machine import Machine
+from dsparse.io.dealing import repeated_cell
+from dsparse.io.entries import Entries, Outline, Reader, Span
+from dsparse.io.matrix_market_header import Header, read_header
+from dsparse.io.matrix_market_write import write_tensor
+from dsparse.io.shuffle import Shuffled, reversed_axes
+from dsparse.io.text import BATCH_BYTES, BadLine, Batch, Text
+from dsparse.io.text_columns import Syntax, find_rows, read_cells, read_numbers, split_lines
+from dsparse.io.text_numbers import BadRow, Column, check_range, parsed_dtype, refuse_any
+from dsparse.io.text_scan import byte_spans, rows_at
+from dsparse.plan.chunks import Chunks
 from dsparse.plan.node import Node
-from dsparse.plan.part import call, estimated
-from dsparse_blocks import build
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import DType
-from dsparse_blocks.export import cast
-from dsparse_blocks.memory import require
+from dsparse.plan.sample import Sample
+from dsparse_blocks.dtypes import INT64, Array, DType, index_dtype
+from dsparse_blocks.survey import strata
 
-__all__ = ["Header", "read_array", "read_coordinates", "read_header"]
+__all__ = ["open_tensor", "write_tensor"]
 
+_STORED, _MIRRORED = range(2)
 
-def read_coordinates(path: str, header: Header) -> tuple[tuple[Array, ...], Array]:
-    """The 0-based, range-checked coordinates and the values of a coordinate file.
-
-    Symmetries are mirrored. Entries are in no order, and duplicates and zeros are left in.
-    """
-    if header.dense:
-        raise ValueError(f"{path} is in array format; use read_array")
-    with _naming_lines(path):
-        *coords, values = _read_stored(path, header)
-        if header.symmetry == "general":
-            return tuple(coords), values
-        return _mirror_coordinates(coords[0], coords[1], values, header.symmetry)
-
-
-def read_array(path: str, header: Header) -> Array:
-    """The values of an array file, with symmetries mirrored, in Fortran order."""
-    if not header.dense:
-        raise ValueError(f"{path} is in coordinate format; use read_coordinates")
-    with _naming_lines(path):
-        (values,) = _read_stored(path, header)
-        if header.symmetry == "general":
-            return values.reshape(header.shape, order="F")
-        mirrored = _mirror_values(values, header.symmetry)
-    # The lower triangle by columns is the upper triangle of the transpose by rows.
-    upper = ~np.tri(header.shape[0], k=0 if header.symmetry == "skew-symmetric" else -1, dtype=bool)
-    matrix = np.zeros(header.shape, header.dtype, order="F")
-    matrix[upper] = mirrored
-    matrix.T[upper] = values
-    return matrix
-
-
-@contextmanager
-def _naming_lines(path: str) -> Iterator[None]:
-    try:
-        yield
-    except BadRow as bad:
-        with open_text(path) as text:
-            _, header_lines = parse_header(path, text)
-            line = header_lines + line_of_row(text, bad.row)
-        raise line_error(path, line, bad.cause) from None
-
-
-def _read_stored(path: str, header: Header) -> list[Array]:
-    """An array for each coordinate in the file and one for the values, in the file's order."""
-    axes = () if header.dense else header.shape
-    index_dtype = np.dtype(np.int32 if max(header.shape) < 2**31 else np.int64)
-    # Arrays grow with what is read, since a compressed file's count can be far too high.
-    arrays = [np.empty(0, dtype) for dtype in [index_dtype] * len(axes) + [header.dtype]]
-    count = 0
-    with open_text(path) as text:
-        declared, line = parse_header(path, text)
-        if declared != header:
-            raise line_error(path, line, "the file has changed since its header was read")
-        for batch in read_columns(text, header.columns):
-            end = count + len(batch[0])
-            if end > header.stored:
-                cause = f"there are more entries than the {header.stored} that the header declares"
-                raise BadRow(header.stored, cause)
-            if end > len(arrays[0]):
-                for array in arrays:
-                    array.resize(min(2 * end, header.stored), refcheck=False)
-            for axis, length in enumerate(axes):
-                _check_range(batch[axis], length, header.columns[axis].name, count)
-                np.subtract(batch[axis], 1, out=arrays[axis][count:end], casting="unsafe")
-            arrays[-1][count:end] = _values(batch[len(axes) :])
-            count = end
-    if count < header.stored:
-        cause = f"the file ends after {count} of the {header.stored} entries that it declares"
-        raise BadRow(count, cause)
-    return arrays
-
-
-def _check_range(indices: Array, length: int, name: str, first_row: int) -> None:
-    if len(indices) and (indices.min() < 1 or indices.max() > length):
-        row = int(((indices < 1) | (indices > length)).argmax())
-        raise BadRow(first_row + row, f"the {name} {indices[row]} is outside 1 to {length}")
-
-
-def _values(parts: list[Array]) -> Any:
-    if len(parts) == 2:
-        # real + 1j * imaginary would turn an infinite part into NaN.
-        return np.column_stack(parts).view(np.complex128)[:, 0]
-    return parts[0] if parts else 1
-
-
-def _mirror_coordinates(
-    rows: Array, columns: Array, values: Array, symmetry: str
-) -> tuple[tuple[Array, ...], Array]:
-    off_diagonal = rows != columns
-    if symmetry == "skew-symmetric":
-        _refuse_any(~off_diagonal & (values != 0), "a skew-symmetric matrix has a zero diagonal")
-    _check_one_side(rows, columns, symmetry)
-    coords = (
-        np.concatenate([rows, columns[off_diagonal]]),
-        np.concatenate([columns, rows[off_diagonal]]),
-    )
-    return coords, np.concatenate([values, _mirror_values(values, symmetry)[off_diagonal]])
-
-
-def _mirror_values(values: Array, symmetry: str) -> Array:
-    if symmetry != "skew-symmetric":
-        return values.conj() if symmetry == "hermitian" else values
-    if values.dtype.kind == "i":
-        lowest = np.iinfo(values.dtype).min
-        _refuse_any(values == lowest, f"the mirror image of {lowest} does not fit {values.dtype}")
-    return -values
-
-
-def _check_one_side(rows: Array, columns: Array, symmetry: str) -> None:
-    """Refuse a cell given on both sides of the diagonal, which mirroring would count twice."""
-    above = rows < columns
-    if not (above.any() and (rows > columns).any()):
-        return
-    low, high = np.minimum(rows, columns), np.maximum(rows, columns)
-    order = np.lexsort((low, high))
-    earlier, later = order[:-1], order[1:]
-    same_cell = (low[earlier] == low[later]) & (high[earlier] == high[later])
-    repeats = later[same_cell & (above[earlier] != above[later])]
-    if len(repeats):
-        row = int(repeats.min())
-        i, j = rows[row] + 1, columns[row] + 1
-        raise BadRow(
-            row,
-            f"both ({j}, {i}) and ({i}, {j}) are given, but a {symmetry} file stores only one; "
-            "if it holds the whole matrix, its banner should say general",
-        )
-
-
-def _refuse_any(faulty: Array, cause: str) -> None:
-    if faulty.any():
-        raise BadRow(int(faulty.argmax()), cause)
-
-
-_PARSING_BYTES = 48
+# Where the entries lie is judged by a few lines at each of this many places.
+_PROBES, _PROBE_BYTES = 128, 256
 
 
 def open_tensor(
     path: str, *, dtype: DType | None, chunks: Chunks, storage_options: Mapping[str, Any] | None
 ) -> Node:
-    file = File.at(path)
-    header = read_header(file.path)
-    chunking = parse_chunks(chunks, within_limits(header.shape))
-    return MatrixMarket(file, header, header.dtype if dtype is None else dtype, chunking)
+    whole = Text.at(path, storage_options)
+    header, text = read_header(whole)
+    parsed = parsed_dtype(header.dtype, dtype)
+    if parsed.kind == "u" and header.symmetry == "skew-symmetric":
+        parsed = header.dtype
+    # An array runs down its columns, so it is read as the rows of its transpose.
+    shape = header.shape[::-1] if header.dense else header.shape
+    reader = _Reader(text.path, shape, parsed, "sum", text, whole.start, header)
+    return (reversed_axes if header.dense else Shuffled)(reader, _Outline(reader), dtype, chunks)
 
 
-def _read_matrix_market(file: File, header: Header, dtype: DType) -> Block:
-    path = file.path
-    require(header.entries * header.dtype.itemsize, f"Reading {path}", "Use a larger machine.")
-    if header.dense:
-        return build.from_dense(read_array(path, header), dtype)
-    coords, values = read_coordinates(path, header)
-    try:
-        return cast(build.from_entries(coords, values, header.shape), dtype)
-    except build.SumOverflowError as error:
-        raise build.SumOverflowError(f"{path}: {error}") from None
+@dataclass(frozen=True)
+class _Reader(Reader):
+    text: Text
+    header_start: int
+    header: Header
+
+    @property
+    def needs_first(self) -> bool:
+        return self.header.dense
+
+    @cached_property
+    def _syntax(self) -> Syntax:
+        return Syntax(tuple(column.name for column in self.header.columns), "%")
+
+    @cached_property
+    def _columns(self) -> tuple[Column, ...]:
+        columns = self.header.columns
+        if self.dtype == self.header.dtype:
+            return columns
+        return (*columns[:-1], Column("value", self.dtype))
+
+    def read(self, span: Span, batch_bytes: int) -> Iterator[Entries]:
+        if span.start == self.text.start:
+            whole = replace(self.text, start=self.header_start)
+            if read_header(whole) != (self.header, self.text):
+                raise self.text.file.changed()
+        for _, entries in self._batches(span, batch_bytes):
+            yield from entries
+
+    def count(self, span: Span, batch_bytes: int) -> int:
+        batches = self.text.batches(span.start, span.stop, batch_bytes)
+        return sum(int(find_rows(split_lines(own.data), "%").sum()) for own in batches)
+
+    def _batches(self, span: Span, size: int) -> Iterator[tuple[Batch, list[Entries]]]:
+        first = span.first
+
+        def parse(batch: Batch) -> list[Entries]:
+            return self.parse(batch.data, first)
+
+        for batch, entries in self.text.parse(span.start, span.stop, size, parse):
+            first = None if first is None else first + entries[0].records
+            yield batch, entries
+
+    def parse(self, data: bytes, first: int | None) -> list[Entries]:
+        """The entries that are stored, then any mirror images."""
+        try:
+            return self._entries(read_numbers(data, self._syntax, self._columns), first)
+        except BadRow as bad:
+            raise BadLine(self._line(data, bad.row), bad.cause) from None
+
+    def _line(self, data: bytes, row: int) -> int:
+        return int(read_cells(data, self._syntax).lines[row])
+
+    def _entries(self, fields: list[Array], first: int | None) -> list[Entries]:
+        header, count = self.header, len(fields[0])
+        if first is not None and first + count > header.stored:
+            cause = f"there are more entries than the {header.stored} that the header declares"
+            raise BadRow(max(header.stored - first, 0), cause)
+        axes = 0 if header.dense else len(self.shape)
+        coords, values = [], _values(fields[axes:], count)
+        for own, column, size in zip(fields[:axes], header.columns, self.shape, strict=False):
+            check_range(own, 1, size, column.name)
+            coords.append(
+                np.subtract(own, 1, out=np.empty(count, index_dtype(size)), casting="unsafe")
+            )
+        if header.symmetry == "skew-symmetric":
+            _check_skew(coords, values)
+        if header.dense:
+            places = np.flatnonzero(values)
+            coords, values = self._array_cells(places + (first or 0)), values[places]
+        stored = Entries(coords, values, count, _STORED)
+        return [stored] if header.symmetry == "general" else [stored, self._mirror(stored)]
+
+    def _array_cells(self, places: Array) -> list[Array]:
+        """The column and the row of each of an array's values."""
+        if self.header.symmetry == "general":
+            cells: Sequence[Array] = np.unravel_index(places, self.shape) if len(places) else ()
+        else:
+            side, skip = self.shape[0], self.header.symmetry == "skew-symmetric"
+            starts = np.append(0, np.cumsum(np.arange(side - skip, 0, -1)))
+            columns = np.searchsorted(starts, places, "right") - 1
+            cells = columns, places - starts[columns] + columns + skip
+        return [
+            own.astype(index_dtype(max(self.shape))) for own in cells or [places] * len(self.shape)
+        ]
+
+    def _mirror(self, stored: Entries) -> Entries:
+        rows, columns = stored.coords
+        off_diagonal = rows != columns
+        values = stored.values[off_diagonal]
+        if self.header.symmetry != "symmetric":
+            values = values.conj() if self.header.symmetry == "hermitian" else -values
+        return Entries([columns[off_diagonal], rows[off_diagonal]], values, 0, _MIRRORED)
+
+    def check(self, records: int, entries: Sequence[Entries]) -> None:
+        if records != self.header.stored:
+            raise self._miscounted()
+        if self.header.symmetry != "general" and (cell := _given_twice(entries)):
+            raise self._on_both_sides(*cell)
+
+    def _miscounted(self) -> ValueError:
+        count, last = 0, Batch(self.text.start - 1, b" ")
+        for batch, entries in self._batches(Span(self.text.start, None, 0), BATCH_BYTES):
+            count, last = count + entries[0].records, batch
+        if count == self.header.stored:
+            return self.text.file.changed()
+        cause = f"the file ends after {count} of the {self.header.stored} entries that it declares"
+        start = max(last.start, self.text.start)
+        has_end = last.start < start and self.text.line_at(start) > self.text.line_at(start - 2)
+        return self.text.error(start, len(last.data.splitlines()) - 1 - has_end, cause)
+
+    def _on_both_sides(self, i: int, j: int) -> ValueError:
+        found: dict[tuple[int, int], tuple[int, int]] = {}
+        for batch, entries in self._batches(Span(self.text.start, None), BATCH_BYTES):
+            for cell in {(i, j), (j, i)} - found.keys():
+                if len(rows := rows_at(entries[0].coords, cell)):
+                    found[cell] = batch.start, self._line(batch.data, rows[0])
+            if len(found) == 2:
+                i, j = max(found, key=found.__getitem__)
+                return self.text.error(
+                    *found[i, j],
+                    f"both ({j + 1}, {i + 1}) and ({i + 1}, {j + 1}) are given, but a "
+                    f"{self.header.symmetry} file stores only one; if it holds the whole matrix, "
+                    "its banner should say general",
+                )
+        return self.text.file.changed()
 
 
-class MatrixMarket(Node):
-    op = "read"
+def _values(parts: Sequence[Array], count: int) -> Array:
+    if len(parts) == 2:
+        # real + 1j * imaginary would turn an infinite part into NaN.
+        return np.column_stack(parts).view(np.complex128)[:, 0]
+    return parts[0] if parts else np.ones(count)
 
-    def __init__(self, file: File, header: Header, dtype: DType, chunking: Chunking) -> None:
-        super().__init__(header.shape, dtype)
-        self.file, self.header, self.chunking = file, header, chunking
 
-    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape, order, entries = self.shape, tuple(range(len(self.shape))), self.header.entries
-        source = call("read", _read_matrix_market, self.file, self.header, self.dtype)
-        part = estimated(source, shape, order, self.dtype, entries, None, entries * _PARSING_BYTES)
-        whole = Grid(shape, self.dtype, uncut(shape), {(0,) * len(shape): part}, basis="at most")
-        whole.expected_row_length = max(entries / max(math.prod(shape[:-1]), 1), 1)
-        return whole if self.chunking.is_automatic else recut(whole, self.chunking, machine)
+def _check_skew(coords: Sequence[Array], values: Array) -> None:
+    if coords:
+        on_diagonal = (coords[0] == coords[1]) & (values != 0)
+        refuse_any(on_diagonal, "a skew-symmetric matrix has a zero diagonal")
+    if values.dtype.kind == "i":
+        lowest = np.iinfo(values.dtype).min
+        refuse_any(values == lowest, f"the mirror image of {lowest} does not fit {values.dtype}")
+
+
+def _given_twice(entries: Sequence[Entries]) -> tuple[int, ...] | None:
+    """A cell that is both stored and a mirror image, and so would count twice."""
+    sides: list[set[bool]] = [set(), set()]
+    for own in entries:
+        for is_above, compare in ((True, np.less), (False, np.greater)):
+            if compare(*own.coords).any():
+                sides[own.kind].add(is_above)
+    if not sides[_STORED] & sides[_MIRRORED]:
+        return None
+    distinct = []
+    for kind in (_STORED, _MIRRORED):
+        cells = np.hstack([np.stack(own.coords) for own in entries if own.kind == kind])
+        cells = cells[:, np.lexsort(cells)]
+        distinct.append(cells[:, np.append(True, (cells[:, 1:] != cells[:, :-1]).any(axis=0))])
+    return repeated_cell(list(np.hstack(distinct)))
+
+
+class _Outline(Outline):
+    def __init__(self, reader: _Reader) -> None:
+        self.reader, self.entries, self.can_seek = (
+            reader,
+            reader.header.entries,
+            reader.text.can_seek,
+        )
+
+    def spans(self, count: int) -> list[Span]:
+        return byte_spans(self.reader.text, count)
+
+    def sample(self) -> Sample | None:
+        reader, text = self.reader, self.reader.text
+        if reader.header.dense or not text.can_seek:
+            return None
+        probes = (strata(_PROBES) * (text.file.size - text.start)).astype(INT64) + text.start
+        lines = b"".join(text.probe(probes.tolist(), _PROBE_BYTES))
+        with suppress(BadLine):  # a task will say what is wrong
+            points = np.hstack([np.array(own.coords, INT64) for own in reader.parse(lines, None)])
+            return Sample(points, np.ones(points.shape[1]))
+        return None

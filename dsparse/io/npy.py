@@ -1,23 +1,25 @@
 """NumPy's .npy files. Nothing is ever unpickled."""
 
 import math
-import os
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from dsparse.arguments import within_limits
+from dsparse.io.drafts import new_file
 from dsparse.io.files import File
-from dsparse.plan.chunks import Chunking, Chunks, parse_chunks
-from dsparse.plan.grid import Grid, cell_box
+from dsparse.io.pieces import Pieces, cells_of
+from dsparse.ops.rechunk import as_asked
+from dsparse.plan.chunks import Chunks, block_count, parse_chunks
+from dsparse.plan.grid import Cuts, Grid, cell_box, slab_cuts
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import call, estimated
 from dsparse.plan.sample import POINTS, Sample, evenly_inside
 from dsparse_blocks import build
-from dsparse_blocks.block import Block, Box, box_shape, box_slices, whole_box
+from dsparse_blocks.block import Block, Box, box_shape, box_slices, slab_shape, whole_box
 from dsparse_blocks.dtypes import Array, DType, Shape, value_dtype
 
 
@@ -27,71 +29,108 @@ class Header(NamedTuple):
     dtype: DType
     offset: int
 
+    @property
+    def stored_shape(self) -> Shape:
+        return self.shape[::-1] if self.fortran_order else self.shape
 
-def read_header(path: str) -> Header:
-    with open(path, "rb") as file:
-        try:
-            is_first = npy_format.read_magic(file) == (1, 0)
-            parse = (
-                npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
-            )
-            header = Header(*parse(file), file.tell())
-        except Exception as error:  # NumPy passes on whatever Python's own parser raises
-            raise ValueError(f"{path} is not a readable .npy file: {error}") from error
-    if header.dtype.kind not in "biufc":
-        raise TypeError(f"{path} holds dtype {header.dtype}, where numbers are needed")
-    needed, held = math.prod(header.shape) * header.dtype.itemsize, os.path.getsize(path)
-    if min(header.shape, default=0) < 0 or needed > held - header.offset:
+
+def read_header(file: IO[bytes], name: str, size: int, kinds: str = "biufc") -> Header:
+    """Of an open file of `size` bytes, which is left at its first value."""
+    try:
+        is_first = npy_format.read_magic(file) == (1, 0)
+        parse = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
+        header = Header(*parse(file), file.tell())
+    except Exception as error:  # NumPy passes on whatever Python's own parser raises
+        raise ValueError(f"{name} is not a readable .npy file: {error}") from error
+    if header.dtype.kind not in kinds:
+        unpickled = "; nothing is ever unpickled" * header.dtype.hasobject
+        raise TypeError(f"{name} holds dtype {header.dtype}, where numbers are needed{unpickled}")
+    needed, held = math.prod(header.shape) * header.dtype.itemsize, size - header.offset
+    if min(header.shape, default=0) < 0 or needed != held:
+        fault = "is cut short" if needed > held else "has more than one array, or a wrong header"
         raise ValueError(
-            f"{path} is cut short: shape {header.shape} of {header.dtype} takes {needed:,} "
-            f"bytes, and {held - header.offset:,} follow the header"
+            f"{name} {fault}: shape {header.shape} of {header.dtype} takes {needed:,} bytes, and "
+            f"{held:,} follow the header"
         )
     return header
 
 
-def map_values(path: str, header: Header) -> Array:
-    if read_header(path) != header:
-        raise ValueError(f"{path} has changed since its header was read")
-    mapped = np.memmap(path, header.dtype, "r", header.offset, (math.prod(header.shape),))
-    return np.asarray(mapped).reshape(header.shape, order="F" if header.fortran_order else "C")
+def write_header(file: IO[bytes], shape: Shape, dtype: DType) -> None:
+    fields = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(file, fields)
 
 
 def open_tensor(
     path: str, *, dtype: DType | None, chunks: Chunks, storage_options: Mapping[str, Any] | None
 ) -> Node:
-    file = File.at(path)
-    header = read_header(file.path)
-    chunking = parse_chunks(chunks, within_limits(header.shape))
-    return Npy(file, header, value_dtype(header.dtype) if dtype is None else dtype, chunking)
+    file = File.at(path, storage_options)
+    with file.open() as opened:
+        header = read_header(opened, file.path, file.size)
+    return Npy(file, header, value_dtype(header.dtype) if dtype is None else dtype, chunks)
 
 
-def _read_npy(file: File, header: Header, dtype: DType, box: Box) -> Block:
-    cells = map_values(file.path, header)[box_slices(box)]
-    return build.unshared(build.from_dense(cells, dtype), [cells])
+def _read(file: File, header: Header, dtype: DType, box: Box) -> Block:
+    """At a URL, the box must be a run of the file."""
+    order: Any = "F" if header.fortran_order else "C"
+    with file.open() as opened:
+        if read_header(opened, file.path, file.size) != header:
+            raise file.changed()
+        if file.place.is_local:
+            mapped = np.memmap(opened, header.dtype, "r", header.offset, (math.prod(header.shape),))
+            cells = np.asarray(mapped).reshape(header.shape, order=order)[box_slices(box)]
+            return build.unshared(build.from_dense(cells, dtype), [cells])
+        first = (
+            np.ravel_multi_index([low for low, _ in box], header.shape, order=order) if box else 0
+        )
+        opened.seek(header.offset + int(first) * header.dtype.itemsize)
+        content = opened.read(math.prod(box_shape(box)) * header.dtype.itemsize)
+    cells = np.frombuffer(content, header.dtype).reshape(box_shape(box), order=order)
+    return build.from_dense(cells, dtype)
 
 
 class Npy(Node):
     op = "read"
 
-    def __init__(self, file: File, header: Header, dtype: DType, chunking: Chunking) -> None:
-        super().__init__(header.shape, dtype)
-        self.file, self.header, self.chunking = file, header, chunking
+    def __init__(self, file: File, header: Header, dtype: DType, chunks: Chunks) -> None:
+        super().__init__(within_limits(header.shape), dtype)
+        self.file, self.header, self.chunking = file, header, parse_chunks(chunks, header.shape)
 
-    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape, dtype = self.shape, self.dtype
-        order = tuple(range(len(shape)))[:: -1 if self.header.fortran_order else 1]
+    def _cuts(self, order: tuple[int, ...], machine: Machine) -> Cuts:
+        shape, nbytes = self.shape, math.prod(self.shape) * self.dtype.itemsize
 
         def sample() -> Sample:
             everywhere = np.broadcast_to(whole_box(shape), (POINTS, len(shape), 2))
             return Sample(evenly_inside(everywhere), np.ones(POINTS))
 
-        cuts = self.chunking.cuts(math.prod(shape) * dtype.itemsize, order, sample, machine)
-        parts = {}
+        if self.file.place.is_local:
+            return self.chunking.cuts(nbytes, order, sample, machine)
+        stored = self.header.stored_shape
+        runs = slab_cuts(
+            stored, slab_shape(stored, math.prod(shape) / block_count(nbytes, machine))
+        )
+        return runs[::-1] if self.header.fortran_order else runs
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        shape, dtype = self.shape, self.dtype
+        order = tuple(range(len(shape)))[:: -1 if self.header.fortran_order else 1]
+        cuts, parts = self._cuts(order, machine), {}
         for index in np.ndindex(*(len(own) - 1 for own in cuts)) if math.prod(shape) else ():
             box = cell_box(cuts, index)
-            source, sizes = (
-                call("read", _read_npy, self.file, self.header, dtype, box),
-                box_shape(box),
-            )
+            source, sizes = call("read", _read, self.file, self.header, dtype, box), box_shape(box)
             parts[index] = estimated(source, sizes, order, dtype, math.prod(sizes))
-        return Grid(shape, dtype, cuts, parts, basis="at most")
+        grid = Grid(shape, dtype, cuts, parts, basis="at most")
+        return grid if self.file.place.is_local else as_asked(grid, self.chunking, machine)
+
+
+def _cells(block: Block, box: Box) -> Array:
+    return cells_of(block).reshape(-1)
+
+
+def write_tensor(
+    node: Node, path: str, *, overwrite: bool, storage_options: Mapping[str, Any] | None
+) -> None:
+    with new_file(path, overwrite, storage_options) as file, Pieces(node, file) as pieces:
+        pieces.require_disk(math.prod(node.shape) * node.dtype.itemsize)
+        write_header(file, node.shape, node.dtype)
+        for cells in pieces.map(_cells, pieces.dense_boxes(as_text=False)):
+            file.write(cells.view(np.uint8).data)

@@ -30,8 +30,8 @@ def read(
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = (path := pathlib.Path(folder, "edges.csv")).write_text("1,2\\n2,1\\n2,2\\n")
     ...     ds.read(path, index_base=1).to_numpy()
-    array([[0, 1],
-           [1, 1]])
+    array([[0., 1.],
+           [1., 1.]])
     """
     name, wanted = os.fsdecode(path), None if dtype is None else value_dtype(dtype)
     common = {"dtype": wanted, "chunks": chunks, "storage_options": storage_options}

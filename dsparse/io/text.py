@@ -1,115 +1,274 @@
-"""Open a local text file however it was compressed or encoded, and read it by whole lines."""
+"""A text file, however it was compressed or encoded, as batches of whole lines in UTF-8.
+
+An offset counts bytes of that UTF-8. A fault is found by its batch's offset, and its line is
+counted only then, so that good files never pay for counting lines.
+"""
 
 import bz2
 import codecs
 import gzip
 import io
-import os
+import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple, TextIO
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-PIECE_CHARACTERS = 1 << 21
+from dsparse.io.files import File
+
+Parsed = TypeVar("Parsed")
+
+BATCH_BYTES = 1 << 20
+HEAD_BYTES = 1 << 14
 LONGEST_LINE = 1 << 24
+
+# A damaged block yields nonsense before its checksum fails, which is looked for this far ahead.
+_DAMAGE_REACH = 1 << 26
 
 
 class Compression(NamedTuple):
-    name: str
-    magic: bytes
+    ending: str
+    magic: bytes  # a pattern
     open: Callable[..., Any]
+    compress: Callable[[bytes], bytes]  # what it gives can be concatenated
     greatest_ratio: int
 
 
 # Deflate spends at least 2 bits on 258 bytes. A bz2 block spends at least 20 bytes on 900,000;
 # runs of one character shrink further, but a run holds no extra numbers.
-_COMPRESSIONS = (
-    Compression("gzip", b"\x1f\x8b", gzip.open, 1032),
-    Compression("bz2", b"BZh", bz2.open, 45_000),
-)
+COMPRESSIONS = {
+    "gzip": Compression(
+        ".gz", b"\x1f\x8b", gzip.open, partial(gzip.compress, compresslevel=3, mtime=0), 1032
+    ),
+    "bz2": Compression(".bz2", rb"BZh\d(1AY|\x17r)|BZh\d1?A?$", bz2.open, bz2.compress, 45_000),
+}
 _DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error)
 
+_MARKS = {  # UTF-32's begins as UTF-16's does
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_LINE_END = re.compile(rb"[\r\n]")
 
-class LineTooLong(Exception):
+
+class Batch(NamedTuple):
+    start: int
+    data: bytes
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.data)
+
+
+class BadLine(Exception):
+    """What is wrong with a line of a batch, counted from 0."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(line, cause)
+        self.line, self.cause = line, cause
+
+
+class OpenQuote(BadLine):
+    """A batch ends inside the quoted field that starts on this line."""
+
+
+class OpenQuoteError(ValueError):
+    """The file ends inside a quoted field, or the range of it that was read does."""
+
+
+class _LineTooLong(Exception):
     """Stops a file with no line ends from filling memory."""
 
 
-def line_error(path: str, line: int, cause: str) -> ValueError:
-    return ValueError(f"{path}, line {line}: {cause}")
-
-
-def excerpt(text: str) -> str:
+def excerpt(text: str, most: int = 60) -> str:
     """Quote text from a file, short and escaped, for a message."""
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+    return repr(text if len(text) <= most else text[: most - 3] + "...")
 
 
-def compression_of(path: str) -> Compression | None:
-    # Content decides, since browsers unpack downloads and keep their names.
-    with open(path, "rb") as file:
-        start = file.read(3)
-    return next((kind for kind in _COMPRESSIONS if start.startswith(kind.magic)), None)
+def decode(data: bytes) -> str:
+    # A replaced byte is harmless in a comment, is refused in a label, and is no part of a number.
+    return data.decode(errors="replace")
 
 
-def most_fields(path: str) -> int:
-    """An upper bound on the whitespace-separated fields in the file, from its size alone."""
-    compression = compression_of(path)
-    ratio = compression.greatest_ratio if compression else 1
-    return (os.path.getsize(path) * ratio + 1) // 2
+@dataclass(frozen=True)
+class Text:
+    file: File
+    compression: str | None
+    encoding: str | None  # None for UTF-8
+    start: int = 0  # the offset of the first line that is left to read
 
-
-@contextmanager
-def open_text(path: str) -> Iterator[TextIO]:
-    """Open for `read_line` and `read_pieces`. Damaged data raises a ValueError with its line."""
-    compression = compression_of(path)
-    try:
-        with _decoded(path, compression) as text:
+    @staticmethod
+    def at(path: str, options: Mapping[str, Any] | None, encoding: str | None = None) -> "Text":
+        if encoding is not None:
             try:
-                yield text
-            except ValueError:
-                # A damaged block yields nonsense before its checksum fails. Blame the damage.
-                text.read(PIECE_CHARACTERS)
+                "a".encode(encoding)
+            except (LookupError, TypeError):
+                raise ValueError(f"encoding={encoding!r} names no text encoding") from None
+        file = File.at(path, options)
+        with file.open() as opened:
+            head = opened.read(8)
+        # Content decides, since browsers unpack downloads and keep their names.
+        named = (name for name, kind in COMPRESSIONS.items() if re.match(kind.magic, head))
+        text = Text(file, next(named, None), None)
+        with text._reporting(), text._open() as stream:
+            head = stream.read(4)
+        if head.startswith(codecs.BOM_UTF8):
+            return replace(text, start=len(codecs.BOM_UTF8))
+        marked = (name for mark, name in _MARKS.items() if head.startswith(mark))
+        return replace(text, encoding=next(marked, encoding))
+
+    @property
+    def path(self) -> str:
+        return self.file.path
+
+    @property
+    def can_seek(self) -> bool:
+        """Otherwise an offset is reached only by reading all that is before it."""
+        return self.compression is None and self.encoding is None
+
+    @property
+    def most_fields(self) -> int:
+        """An upper bound on the separated fields in the file, from its size alone."""
+        ratio = COMPRESSIONS[self.compression].greatest_ratio if self.compression else 1
+        return (self.file.size * ratio + 1) // 2
+
+    def estimate_size(self) -> int:
+        """The offset of the end, judged by how the head expands."""
+        if self.can_seek:
+            return self.file.size
+        with self._reporting(), self.file.open() as file, self._open(file) as stream:
+            return len(stream.read(4 * BATCH_BYTES)) * self.file.size // max(file.tell(), 1)
+
+    def error(self, offset: int, line: int, cause: str) -> ValueError:
+        """For a fault that is `line` lines after the one at `offset`."""
+        if self.compression:
+            with self._reporting(), self._open() as stream:
+                self._skip(stream, offset + _DAMAGE_REACH)
+        return ValueError(f"{self.path}, line {self.line_at(offset) + line}: {cause}")
+
+    def line_at(self, offset: float) -> int:
+        """The number of the line at `offset`, or of the last one that can be read."""
+        line, last = 1, b""
+        with suppress(*_DECOMPRESSION_ERRORS, UnicodeError), self._open() as stream:
+            while offset > 0 and (data := stream.read1(int(min(offset, BATCH_BYTES)))):
+                line += data.count(b"\n") + data.count(b"\r") - (last + data).count(b"\r\n")
+                offset, last = offset - len(data), data[-1:]
+        return line
+
+    def batches(self, start: int, stop: int | None, size: int) -> Iterator[Batch]:
+        """The lines that start in start:stop, about `size` bytes of them at a time."""
+        with self._reporting(), self._open() as stream:
+            position = max(start - 1, self.start)
+            self._skip(stream, position)
+            data = b""
+            try:
+                if start > self.start:
+                    data = stream.read(1)
+                    position += len(data + _rest_of_line(stream, data))
+                while stop is None or position < stop:
+                    data = stream.read(size if stop is None else min(size, stop - position))
+                    if not data:
+                        return
+                    batch = Batch(position, data + _rest_of_line(stream, data))
+                    position = batch.stop
+                    yield batch
+            except _LineTooLong:
+                cause = f"the line is longer than {LONGEST_LINE} bytes"
+                raise self.error(position + len(data), 0, cause) from None
+
+    def probe(self, offsets: Iterable[int], size: int) -> Iterator[bytes]:
+        """The whole lines among the `size` bytes at each offset, of text that can seek."""
+        with self.file.open() as file:
+            for offset in offsets:
+                file.raw.seek(offset, io.SEEK_SET)
+                yield b"".join((file.raw.read(size) or b"").splitlines(keepends=True)[1:-1])
+
+    def parse(
+        self, start: int, stop: int | None, size: int, parse: Callable[[Batch], Parsed]
+    ) -> Iterator[tuple[Batch, Parsed]]:
+        """Each batch with what `parse` makes of it. No batch ends inside a quoted field."""
+        left = None
+        for batch in self.batches(start, stop, size):
+            if left is not None:
+                batch, left = Batch(left.start, left.data + batch.data), None
+            try:
+                try:
+                    parsed = parse(batch)
+                except OpenQuote as unclosed:
+                    lines = batch.data.splitlines(keepends=True)
+                    batch = Batch(batch.start, b"".join(lines[: unclosed.line]))
+                    left = Batch(batch.stop, b"".join(lines[unclosed.line :]))
+                    if not batch.data:
+                        continue
+                    parsed = parse(batch)
+            except BadLine as bad:
+                raise self.error(batch.start, bad.line, bad.cause) from None
+            yield batch, parsed
+        if left is not None:
+            raise OpenQuoteError(*self.error(left.start, 0, "a quote is never closed").args)
+
+    def _skip(self, stream: io.BufferedReader, count: int) -> None:
+        if self.can_seek:
+            stream.seek(count)
+            return
+        while count > 0 and (data := stream.read(min(count, BATCH_BYTES))):
+            count -= len(data)
+
+    @contextmanager
+    def _open(self, file: io.BufferedReader | None = None) -> Iterator[io.BufferedReader]:
+        with ExitStack() as stack:
+            stream = file or stack.enter_context(self.file.open())
+            if self.compression:
+                stream = stack.enter_context(COMPRESSIONS[self.compression].open(stream))
+            if self.encoding:
+                stream = io.BufferedReader(_AsUtf8(stream, self.encoding))
+            yield stream
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            raise ValueError(f"{self.path}, line 1: it is not {self.encoding} ({error})") from None
+        except _DECOMPRESSION_ERRORS as error:
+            # gzip and bz2 raise OSError for bad data too, but with no error number.
+            if self.compression is None or getattr(error, "errno", None) is not None:
                 raise
-    except LineTooLong:
-        cause = f"the line is longer than {LONGEST_LINE} characters"
-        raise line_error(path, _first_unreadable_line(path, compression), cause) from None
-    except _DECOMPRESSION_ERRORS as error:
-        # gzip and bz2 raise OSError for bad data too, but with no error number.
-        if compression is None or getattr(error, "errno", None) is not None:
-            raise
-        fault = "truncated" if isinstance(error, EOFError) else "corrupt"
-        cause = f"the {compression.name} data is {fault} ({error})"
-        raise line_error(path, _first_unreadable_line(path, compression), cause) from error
+            fault = "truncated" if isinstance(error, EOFError) else "corrupt"
+            cause = f"the {self.compression} data is {fault} ({error})"
+            raise ValueError(f"{self.path}, line {self.line_at(float('inf'))}: {cause}") from error
 
 
-def read_line(text: TextIO) -> str:
-    line = text.readline(LONGEST_LINE + 1)
-    if len(line) > LONGEST_LINE:
-        raise LineTooLong
-    return line
+class _AsUtf8(io.RawIOBase):
+    def __init__(self, stream: io.BufferedReader, encoding: str) -> None:
+        self.stream, self.ready = stream, io.BytesIO()
+        self.decoder = codecs.getincrementaldecoder(encoding)("replace")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not (count := self.ready.readinto(buffer)):
+            data = self.stream.read1(1 << 16)
+            self.ready = io.BytesIO(self.decoder.decode(data, not data).encode(errors="replace"))
+            if not data:
+                return self.ready.readinto(buffer)
+        return count
 
 
-def read_pieces(text: TextIO) -> Iterator[str]:
-    """The rest of the text, in pieces that end where a line does."""
-    while piece := text.read(PIECE_CHARACTERS):
-        yield piece + read_line(text)
-
-
-@contextmanager
-def _decoded(path: str, compression: Compression | None) -> Iterator[TextIO]:
-    with ExitStack() as stack:
-        file = stack.enter_context(open(path, "rb"))
-        if compression:
-            file = stack.enter_context(compression.open(file))
-        wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        # A replaced byte is harmless in a comment and cannot pass for part of a number.
-        yield stack.enter_context(
-            io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", errors="replace")
-        )
-
-
-def _first_unreadable_line(path: str, compression: Compression | None) -> int:
-    line = 1
-    with suppress(LineTooLong, *_DECOMPRESSION_ERRORS), _decoded(path, compression) as text:
-        while read_line(text):
-            line += 1
-    return line
+def _rest_of_line(stream: io.BufferedReader, before: bytes) -> bytes:
+    """What completes the line that `before` ends in, be its end LF, CRLF or CR."""
+    rest, last = bytearray(), before[-1:]
+    while last not in (b"\n", b"\r") and (ahead := stream.peek(1)):
+        end = _LINE_END.search(ahead)
+        rest += stream.read(end.end() if end else len(ahead))
+        if len(rest) > LONGEST_LINE:
+            raise _LineTooLong
+        last = bytes(rest[-1:])
+    if last == b"\r" and stream.peek(1)[:1] == b"\n":
+        rest += stream.read(1)
+    return bytes(rest)

@@ -1,183 +1,179 @@
-"""Parse lines of whitespace-separated numbers into typed columns, exactly or not at all.
+"""A batch of lines as columns. A line is read whole, or refused.
 
-A row is a line that is neither blank nor a `%` comment. Faults are reported by row, and
-`line_of_row` finds the line afterwards, so that good files never pay for counting lines.
+What `text_regular` cannot take is split with Arrow's string functions, and only a batch with
+irregular quotes goes through Python's `csv`.
 """
 
-from bisect import bisect_left
-from collections import deque
+import csv
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TextIO
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
-from pyarrow import csv
 
-from dsparse.io.text import excerpt, read_pieces
+from dsparse.io.text import BadLine, OpenQuote, decode, excerpt
+from dsparse.io.text_numbers import Column, to_numbers
+from dsparse.io.text_regular import read_csv, regular_numbers
+from dsparse_blocks.dtypes import INT64, Array
 
-Array = NDArray[Any]
-
-# One thread reads and decodes, and it cannot feed more parsers than this.
-_MOST_THREADS = 8
-# Arrow's integer parser also takes hexadecimal, and wraps it, so digits are checked first.
-_PLAIN_INTEGER = r"^(-[1-9])?\d*$"
-# Bounded, so that every match fits a 76-digit decimal.
-_DECIMAL_INTEGER = r"^[+-]?\d{1,25}(\.\d{0,25})?([eE][+-]?0{0,2}1?\d)?$"
+# What a spreadsheet leaves in a cell that it could not work out. It is bad data, not a comment.
+_SPREADSHEET_ERROR = r"^#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)"
+_REMARK = r"^([-+\d.eE,;| \t]*\d)[ \t]+#.*$"
 
 
-class Column(NamedTuple):
-    name: str
-    dtype: np.dtype[Any]
+@dataclass(frozen=True)
+class Syntax:
+    names: tuple[str, ...]  # of the fields in a row, for messages
+    comments: str  # the characters that start one
+    delimiter: str | None = None  # None for runs of white space
+    has_quotes: bool = False
+    padding: int = 0  # the empty fields that usually follow the last; any number may
+    way_out: str = ""  # ends the message about a row of another width
 
 
-class BadRow(Exception):
-    """What is wrong with a row, counted from 0."""
+class Cells(NamedTuple):
+    columns: list[pa.Array]
+    lines: Array  # of the batch, for each row
 
-    def __init__(self, row: int, cause: str) -> None:
-        super().__init__(row, cause)
-        self.row = row
-        self.cause = cause
-
-
-def read_columns(text: TextIO, columns: Sequence[Column]) -> Iterator[list[Array]]:
-    """Yield the remaining rows in order, in batches of one array a column. Raises BadRow."""
-    rows = 0
-    for parsed in _parse_ahead(text, columns):
-        try:
-            batch = parsed.result()
-        except BadRow as bad:
-            raise BadRow(rows + bad.row, bad.cause) from None
-        yield batch
-        rows += len(batch[0])
+    def without(self, dropped: pa.Array) -> "Cells":
+        kept = ~np.asarray(dropped)
+        if kept.all():
+            return self
+        return Cells([column.filter(kept) for column in self.columns], self.lines[kept])
 
 
-def line_of_row(text: TextIO, row: int) -> int:
-    """How many of the remaining lines lead up to and include `row`; all, if there is no such row.
-
-    Reads to the end, so that a failed checksum is reported in place of the nonsense it caused.
-    """
-    line = 0
-    for piece in read_pieces(text):
-        if row >= 0:
-            lines, is_row = _split_lines(piece)
-            places = pc.indices_nonzero(is_row)
-            line += places[row].as_py() + 1 if row < len(places) else len(lines)
-            row -= len(places)
-    return line
+def read_numbers(data: bytes, syntax: Syntax, columns: Sequence[Column]) -> list[Array]:
+    """An array for each field of lines that hold only numbers."""
+    regular = regular_numbers(data, len(columns), syntax.delimiter, dict(enumerate(columns)))
+    if regular is not None:
+        return regular
+    cells = read_cells(data, syntax).columns
+    return [to_numbers(own, column) for own, column in zip(cells, columns, strict=True)]
 
 
-def _parse_ahead(text: TextIO, columns: Sequence[Column]) -> Iterator[Future[list[Array]]]:
-    threads = min(pa.cpu_count(), _MOST_THREADS)
-    pending: deque[Future[list[Array]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for piece in read_pieces(text):
-            pending.append(pool.submit(_parse, piece, columns))
-            if len(pending) > threads:
-                yield pending.popleft()
-        yield from pending
+def split_lines(data: bytes) -> pa.Array:
+    text = decode(data)
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = pc.split_pattern(pa.array([text.removesuffix("\n")]), "\n").flatten()
+    # Files that were joined have a byte-order mark within, and old ones end in Ctrl-Z.
+    return pc.utf8_trim(lines, "\ufeff\x1a") if "\ufeff" in text or "\x1a" in text else lines
 
 
-def _parse(piece: str, columns: Sequence[Column]) -> list[Array]:
-    return _parse_regular(piece, columns) or _parse_free_form(piece, columns)
+def find_comments(lines: pa.Array, marks: str) -> Array:
+    """Which lines are comments."""
+    trimmed, found = pc.utf8_ltrim_whitespace(lines), np.zeros(len(lines), bool)
+    for mark in marks:
+        found |= np.asarray(pc.starts_with(trimmed, mark))
+    if found.any():
+        found &= ~np.asarray(pc.match_substring_regex(trimmed, _SPREADSHEET_ERROR))
+    return found
 
 
-def _parse_regular(piece: str, columns: Sequence[Column]) -> list[Array] | None:
-    """Parse finite numbers with one separator between them, or give None."""
-    # The CSV reader would take hexadecimal, and skip a stray byte-order mark.
-    if "x" in piece or "X" in piece or not piece.isascii():
-        return None
-    types = {column.name: pa.from_numpy_dtype(column.dtype) for column in columns}
-    try:
-        table = csv.read_csv(
-            pa.py_buffer(piece.encode()),
-            csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(piece) + 1),
-            csv.ParseOptions(delimiter="\t" if "\t" in piece else " ", quote_char=False),
-            csv.ConvertOptions(column_types=types, null_values=[]),
-        )
-    except pa.ArrowInvalid:
-        return None
-    batch = [column.to_numpy() for column in table.columns]
-    # Only its text tells an infinity from an overflow.
-    overflowed = any(array.dtype.kind == "f" and np.isinf(array).any() for array in batch)
-    return None if overflowed else batch
+def find_rows(lines: pa.Array, marks: str) -> Array:
+    is_blank = np.asarray(pc.equal(pc.utf8_trim_whitespace(lines), ""))
+    return np.asarray(~(is_blank | find_comments(lines, marks)))
 
 
-def _parse_free_form(piece: str, columns: Sequence[Column]) -> list[Array]:
-    lines, is_row = _split_lines(piece)
-    rows = lines.filter(is_row)
-    fields = pc.utf8_split_whitespace(rows)
-    widths = pc.list_value_length(fields).to_numpy()
-    if (misfits := widths != len(columns)).any():
-        row = int(misfits.argmax())
-        names = ", ".join(column.name for column in columns)
-        found = excerpt(rows[row].as_py())
-        raise BadRow(row, f"expected {len(columns)} field(s) ({names}), not {widths[row]}: {found}")
-    return [_convert(pc.list_element(fields, i), column) for i, column in enumerate(columns)]
+def without_remarks(lines: pa.Array, marks: str) -> pa.Array:
+    """The lines less any `# comment` that follows numbers alone."""
+    if "#" in marks and pc.any(pc.match_substring(lines, "#")).as_py():
+        return pc.replace_substring_regex(lines, _REMARK, r"\1")
+    return lines
 
 
-def _split_lines(piece: str) -> tuple[pa.Array, pa.Array]:
-    """The trimmed lines, and which of them are rows."""
-    whole = pa.array([piece.removesuffix("\n")])
-    lines = pc.utf8_trim_whitespace(pc.split_pattern(whole, "\n").flatten())
-    return lines, pc.and_not(pc.not_equal(lines, ""), pc.starts_with(lines, "%"))
-
-
-def _convert(fields: pa.Array, column: Column) -> Array:
-    numbers = _numbers(fields, column.dtype)
-    if numbers is not None:
-        return numbers
-    row = bisect_left(
-        range(len(fields)),
-        True,
-        key=lambda last: _numbers(fields[: last + 1], column.dtype) is None,
-    )
-    field = fields[row].as_py()
-    raise BadRow(row, f"the {column.name} {excerpt(field)} {_fault(field, column.dtype)}")
-
-
-def _numbers(fields: pa.Array, dtype: np.dtype[Any]) -> Array | None:
-    """The fields as numbers of this type, or None if any is not one."""
-    try:
-        parsed = _reals(fields) if dtype.kind == "f" else _integers(fields, dtype)
-    except pa.ArrowInvalid:
-        return None
-    return None if parsed is None else np.asarray(parsed)
-
-
-def _reals(fields: pa.Array) -> pa.Array | None:
-    try:
-        reals = fields.cast(pa.float64())
-    except pa.ArrowInvalid:
-        # Fortran writes the exponent of a double with D.
-        reals = pc.replace_substring(pc.ascii_lower(fields), "d", "e").cast(pa.float64())
-    return reals if _all_match(fields.filter(pc.is_inf(reals)), "(?i)inf") else None
-
-
-def _integers(fields: pa.Array, dtype: np.dtype[Any]) -> pa.Array | None:
-    if _all_match(fields, _PLAIN_INTEGER):
-        exact = fields
-    elif _all_match(fields, _DECIMAL_INTEGER):
-        # R writes 1e+05 and savetxt 3.000e+00. Unlike a float, a decimal keeps all 64 bits.
-        exact = fields.cast(pa.decimal256(76, 0))
+def read_cells(data: bytes, syntax: Syntax) -> Cells:
+    """The trimmed text of each field of each row."""
+    lines, delimiter, width = split_lines(data), syntax.delimiter, len(syntax.names)
+    is_row = find_rows(lines, syntax.comments)
+    places = np.flatnonzero(is_row)
+    rows = without_remarks(lines.filter(is_row), syntax.comments)
+    if syntax.has_quotes and b'"' in data:
+        if columns := _regular_quoted(rows, syntax):
+            return _without_empty_rows(Cells(columns, places))
+        records = list(read_records(lines, delimiter, syntax.comments))
+        places = np.array([line for line, _ in records], INT64)
+        fields = pa.array([cells for _, cells in records], pa.list_(pa.string()))
+    elif delimiter:
+        fields = pc.split_pattern(rows, delimiter)
     else:
+        fields = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(rows))
+
+    cells, offsets = pc.utf8_trim_whitespace(fields.flatten()), np.asarray(fields.offsets)
+    before = np.append(0, np.cumsum(np.asarray(pc.not_equal(cells, ""))))  # non-empty cells
+    starts, stops = offsets[:-1], offsets[1:]
+    is_empty = before[starts] == before[stops]
+    starts, stops, places = starts[~is_empty], stops[~is_empty], places[~is_empty]
+    misfits = (stops - starts < width) | (before[np.minimum(starts + width, stops)] < before[stops])
+    if misfits.any():
+        row = int(misfits.argmax())
+        expected = f"expected {width} field(s) ({', '.join(syntax.names[:12])})"
+        found = f"not {stops[row] - starts[row]}: {excerpt(lines[places[row]].as_py().strip())}"
+        raise BadLine(int(places[row]), f"{expected}, {found}{syntax.way_out}")
+    return Cells([cells.take(starts + place) for place in range(width)], places)
+
+
+def _without_empty_rows(cells: Cells) -> Cells:
+    is_empty = np.logical_and.reduce([np.asarray(pc.equal(own, "")) for own in cells.columns])
+    return cells.without(is_empty)
+
+
+def _regular_quoted(rows: pa.Array, syntax: Syntax) -> list[pa.Array] | None:
+    """The columns, if each row is one line of the right width whose quotes enclose whole fields."""
+    delimiter, width = syntax.delimiter or " ", len(syntax.names)
+    mark = rf"\x{ord(delimiter):02x}"
+    field = rf'("([^"]|"")*"|[^"{mark}]*)' if syntax.delimiter else r'("([^"]|"")*"|[^"\s\pZ]+)'
+    if not pc.all(pc.match_substring_regex(rows, rf"^{field}({mark}{field})*$")).as_py():
         return None
-    return exact.cast(pa.from_numpy_dtype(dtype))
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0]
+    types = dict.fromkeys(range(width), np.dtype(str))
+    table = read_csv(joined.as_buffer().to_pybytes() + b"\n", width, delimiter, types, True)
+    if table is None or len(table) != len(rows):
+        return None
+    return [pc.utf8_trim_whitespace(column.combine_chunks()) for column in table.columns]
 
 
-def _all_match(fields: pa.Array, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(fields, pattern), min_count=0).as_py())
+def read_records(
+    lines: pa.Array, delimiter: str | None, comments: str
+) -> Iterator[tuple[int, list[str]]]:
+    """The first line and the trimmed cells of each row that is not empty. Quotes are heeded."""
+    is_comment, plain = find_comments(lines, comments), lines.to_pylist()
+    bare = without_remarks(lines, comments).to_pylist()
+    first = taken = 0
 
+    def feed() -> Iterator[str]:
+        nonlocal taken
+        while taken < len(plain):
+            taken += 1
+            line = bare[first] if taken == first + 1 else plain[taken - 1]
+            if not delimiter:  # a line that continues a row starts inside quotes
+                parts, outside = line.split('"'), slice(taken > first + 1, None, 2)
+                parts[outside] = [part.replace("\t", " ") for part in parts[outside]]
+                line = '"'.join(parts)
+            yield line + "\n"
+        raise OpenQuote(first, "a quote is never closed")
 
-def _fault(field: str, dtype: np.dtype[Any]) -> str:
-    if "," in field:
-        return "has a comma; write decimals with a point, and no thousands separator"
-    if dtype.kind != "f":
-        return f"is not an integer that fits {dtype}"
-    try:
-        pa.scalar(field.lower().replace("d", "e")).cast(pa.float64())
-    except pa.ArrowInvalid:
-        return "is not a number"
-    return f"is too large for {dtype}"
+    def reader(source: Iterator[str], strict: bool) -> Iterator[list[str]]:
+        return csv.reader(source, delimiter=delimiter or " ", skipinitialspace=True, strict=strict)
+
+    lenient = reader(feed(), False)
+    while (first := taken) < len(plain):
+        if is_comment[first] or '"' not in bare[first]:
+            cells, taken = [] if is_comment[first] else bare[first].split(delimiter), taken + 1
+        else:
+            try:
+                cells = next(lenient)
+                if taken > first + 1:
+                    # A stray quote would swallow the rows up to the next one.
+                    taken = first
+                    cells = next(reader(feed(), True))
+            except csv.Error as error:
+                raise BadLine(
+                    first, f"a quote is not closed where a field ends ({error})"
+                ) from None
+            if not delimiter and bare[first][-1:].isspace() and not cells[-1]:
+                cells.pop()
+        if any(cells := [cell.strip() for cell in cells]):
+            yield first, cells

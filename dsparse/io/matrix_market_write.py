@@ -1,0 +1,117 @@
+"""Write Matrix Market files."""
+
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from dsparse.arguments import one_of
+from dsparse.io.drafts import new_file
+from dsparse.io.matrix_market_header import BANNER_WORDS, array_lines
+from dsparse.io.pieces import Pieces, cells_of, entries_of
+from dsparse.io.text_write import Lines, compression_of
+from dsparse.plan.node import Node
+from dsparse_blocks.block import Block, Box
+from dsparse_blocks.dtypes import DType
+
+_FIELDS = {
+    "integer": np.int64,
+    "unsigned-integer": np.uint64,
+    "real": np.float64,
+    "complex": np.complex128,
+}
+
+
+def write_tensor(
+    node: Node,
+    path: str,
+    *,
+    overwrite: bool,
+    storage_options: Mapping[str, Any] | None,
+    layout: str = "coordinate",
+    field: str | None = None,
+    symmetry: str = "general",
+) -> None:
+    one_of(layout, "layout", BANNER_WORDS["format"])
+    one_of(symmetry, "symmetry", BANNER_WORDS["symmetry"])
+    shape = node.shape
+    if len(shape) not in (1, 2):
+        raise ValueError(f"An mtx file holds a matrix or a vector, not shape {shape}; use .tns")
+    if symmetry != "general" and shape != (shape[0], shape[0]):
+        raise ValueError(f"symmetry={symmetry!r} needs a square matrix, not shape {shape}")
+    field = _field(node.dtype, field, layout, symmetry)
+    dtype = np.dtype(_FIELDS.get(field, node.dtype))
+    lines = Lines(" ", 1, field != "pattern", compression_of(path))
+    with new_file(path, overwrite, storage_options) as file, Pieces(node, file) as pieces:
+        count = pieces.nnz if symmetry == "general" else _count_triangle(pieces, symmetry)
+        sizes = shape if layout == "array" else (*shape, count)
+        banner = f"{'matrix' if len(shape) == 2 else 'vector'} {layout} {field} {symmetry}"
+        file.write(lines.pack(f"%%MatrixMarket {banner}\n{' '.join(map(str, sizes))}\n".encode()))
+        _write_lines(pieces, file, layout, count, (lines, dtype, symmetry))
+
+
+def _field(dtype: DType, asked: str | None, layout: str, symmetry: str) -> str:
+    fitting = [name for name, own in _FIELDS.items() if np.can_cast(dtype, own)]
+    if symmetry == "skew-symmetric" and dtype.kind in "bu":
+        raise ValueError(f"symmetry='skew-symmetric' needs values with a sign, not {dtype}")
+    if symmetry == "hermitian":
+        fitting = ["complex"]
+    if layout == "coordinate" and symmetry in ("general", "symmetric"):
+        fitting.append("pattern")
+    if asked is not None:
+        one_of(asked, f"For {dtype} in a {symmetry} {layout} file, field", fitting)
+    return asked or fitting[0]
+
+
+def _write_lines(
+    pieces: Pieces, file: IO[bytes], layout: str, count: int, how: tuple[Lines, DType, str]
+) -> None:
+    lines, _, symmetry = how
+    if layout == "array":
+        count, axes = array_lines(pieces.shape, symmetry), range(len(pieces.shape))[::-1]
+        boxes = pieces.dense_boxes(as_text=True, reverse=True)
+        texts = pieces.map(_array_text, boxes, *how, grids=[pieces.grid.transpose(axes)])
+    else:
+        texts = pieces.map(_coordinate_text, pieces.sparse_boxes(), *how)
+    pieces.require_disk(0 if lines.compression else 2 * count)
+    for text in texts:
+        file.write(text)
+
+
+def _coordinate_text(block: Block, box: Box, lines: Lines, dtype: DType, symmetry: str) -> bytes:
+    coords, values = entries_of(block, box)
+    kept = slice(None) if symmetry == "general" else coords[0] >= coords[1]
+    return lines.encode([axis[kept] for axis in coords], values[kept].astype(dtype))
+
+
+def _array_text(block: Block, box: Box, lines: Lines, dtype: DType, symmetry: str) -> bytes:
+    """The block is of the transpose, since an array runs down its columns."""
+    values = cells_of(block).astype(dtype)
+    if symmetry != "general":
+        columns, rows = (np.arange(*span) for span in box)
+        values = values[rows >= columns[:, None] + (symmetry == "skew-symmetric")]
+    return lines.encode([], values.ravel())
+
+
+def _count_triangle(pieces: Pieces, symmetry: str) -> int:
+    grids = [pieces.grid, pieces.grid.transpose((1, 0))]
+    return sum(pieces.map(_count_mirrored, pieces.sparse_boxes(), symmetry, grids=grids))
+
+
+def _count_mirrored(block: Block, flipped: Block, box: Box, symmetry: str) -> int:
+    """The entries on and below the diagonal, once the block is seen to mirror the transpose's."""
+    (coords, values), (others, mirrored) = entries_of(block, box), entries_of(flipped, box)
+    if symmetry != "symmetric":
+        mirrored = mirrored.conj() if symmetry == "hermitian" else -mirrored
+    count = min(len(values), len(mirrored))
+    here, there, own, wanted = np.stack(coords), np.stack(others), values[:count], mirrored[:count]
+    differs = (own != wanted) & ((own == own) | (wanted == wanted))
+    differs |= (here[:, :count] != there[:, :count]).any(axis=0)
+    if symmetry == "skew-symmetric":  # NaN, and the least integer, are their own negatives
+        differs |= here[0, :count] == here[1, :count]
+        differs |= own.dtype.kind == "i" and own == np.iinfo(own.dtype).min
+    if differs.any() or len(values) != len(mirrored):
+        place = int(np.append(differs, True).argmax())
+        i, j = min(tuple(own[:, place].tolist()) for own in (here, there) if place < own.shape[1])
+        raise ValueError(f"The matrix is not {symmetry}: see ({i}, {j}) and ({j}, {i})")
+    return int(np.count_nonzero(coords[0] >= coords[1]))

@@ -1,0 +1,218 @@
+"""Read .npz files: SciPy's sparse arrays in every format, or a dense one. Nothing is unpickled."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dsparse.arguments import as_shape
+from dsparse.io.entries import Entries, Outline, Reader, Span
+from dsparse.io.files import File
+from dsparse.io.npz_archive import Archive, Member
+from dsparse.io.npz_write import write_tensor
+from dsparse.io.shuffle import Shuffled, reversed_axes
+from dsparse.plan.chunks import Chunks
+from dsparse.plan.node import Node
+from dsparse.plan.sample import POINTS, Sample, evenly_inside
+from dsparse_blocks.block import whole_box
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
+from dsparse_blocks.survey import strata
+
+__all__ = ["open_tensor", "write_tensor"]
+
+_ENTRY_BYTES = 16
+
+
+def open_tensor(
+    path: str,
+    *,
+    dtype: DType | None,
+    chunks: Chunks,
+    storage_options: Mapping[str, Any] | None,
+    key: str | None = None,
+) -> Node:
+    with Archive(File.at(path, storage_options)) as archive:
+        prefix, dense = _find(archive, key)
+        reader, is_reversed = _dense(archive, dense) if dense else _sparse(archive, prefix)
+        outline = _Outline(reader, archive)
+    return (reversed_axes if is_reversed else Shuffled)(reader, outline, dtype, chunks)
+
+
+def _find(archive: Archive, key: Any) -> tuple[str, str | None]:
+    """The prefix of a sparse array's members, or else the name of a dense one."""
+    names = archive.names
+    starts = [name.removesuffix("data") for name in names if name.endswith("data")]
+    prefixes = {own.rstrip("_./"): own for own in starts if f"{own}shape" in names}
+    parts = "data shape format indices indptr row col coords offsets _is_array".split()
+    taken = {prefix + part for prefix in prefixes.values() for part in parts}
+    keys = [*prefixes, *(name for name in names if name not in taken)]
+    if key is None and ("" in prefixes or len(keys) == 1):
+        key = "" if "" in prefixes else keys[0]
+    if isinstance(key, str) and (key in prefixes or key in names):
+        return prefixes.get(key, ""), None if key in prefixes else key
+    fault = f"holds {len(keys)} arrays" if key is None else f"has no array {key!r}"
+    raise ValueError(f"{archive.path} {fault}; pass key=, one of {keys[:20]}")
+
+
+@dataclass(frozen=True)
+class _Reader(Reader):
+    """A span is a range of the stored values."""
+
+    file: File
+    format: str
+    data: Member
+    indices: tuple[Member, ...] = ()  # those with an item for each value, or block of values
+    table: Member | None = None  # `indptr` or `offsets`, which is held whole
+
+    @property
+    def block_shape(self) -> Shape:
+        return self.data.header.shape[1:] if self.format == "bsr" else (1, 1)
+
+    @property
+    def items(self) -> int:
+        return self.data.size // math.prod(self.block_shape)
+
+    def fault(self, cause: str) -> ValueError:
+        return ValueError(f"{self.path} is damaged: {cause}")
+
+    def read_table(self, archive: Archive) -> Array:
+        table = archive.whole(self.table).astype(INT64) if self.table else np.zeros(0, INT64)
+        has_pointers = self.format in ("csr", "bsr")
+        if has_pointers and (table[0] or (table[1:] < table[:-1]).any() or table[-1] > self.items):
+            raise self.fault(f"indptr must rise from 0 to at most {self.items}, the entries")
+        return table
+
+    def read(self, span: Span, batch_bytes: int) -> Iterator[Entries]:
+        cells, stop = math.prod(self.block_shape), span.stop or 0
+        step = max(batch_bytes // _ENTRY_BYTES // cells, 1)
+        with Archive(self.file) as archive, ExitStack() as stack:
+            table = self.read_table(archive)
+            data = stack.enter_context(archive.stream(self.data, span.start * cells))
+            streams = [stack.enter_context(archive.stream(own, span.start)) for own in self.indices]
+            for first in range(span.start, stop, step):
+                count = min(step, stop - first)
+                values = data(count * cells).astype(self.dtype)
+                coords, kept = self._cells(table, first, count, [own(count) for own in streams])
+                coords = [
+                    self._checked(own[kept], size)
+                    for own, size in zip(coords, self.shape, strict=True)
+                ]
+                yield Entries(coords, values[kept], count)
+
+    def _cells(
+        self, table: Array, first: int, count: int, indices: list[Array]
+    ) -> tuple[list[Array], Any]:
+        """The coordinates of a batch's values, and which of those are entries."""
+        places = np.arange(first, first + count)
+        if self.format == "coo":
+            return indices, slice(None)
+        if self.format == "dense":
+            return list(np.unravel_index(places, self.shape)), slice(None)
+        if self.format == "dia":
+            if self.data.header.fortran_order:
+                columns, diagonals = np.divmod(places, len(table))
+            else:
+                diagonals, columns = np.divmod(places, self.data.header.shape[1])
+            rows = columns - table[diagonals]
+            return [rows, columns], (rows >= 0) & (rows < self.shape[0]) & (columns < self.shape[1])
+        # SciPy allows unused room after the last row.
+        low, high = np.searchsorted(table, [first, first + count - 1], "right") - 1
+        ends = np.append(table[low + 1 : high + 1], first + count)
+        rows = np.repeat(np.arange(low, high + 1), np.diff(ends, prepend=first))
+        used = max(min(count, int(table[-1]) - first), 0)
+        if self.format == "csr":
+            return [rows, indices[0]][-len(self.shape) :], slice(used)
+        (height, width), within = self.block_shape, np.indices(self.block_shape).reshape(2, -1)
+        columns = self._checked(indices[0][:used], self.shape[1] // width).astype(INT64)
+        coords = [rows[:used, None] * height + within[0], columns[:, None] * width + within[1]]
+        return [own.ravel() for own in coords], slice(used * height * width)
+
+    def _checked(self, indices: Array, size: int) -> Array:
+        if len(indices) and (indices.min() < 0 or int(indices.max()) >= size):
+            wrong = indices[((indices < 0) | (indices >= size)).argmax()]
+            raise self.fault(f"the index {wrong} is outside an axis of size {size}")
+        return indices.astype(index_dtype(size))
+
+
+def _dense(archive: Archive, name: str) -> tuple[_Reader, bool]:
+    data = archive.member(name)
+    if not data.header.shape:
+        raise ValueError(f"{name!r} in {archive.path} is a single number, not an array")
+    dtype, shape = value_dtype(data.header.dtype), data.header.stored_shape
+    reader = _Reader(archive.path, shape, dtype, "sum", archive.file, "dense", data)
+    return reader, data.header.fortran_order
+
+
+def _sparse(archive: Archive, prefix: str) -> tuple[_Reader, bool]:
+    def has(name: str) -> bool:
+        return prefix + name in archive.names
+
+    def index(name: str, *sizes: int) -> Member:
+        member = archive.member(prefix + name, "iu")
+        expect(member.header.shape == sizes, f"{name} has shape {member.header.shape}, not {sizes}")
+        return member
+
+    def expect(holds: Any, cause: str) -> None:
+        if not holds:
+            raise ValueError(f"{archive.path} is damaged: {cause}")
+
+    data, sizes = archive.member(prefix + "data"), archive.member(prefix + "shape", "iu")
+    expect(len(sizes.header.shape) == 1 and 0 < sizes.size <= 64, "its shape is no list of sizes")
+    try:
+        shape = as_shape(archive.whole(sizes).tolist())
+    except ValueError as error:
+        raise ValueError(f"{archive.path}: {error}") from None
+    # Without a word on the format, CSR is the custom.
+    format = archive.word(prefix + "format") if has("format") else "csr" if has("indptr") else "coo"
+    ranks = {"csr": 1, "csc": 1, "coo": 1, "dia": 2, "bsr": 3}
+    expect(format in ranks, f"its format {format[:20]!r} is none of {', '.join(ranks)}")
+    stored = data.header.shape
+    expect(len(stored) == ranks[format], f"{format} data cannot have shape {stored}")
+    expect(
+        format == "coo" or len(shape) == 2 or (format, len(shape)) == ("csr", 1),
+        f"{format} cannot have shape {shape}",
+    )
+    reader = _Reader(
+        archive.path, shape, value_dtype(data.header.dtype), "sum", archive.file, format, data
+    )
+    if format == "dia":
+        return replace(reader, table=index("offsets", stored[0])), False
+    if format == "coo" and has("coords"):
+        coords = index("coords", len(shape), stored[0])
+        return replace(reader, indices=tuple(map(coords.row, range(len(shape))))), False
+    if format == "coo":
+        expect(len(shape) <= 2, f"it has no coords for shape {shape}")
+        names = ("row", "col")[-len(shape) :]
+        return replace(reader, indices=tuple(index(name, stored[0]) for name in names)), False
+    if format == "csc":
+        reader = replace(reader, shape=shape[::-1], format="csr")
+    block = reader.block_shape
+    if format == "bsr":
+        fits = all(own and not size % own for size, own in zip(shape, block, strict=True))
+        expect(fits and not data.header.fortran_order, f"blocks of {block} do not tile {shape}")
+    rows = math.prod(reader.shape[:-1]) // block[0]
+    indices, indptr = index("indices", stored[0]), index("indptr", rows + 1)
+    return replace(reader, indices=(indices,), table=indptr), format == "csc"
+
+
+class _Outline(Outline):
+    can_seek = False
+
+    def __init__(self, reader: _Reader, archive: Archive) -> None:
+        self.items, self.entries, self.points = reader.items, reader.data.size, None
+        indptr = reader.read_table(archive)
+        if reader.format in ("csr", "bsr") and len(reader.shape) == 2 and indptr[-1]:
+            self.points = evenly_inside(np.broadcast_to(whole_box(reader.shape), (POINTS, 2, 2)))
+            rows = np.searchsorted(indptr, (strata(POINTS) * indptr[-1]).astype(INT64), "right") - 1
+            self.points[0] = rows * reader.block_shape[0]
+
+    def spans(self, count: int) -> list[Span]:
+        ends = sorted({self.items * share // count for share in range(count + 1)})
+        return [Span(start, stop, start) for start, stop in itertools.pairwise(ends)]
+
+    def sample(self) -> Sample | None:
+        return None if self.points is None else Sample(self.points, np.ones(POINTS))

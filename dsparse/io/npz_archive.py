@@ -1,0 +1,116 @@
+"""The arrays in a .npz file, read a piece at a time."""
+
+import errno
+import lzma
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dsparse.io.files import File
+from dsparse.io.npy import Header, read_header
+from dsparse_blocks.dtypes import Array
+from dsparse_blocks.memory import require
+
+# RuntimeError is for a password, or an unknown method.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
+
+_GREATEST_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_SKIP_BYTES = 1 << 20
+
+
+class Member(NamedTuple):
+    """An array, or one row of it."""
+
+    name: str
+    header: Header
+    first: int = 0
+    stride: int = 1
+    lane: int = 0  # which of each `stride` items
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.header.shape)
+
+    def row(self, row: int) -> "Member":
+        rows, length = self.header.shape
+        if self.header.fortran_order:
+            return self._replace(stride=rows, lane=row)
+        return self._replace(first=row * length)
+
+
+class Archive:
+    def __init__(self, file: File) -> None:
+        self.file, self.path = file, file.path
+        with ExitStack() as stack:
+            opened = stack.enter_context(file.open())
+            with self._reporting():
+                self._zip = stack.enter_context(zipfile.ZipFile(opened))
+            self._open = stack.pop_all()
+        self.names = [name[:-4] for name in self._zip.namelist() if name.endswith(".npy")]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *fault: object) -> None:
+        self._open.close()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (*_DAMAGE, OSError, OverflowError) as error:
+            # A seek to before the start is EINVAL, and bz2's errors have no number.
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise
+            raise ValueError(f"{self.path} is not a readable .npz file: {error}") from error
+
+    def member(self, name: str, kinds: str = "biufc") -> Member:
+        if name not in self.names:
+            raise ValueError(f"{self.path} is damaged: it lacks the array {name!r}")
+        info = self._zip.getinfo(f"{name}.npy")
+        if info.file_size > self.file.size * _GREATEST_RATIO.get(info.compress_type, math.inf):
+            raise ValueError(f"{self.path} is damaged: {name!r} claims {info.file_size:,} bytes")
+        with self._reporting(), self._zip.open(info) as stream:
+            return Member(
+                name, read_header(stream, f"{name!r} in {self.path}", info.file_size, kinds)
+            )
+
+    @contextmanager
+    def stream(self, member: Member, start: int) -> Iterator[Callable[[int], Array]]:
+        """A function that gives the next so many items, from item `start` on."""
+        dtype = member.header.dtype
+        if self.member(member.name, dtype.kind).header != member.header:
+            raise self.file.changed()
+
+        def read(count: int) -> bytes:
+            with self._reporting():
+                if len(content := stream.read(count)) < count:
+                    raise EOFError(f"{member.name!r} is cut short")
+            return content
+
+        def take(count: int) -> Array:
+            items = np.frombuffer(read(count * member.stride * dtype.itemsize), dtype)
+            return items[member.lane :: member.stride]
+
+        with self._zip.open(f"{member.name}.npy") as stream:
+            # Read and not sought, so that whoever reaches the end has checked the whole.
+            skip = member.header.offset + (member.first + start * member.stride) * dtype.itemsize
+            for done in range(0, skip, _SKIP_BYTES):
+                read(min(_SKIP_BYTES, skip - done))
+            yield take
+
+    def whole(self, member: Member) -> Array:
+        require(3 * member.size * member.header.dtype.itemsize, f"{member.name!r} in {self.path}")
+        with self.stream(member, 0) as take:
+            return take(member.size)
+
+    def word(self, name: str) -> str:
+        member = self.member(name, "SU")
+        if member.size != 1 or not 0 < member.header.dtype.itemsize <= 64:
+            raise ValueError(f"{self.path} is damaged: {name!r} is not a word")
+        return self.whole(member).tobytes().replace(b"\0", b"").decode(errors="replace")

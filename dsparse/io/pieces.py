@@ -1,0 +1,179 @@
+"""A tensor in small pieces that follow one another in C order, for writing a single file.
+
+The tensor is computed once, into memory, onto the cluster or into a temporary store. Then a few
+pieces at a time are made from it, so nothing is computed twice and little is held.
+"""
+
+import io
+import itertools
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from typing import IO, Any, Self
+
+import numpy as np
+
+from dsparse.io.spill import temporary_folder
+from dsparse.io.store import tensors as store
+from dsparse.ops.resident import persist_node
+from dsparse.plan.chunks import MOST_BLOCKS
+from dsparse.plan.execute import evaluate, scheduler_for
+from dsparse.plan.grid import Grid
+from dsparse.plan.machine import client_of, current_machine
+from dsparse.plan.node import Node
+from dsparse.plan.part import Part, call, zero_part
+from dsparse.plan.sample import POINTS, Sample, evenly_inside, refine
+from dsparse.plan.tiles import cut_tiles
+from dsparse_blocks.block import Block, Box, box_shape, boxes, slab_shape, whole_box
+from dsparse_blocks.dtypes import INT64, Array
+from dsparse_blocks.export import count_nonzero, entries, store_out_fill, write_dense
+from dsparse_blocks.memory import TooLargeError, require_within
+from dsparse_blocks.reorder import reorder
+
+# A field of an entry takes about this much while it is turned into text.
+_FIELD_BYTES = 256
+
+_MOST_AT_ONCE = 8
+
+_WAY_OUT = "A .dsparse store holds only what it must."
+
+
+def entries_of(block: Block, box: Box) -> tuple[list[Array], Array]:
+    """The non-zeros of the block that lies at `box`, in C order and the tensor's coordinates."""
+    coords, values = entries(reorder(store_out_fill(block), tuple(range(block.ndim))))
+    return [
+        np.add(own, low, dtype=INT64) for own, (low, _) in zip(coords, box, strict=True)
+    ], values
+
+
+def cells_of(block: Block) -> Array:
+    cells = np.zeros(block.shape, block.dtype)
+    write_dense(block, cells)
+    return cells
+
+
+def _nnz(part: Part) -> int:
+    return part.summary.nnz if part.summary else count_nonzero(part.source.value)
+
+
+class Pieces:
+    """Valid within its `with` block. `file` is the one being written."""
+
+    grid: Grid
+
+    def __init__(self, node: Node, file: IO[bytes]) -> None:
+        self.node, self.shape, self.machine = node, node.shape, current_machine()
+        self.folder = os.path.dirname(file.name) if isinstance(file, io.BufferedWriter) else None
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            self.node = self._computed(self.node, cleanup)
+            self.grid = self.node.plan()
+            self.nnz = sum(map(_nnz, self.grid.parts.values()))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *fault: object) -> None:
+        self._cleanup.close()
+
+    def _computed(self, node: Node, cleanup: ExitStack) -> Node:
+        grid = node.plan()
+        parts = list(grid.parts.values())
+        is_stored = isinstance(node, store.Stored) and all(part.summary for part in parts)
+        if node.is_resident or is_stored:
+            return node
+        if client_of(scheduler_for(parts, {})) or grid.nbytes <= self.machine.block_bytes:
+            return persist_node(node, {})
+        # Beside a local draft, it is on the same disk and is swept away with it after a kill.
+        folder = cleanup.enter_context(
+            tempfile.TemporaryDirectory(
+                prefix="dsparse-", dir=self.folder or temporary_folder(), ignore_cleanup_errors=True
+            )
+        )
+        store.write_tensor(node, folder, overwrite=False, storage_options=None)
+        return store.open_tensor(folder, dtype=None, chunks="auto", storage_options=None)
+
+    def require_disk(self, nbytes: int) -> None:
+        if self.folder:
+            what = f"A file for a tensor of shape {self.shape} with {self.nnz:,} non-zeros"
+            free = shutil.disk_usage(self.folder).free
+            require_within(nbytes, free, what, _WAY_OUT)
+
+    def _check_count(self, count: float) -> None:
+        if count > MOST_BLOCKS:
+            raise TooLargeError(
+                f"A file for a tensor of shape {self.shape} would be written in {count:,.0f} "
+                f"pieces, and the limit is {MOST_BLOCKS:,}. {_WAY_OUT}"
+            )
+
+    def _piece_entries(self, fields: int) -> int:
+        return max(self.machine.piece_bytes // (_FIELD_BYTES * fields), 1)
+
+    def dense_boxes(self, *, as_text: bool, reverse: bool = False) -> Iterator[Box]:
+        """Boxes that cover the tensor, or its transpose, each with few cells."""
+        shape = self.shape[::-1] if reverse else self.shape
+        cells = max(self.machine.block_bytes // (2 * self.grid.dtype.itemsize), 1)
+        cells = self._piece_entries(2) if as_text else cells
+        self._check_count(math.prod(shape) / cells)
+        return boxes(whole_box(shape), slab_shape(shape, cells))
+
+    def sparse_boxes(self) -> Iterator[Box]:
+        """Boxes that cover the tensor, each with few non-zeros."""
+        most = self._piece_entries(len(self.shape) + 1)
+        self._check_count(self.nnz / most)
+        if not self.nnz:
+            return iter(())
+        if self.nnz <= most:
+            return iter([whole_box(self.shape)])
+        return _runs(whole_box(self.shape), 0, self._sample(), most)
+
+    def _sample(self) -> Sample:
+        """Of the non-zeros, whether they are stored or are a block's fill."""
+        grid, stored = self.grid, self.grid.sample
+        filled = np.array([max(_nnz(own) - own.entries, 0) for own in grid.parts.values()], float)
+        if not filled.any():
+            return stored
+        shares = (np.arange(POINTS) + 0.5) / POINTS * filled.sum()
+        points = evenly_inside(grid.boxes[np.searchsorted(filled.cumsum(), shares)])
+        weights = np.append(stored.weights, np.full(POINTS, filled.sum() / POINTS))
+        return Sample(np.hstack([stored.points, points]), weights)
+
+    def map(
+        self,
+        function: Callable[..., Any],
+        boxes: Iterable[Box],
+        *arguments: Any,
+        grids: Iterable[Grid] = (),
+    ) -> Iterator[Any]:
+        """function(block, box, *arguments) for each box in turn; a block of each of any `grids`."""
+        grids, left = list(grids) or [self.grid], iter(boxes)
+        while wave := list(itertools.islice(left, min(self.machine.threads, _MOST_AT_ONCE))):
+            tasks = [
+                call("write", function, *(self._tile(grid, box) for grid in grids), box, *arguments)
+                for box in wave
+            ]
+            yield from evaluate([Part(task, (), (), 0, 0) for task in tasks], {})
+
+    def _tile(self, grid: Grid, box: Box) -> Part:
+        tiles = cut_tiles(grid, [np.array([span], INT64) for span in box], self.machine)
+        return next(iter(tiles.values()), zero_part(box_shape(box), grid.dtype)).inlined()
+
+
+def _runs(box: Box, axis: int, sample: Sample, most: int) -> Iterator[Box]:
+    """Cut `box`, which is one cell wide before `axis`. Only single slices are cut further."""
+    if axis == len(box) or sample.total <= most:
+        yield box
+        return
+    for low, high in itertools.pairwise(refine(sample, axis, box[axis], sample.total / most)):
+        own = (*box[:axis], (low, high), *box[axis + 1 :])
+        if high - low > 1:
+            yield own
+        else:
+            inside = sample.points[axis] == low
+            yield from _runs(
+                own, axis + 1, Sample(sample.points[:, inside], sample.weights[inside]), most
+            )

@@ -1,0 +1,145 @@
+"""svmlight and LIBSVM files: on each line a label, then the `index:value` pairs of a row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dsparse.io.options import as_base, as_flag, as_sizes
+from dsparse.io.shuffle import Shuffled
+from dsparse.io.text import BATCH_BYTES, BadLine, Text
+from dsparse.io.text_columns import split_lines
+from dsparse.io.text_numbers import FLOAT64, BadRow, Column, refuse_matches, to_numbers
+from dsparse.io.text_scan import (
+    Parsed,
+    Parser,
+    Scan,
+    ScannedOutline,
+    ScannedReader,
+)
+from dsparse.plan.chunks import Chunks
+from dsparse.plan.node import Node
+from dsparse_blocks.dtypes import INT64, Array, DType
+
+
+class _Rows(NamedTuple):
+    lines: Array
+    labels: pa.Array  # a list for each row
+    query_ids: Array  # -1 where a row has none
+    pairs: pa.Array
+    owners: Array  # the row of each pair
+
+
+def _numbers(cells: pa.Array, column: Column, lines: Array) -> Array:
+    try:
+        return to_numbers(cells, column)
+    except BadRow as bad:
+        raise BadLine(int(lines[bad.row]), bad.cause) from None
+
+
+def _split(data: bytes) -> _Rows:
+    lines = split_lines(data)
+    if b"#" in data:
+        lines = pc.list_element(pc.split_pattern(lines, "#", max_splits=1), 0)
+    lines = pc.utf8_trim_whitespace(lines)
+    places = np.flatnonzero(np.asarray(pc.not_equal(lines, "")))
+    fields = pc.utf8_split_whitespace(lines.take(places))
+    words, starts = fields.flatten(), np.asarray(fields.offsets)[:-1]
+    owners, is_pair = np.asarray(pc.list_parent_indices(fields)), np.ones(len(words), bool)
+
+    # A row of a multi-label file may have no label.
+    firsts = words.take(starts)
+    has_label = ~np.asarray(pc.match_substring(firsts, ":"))
+    is_pair[starts[has_label]] = False
+    classes = pc.split_pattern(firsts.filter(has_label), ",")
+    counts = np.zeros(len(places), np.int32)
+    counts[has_label] = pc.list_value_length(classes)
+    numbers = _numbers(classes.flatten(), Column("label", FLOAT64), places.repeat(counts))
+    labels = pa.ListArray.from_arrays(np.append(0, counts.cumsum()).astype(np.int32), numbers)
+
+    query_ids = np.full(len(places), -1, INT64)
+    if b":" in data and (b"q" in data or b"Q" in data):
+        is_query = np.asarray(pc.starts_with(words, "qid:", ignore_case=True))
+        ids, rows = pc.utf8_slice_codeunits(words.filter(is_query), 4), owners[is_query]
+        query_ids[rows] = _numbers(ids, Column("qid", INT64), places[rows])
+        is_pair &= ~is_query
+    return _Rows(places, labels, query_ids, words.filter(is_pair), owners[is_pair])
+
+
+@dataclass(frozen=True)
+class _Parser(Parser):
+    axis_names = ("row", "feature index")
+    way_out = "; check shape= and index_base="
+    rows_are_lines = True
+
+    def parse(self, data: bytes, dtype: DType | None) -> Parsed:
+        rows = _split(data)
+        halves = pc.split_pattern(rows.pairs, ":")
+        if (np.asarray(pc.list_value_length(halves)) != 2).any():
+            refuse_matches(rows.pairs, "^[^:]*$|:.*:", "feature", "is not index:value")
+        indices = to_numbers(pc.list_element(halves, 0), Column("feature index", INT64))
+        values = to_numbers(pc.list_element(halves, 1), Column("value", dtype or FLOAT64))
+        _refuse_repeats(rows.owners, indices)
+        return Parsed([rows.owners, indices], values, len(rows.lines))
+
+    def lines(self, data: bytes) -> Array:
+        rows = _split(data)
+        return np.asarray(rows.lines[rows.owners])
+
+
+def _refuse_repeats(owners: Array, indices: Array) -> None:
+    if ((indices[1:] <= indices[:-1]) & (owners[1:] == owners[:-1])).any():
+        order = np.lexsort((indices, owners))
+        repeats = order[1:][(np.diff(indices[order]) == 0) & (np.diff(owners[order]) == 0)]
+        if len(repeats):
+            place = int(repeats.min())
+            raise BadRow(place, f"the feature index {indices[place]} is given twice")
+
+
+def open_tensor(
+    path: str,
+    *,
+    dtype: DType | None,
+    chunks: Chunks,
+    storage_options: Mapping[str, Any] | None,
+    shape: Any = None,
+    index_base: int | None = None,
+) -> Node:
+    base = None if index_base is None else as_base(index_base)
+    text, parser = Text.at(path, storage_options), _Parser()
+    sizes = as_sizes(shape, 2, text.path)
+    scan = Scan(text, parser, sizes, base)
+    rows = sum(own.records for own in scan.seen)
+    if sizes and sizes[0] != rows:
+        raise ValueError(f"shape={sizes} does not fit {text.path}, which has {rows} rows")
+    sizes = sizes or (rows, scan.size(1))
+    # Integers are parsed as such where they are wanted, so that all 64 bits are kept.
+    parsed = FLOAT64 if dtype is None or dtype.kind not in "iu" or dtype.itemsize < 8 else dtype
+    reader = ScannedReader(text.path, sizes, parsed, "sum", text, parser, scan.base)
+    return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks)
+
+
+def read_labels(
+    path: str,
+    *,
+    storage_options: Mapping[str, Any] | None,
+    shape: Any = None,
+    index_base: int | None = None,
+    query_ids: bool = False,
+) -> tuple[Array, None]:
+    """`shape` and `index_base` change no label. They let `read`'s options serve here too."""
+    wants_ids = as_flag(query_ids, "query_ids", default=False)
+    text = Text.at(path, storage_options)
+    labels, ids = [], [np.zeros(0, INT64)]
+    for _, rows in text.parse(text.start, None, BATCH_BYTES, lambda batch: _split(batch.data)):
+        labels.append(rows.labels)
+        ids.append(rows.query_ids)
+    if wants_ids:
+        return np.concatenate(ids), None
+    lists = pa.chunked_array(labels, pa.list_(pa.float64()))
+    if (pc.list_value_length(lists).to_numpy() == 1).all():
+        return np.array(pc.list_flatten(lists).to_numpy()), None
+    return np.fromiter(map(tuple, lists.to_pylist()), object, len(lists)), None

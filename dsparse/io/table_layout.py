@@ -1,0 +1,265 @@
+"""How a table is laid out, as its first rows show: the delimiter, the header and the first row."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from dsparse.io.text import HEAD_BYTES, LONGEST_LINE, BadLine, Text, excerpt
+from dsparse.io.text_columns import find_comments, read_records, split_lines
+
+HEAD_ROWS = 200
+
+MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-")
+
+_NUMBER = re.compile(
+    r"[-+\u2212]?((\d+[.,]?\d*|[.,]\d+)(?<!,)([ed][-+]?\d+)?|nan|inf|infinity)|true|false",
+    re.IGNORECASE | re.ASCII,
+)
+# A number, or one that a unit or a slip has spoilt. No column is named so.
+_NUMERAL = re.compile(r"\W{0,3}\d")
+_GROUPED = re.compile(r"\d{1,3}([\s,']\d{3})+")
+
+SOURCE, TARGET, VALUE, OTHER = "source", "target", "value", "other"
+_ROLES = {
+    SOURCE: r"(source|src|from|row|origin)(node)?(id|index|idx)?",
+    TARGET: r"(target|dst|dest|destination|to|col|column)(node)?(id|index|idx)?",
+    VALUE: r"(value|val|weight|count|rating|score|amount)s?",
+    OTHER: r"(node|id|user|item|vertex|name|gene|protein)(id)?[12ab]?|i\d+|v[12]|head|tail",
+}
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+class Layout(NamedTuple):
+    delimiter: str | None
+    names: list[str] | None
+    rows: list[Row]  # the first rows of data
+    width: int  # the fields of a row, less any `padding` that is empty in all
+    padding: int
+    has_header: bool  # as a row; names may also come from a comment
+    first_line: int  # of the data
+
+
+def is_number(cell: str) -> bool:
+    return len(cell) < 400 and bool(_NUMBER.fullmatch(cell))
+
+
+def is_numeral(cell: str) -> bool:
+    """Whether the cell is a number, perhaps with its thousands set apart."""
+    return is_number(cell) or bool(_GROUPED.fullmatch(cell))
+
+
+def role_of(name: str) -> str | None:
+    """What a column of this name usually holds."""
+    word = re.sub(r"[\s_.-]", "", name.lower())
+    return next((role for role, words in _ROLES.items() if re.fullmatch(words, word)), None)
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    return sum(role_of(cell) is not None for cell in cells) >= 2
+
+
+class Head:
+    """The first lines of a table."""
+
+    def __init__(self, text: Text, comments: str, skip_rows: int) -> None:
+        self.text, self.comments, self.start = text, comments, text.start
+        self.raw: list[bytes] = []
+        rows = 0
+        for batch in text.batches(text.start, None, HEAD_BYTES):
+            lines = batch.data.splitlines(keepends=True)
+            self.start += sum(map(len, lines[:skip_rows]))
+            lines, skip_rows = lines[skip_rows:], max(skip_rows - len(lines), 0)
+            self.raw += lines
+            marks = tuple(mark.encode() for mark in comments)
+            rows += sum(bool(own.strip()) and not own.lstrip().startswith(marks) for own in lines)
+            if rows >= HEAD_ROWS or batch.stop - self.start > LONGEST_LINE:
+                break
+        self.lines = split_lines(b"".join(self.raw))
+        if nul := [line for line, raw in enumerate(self.raw) if b"\0" in raw]:
+            cause = "there is a zero byte: this is no text, or needs encoding=, such as 'utf-16-le'"
+            raise self.error(nul[0], cause)
+
+    def error(self, line: int, cause: str) -> ValueError:
+        return self.text.error(self.start, line, cause)
+
+    def offset_of(self, line: int) -> int:
+        return self.start + sum(map(len, self.raw[:line]))
+
+    def rows(self, delimiter: str | None) -> list[Row]:
+        rows = []
+        with suppress(BadLine):  # it may lie only in where the head ends; if not, the scan meets it
+            for line, cells in read_records(self.lines, delimiter, self.comments):
+                rows.append(Row(line, cells))
+                if len(rows) == HEAD_ROWS:
+                    break
+        return rows
+
+    def commented_rows(self, delimiter: str | None, stop: int) -> list[Row]:
+        """The comments before line `stop`, as the rows that they would be without their marks."""
+        places = find_comments(self.lines[:stop], self.comments).nonzero()[0][-HEAD_ROWS:]
+        bare = [self.lines[place].as_py().strip()[1:] for place in places.tolist()]
+        return [
+            Row(int(place), [cell.strip().strip('"') for cell in line.split(delimiter)])
+            for place, line in zip(places, bare, strict=True)
+        ]
+
+
+def _width(rows: Sequence[Row]) -> int:
+    """The usual number of fields. Rows with numbers count most, since titles seldom have any."""
+    votes: Counter[int] = Counter()
+    for row in rows:
+        numbers = sum(map(is_number, row.cells))
+        votes[len(row.cells)] += (row.filled > 1) * (1 + bool(numbers) + (numbers == row.filled))
+    return max(votes, key=votes.__getitem__, default=0)
+
+
+class _Fit(NamedTuple):
+    rows: int  # of the usual width
+    numbers: int  # among their cells
+    numeric_rows: int
+
+
+def _fit(rows: Sequence[Row]) -> _Fit:
+    width = _width(rows)
+    alike = [row for row in rows if len(row.cells) == width and row.filled > 1]
+    numbers = [sum(map(is_number, row.cells)) for row in alike]
+    whole = sum(count == row.filled for count, row in zip(numbers, alike, strict=True))
+    return _Fit(len(alike), sum(numbers), whole)
+
+
+def find_delimiter(head: Head, format: str) -> str | None:
+    content = b"".join(head.raw)
+    fits = {mark: _fit(head.rows(mark)) for mark in "\t;,|" if mark.encode() in content}
+    best = max(fits, key=lambda mark: fits[mark][:2], default=None)
+    if best is None or not fits[best].rows:
+        return None
+    rows = head.rows(None)
+    spaced = _fit(rows)
+    if spaced.numeric_rows > fits[best].numeric_rows:
+        return None
+    if 2 * fits[best].rows <= spaced.rows and best not in head.lines[rows[-1].line].as_py():
+        return None  # the mark is only in a title
+    marked = [(place, own) for row in rows for place, own in enumerate(row.cells) if best in own]
+    are_decimals = marked and all(place > 1 and is_number(cell) for place, cell in marked)
+    return None if format == "txt" and are_decimals else best
+
+
+def find_layout(
+    head: Head, delimiter: str | None, header: bool | None, named: Sequence[str]
+) -> Layout:
+    """`named` are names that the header must have."""
+    rows = head.rows(delimiter)
+    width = _width(rows)
+    place, first = _Top(head, rows, width).find(header, named)
+    names = None if place is None else rows[place].cells
+    data = rows[first:]
+    if names is None and header is not False:
+        for row in head.commented_rows(delimiter, data[0].line if data else len(head.lines))[-1:]:
+            are_wanted = has_names(row.cells, named) if named else _are_names(row.cells)
+            if are_wanted and width in (0, len(row.cells)):
+                names, width = row.cells, len(row.cells)
+    if names and len(names) == width - 1:  # R leaves the column of row names unnamed
+        names = ["", *names]
+    alike = [row.cells for row in data if len(row.cells) == width] + [(names or [])[:width]]
+    used = max((at + 1 for cells in alike for at, cell in enumerate(cells) if cell), default=width)
+    # Rows that the head cannot split, or does not reach, start after those that it has passed.
+    line = data[0].line if data else rows[-1].line + 1 if rows else 0
+    names = names and names[:used]
+    return Layout(delimiter, names, data, used, width - used, place is not None, line)
+
+
+def place_of(name: str, names: Sequence[str]) -> list[int]:
+    """Where a name is: exactly, or failing that in any case."""
+    exact = [place for place, own in enumerate(names) if own == name]
+    return exact or [at for at, own in enumerate(names) if own.lower() == name.strip().lower()]
+
+
+def has_names(names: Sequence[str], wanted: Sequence[str]) -> bool:
+    return all(place_of(name, names) for name in wanted)
+
+
+class _Top:
+    """Tells titles and a header from the data below them. In doubt a row is data, or an error."""
+
+    def __init__(self, head: Head, rows: list[Row], width: int) -> None:
+        self.head, self.rows, self.width = head, rows, width
+        body = [row.cells for row in rows if self._is_full(row)]
+        self.numeric = []
+        for place, cells in enumerate(zip(*body[len(body) // 2 :], strict=True)):
+            given = [cell for cell in cells if cell.lower() not in MISSING]
+            if 2 * sum(map(is_number, given)) > len(given):
+                self.numeric.append(place)
+
+    def _is_full(self, row: Row) -> bool:
+        return len(row.cells) == self.width and row.filled >= min(self.width, 2)
+
+    def _recurs(self, place: int) -> bool:
+        """Whether a word of this row is among the cells below it, as a label would be."""
+        cells = self.rows[place].cells
+        below = {own for row in self.rows[place + 1 :] if row.cells != cells for own in row.cells}
+        return any(own in below for own in cells if own and not is_number(own))
+
+    def _is_data(self, place: int) -> bool:
+        row = self.rows[place]
+        if is_number(row.cells[0]):
+            return True
+        if not self._is_full(row):
+            return row.filled == 1 and self._recurs(place)
+        numbers = [row.cells[at] for at in self.numeric]
+        if _are_names(row.cells) and not any(map(is_number, numbers)):
+            return False
+        return (
+            any(is_number(cell) or _NUMERAL.match(cell) for cell in numbers)
+            or (bool(numbers) and all(cell.lower() in MISSING for cell in numbers))
+            or self._recurs(place)
+        )
+
+    def find(self, header: bool | None, named: Sequence[str]) -> tuple[int | None, int]:
+        """Which row is the header, if any, and which the first of the data."""
+        rows = self.rows
+        for place, row in enumerate(rows if named and header is not False else ()):
+            if has_names(row.cells, named) and len(row.cells) >= self.width - 1:
+                return place, place + 1
+        data = next((place for place in range(len(rows)) if self._is_data(place)), len(rows))
+        full = [place for place in range(data) if self._is_full(rows[place])]
+        if header is False:
+            full, data = [], min([data, *full])
+        if full:
+            known = [place for place in full if _are_names(rows[place].cells)]
+            if self.numeric:
+                return (known or full)[-1], data
+            return self._among_words((known or full)[0], header)
+        if 0 < data < len(rows) and self._is_row_named(data):
+            return data - 1, data
+        if header and data < len(rows):
+            return data, data + 1
+        # With labels below it, a line of several words may be a row that has lost a field.
+        has_labels = len(self.numeric) < max(self.width, 1)
+        return None, min([data, *(at for at in range(data) if has_labels and rows[at].filled > 1)])
+
+    def _is_row_named(self, data: int) -> bool:
+        is_short = len(self.rows[data - 1].cells) == self.width - 1
+        return is_short and self.head.raw[self.rows[data].line].startswith(b'"1"')
+
+    def _among_words(self, place: int, header: bool | None) -> tuple[int | None, int]:
+        """For a table with no numbers, whose row at `place` has words that may not recur."""
+        row, below = self.rows[place], self.rows[place + 1 :]
+        if header or (_are_names(row.cells) and not self._recurs(place)):
+            return place, place + 1
+        forms = {re.sub(r"\d+", "0", cell) for own in below for cell in own.cells}
+        is_alike = any(re.sub(r"\d+", "0", cell) in forms for cell in row.cells if cell)
+        if not below or (is_alike and not _are_names(row.cells)):
+            return None, min([place, *(at for at in range(place) if self.rows[at].filled > 1)])
+        shown = excerpt(self.head.lines[row.line].as_py())
+        cause = f"{shown} may be a header or a row of labels; pass header=True or header=False"
+        raise self.head.error(row.line, cause)

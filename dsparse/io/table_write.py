@@ -1,0 +1,64 @@
+"""Write edge lists and tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from dsparse.io.drafts import new_file
+from dsparse.io.options import as_base, as_flag
+from dsparse.io.pieces import Pieces
+from dsparse.io.table_labels import as_labels, quoted
+from dsparse.io.text_write import Lines, check_real, compression_of
+from dsparse.plan.node import Node
+
+DELIMITERS = {"csv": ",", "tsv": "\t", "txt": " "}
+
+
+def as_delimiter(delimiter: Any) -> str:
+    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter not in ",;:|\t ":
+        raise ValueError(f"delimiter must be one of , ; : | a tab or a space, not {delimiter!r}")
+    return delimiter
+
+
+def write_tensor(
+    node: Node,
+    path: str,
+    *,
+    format: str,
+    overwrite: bool,
+    storage_options: Mapping[str, Any] | None,
+    columns: Sequence[str] | None = None,
+    values: bool = True,
+    labels: Any = None,
+    index_base: int = 0,
+    header: bool = True,
+    delimiter: str | None = None,
+) -> None:
+    has_values, has_header = as_flag(values, "values", True), as_flag(header, "header", True)
+    delimiter = DELIMITERS[format] if delimiter is None else as_delimiter(delimiter)
+    check_real(node.dtype, format)
+    if not node.shape:
+        raise ValueError(f"A {format} file cannot hold shape (); use .npy or .dsparse")
+    names = _names(columns, len(node.shape), has_values)
+    fields = tuple(None if own is None else quoted(own) for own in as_labels(labels, node.shape))
+    lines = Lines(delimiter, as_base(index_base), has_values, compression_of(path), fields)
+    with new_file(path, overwrite, storage_options) as file, Pieces(node, file) as pieces:
+        if has_header:
+            # Programs that read edge lists skip a comment, where a header would stop them.
+            file.write(lines.pack(f"{'# ' * (format == 'txt')}{delimiter.join(names)}\n".encode()))
+        lines.write(pieces, file)
+
+
+def _names(columns: Any, ndim: int, has_values: bool) -> list[str]:
+    names = [f"i{axis}" for axis in range(ndim)] + ["value"] * has_values
+    if columns is None:
+        return names
+    if not isinstance(columns, list | tuple) or not all(isinstance(own, str) for own in columns):
+        raise TypeError(f"columns must be a list of names, not {columns!r}")
+    if not ndim <= len(columns) <= len(names):
+        raise ValueError(f"columns={columns!r} needs a name for each of {', '.join(names)}")
+    names[: len(columns)] = columns
+    if len(set(names)) < len(names) or not all(own.strip() and own.isprintable() for own in names):
+        raise ValueError(f"columns={columns!r} needs distinct names of one line each")
+    return [own if own.isidentifier() else quoted(pa.array([own]))[0].as_py() for own in names]

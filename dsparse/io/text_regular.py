@@ -1,0 +1,95 @@
+"""The fast way through lines that are all alike. Whatever is in doubt is left to `text_columns`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from dsparse.io.text_numbers import FLOAT64, Column
+from dsparse_blocks.dtypes import INT64, Array, DType
+
+Types = Mapping[int, DType]
+
+
+def regular_numbers(
+    data: bytes, width: int, delimiter: str | None, columns: Mapping[int, Column]
+) -> list[Array] | None:
+    """The fields at these places, if they are finite numbers."""
+    if b"x" in data or b"X" in data:  # Arrow would take hexadecimal
+        return None
+    is_open = any(column.dtype is None for column in columns.values())
+    for guess in (INT64, FLOAT64)[: 1 + is_open]:
+        types = {
+            place: guess if column.dtype is None else column.dtype
+            for place, column in columns.items()
+        }
+        if delimiter is None:
+            arrays = _read_spaced(data, width, types) if len(types) == width else None
+        else:
+            table = read_csv(data, width, delimiter, types, has_quotes=False)
+            arrays = None if table is None else [column.to_numpy() for column in table.columns]
+        if arrays is None:
+            continue
+        for reals in (array for array in arrays if array.dtype.kind == "f"):
+            # Only its text tells an infinity from an overflow, or a real from an odd integer.
+            if np.isinf(reals).any():
+                return None
+            if is_open and (reals == np.rint(reals)).all():
+                return None if b"+" in data or (abs(reals) >= 2**63).any() else arrays
+        return arrays
+    return None
+
+
+def read_csv(
+    data: bytes, width: int, delimiter: str, types: Types, has_quotes: bool
+) -> pa.Table | None:
+    names = list(map(str, range(width)))
+    wanted = {str(place): pa.from_numpy_dtype(dtype) for place, dtype in types.items()}
+    try:
+        return csv.read_csv(
+            pa.py_buffer(data),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(delimiter=delimiter, quote_char='"' if has_quotes else False),
+            csv.ConvertOptions(column_types=wanted, null_values=[], include_columns=list(wanted)),
+        )
+    except pa.ArrowInvalid:
+        return None
+
+
+def _read_spaced(data: bytes, width: int, types: Types) -> list[Array] | None:
+    """For one space or tab between fields. It is faster than the CSV reader.
+
+    That copies each field before it converts it. Here a column is an Arrow array over the batch
+    itself, in which all that lies between one line's field and the next line's is a null.
+    """
+    if not data.endswith(b"\n"):
+        data += b"\r\n" if b"\r" in data else b"\n"
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(codes <= ord(" "))
+    marks = codes.take(ends, mode="wrap").tobytes().replace(b"\t", b" ")
+    pattern = b" " * (width - 1) + (b"\r\n" if marks.endswith(b"\r\n") else b"\n")
+    count = len(marks) // len(pattern)
+    if marks != pattern * count:
+        return None
+    ends = ends.reshape(count, -1)
+    if len(pattern) > width and (ends[:, -1] - ends[:, -2] != 1).any():
+        return None
+    arrays, every_other = [], pa.py_buffer(b"\x55" * (count // 4 + 1))
+    for place, dtype in types.items():
+        offsets = np.empty((count, 2), INT64)
+        if place:
+            np.add(ends[:, place - 1], 1, out=offsets[:, 0])
+        else:
+            offsets[0, 0] = 0
+            np.add(ends[:-1, -1], 1, out=offsets[1:, 0])
+        offsets[:, 1] = ends[:, place]
+        buffers = [every_other, pa.py_buffer(offsets), pa.py_buffer(data)]
+        try:
+            cells = pa.Array.from_buffers(pa.large_binary(), 2 * count - 1, buffers)
+            numbers = cells.cast(pa.from_numpy_dtype(dtype))
+        except (pa.ArrowInvalid, UnicodeError):
+            return None
+        held = np.frombuffer(numbers.buffers()[1], dtype, len(numbers))
+        arrays.append(held[::2].copy())
+    return arrays

@@ -1,0 +1,290 @@
+"""Text with no header that gives a shape. It is scanned once when opened, and read again later."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dsparse.io.entries import Entries, Outline, Reader, Span
+from dsparse.io.shuffle import batch_bytes, parallel_spans
+from dsparse.io.text import BATCH_BYTES, BadLine, Batch, OpenQuoteError, Text
+from dsparse.io.text_numbers import FLOAT64, UINT64, BadRow, check_range
+from dsparse.plan.execute import evaluate
+from dsparse.plan.machine import current_machine
+from dsparse.plan.part import Part, call
+from dsparse.plan.sample import POINTS, Sample
+from dsparse_blocks.block import Box
+from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, DType, Shape, index_dtype
+from dsparse_blocks.survey import strata
+
+_LINE_BYTES = 16  # a guess, by which a scan is shared out
+
+
+class Parsed(NamedTuple):
+    coords: list[Any]  # as the file has them: an array of integers, or of Arrow strings, an axis
+    values: Array
+    records: int
+
+
+class Parser(ABC):
+    """Its repr is part of tasks' keys."""
+
+    axis_names: tuple[str, ...]
+    way_out = ""  # ends the message about a coordinate out of range
+    rows_are_lines = False  # whether the first axis counts the records
+
+    @abstractmethod
+    def parse(self, data: bytes, dtype: DType | None) -> Parsed:
+        """With no `dtype`, the values matter only for their own. Raises BadLine or BadRow."""
+
+    @abstractmethod
+    def lines(self, data: bytes) -> Array:
+        """The line of each entry."""
+
+
+class Seen(NamedTuple):
+    """What a batch holds."""
+
+    start: int
+    stop: int
+    records: int
+    entries: int
+    dtype: DType
+    ranges: list[tuple[int, int] | None]  # the least and greatest index on each axis
+    points: list[Any]
+    value_range: tuple[int, int] | None  # of integers
+
+
+class Limits(NamedTuple):
+    """The least and greatest index that each axis may have."""
+
+    low: int
+    highs: tuple[int, ...]
+
+    @staticmethod
+    def of(shape: Shape | None, ndim: int, base: int | None) -> "Limits":
+        sizes = shape or (MAX_EXTENT - 1,) * ndim
+        return Limits(base or 0, tuple(size - (base == 0) for size in sizes))
+
+
+def _parse(parser: Parser, data: bytes, dtype: DType | None, limits: Limits) -> Parsed:
+    try:
+        parsed = parser.parse(data, dtype)
+        axes = zip(parsed.coords, limits.highs, parser.axis_names, strict=True)
+        for axis, high, name in itertools.islice(axes, parser.rows_are_lines, None):
+            if isinstance(axis, np.ndarray):
+                check_range(axis, limits.low, high, name, parser.way_out)
+    except BadRow as bad:
+        raise BadLine(int(parser.lines(data)[bad.row]), bad.cause) from None
+    return parsed
+
+
+def _distinct(labels: Sequence[pa.Array]) -> pa.Array:
+    wide = pa.large_string()
+    return pc.unique(pa.chunked_array([own.cast(wide) for own in labels], wide))
+
+
+def _range(column: Any) -> tuple[int, int] | None:
+    are_integers = isinstance(column, np.ndarray) and column.dtype.kind == "i" and len(column)
+    return (int(column.min()), int(column.max())) if are_integers else None
+
+
+def _scan_span(
+    text: Text, parser: Parser, limits: Limits, span: Span, size: int, expected: int
+) -> tuple[list[Seen], list[pa.Array]] | ValueError:
+    """A fault is returned, so that the first in the file can be the one that is raised."""
+    seen: list[Seen] = []
+    labels: list[list[pa.Array]] = [[] for _ in parser.axis_names]
+    try:
+        for batch, parsed in text.parse(
+            span.start, span.stop, size, lambda own: _parse(parser, own.data, None, limits)
+        ):
+            total = len(parsed.values)
+            wanted = min(total, POINTS, max(POINTS * len(batch.data) // max(expected, 1), 4))
+            picked = (strata(wanted) * total).astype(INT64)
+            ranges = [_range(axis) for axis in parsed.coords]
+            for axis, own in zip(parsed.coords, labels, strict=True):
+                if not isinstance(axis, np.ndarray):
+                    own.append(pc.unique(axis))
+                    if sum(map(len, own[1:])) > len(own[0]):
+                        own[:] = [_distinct(own)]
+            points = [axis.take(picked) for axis in parsed.coords]
+            counts = (parsed.records, total, parsed.values.dtype)
+            values = _range(parsed.values)
+            seen.append(Seen(batch.start, batch.stop, *counts, ranges, points, values))
+    except ValueError as error:
+        return error
+    return seen, [_distinct(own) for own in labels]
+
+
+def byte_spans(text: Text, count: int) -> list[Span]:
+    """Even shares of the text. The last runs to the end, wherever that is."""
+    size = max(text.estimate_size() - text.start, 0) if count > 1 else 0
+    starts = sorted({text.start + size * share // count for share in range(count)})
+    return [
+        Span(start, stop, 0 if start == text.start else None)
+        for start, stop in zip(starts, [*starts[1:], None], strict=True)
+    ]
+
+
+class Scan:
+    """The batches of a file and the distinct labels on each axis, found by the active scheduler.
+
+    With no `base`, indices count from 1 unless a 0 occurs.
+    """
+
+    def __init__(self, text: Text, parser: Parser, shape: Shape | None, base: int | None) -> None:
+        self.text, self.parser, ndim = text, parser, len(parser.axis_names)
+        self._run(Limits.of(shape, ndim, base))
+        axes = range(parser.rows_are_lines, ndim)
+        lows = [extent[0] for axis in axes if (extent := self._extent(axis))]
+        self.base = min([1, *lows]) if base is None else base
+        if shape and any(self.size(axis) > shape[axis] for axis in axes):
+            self._run(Limits.of(shape, ndim, self.base))  # now it can name the line
+
+    def _run(self, limits: Limits) -> None:
+        text, parser = self.text, self.parser
+        machine, size = current_machine(), text.estimate_size()
+        self.seen: list[Seen] = []
+        spans = byte_spans(text, parallel_spans(size / _LINE_BYTES, text.can_seek, machine))
+        labels: list[list[pa.Array]] = []
+        while spans:
+            tasks = [
+                call("scan", _scan_span, text, parser, limits, span, batch_bytes(machine), size)
+                for span in spans
+            ]
+            results = evaluate([Part(task, (), (), 0, 0) for task in tasks], {})
+            scanned, spans = spans, []
+            for span, result in zip(scanned, results, strict=True):
+                if isinstance(result, OpenQuoteError) and span.stop is not None:
+                    # The span ends inside a quoted field, so the next may not start at a row.
+                    spans = [Span(span.start, None)]
+                    break
+                if isinstance(result, ValueError):
+                    raise result
+                self.seen += result[0]
+                labels.append(result[1])
+        self.labels = [_distinct(own) for own in zip(*labels, strict=True)]
+
+    @property
+    def dtype(self) -> DType:
+        found = {own.dtype for own in self.seen if own.entries}
+        return next((own for own in (FLOAT64, UINT64, INT64) if own in found), FLOAT64)
+
+    def _extent(self, axis: int) -> tuple[int, int] | None:
+        """The least and greatest index, if there is any."""
+        ranges = [found for own in self.seen if (found := own.ranges[axis])]
+        return (min(own[0] for own in ranges), max(own[1] for own in ranges)) if ranges else None
+
+    def size(self, axis: int) -> int:
+        extent = self._extent(axis)
+        return extent[1] + 1 - self.base if extent else 0
+
+
+@dataclass(frozen=True)
+class ScannedReader(Reader):
+    text: Text
+    parser: Parser
+    base: int
+    shares_labels: bool = False
+    # For each axis. They follow from the other fields, which stand for them in tasks' keys.
+    labels: tuple[pa.Array | None, ...] = field(default=(), repr=False)
+
+    def coordinates(self, coords: Sequence[Any], first: int) -> list[Array]:
+        own = []
+        for axis, (given, size) in enumerate(zip(coords, self.shape, strict=True)):
+            shift = first if self.parser.rows_are_lines and not axis else -self.base
+            if not isinstance(given, np.ndarray):
+                labels: pa.Array = self.labels[axis]
+                given, shift = (
+                    np.asarray(pc.index_in(given.cast(labels.type), labels).fill_null(-1)),
+                    0,
+                )
+            own.append(np.add(given, shift, dtype=index_dtype(size + 1), casting="unsafe"))
+        return own
+
+    def _batches(self, span: Span, size: int) -> Iterator[tuple[Batch, Entries]]:
+        first, limits = span.first or 0, Limits.of(self.shape, len(self.shape), self.base)
+        # Each batch builds a table of the labels, and should be worth it.
+        size = max([size, *(own.nbytes for own in self.labels if own is not None)])
+        for batch, parsed in self.text.parse(
+            span.start,
+            span.stop,
+            size,
+            lambda own: _parse(self.parser, own.data, self.dtype, limits),
+        ):
+            coords = self.coordinates(parsed.coords, first)
+            yield batch, Entries(coords, parsed.values, parsed.records)
+            first += parsed.records
+
+    def read(self, span: Span, batch_bytes: int) -> Iterator[Entries]:
+        for _, entries in self._batches(span, batch_bytes):
+            for axis, (low, high) in zip(entries.coords, span.bounds or (), strict=False):
+                if len(axis) and not low <= axis.min() <= axis.max() < high:
+                    raise self.text.file.changed()
+            yield entries
+
+    def repeated(self, cell: tuple[int, ...]) -> ValueError:
+        found = []
+        for batch, entries in self._batches(Span(self.text.start, None), BATCH_BYTES):
+            if len(rows := rows_at(entries.coords, cell)):
+                found += [(batch.start, int(n)) for n in self.parser.lines(batch.data)[rows[:2]]]
+            if len(found) > 1:
+                earlier = self.text.line_at(found[0][0]) + found[0][1]
+                cause = f"an entry repeats one on line {earlier}; duplicates='sum' would add them"
+                return self.text.error(*found[1], cause)
+        return self.text.file.changed()
+
+
+def rows_at(coords: Sequence[Array], cell: Sequence[int]) -> Array:
+    return np.flatnonzero(np.all([axis == i for axis, i in zip(coords, cell, strict=True)], axis=0))
+
+
+class ScannedOutline(Outline):
+    def __init__(self, scan: Scan, reader: ScannedReader) -> None:
+        self.can_seek, self.reader = scan.text.can_seek, reader
+        firsts = itertools.accumulate((own.records for own in scan.seen), initial=0)
+        self.seen = [
+            (own, first) for own, first in zip(scan.seen, firsts, strict=False) if own.entries
+        ]
+        self.entries = sum(own.entries for own, _ in self.seen)
+
+    def _bounds(self, batches: Sequence[tuple[Seen, int]]) -> Box:
+        reader, bounds = self.reader, []
+        for axis, size in enumerate(reader.shape):
+            counts_rows = reader.parser.rows_are_lines and not axis
+            ends = [
+                end + (first if counts_rows else -reader.base)
+                for own, first in batches
+                for end in own.ranges[axis] or ()
+            ]
+            bounds.append((min(ends), max(ends) + 1) if ends else (0, size))
+        return tuple(bounds)
+
+    def spans(self, count: int) -> list[Span]:
+        groups: dict[int, list[tuple[Seen, int]]] = {}
+        before = 0
+        for own, first in self.seen:
+            groups.setdefault(int(before * count // self.entries), []).append((own, first))
+            before += own.entries
+        return [
+            Span(own[0][0].start, own[-1][0].stop, own[0][1], self._bounds(own))
+            for own in groups.values()
+        ]
+
+    def sample(self) -> Sample:
+        sizes = [len(own.points[0]) for own, _ in self.seen]
+        coords = [
+            (np.concatenate if isinstance(axis[0], np.ndarray) else pa.concat_arrays)(axis)
+            for axis in zip(*(own.points for own, _ in self.seen), strict=True)
+        ]
+        points = np.array(self.reader.coordinates(coords, 0), INT64)
+        if self.reader.parser.rows_are_lines:
+            points[0] += np.repeat([first for _, first in self.seen], sizes)
+        weights = np.repeat(np.divide([own.entries for own, _ in self.seen], sizes), sizes)
+        return Sample(points, weights)
