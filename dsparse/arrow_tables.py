@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from dsparse.arguments import as_shape, integer
+from dsparse.io.options import as_base
+from dsparse.io.table_layout import SOURCE, TARGET, VALUE, role_of
 from dsparse_blocks.build import OutOfRangeError
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
 
@@ -95,12 +97,17 @@ def _are_axis_names(names: Sequence[str]) -> bool:
     return all(map(_AXIS_NAME.fullmatch, names))
 
 
+def _is_unusual_order(names: Sequence[str]) -> bool:
+    """Whether the names belie their places, as in (weight, source, target)."""
+    homes = {SOURCE: 0, TARGET: 1, VALUE: len(names) - 1}
+    return any(homes.get(role_of(name) or "", place) != place for place, name in enumerate(names))
+
+
 def find_layout(
     heading: Heading, columns: Sequence[str | int] | None, shape: Any, index_base: int
 ) -> Layout:
     names, record, is_ordered = heading
-    if integer(index_base, "index_base") not in (0, 1):
-        raise ValueError(f"index_base must be 0 or 1, not {index_base}")
+    base = as_base(index_base)
     given = None if shape is None else as_shape(shape)
     kept = as_shape(record["shape"]) if "shape" in record and given is None else None
     kept_axes = record.get("axes")
@@ -118,6 +125,8 @@ def find_layout(
             chosen = [*sorted(others, key=lambda name: int(name[1:])), *values]
         elif is_ordered and (given is not None or kept is not None or len(names) <= 3):
             chosen = [*others, *values]
+            if _is_unusual_order(chosen):
+                raise _unclear(names)
         else:
             raise _unclear(names)
     if repeated := [name for name in chosen if names.count(name) > 1]:
@@ -140,7 +149,7 @@ def find_layout(
     axes = tuple(chosen[:rank])
     if kept is not None:
         given = _kept_sizes(kept, kept_axes, axes)
-    return Layout(axes, chosen[rank] if rank < len(chosen) else None, given, int(index_base))
+    return Layout(axes, chosen[rank] if rank < len(chosen) else None, given, base)
 
 
 def _kept_sizes(shape: Shape, names: Sequence[str] | None, axes: Sequence[str]) -> Shape | None:

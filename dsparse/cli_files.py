@@ -35,7 +35,11 @@ def convert(given: Namespace) -> None:
     started = time.perf_counter()
     output_format(given)
     (tensor,) = open_files([given.file], given.reading)
-    write_output(tensor, given)
+    labels = {}
+    if given.keep_labels:
+        options = {n: own for n, own in given.reading.items() if n not in ("dtype", "chunks")}
+        labels["labels"] = ds.read_labels(given.file, **options)
+    write_output(tensor, given, **labels)
     print(wrote(given.output, tensor, time.perf_counter() - started))
 
 

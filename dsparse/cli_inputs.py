@@ -1,21 +1,22 @@
 """A command's files: opening each with the flags that its format takes, and writing the output."""
 
-import importlib
-import inspect
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dsparse as ds
-from dsparse.io.formats import FORMATS, format_of, handler
+from dsparse.io.formats import format_of, handler
 from dsparse.plan.progress import progress_bar
 
 
 def _taken(path: str, options: Mapping[str, Any]) -> set[str]:
-    module = FORMATS[format_of(path, options.get("format"))].module
-    opener = importlib.import_module(f"dsparse.io.{module}").open_tensor
-    return {"format", *inspect.signature(opener).parameters}
+    format, taken = format_of(path, options.get("format")), {"format"}
+    for name in options:
+        with suppress(TypeError):
+            handler("open_tensor", format, {}, {name: None})
+            taken.add(name)
+    return taken
 
 
 def open_files(paths: Sequence[str], options: Mapping[str, Any]) -> list[ds.Tensor]:
@@ -50,6 +51,6 @@ def output_format(given: Namespace) -> str:
     return format
 
 
-def write_output(tensor: ds.Tensor, given: Namespace) -> None:
+def write_output(tensor: ds.Tensor, given: Namespace, **options: Any) -> None:
     with stage("write", given):
-        tensor.write(given.output, **{"overwrite": given.overwrite, **given.writing})
+        tensor.write(given.output, **{"overwrite": given.overwrite, **options, **given.writing})

@@ -109,6 +109,9 @@ def _add_info(command: argparse.ArgumentParser) -> None:
 def _add_convert(command: argparse.ArgumentParser) -> None:
     command.add_argument("file", metavar="IN", help="a file, a store or a URL")
     command.add_argument("output", metavar="OUT", help="its name gives the new format")
+    command.add_argument(
+        "--keep-labels", action="store_true", help="write the labels of the axes too"
+    )
     _add_reading(command)
     _add_writing(command)
 

@@ -16,12 +16,11 @@ import dask
 import numpy as np
 import psutil
 import pytest
-import scipy.io
 import scipy.signal
-import scipy.sparse as sp
+from commands import assert_refused, run, saved, table_row
 
 import dsparse as ds
-from dsparse import cli, demo
+from dsparse import demo
 from dsparse.cli_cluster import running_on
 from dsparse.demo_check import CheckError, Reference, check
 from dsparse.demo_data import community_links, particle_tracks
@@ -32,18 +31,6 @@ BANNER = "%%MatrixMarket matrix coordinate real general\n"
 @pytest.fixture(autouse=True)
 def in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def run(capsys):
-    def run(*arguments):
-        try:
-            status = cli.main(arguments)
-        except SystemExit as stop:
-            status = stop.code
-        return subprocess.CompletedProcess(arguments, status, *capsys.readouterr())
-
-    return run
 
 
 @pytest.fixture
@@ -68,36 +55,13 @@ def outcome(process):
     return subprocess.CompletedProcess(process.args, process.returncode, *output)
 
 
-def saved(name, shape, seed=0):
-    rng = np.random.default_rng(seed)
-    values = rng.integers(1, 9, shape) * (rng.random(shape) < 0.5) * 1.0
-    if name.endswith(".mtx"):
-        scipy.io.mmwrite(name, sp.coo_array(values))
-    else:
-        np.save(name, values)
-    return values
-
-
-def table_row(output, name):
-    (line,) = (line for line in output.splitlines() if line.startswith(f"{name}  "))
-    headings = ("shape", "dtype", "non-zeros", "blocks", "stored", "if dense")
-    return dict(zip(headings, re.split(r"  +", line)[1:], strict=True))
-
-
-def assert_refused(finished, cause, status=1):
-    assert finished.returncode == status
-    (line,) = finished.stderr.splitlines()
-    assert line.startswith("dsparse: error: ")
-    assert cause in line
-
-
 def assert_demo_passed(finished):
     assert (finished.returncode, finished.stderr) == (0, "")
     counts = re.findall(r"with ([\d,]+) non-zeros matches dense NumPy", finished.stdout)
     assert [int(count.replace(",", "")) > 100 for count in counts] == [True, True]
 
 
-def test_the_demo(run):
+def test_the_demo():
     finished = run("demo")
     assert_demo_passed(finished)
     assert table_row(finished.stdout, "x")["shape"] == "1 x 1 x 100,000 x 100,000"
@@ -116,7 +80,7 @@ def test_the_demo(run):
     ],
     ids=["scaled", "nan", "entries lost"],
 )
-def test_a_wrong_result_fails_the_demo(run, small_demo, monkeypatch, operation, spoil):
+def test_a_wrong_result_fails_the_demo(small_demo, monkeypatch, operation, spoil):
     right = getattr(ds, operation)
 
     def wrong(*arguments, **options):
@@ -157,7 +121,7 @@ def test_generated_entries_are_seeded_unique_and_in_range(generate, side):
         ("a.npy", (0, 7), "b.mtx", (7, 5)),
     ],
 )
-def test_matmul_of_files(run, a, a_shape, b, b_shape):
+def test_matmul_of_files(a, a_shape, b, b_shape):
     expected = saved(a, a_shape) @ saved(b, b_shape, seed=1)
     finished = run("matmul", a, b)
     assert (finished.returncode, finished.stderr) == (0, "")
@@ -179,7 +143,7 @@ def test_matmul_of_files(run, a, a_shape, b, b_shape):
         ("x.npy", (3, 1, 8, 9), (3, 1, 8, 9), "w.npy", (2, 3), (1, 1, 2, 3)),
     ],
 )
-def test_conv2d_of_files(run, x, x_shape, nchw, w, w_shape, kcrs):
+def test_conv2d_of_files(x, x_shape, nchw, w, w_shape, kcrs):
     images, filters = saved(x, x_shape).reshape(nchw), saved(w, w_shape, seed=1).reshape(kcrs)
     expected = np.array(
         [[scipy.signal.correlate(i, f, "valid", "direct")[0] for f in filters] for i in images]
@@ -191,7 +155,7 @@ def test_conv2d_of_files(run, x, x_shape, nchw, w, w_shape, kcrs):
     np.testing.assert_array_equal(ds.read("y.dsparse").to_numpy(), expected, strict=True)
 
 
-def test_a_huge_image_gains_its_axes_without_turning_dense(run):
+def test_a_huge_image_gains_its_axes_without_turning_dense():
     Path("x.mtx").write_text(f"{BANNER}{10**8} {10**8} 2\n50 60 1\n7000 9000 2\n")
     np.save("w.npy", np.ones((2, 3, 3)))
     row = table_row(run("conv2d", "x.mtx", "w.npy").stdout, "result")
@@ -232,13 +196,13 @@ def files():
         (("conv2d", "a.mtx", "wide.npy"), "kernel (4, 5)"),
     ],
 )
-def test_a_bad_file_gets_one_line(run, files, arguments, cause):
+def test_a_bad_file_gets_one_line(files, arguments, cause):
     finished = run(*arguments)
     assert_refused(finished, cause)
     assert finished.stdout == ""
 
 
-def test_a_result_that_cannot_fit_gets_one_line(run):
+def test_a_result_that_cannot_fit_gets_one_line():
     np.save("column.npy", np.ones((2_000_000, 1), np.float32))
     np.save("row.npy", np.ones((1, 2_000_000), np.float32))
     assert_refused(run("matmul", "column.npy", "row.npy"), "needs at least")
@@ -258,16 +222,16 @@ def test_a_result_that_cannot_fit_gets_one_line(run):
         (("conv2d", "x", "w", "--workers", "2", "--scheduler", "s"), "not allowed with"),
     ],
 )
-def test_a_bad_argument_gets_one_line(run, arguments, cause):
+def test_a_bad_argument_gets_one_line(arguments, cause):
     assert_refused(run(*arguments), cause, status=2)
 
 
-def test_the_version(run):
+def test_the_version():
     finished = run("--version")
     assert (finished.returncode, finished.stdout) == (0, f"dsparse {ds.__version__}\n")
 
 
-def test_every_command_joins_a_cluster(run, cluster, small_demo, files):
+def test_every_command_joins_a_cluster(cluster, small_demo, files):
     join = ("--scheduler", cluster.scheduler_address)
     finished = run("demo", *join)
     assert_demo_passed(finished)
@@ -279,7 +243,7 @@ def test_every_command_joins_a_cluster(run, cluster, small_demo, files):
         assert (there["shape"], there["non-zeros"]) == (here["shape"], here["non-zeros"])
 
 
-def test_a_file_that_workers_cannot_see(run, cluster, files, monkeypatch):
+def test_a_file_that_workers_cannot_see(cluster, files, monkeypatch):
     read = ds.read
 
     def read_and_remove(path):
@@ -293,7 +257,7 @@ def test_a_file_that_workers_cannot_see(run, cluster, files, monkeypatch):
 
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refusing", "silent"])
-def test_an_unreachable_scheduler_gets_one_line(run, listens):
+def test_an_unreachable_scheduler_gets_one_line(listens):
     with socket.socket() as held, dask.config.set({"distributed.comm.timeouts.connect": "300ms"}):
         held.bind(("127.0.0.1", 0))
         if listens:
@@ -303,7 +267,7 @@ def test_an_unreachable_scheduler_gets_one_line(run, listens):
     assert_refused(finished, f"Cannot join the scheduler at {address}")
 
 
-def test_other_ports_of_a_cluster_are_not_taken_for_its_scheduler(run, cluster):
+def test_other_ports_of_a_cluster_are_not_taken_for_its_scheduler(cluster):
     worker = next(iter(cluster.scheduler.workers))
     assert_refused(run("demo", "--scheduler", worker), "the address of a worker")
     with dask.config.set({"distributed.comm.timeouts.connect": "300ms"}):

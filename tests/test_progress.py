@@ -15,7 +15,7 @@ import pytest
 
 import dsparse as ds
 from dsparse.plan import notice
-from dsparse.plan.progress import progress_bar
+from dsparse.plan.progress import progress_bar, reserve_tasks
 from dsparse_blocks.compiling import compile_listeners
 from dsparse_blocks.kernels.jit import kernel
 
@@ -95,6 +95,16 @@ def test_a_failure_ends_the_bar_and_keeps_its_cause(anywhere, call, capsys):
         getattr(wrong, call)(progress=True)
     drawn = capsys.readouterr().err.rpartition(f"{call} [")[2].partition("\n")[0]
     assert drawn.strip().endswith("stopped") and "100%" not in drawn
+
+
+def test_tasks_that_come_in_waves_count_from_the_start(product, monkeypatch):
+    tasks, halfway = product.explain().tasks, threading.Event()
+    monkeypatch.setattr(sys, "stderr", screen := Screen(f" 50%  {tasks}/", halfway.set))
+    with progress_bar("write", True):
+        reserve_tasks(2 * tasks)
+        product.compute()
+        assert halfway.wait(PATIENCE)
+    assert f"100%  {tasks}/{tasks} tasks" in last_drawing(screen.getvalue())
 
 
 def test_a_bar_leaves_the_users_callbacks_on(product, capsys):

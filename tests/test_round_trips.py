@@ -193,6 +193,7 @@ def test_a_sparse_frame_stays_sparse(monkeypatch):
             r"of shape \(2, 2\)",
         ),
         (pa.table({"a": [0], "value": [1]}), {"shape": (2, 2)}, ValueError, "pass columns="),
+        (pa.table({"weight": [1], "src": [0], "dst": [0]}), {}, ValueError, "pass columns="),
         (pa.table([[0], [1]], names=["a", "a"]), {}, ValueError, "more than one column"),
         (pa.table({"a": [0], "b": [1]}), {"columns": ["c"]}, ValueError, "no column 'c'"),
         (pa.table({"a": [0], "b": [1]}), {"columns": [2]}, ValueError, "no column 2"),
