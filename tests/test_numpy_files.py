@@ -6,11 +6,11 @@ import zipfile
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from reference import assert_same, assert_tensor, random_dense
+from reference import assert_same, assert_tensor
 
 import dsparse as ds
 
-DENSE = random_dense(np.random.default_rng(0), (6, 4), np.float32, density=0.5)
+DENSE = (np.arange(1, 25, dtype="f4") * (np.arange(24) ** 2 % 7 < 2)).reshape(6, 4)
 
 
 def members(**changes):

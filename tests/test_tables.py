@@ -74,6 +74,10 @@ def test_saved_forms_equal_the_clean_file(save, pieces, form, spell):
         ROWS.replace(",", " ").replace("\n", "  # seen twice\n"),
         "My trade graph\n" + CLEAN.replace(",", " "),
         "Trade, all years\n" + ROWS.replace(",", " "),
+        "Weight,Target,Source\n1.5,1,0\n-2000,0,2\n4.25,1,1\n7,2,0\n",
+        "0;1;1,5\n2;0;-2.000,0\n1;1;4,25\n0;2;7\n",
+        "0;1;1,5\n2;0;-2\xa0000\n1;1;4,25\n0;2;7\n",
+        ROWS.replace("-2000.0", '"-2,000.0"'),
         "0.000e+00 1.000e+00 1.5e0\n2.000e+00 0.000e+00 -2e3\n1e0 1e0 4.25\n0 2 7\n",
         ",source,target,weight\n" + "".join(f"9,{row}\n" for row in ROWS.split()),
         '"from" "to" "weight"\n"1" 0 1 1.5\n"2" 2 0 -2000\n"3" 1 1 4.25\n"4" 0 2 7\n',
@@ -118,6 +122,7 @@ def test_labels(save, pieces):
     assert_refused(path, 2, "labels=True")
     assert ds.read_labels(path, labels=True)[0].tolist() == ["9", "10", str(10**20)]
     assert_same(ds.read(path, labels=True), np.array([[0.0, 0, 1], [1, 0, 0], [0, 0, 0]]))
+    assert ds.read_labels(save("\xe9,e\u0301,1\n", "a.csv"))[0].tolist() == ["\xe9"]
     path = save("user,item\nbo,tea\nNA,tea\nbo,jam\n", "a.csv")
     assert_same(ds.read(path, shape=(2, 3)), np.array([[0.0, 1, 0], [1, 1, 0]]))
     assert [own.tolist() for own in ds.read_labels(path, square=False)] == [
@@ -153,13 +158,13 @@ def test_headers_among_words(save, content, edges):
         ("#a,#b\n#b,#a\n", 1, "comments=''", {"comments": ""}, 2),
         ("0\t1\t1,234\n", 1, "decimals or thousands", {"decimal": "."}, 1234),
         ("0;1;2\n0;1;1.234\n", 2, "decimals or thousands", {"decimal": ","}, 1236),
-        ("0;1;2,5\n0;1;1.234,5\n", 2, "decimal=','", {"decimal": ","}, 1237),
+        ("0;1;2,5\n0;1;1.234\n", 2, "decimal=','", {"decimal": ","}, 1236.5),
         ('0,1,2.5\n0,1,"1,234"\n', 2, "decimal='.'", {"decimal": "."}, 1236.5),
         ("a,b,NA\nb,c,\nc,a,2\n", 1, "missing='skip'", {"missing": "skip"}, 2),
         ("a,b,2\nb,c,3\nTotal,,5\n", 3, "column 1 is missing", {"missing": "skip"}, 5),
         ("0,1,2\n#N/A,1,2\n", 2, "is missing", {"missing": "skip"}, 2),
         ("3 2\n0 1 5\n1 2 6\n", 1, "skip_rows=", {"skip_rows": 1}, 11),
-        ("weight,src,dst\n5,0,1\n", 2, "['src', 'dst', 'weight']", {"columns": [1, 2, 0]}, 5),
+        ("weight,a,b\n5,0,1\n", 2, "['a', 'b', 'weight']", {"columns": [1, 2, 0]}, 5),
         (",a,b\n0,1,2\n", 2, "columns=['a', 'b']", {"columns": ["a", "b"]}, 1),
         ("é,è,1\n".encode("cp1252"), 1, "encoding=", {"encoding": "cp1252"}, 1),
         ("0,1,3\n".encode("utf-16-le"), 1, "encoding=", {"encoding": "utf-16-le"}, 3),
@@ -275,7 +280,7 @@ def test_written_tables_are_plain(tmp_path):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"sep": ","}, TypeError, "takes no option sep=; it takes columns=, .*delimiter="),
+        ({"sep": ","}, TypeError, "takes no option sep=; it takes .*delimiter=.*columns="),
         ({"index_base": 2}, ValueError, "index_base must be 0 or 1"),
         ({"duplicates": "min"}, ValueError, "duplicates must be one of"),
         ({"columns": "source"}, TypeError, "columns must be a list"),

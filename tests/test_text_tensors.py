@@ -39,6 +39,19 @@ def test_saved_forms_equal_the_clean_file(save, pieces, form):
     assert (labels.tolist(), features) == ([1, -1, 0.5], None)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Ratings by day\nuser item day rating\n" + TNS,
+        TNS.replace(" ", ";").replace(".", ","),
+        TNS.replace(".", ","),
+        TNS.replace(" ", ",").replace("1.5", '"1.5"'),
+    ],
+)
+def test_frostt_from_a_spreadsheet(save, content):
+    assert_same(ds.read(save(content, "a.tns")), CUBE)
+
+
 def test_a_zero_anywhere_makes_every_axis_0_based(save, pieces):
     padded = np.pad(CUBE, [(1, 0)] * 3)
     assert_same(ds.read(save(TNS, "a.tns"), index_base=0), padded)
@@ -72,7 +85,7 @@ def test_a_zero_in_the_last_cell_keeps_the_shape_only_where_needed(tmp_path):
     ("name", "row", "cause"),
     [
         ("a.tns", "1 1 1", "expected 4 field(s)"),
-        ("a.tns", "1 1 1 1,5", "has a comma"),
+        ("a.tns", "1 1 1 1,5", "where the decimal mark is '.'"),
         ("a.tns", "1 -1 1 1", "-1 is outside 0 to"),
         ("a.tns", "1 1.5 1 1", "is not an integer"),
         ("a.svm", "1 2:1 3", "'3' is not index:value"),
@@ -103,4 +116,5 @@ def test_svmlight_options(save):
     path = save(f"1,3 1:1\n 2:{2**63 - 1}\n2\n", "a.svm")
     assert ds.read_labels(path)[0].tolist() == [(1, 3), (), (2,)]
     assert read_dense(path, dtype="i8").tolist() == [[1, 0], [0, 2**63 - 1], [0, 0]]
-    assert ds.read(save("", "a.svm")).shape == (0, 0)
+    assert ds.read(save("", "a.svm"), shape=(0, 3)).shape == (0, 3)
+    assert_refused(save("", "a.svm"), 1, "has no rows")

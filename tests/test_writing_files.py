@@ -20,7 +20,7 @@ import dsparse as ds
 from dsparse.io.drafts import draft
 
 NAMES = ["a.mtx", "a.MTX.GZ", "a.csv", "a.tsv.bz2", "a.txt", "a.tns.gz", "a.npz", "a.npy"]
-DENSE = random_dense(np.random.default_rng(0), (7, 5), density=0.5)
+DENSE = (np.arange(35.0) * (np.arange(35) ** 2 % 7 < 2)).reshape(7, 5)
 
 
 def read_by_others(path, like):

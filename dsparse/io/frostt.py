@@ -1,8 +1,7 @@
 """FROSTT's .tns files: on each line, the coordinates of an entry and then its value."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,12 +10,10 @@ from dsparse.io.drafts import new_file
 from dsparse.io.options import as_base, as_duplicates, as_flag, as_sizes
 from dsparse.io.pieces import Pieces
 from dsparse.io.shuffle import Shuffled
-from dsparse.io.text import HEAD_BYTES, Batch, Text
-from dsparse.io.text_columns import Syntax, read_cells, read_numbers, read_records, split_lines
-from dsparse.io.text_numbers import Column, parsed_dtype, value_column
+from dsparse.io.table_recognise import NumberOptions, Options, recognise
+from dsparse.io.text import Text
+from dsparse.io.text_numbers import parsed_dtype
 from dsparse.io.text_scan import (
-    Parsed,
-    Parser,
     Scan,
     ScannedOutline,
     ScannedReader,
@@ -24,31 +21,9 @@ from dsparse.io.text_scan import (
 from dsparse.io.text_write import Lines, check_real, compression_of
 from dsparse.plan.chunks import Chunks
 from dsparse.plan.node import Node
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.dtypes import INT64, DType, Shape
 
-_COMMENTS = "#%"
-_MOST_AXES = 32
 _LONG_AXIS = 1000
-
-
-@dataclass(frozen=True)
-class _Parser(Parser):
-    axis_names: tuple[str, ...]
-    has_values: bool
-    way_out = "; check shape= and index_base="
-
-    @property
-    def _syntax(self) -> Syntax:
-        return Syntax((*self.axis_names, *["value"] * self.has_values), _COMMENTS)
-
-    def parse(self, data: bytes, dtype: DType | None) -> Parsed:
-        columns = [Column(name, INT64) for name in self.axis_names]
-        fields = read_numbers(data, self._syntax, columns + [value_column(dtype)] * self.has_values)
-        values = fields.pop() if self.has_values else np.ones(len(fields[0]), dtype)
-        return Parsed(fields, values, len(values))
-
-    def lines(self, data: bytes) -> Array:
-        return read_cells(data, self._syntax).lines
 
 
 def open_tensor(
@@ -57,54 +32,31 @@ def open_tensor(
     dtype: DType | None,
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
-    shape: Any = None,
-    index_base: int | None = None,
-    values: bool | None = None,
-    duplicates: Any = "sum",
+    **options: Unpack[NumberOptions],
 ) -> Node:
-    rule = as_duplicates(duplicates)
-    base = None if index_base is None else as_base(index_base)
-    shape = None if shape is None else as_shape(shape)
-    text = Text.at(path, storage_options)
-    width, place = _first_row(text, shape)
-    has_values = as_flag(values, "values", default=shape is None or len(shape) != width)
-    ndim = width - has_values
-    if not 1 <= ndim <= _MOST_AXES:
-        way_out = "; values=False reads coordinates alone" * (ndim < 1)
-        raise text.error(
-            *place, f"{width} field(s) cannot be 1 to {_MOST_AXES} axes and a value{way_out}"
-        )
-    sizes = as_sizes(shape, ndim, text.path)
-    parser = _Parser(tuple(f"index of axis {axis}" for axis in range(ndim)), has_values)
+    duplicates = as_duplicates(options.get("duplicates", "sum"))
+    base = None if options.get("index_base") is None else as_base(options["index_base"])
+    shape = None if options.get("shape") is None else as_shape(options["shape"])
+    text = Text.at(path, storage_options, options.get("encoding"))
+    numbers: Options = {**options, "columns": None, "square": None, "labels": False}
+    text, parser, _ = recognise(text, "tns", shape, numbers)
+    sizes = as_sizes(shape, len(parser.axes), text.path)
     scan = Scan(text, parser, sizes, base)
-    found = tuple(scan.size(axis) for axis in range(ndim))
-    if values is None and shape is None and _seems_an_axis(scan, found):
+    found = tuple(map(scan.size, range(len(parser.axes))))
+    if options.get("values") is None and shape is None and _seems_an_axis(scan, found):
         raise text.error(
-            *place,
+            text.start,
+            0,
             "the last column holds large whole numbers like the one before it, so it may be "
             "coordinates; pass values=False if it is, and values=True if it holds the values",
         )
     parsed = parsed_dtype(scan.dtype, dtype)
-    reader = ScannedReader(text.path, sizes or found, parsed, rule, text, parser, scan.base)
+    reader = ScannedReader(text.path, sizes or found, parsed, duplicates, text, parser, scan.base)
     return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks)
 
 
-def _first_row(text: Text, shape: Shape | None) -> tuple[int, tuple[int, int]]:
-    """Its width, and where it is."""
-
-    def first(batch: Batch) -> tuple[int, list[str]] | None:
-        return next(read_records(split_lines(batch.data), None, _COMMENTS), None)
-
-    for batch, row in text.parse(text.start, None, HEAD_BYTES, first):
-        if row:
-            return len(row[1]), (batch.start, row[0])
-    if shape is None:
-        raise text.error(text.start, 0, "the file has no entries, so it needs shape=")
-    return len(shape) + 1, (text.start, 0)
-
-
 def _seems_an_axis(scan: Scan, shape: Shape) -> bool:
-    """Whether the values are integers that span a long axis's range to within a hundredth."""
+    """Whether the values are integers that reach to within 1% of a long last axis's end."""
     ranges = [own.value_range for own in scan.seen if own.value_range]
     if scan.dtype != INT64 or not ranges or min(low for low, _ in ranges) < 1:
         return False

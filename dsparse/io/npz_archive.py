@@ -20,6 +20,7 @@ from dsparse_blocks.memory import require
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
 
 _GREATEST_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_END_RECORD_REACH = 1 << 17
 _SKIP_BYTES = 1 << 20
 
 
@@ -50,6 +51,11 @@ class Archive:
             opened = stack.enter_context(file.open())
             with self._reporting():
                 self._zip = stack.enter_context(zipfile.ZipFile(opened))
+                # A wrong length hides the members that follow, and zipfile does not count them.
+                opened.seek(max(file.size - _END_RECORD_REACH, 0))
+                listed = int.from_bytes(opened.read().rpartition(b"PK\5\6")[2][6:8], "little")
+                if listed != min(len(self._zip.infolist()), 0xFFFF):
+                    raise zipfile.BadZipFile("its list of members is damaged")
             self._open = stack.pop_all()
         self.names = [name[:-4] for name in self._zip.namelist() if name.endswith(".npy")]
 

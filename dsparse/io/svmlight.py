@@ -71,8 +71,7 @@ def _split(data: bytes) -> _Rows:
 
 @dataclass(frozen=True)
 class _Parser(Parser):
-    axis_names = ("row", "feature index")
-    way_out = "; check shape= and index_base="
+    index_columns = (Column("row", INT64), Column("feature index", INT64))
     rows_are_lines = True
 
     def parse(self, data: bytes, dtype: DType | None) -> Parsed:
@@ -80,7 +79,7 @@ class _Parser(Parser):
         halves = pc.split_pattern(rows.pairs, ":")
         if (np.asarray(pc.list_value_length(halves)) != 2).any():
             refuse_matches(rows.pairs, "^[^:]*$|:.*:", "feature", "is not index:value")
-        indices = to_numbers(pc.list_element(halves, 0), Column("feature index", INT64))
+        indices = to_numbers(pc.list_element(halves, 0), self.index_columns[1])
         values = to_numbers(pc.list_element(halves, 1), Column("value", dtype or FLOAT64))
         _refuse_repeats(rows.owners, indices)
         return Parsed([rows.owners, indices], values, len(rows.lines))
@@ -113,6 +112,8 @@ def open_tensor(
     sizes = as_sizes(shape, 2, text.path)
     scan = Scan(text, parser, sizes, base)
     rows = sum(own.records for own in scan.seen)
+    if not rows and not sizes:
+        raise text.error(text.start, 0, "the file has no rows, so it needs shape=")
     if sizes and sizes[0] != rows:
         raise ValueError(f"shape={sizes} does not fit {text.path}, which has {rows} rows")
     sizes = sizes or (rows, scan.size(1))

@@ -1,5 +1,6 @@
 """Text labels in tables. A spreadsheet must never take one that is written for a formula."""
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,13 @@ def quoted(labels: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(
         mark, pc.replace_substring(guarded, '"', '""'), mark, nothing
     )
+
+
+def composed(cells: pa.Array) -> pa.Array:
+    """An accent that is a character of its own, as macOS writes it, joins its letter."""
+    if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        return cells
+    return pc.utf8_normalize(cells, "NFC")
 
 
 def unguarded(cells: pa.Array) -> pa.Array:
@@ -60,8 +68,8 @@ def _distinct_words(labels: Any, axis: int) -> pa.Array:
     words = ["" if own is None else str(own) for own in labels]
     seen = {""}
     for word in words:
-        # As it will be read: without the white space at its end, and with one kind of line end.
-        if (read := "\n".join(word.rstrip().replace("\r\n", "\n").split("\r"))) in seen:
+        read = unicodedata.normalize("NFC", word.rstrip().replace("\r\n", "\n").replace("\r", "\n"))
+        if read in seen:
             raise ValueError(
                 f"labels has {word!r} on axis {axis}, which is blank or repeats another, so the "
                 "file could not be read back"

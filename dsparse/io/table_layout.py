@@ -151,7 +151,7 @@ def find_delimiter(head: Head, format: str) -> str | None:
         return None  # the mark is only in a title
     marked = [(place, own) for row in rows for place, own in enumerate(row.cells) if best in own]
     are_decimals = marked and all(place > 1 and is_number(cell) for place, cell in marked)
-    return None if format == "txt" and are_decimals else best
+    return None if format in ("txt", "tns") and are_decimals else best
 
 
 def find_layout(

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.io.table_labels import unguarded
+from dsparse.io.table_labels import composed, unguarded
 from dsparse.io.table_layout import MISSING, is_number
 from dsparse.io.text import BadLine, excerpt
 from dsparse.io.text_columns import (
@@ -21,13 +21,18 @@ from dsparse.io.text_regular import regular_numbers
 from dsparse.io.text_scan import Parsed, Parser
 from dsparse_blocks.dtypes import INT64, Array, DType
 
-_AS_LABELS = "; labels=True reads ids as labels"
+_SPACING = " '\xa0\u202f"
 _SKIP = "; missing='skip' leaves out such rows"
 
 
-def grouped(mark: str) -> str:
-    """A pattern for numbers whose thousands this mark may separate."""
-    return rf"^[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+"
+def grouped(marks: str) -> str:
+    """A pattern for numbers whose thousands one of these marks may separate."""
+    return rf"^[-+]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+"
+
+
+def _ungrouped(cells: pa.Array, marks: str, decimals: str) -> pa.Array:
+    is_grouped = pc.match_substring_regex(cells, f"{grouped(marks)}{decimals}$")
+    return pc.if_else(is_grouped, pc.replace_substring_regex(cells, f"[{marks}]", ""), cells)
 
 
 @dataclass(frozen=True)
@@ -42,14 +47,15 @@ class TableParser(Parser):
     has_thousands: bool
     skips_missing: bool
     doubts_comments: bool  # since a label may start as a comment does
-    way_out = "; check shape= and index_base=, or pass labels=True"
+    label_hint: str
 
     @property
-    def axis_names(self) -> tuple[str, ...]:  # type: ignore[override]
-        return tuple(self.syntax.names[place] for place in self.axes)
+    def index_columns(self) -> tuple[Column, ...]:
+        names = (f"id in {self.syntax.names[place]}" for place in self.axes)
+        return tuple(Column(name, INT64, self.label_hint) for name in names)
 
     def parse(self, data: bytes, dtype: DType | None) -> Parsed:
-        columns = {at: Column(self.syntax.names[at], INT64, _AS_LABELS) for at in self.axes}
+        columns = dict(zip(self.axes, self.index_columns, strict=True))
         if self.value is not None:
             columns[self.value] = value_column(dtype)
         fields = None
@@ -117,7 +123,7 @@ class TableParser(Parser):
             if pc.any(pc.match_substring(cells, "\ufffd")).as_py():
                 fault = "has bytes that are not text; pass encoding=, such as 'cp1252'"
                 refuse_matches(cells, "\ufffd", "label", fault)
-            return unguarded(cells)  # type: ignore[no-any-return]
+            return unguarded(composed(cells))  # type: ignore[no-any-return]
         if place == self.value:
             return to_numbers(self._plain_values(cells), column)
         if self.syntax.delimiter == ";" or self.decimal == ",":
@@ -137,17 +143,19 @@ class TableParser(Parser):
             lower = pc.ascii_lower(cells)
             for word, digit in (("true", "1"), ("false", "0")):
                 cells = pc.if_else(pc.equal(lower, word), digit, cells)
-        other = {".": ",", ",": ".", None: None}[self.decimal]
+        if pc.any(pc.match_substring_regex(cells, f"[{_SPACING}]")).as_py():
+            cells = _ungrouped(cells, _SPACING, r"([.,]\d*)?")
+        if has(".") and has(","):  # a number with both marks shows which is which
+            for mark, other in (".,", ",."):
+                if self.decimal != other:
+                    cells = _ungrouped(cells, other, rf"\{mark}\d+")
+        other = {".": ",", ",": ".", None: ""}[self.decimal]
         if other and has(other):
+            fault = f"has {other!r} where the decimal mark is {self.decimal!r}"
             if self.has_thousands:
-                whole = grouped(other) + rf"(\{self.decimal}\d*)?$"
-                is_grouped = pc.match_substring_regex(cells, whole)
-                cells = pc.if_else(is_grouped, pc.replace_substring(cells, other, ""), cells)
-            fault = (
-                f"has {other!r} where the decimal mark is {self.decimal!r}"
-                + f"; decimal={self.decimal!r} allows it between thousands"
-                * (not self.has_thousands)
-            )
+                cells = _ungrouped(cells, other, "")
+            else:
+                fault += f"; decimal={self.decimal!r} allows it between thousands"
             refuse_matches(cells, rf"\d\{other}|\{other}\d", "value", fault)
         if self.decimal is None:
             doubtful = "." if self.syntax.delimiter == ";" else ","

@@ -66,7 +66,7 @@ def _read_spaced(data: bytes, width: int, types: Types) -> list[Array] | None:
     if not data.endswith(b"\n"):
         data += b"\r\n" if b"\r" in data else b"\n"
     codes = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(codes <= ord(" "))
+    ends: Array = np.flatnonzero(codes <= ord(" "))
     marks = codes.take(ends, mode="wrap").tobytes().replace(b"\t", b" ")
     pattern = b" " * (width - 1) + (b"\r\n" if marks.endswith(b"\r\n") else b"\n")
     count = len(marks) // len(pattern)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dsparse.io.entries import Entries, Outline, Reader, Span
 from dsparse.io.shuffle import batch_bytes, parallel_spans
 from dsparse.io.text import BATCH_BYTES, BadLine, Batch, OpenQuoteError, Text
-from dsparse.io.text_numbers import FLOAT64, UINT64, BadRow, check_range
+from dsparse.io.text_numbers import FLOAT64, UINT64, BadRow, Column, check_range
 from dsparse.plan.execute import evaluate
 from dsparse.plan.machine import current_machine
 from dsparse.plan.part import Part, call
@@ -34,9 +34,12 @@ class Parsed(NamedTuple):
 class Parser(ABC):
     """Its repr is part of tasks' keys."""
 
-    axis_names: tuple[str, ...]
-    way_out = ""  # ends the message about a coordinate out of range
     rows_are_lines = False  # whether the first axis counts the records
+
+    @property
+    @abstractmethod
+    def index_columns(self) -> tuple[Column, ...]:
+        """For each axis."""
 
     @abstractmethod
     def parse(self, data: bytes, dtype: DType | None) -> Parsed:
@@ -75,10 +78,11 @@ class Limits(NamedTuple):
 def _parse(parser: Parser, data: bytes, dtype: DType | None, limits: Limits) -> Parsed:
     try:
         parsed = parser.parse(data, dtype)
-        axes = zip(parsed.coords, limits.highs, parser.axis_names, strict=True)
-        for axis, high, name in itertools.islice(axes, parser.rows_are_lines, None):
+        axes = zip(parsed.coords, limits.highs, parser.index_columns, strict=True)
+        for axis, high, column in itertools.islice(axes, parser.rows_are_lines, None):
             if isinstance(axis, np.ndarray):
-                check_range(axis, limits.low, high, name, parser.way_out)
+                way_out = f"; check shape= and index_base={column.way_out}"
+                check_range(axis, limits.low, high, column.name, way_out)
     except BadRow as bad:
         raise BadLine(int(parser.lines(data)[bad.row]), bad.cause) from None
     return parsed
@@ -99,7 +103,7 @@ def _scan_span(
 ) -> tuple[list[Seen], list[pa.Array]] | ValueError:
     """A fault is returned, so that the first in the file can be the one that is raised."""
     seen: list[Seen] = []
-    labels: list[list[pa.Array]] = [[] for _ in parser.axis_names]
+    labels: list[list[pa.Array]] = [[] for _ in parser.index_columns]
     try:
         for batch, parsed in text.parse(
             span.start, span.stop, size, lambda own: _parse(parser, own.data, None, limits)
@@ -139,7 +143,7 @@ class Scan:
     """
 
     def __init__(self, text: Text, parser: Parser, shape: Shape | None, base: int | None) -> None:
-        self.text, self.parser, ndim = text, parser, len(parser.axis_names)
+        self.text, self.parser, ndim = text, parser, len(parser.index_columns)
         self._run(Limits.of(shape, ndim, base))
         axes = range(parser.rows_are_lines, ndim)
         lows = [extent[0] for axis in axes if (extent := self._extent(axis))]

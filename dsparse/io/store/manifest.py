@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 import zlib
 from typing import Any, NamedTuple
@@ -20,6 +21,9 @@ FORMAT, VERSION = "dsparse", 1
 
 DATA_FOLDER = re.compile(r"data-[0-9a-f]{32}")
 _BLOCK_FILE = re.compile(r"[0-9a-z-]+\.arrow")
+
+# A complex value and its fill, with a column, a pointer and a row id.
+_MOST_BYTES_A_CELL = 56
 
 
 class BlockFile(NamedTuple):
@@ -110,6 +114,12 @@ def _decode(fields: dict[str, Any]) -> Manifest:
             all(0 <= a <= b <= size for (a, b), size in spans), f"block {index} has wrong bounds"
         )
         counts = [int(block[name]) for name in ("entries", "nnz", "nbytes", "occupied_rows")]
+        cells = math.prod(cell_shape(cuts, index))
+        limits = (cells, cells, _MOST_BYTES_A_CELL * (cells + 1), cells)
+        _expect(
+            all(0 <= count <= limit for count, limit in zip(counts, limits, strict=True)),
+            f"block {index} has wrong counts",
+        )
         points = np.array(block["points"], INT64).reshape(len(shape), -1 if shape else 0)
         summary = Summary._make((block["format"], order, *counts, bounds, points))
         blocks[index] = BlockFile(block["file"], int(block["size"]), int(block["crc32"])), summary

@@ -1,0 +1,126 @@
+"""A parser for a table, from its head and the options."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from dsparse.arguments import integer, one_of
+from dsparse.io import table_layout as top
+from dsparse.io.options import as_flag
+from dsparse.io.table_columns import as_columns, choose_columns
+from dsparse.io.table_layout import Head, Layout, find_delimiter, find_layout, is_number
+from dsparse.io.table_parser import TableParser, doubtful_comment, grouped
+from dsparse.io.table_write import as_delimiter
+from dsparse.io.text import Text, excerpt
+from dsparse.io.text_columns import Syntax
+from dsparse_blocks.dtypes import Shape
+
+_OTHER_FORMATS = {
+    "mtx": re.compile(r"\s*%+matrixmarket\s", re.IGNORECASE),
+    "svmlight": re.compile(r"\s*[-+\d.,]+(\s+qid:\d+)?\s+\d+:[-+\d.eE]+(\s+\d+:|\s*#|\s*$)"),
+}
+
+
+class NumberOptions(TypedDict, total=False):
+    """Those for a file whose coordinates are all numbers."""
+
+    shape: Any
+    values: bool | None
+    index_base: int | None
+    duplicates: Any
+    missing: str
+    header: bool | None
+    delimiter: str | None
+    decimal: str | None
+    comments: str | None
+    skip_rows: int
+    encoding: str | None
+
+
+class Options(NumberOptions, total=False):
+    columns: Sequence[str | int] | None
+    square: bool | None
+    labels: bool | None
+
+
+def recognise(
+    text: Text, format: str, shape: Shape | None, options: Options
+) -> tuple[Text, TableParser, bool]:
+    """The text of the rows, their parser, and whether the axes share their ids."""
+    comments, decimal = options.get("comments"), options.get("decimal")
+    if comments is not None and (not isinstance(comments, str) or re.search(r'[\w\s"]', comments)):
+        raise ValueError(
+            f"comments must be the marks that start one, such as '#', not {comments!r}"
+        )
+    if decimal is not None:
+        one_of(decimal, "decimal", (".", ","))
+    one_of(missing := options.get("missing", "error"), "missing", ("error", "skip"))
+    header, labels = (as_flag(options.get(name), name, None) for name in ("header", "labels"))
+    asked = as_columns(options.get("columns"))
+
+    marks = "#%" if comments is None else comments
+    head = Head(text, marks, integer(options.get("skip_rows", 0), "skip_rows", 0))
+    if (delimiter := options.get("delimiter")) is None:
+        delimiter = find_delimiter(head, format)
+        _refuse_other_formats(head)
+    else:
+        delimiter = as_delimiter(delimiter).strip(" ") or None
+    layout = find_layout(head, delimiter, header, [own for own in asked if isinstance(own, str)])
+    has_value = as_flag(options.get("values"), "values", None)
+    chosen = choose_columns(head, layout, asked, has_value, shape, any_width=format == "tns")
+    width = max(layout.width, 1 + max(*chosen.axes, chosen.value or 0))
+
+    is_graph = len(chosen.axes) == 2 and (shape is None or shape[0] == shape[-1])
+    is_square = as_flag(options.get("square"), "square", is_graph)
+    labelled = [_holds_words(layout, at) if labels is None else labels for at in chosen.axes]
+    names = [*(layout.names or []), *[""] * width][:width]
+    shown = tuple(f"column {excerpt(own) if own else at}" for at, own in enumerate(names))
+    way_out = "; if it is no row, see skip_rows= and comments=" * bool(layout.rows)
+    parser = TableParser(
+        Syntax(shown, marks, delimiter, True, layout.padding, way_out),
+        tuple(layout.names) if layout.names else None,
+        chosen.axes,
+        tuple(any(labelled) if is_square else own for own in labelled),
+        chosen.value,
+        chosen.blank,
+        decimal or _find_decimal(layout, chosen.value),
+        has_thousands=decimal is not None,
+        skips_missing=missing == "skip",
+        doubts_comments=comments is None and any(labelled),
+        label_hint="; labels=True reads ids as labels" * (format != "tns"),
+    )
+    if parser.doubts_comments:
+        for row in head.commented_rows(delimiter, layout.first_line):
+            line = head.lines[row.line].as_py()
+            if row.cells != layout.names and parser.could_be_row(line) and not layout.has_header:
+                raise head.error(row.line, doubtful_comment(line))
+    return replace(text, start=head.offset_of(layout.first_line)), parser, is_square
+
+
+def _refuse_other_formats(head: Head) -> None:
+    for line, content in enumerate(head.lines[:10].to_pylist()):
+        for format, pattern in _OTHER_FORMATS.items():
+            if pattern.match(content):
+                cause = f"this looks like the {format} format; pass format={format!r}"
+                raise head.error(line, f"{cause}, or delimiter= if it is a table")
+
+
+def _column(layout: Layout, place: int | None) -> list[str]:
+    cells = (row.cells for row in layout.rows if len(row.cells) >= layout.width)
+    return [own[place] for own in cells if place is not None and place < len(own)]
+
+
+def _holds_words(layout: Layout, place: int) -> bool:
+    """A few words among numbers are more likely slips than labels."""
+    given = [cell for cell in _column(layout, place) if cell.lower() not in top.MISSING]
+    return 2 * sum(not top.is_numeral(cell) for cell in given) > len(given)
+
+
+def _find_decimal(layout: Layout, place: int | None) -> str | None:
+    """The mark of the first value in which it cannot be separating thousands."""
+    for cell in filter(is_number, _column(layout, place)):
+        for mark in ".,":
+            if mark in cell and not re.match(grouped(mark) + "$", cell):
+                return mark
+    return None
