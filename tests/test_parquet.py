@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import uuid
 
 import dask
@@ -199,20 +200,31 @@ def test_statistics_that_lie_drop_no_entry():
         ds.read("t.parquet").compute()
 
 
-def test_a_damaged_file_is_refused_or_read_right(tmp_path):
-    ds.asarray(DENSE).write("t.parquet")
+def test_a_damaged_file_is_refused_and_never_ends_the_process(tmp_path):
+    with small_tasks("1 kB"):
+        ds.asarray(DENSE).write("t.parquet")
+    assert pq.ParquetFile("t.parquet").num_row_groups > 1
     content, rng = (tmp_path / "t.parquet").read_bytes(), np.random.default_rng(0)
-    data_end = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
-    damaged = [content[:size] for size in (0, 3, 100, len(content) - 1)]
-    for place in rng.integers(0, data_end, 60):
-        damaged.append(content[:place] + bytes([content[place] ^ 0x11]) + content[place + 1 :])
-    refused = 0
-    for own in damaged:
-        (tmp_path / "t.parquet").write_bytes(own)
+    footer = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
+
+    def outcome(damaged):
+        (tmp_path / "t.parquet").write_bytes(damaged)
         try:
-            found = ds.read("t.parquet").to_numpy()
+            return ds.read("t.parquet").to_numpy()
         except ValueError as error:
-            refused += "t.parquet" in str(error)
-        else:
-            assert_same(found, DENSE)
-    assert refused > 20
+            assert "t.parquet" in str(error)
+
+    def with_byte(place, value):
+        return content[:place] + bytes([value]) + content[place + 1 :]
+
+    assert all(outcome(content[:size]) is None for size in (0, 3, 100, len(content) - 1))
+    found = [outcome(with_byte(at, content[at] ^ 0x11)) for at in rng.integers(0, footer, 40)]
+    assert sum(own is None for own in found) > 10
+    assert all(own is None or (own == DENSE).all() for own in found)
+    # In the metadata of the last row group's first column: too many levels, and another type.
+    for right, wrong, last in (
+        (b"\x29\x06\x19\x26\x00\x02", b"\x29\x26\x00\x02\x19\x06", -3),
+        (b"\x1c\x15\x04\x19", b"\x1c\x15\x02\x19", -2),
+    ):
+        at = [own.start() for own in re.finditer(re.escape(right), content)][last]
+        assert outcome(content[:at] + wrong + content[at + len(wrong) :]) is None

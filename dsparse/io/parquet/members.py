@@ -31,11 +31,14 @@ class Member(NamedTuple):
     partitions: tuple[tuple[str, int | str], ...] = ()  # from folders named column=value
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
+    def opened(self, pre_buffer: bool = False) -> Iterator[Any]:
         """A `ParquetFile`. An error that is raised meanwhile gets its path."""
         with blaming(self.file.path, OSError, pa.ArrowException), self.file.open() as handle:
             yield pq.ParquetFile(
-                handle, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+                handle,
+                buffer_size=_BUFFER_BYTES,
+                pre_buffer=pre_buffer,
+                page_checksum_verification=True,
             )
 
 
@@ -97,6 +100,17 @@ def find_members(path: str, options: Mapping[str, Any] | None) -> list[Member]:
     ]
 
 
+def check_metadata(groups: Sequence[Group], names: Sequence[str]) -> None:
+    """Asking pyarrow for a column's damaged metadata aborts the process, where reading raises.
+
+    To buffer ahead it goes through that of every row group, and then reads from the smallest.
+    """
+    if groups:
+        numbers = [own.number for own in sorted(groups, key=lambda own: own.rows)]
+        with groups[0].member.opened(pre_buffer=len(groups) > 1) as parquet:
+            next(parquet.iter_batches(1, numbers, names, use_threads=False), None)
+
+
 def stated_ranges(parquet: Any, groups: Sequence[Group], name: str) -> list[Range]:
     """A column's range in each of one file's row groups, by the footer's statistics."""
     if groups and name in (constants := dict(groups[0].member.partitions)):
@@ -104,7 +118,10 @@ def stated_ranges(parquet: Any, groups: Sequence[Group], name: str) -> list[Rang
     if not groups or not pa.types.is_integer(parquet.schema_arrow.field(name).type):
         return [None] * len(groups)
     place = [leaf.path for leaf in parquet.schema].index(name)
-    stated = (parquet.metadata.row_group(own.number).column(place).statistics for own in groups)
+    chunks = [parquet.metadata.row_group(own.number).column(place) for own in groups]
+    if any(own.physical_type != parquet.schema.column(place).physical_type for own in chunks):
+        raise ValueError(f"its row groups disagree with its schema on the type of {name!r}")
+    stated = (own.statistics for own in chunks)
     return [
         (own.min, own.max) if own is not None and own.has_min_max and own.min <= own.max else None
         for own in stated

@@ -119,6 +119,7 @@ def _read_footer(member: Member, columns: Any, shape: Any, index_base: int) -> _
         layout = arrow_tables.find_layout(heading, columns, shape, index_base)
         types |= {name: pa.scalar(own).type for name, own in partitions.items()}
         dtype, groups = arrow_tables.dtype_of(types, layout), dataset.groups_of(member, parquet)
+        dataset.check_metadata(groups, [own for own in layout.axes if own not in partitions])
         by_axis = [dataset.stated_ranges(parquet, groups, name) for name in layout.axes]
     ranges = {group: tuple(own[place] for own in by_axis) for place, group in enumerate(groups)}
     return _Footer(member, layout, dtype, ranges)

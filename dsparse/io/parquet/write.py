@@ -39,7 +39,12 @@ class _Style(NamedTuple):
 def _write_entries(file: IO[bytes], pieces: Iterable[Entries], style: _Style) -> None:
     nothing = [np.zeros(0, INT64)] * len(style.shape), np.zeros(0, style.dtype)
     schema = to_table(*nothing, style.shape, style.names).schema
-    options = {"compression": style.compression, "write_page_checksum": True}
+    # Coordinates seldom repeat enough for a dictionary, which doubles the time on both sides.
+    options = {
+        "compression": style.compression,
+        "write_page_checksum": True,
+        "use_dictionary": False,
+    }
     with pq.ParquetWriter(file, schema, **options) as writer:
         for coords, values in pieces:
             if len(values):
