@@ -180,7 +180,8 @@ def test_the_notice_does_not_run_into_a_bar(notice_is_due, monkeypatch):
     assert first == notice.NOTICE and second.startswith("work [")
 
 
-def test_the_client_tells_of_compilation_on_workers(notice_is_due, client, monkeypatch):
+@pytest.mark.parametrize("within", ["a task", "a question"])
+def test_the_client_tells_of_compilation_on_workers(notice_is_due, client, monkeypatch, within):
     told = threading.Event()
     monkeypatch.setattr(sys, "stderr", screen := Screen(notice.NOTICE, told.set))
 
@@ -192,6 +193,10 @@ def test_the_client_tells_of_compilation_on_workers(notice_is_due, client, monke
             listener()
         return chunk
 
-    ds.asarray(da.ones(4, chunks=1).map_blocks(compiling, meta=np.ones(0))).compute()
+    if within == "a task":
+        ds.asarray(da.ones(4, chunks=1).map_blocks(compiling, meta=np.ones(0))).compute()
+    else:
+        ds.asarray(da.ones(4)).persist()  # questions are put to blocks that a graph has made
+        client.run(compiling, None)
     assert told.wait(PATIENCE)
     assert screen.getvalue().count(notice.NOTICE) == 1

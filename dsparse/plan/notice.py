@@ -3,6 +3,7 @@
 import sys
 import threading
 import weakref
+from contextlib import suppress
 from typing import Any
 
 import dask
@@ -23,10 +24,20 @@ def _say(event: Any = None) -> None:
         screen.draw(NOTICE, keep=True)
 
 
+def _worker_here() -> Any:
+    """The worker whose task this thread runs, or whose event loop, as under `Client.run`."""
+    with suppress(KeyError, AttributeError):
+        distributed = sys.modules["distributed"]
+        with suppress(ValueError):
+            return distributed.get_worker()
+        for worker in list(distributed.Worker._instances):
+            if worker.thread_id == threading.get_ident():
+                return worker
+    return None
+
+
 def _on_compile() -> None:
-    try:
-        worker = sys.modules["distributed"].get_worker()
-    except (KeyError, AttributeError, ValueError):
+    if (worker := _worker_here()) is None:
         _say()
     else:  # nobody watches a worker's stderr, and a hundred workers should still give one line
         worker.log_event(_TOPIC, NOTICE)
