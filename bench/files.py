@@ -84,7 +84,7 @@ def converting(ending: str, entries: int, folder: Path) -> list[object]:
     scipy.io.mmwrite(source, _listed(matrix, "shuffled"))
     command = [sys.executable, "-c", _CONVERT, str(small), str(source), str(target)]
     seconds, growth = map(float, subprocess.check_output(command).split())
-    _check(ds.read(target, **{"shape": matrix.shape} if ending == "csv" else {}), matrix)  # type: ignore[arg-type]
+    _check(ds.read(target, shape=matrix.shape) if ending == "csv" else ds.read(target), matrix)
     sizes = f"{format_bytes(source.stat().st_size)} -> {format_bytes(target.stat().st_size)}"
     return [f"mtx to {ending}", f"{entries:,}", sizes, f"{seconds:.1f} s", format_bytes(growth)]
 

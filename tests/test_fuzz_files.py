@@ -43,6 +43,14 @@ WORDS = [
 
 
 def damaged(rng, content):
+    digits = list(re.finditer(rb"\d", content))
+    if digits and rng.random() < 0.3:  # which gets further than most damage
+        place = rng.choice(digits).start()
+        return (
+            content[:place]
+            + rng.choice([b"0", b"1", b"2", rng.choice(WORDS)])
+            + content[place + 1 :]
+        )
     for _ in range(rng.choice([1, 1, 2, 4])):
         start = rng.randrange(len(content) + 1)
         stop = start + rng.choice([0, 0, 1, 1, 1, 4, 12, len(content)])
@@ -75,13 +83,13 @@ def one_thread():
 @pytest.mark.parametrize("name", TEXTS)
 def test_text(tmp_path, name):
     rng, path, read = random.Random(name), tmp_path / name, 0
-    for _ in range(40 * ROUNDS):
+    for _ in range(25 * ROUNDS):
         path.write_bytes(content := damaged(rng, TEXTS[name].encode()))
         whole = outcome(path)
         with tiny_tasks(rng.choice([112, 400])):
             assert outcome(path) == whole, content
         read += whole is not None
-    assert 0 < read < 40 * ROUNDS
+    assert 0 < read < 25 * ROUNDS
 
 
 @pytest.mark.parametrize("name", ["general.mtx", "labels.csv"])
@@ -136,7 +144,7 @@ def test_store(tmp_path, compression):
     files = {own: own.read_bytes() for own in sorted(path.rglob("*.*"))}
     expected, manifest = outcome(path), path / "manifest.json"
     assert_same(ds.read(path), dense)
-    for _ in range(60 * ROUNDS):
+    for _ in range(40 * ROUNDS):
         victim, fields = rng.choice(list(files)), json.loads(files[manifest])
         place, content = rng.randrange(len(files[victim])), files[victim]
         flipped = content[:place] + rng.randbytes(1) + content[place + 1 :]

@@ -73,6 +73,7 @@ def test_saved_forms_equal_the_clean_file(save, pieces, form, spell):
         ROWS.replace(",", " ").replace(".", ","),
         ROWS.replace(",", " ").replace("\n", "  # seen twice\n"),
         "My trade graph\n" + CLEAN.replace(",", " "),
+        "Trade in 2024\n" + CLEAN.replace(",", " "),
         "Trade, all years\n" + ROWS.replace(",", " "),
         "Weight,Target,Source\n1.5,1,0\n-2000,0,2\n4.25,1,1\n7,2,0\n",
         "0;1;1,5\n2;0;-2.000,0\n1;1;4,25\n0;2;7\n",
@@ -141,7 +142,7 @@ def test_labels(save, pieces):
         ("n1,n2\nn3,n4\n", 2),
         ("From,To\nal,bo\n", 1),
         ("A title\nsource,target\nal,bo\nsource,target\ncy,di\n", 2),
-        ("# source,target\nal,bo\nbo,al\n", 2),
+        ("# source,target\nal,bo\ncy,di\n", 2),
     ],
 )
 def test_headers_among_words(save, content, edges):

@@ -49,6 +49,7 @@ _LACKS = {"write_tensor": "can be read but not written", "read_labels": "holds n
 
 def bare_name(path: str) -> str:
     """The path in lower case, less what may follow its ending: a slash, or a URL's query."""
+    path = next((link for link in path.split("::") if "://" in link), path)  # of a chained URL
     if path.lower().startswith(("http://", "https://")):
         path = path.partition("?")[0]
     return path.rstrip("/\\").lower()

@@ -96,10 +96,14 @@ class _Reader(Reader):
             for first in range(span.start, stop, step):
                 count = min(step, stop - first)
                 values = data(count * cells).astype(self.dtype)
-                coords, kept = self._cells(table, first, count, [own(count) for own in streams])
+                if self.format == "dense":
+                    kept = np.flatnonzero(values)
+                    coords = list(np.unravel_index(kept + first, self.shape))
+                else:
+                    coords, kept = self._cells(table, first, count, [own(count) for own in streams])
+                    coords = [own[kept] for own in coords]
                 coords = [
-                    self._checked(own[kept], size)
-                    for own, size in zip(coords, self.shape, strict=True)
+                    self._checked(own, size) for own, size in zip(coords, self.shape, strict=True)
                 ]
                 yield Entries(coords, values[kept], count)
 
@@ -107,12 +111,10 @@ class _Reader(Reader):
         self, table: Array, first: int, count: int, indices: list[Array]
     ) -> tuple[list[Array], Any]:
         """The coordinates of a batch's values, and which of those are entries."""
-        places = np.arange(first, first + count)
         if self.format == "coo":
             return indices, slice(None)
-        if self.format == "dense":
-            return list(np.unravel_index(places, self.shape)), slice(None)
         if self.format == "dia":
+            places = np.arange(first, first + count)
             if self.data.header.fortran_order:
                 columns, diagonals = np.divmod(places, len(table))
             else:

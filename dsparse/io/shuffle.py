@@ -34,6 +34,9 @@ _MOST_LOCAL_SPANS = 128
 # On a cluster every span and block make a task together, so past this many of either they grow.
 _MANY = 128
 
+# Past that many, a block has this many entries however small a task's memory is.
+_LEAST_ENTRIES = 1 << 12
+
 # Parsing holds several copies of a batch, and sorting several of a block.
 _PARSING_COPIES, _SORTING_COPIES = 16, 4
 
@@ -74,7 +77,8 @@ class Shuffled(Node):
         shape, entries, order = self.shape, self.outline.entries, tuple(range(len(self.shape)))
         # Entries take more room in a list than in a block, above all in a dense one.
         nbytes = max(bytes_for(shape, order, entries, self.dtype), self._listed_bytes * 3 / 4)
-        count = _tempered(block_count(nbytes, machine), nbytes, machine)
+        count = math.ceil(min(block_count(nbytes, machine), max(entries / _LEAST_ENTRIES, _MANY)))
+        count = _tempered(count, nbytes, machine) if machine.distant else count
         if count == 1 or not math.prod(shape):
             return uncut(shape), None
         sample = self.outline.sample()

@@ -160,7 +160,11 @@ def find_layout(
     """`named` are names that the header must have."""
     rows = head.rows(delimiter)
     width = _width(rows)
-    place, first = _Top(head, rows, width).find(header, named)
+    comments = head.commented_rows(delimiter, rows[0].line) if rows else []
+    is_named = (
+        bool(comments) and len(comments[-1].cells) == width and _are_names(comments[-1].cells)
+    )
+    place, first = _Top(head, rows, width, is_named).find(header, named)
     names = None if place is None else rows[place].cells
     data = rows[first:]
     if names is None and header is not False:
@@ -191,8 +195,9 @@ def has_names(names: Sequence[str], wanted: Sequence[str]) -> bool:
 class _Top:
     """Tells titles and a header from the data below them. In doubt a row is data, or an error."""
 
-    def __init__(self, head: Head, rows: list[Row], width: int) -> None:
+    def __init__(self, head: Head, rows: list[Row], width: int, is_named: bool) -> None:
         self.head, self.rows, self.width = head, rows, width
+        self.is_named = is_named  # by a comment above the rows
         body = [row.cells for row in rows if self._is_full(row)]
         self.numeric = []
         for place, cells in enumerate(zip(*body[len(body) // 2 :], strict=True)):
@@ -215,6 +220,8 @@ class _Top:
             return True
         if not self._is_full(row):
             return row.filled == 1 and self._recurs(place)
+        if 0 in self.numeric and any(_are_names(own.cells) for own in self.rows[place + 1 :][:3]):
+            return False  # a title, whatever numbers it has
         numbers = [row.cells[at] for at in self.numeric]
         if _are_names(row.cells) and not any(map(is_number, numbers)):
             return False
@@ -258,7 +265,7 @@ class _Top:
             return place, place + 1
         forms = {re.sub(r"\d+", "0", cell) for own in below for cell in own.cells}
         is_alike = any(re.sub(r"\d+", "0", cell) in forms for cell in row.cells if cell)
-        if not below or (is_alike and not _are_names(row.cells)):
+        if not below or ((is_alike or self.is_named) and not _are_names(row.cells)):
             return None, min([place, *(at for at in range(place) if self.rows[at].filled > 1)])
         shown = excerpt(self.head.lines[row.line].as_py())
         cause = f"{shown} may be a header or a row of labels; pass header=True or header=False"

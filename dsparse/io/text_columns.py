@@ -124,7 +124,7 @@ def _regular_quoted(rows: pa.Array, syntax: Syntax) -> list[pa.Array] | None:
     """The columns, if each row is one line of the right width whose quotes enclose whole fields."""
     delimiter, width = syntax.delimiter or " ", len(syntax.names)
     mark = rf"\x{ord(delimiter):02x}"
-    field = rf'("([^"]|"")*"|[^"{mark}]*)' if syntax.delimiter else r'("([^"]|"")*"|[^"\s\pZ]+)'
+    field = rf'("([^"]|"")*"|[^"{mark}]*)' if syntax.delimiter else r'("([^"]|"")*"|[^"\pC\pZ]+)'
     if not pc.all(pc.match_substring_regex(rows, rf"^{field}({mark}{field})*$")).as_py():
         return None
     joined = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0]

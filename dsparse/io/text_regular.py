@@ -19,7 +19,8 @@ def regular_numbers(
     if b"x" in data or b"X" in data:  # Arrow would take hexadecimal
         return None
     is_open = any(column.dtype is None for column in columns.values())
-    for guess in (INT64, FLOAT64)[: 1 + is_open]:
+    has_point = is_open and len(columns) == width and b"." in data  # a failing cast is slow
+    for guess in (INT64, FLOAT64)[has_point : 1 + is_open]:
         types = {
             place: guess if column.dtype is None else column.dtype
             for place, column in columns.items()

@@ -1,1 +1,1 @@
-"""The native store: a folder of Arrow IPC files and a manifest. docs/store.md gives the format."""
+"""The native store: a folder of Arrow IPC files and a manifest. docs/files.md gives the format."""
