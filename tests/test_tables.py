@@ -89,6 +89,24 @@ def test_what_other_programs_write(save, pieces, content):
     assert_same(ds.read(save(content, "a.txt")), VALUES)
 
 
+@pytest.mark.parametrize(
+    ("content", "labels"),
+    [
+        ("a|1,b|2\nb|2,a|1\n", ["a|1", "b|2"]),
+        ("a;1,b;2\nb;2,a;1\n", ["a;1", "b;2"]),
+        ("a|b|1,5\nb|a|2,5\n", ["a", "b"]),
+        ("Li, A;Wu, B;1\nWu, B;Li, A;2\n", ["Li, A", "Wu, B"]),
+        ("a,1\tb,2\nb,2\ta,1\n", ["a,1", "b,2"]),
+    ],
+)
+def test_labels_may_hold_another_delimiter(save, content, labels):
+    assert ds.read_labels(save(content, "a.csv"))[0].tolist() == labels
+
+
+def test_two_tabs_in_a_tsv_file_enclose_a_cell(save):
+    assert_refused(save("0\t1\t5\n1\t2\t6\n1\t\t7\t3\n", "a.tsv"), 3, "not 4")
+
+
 def test_two_columns_are_a_square_graph_of_ones(save, pieces):
     path = save("1 3\n1 3\n2 1\n", "a.txt")
     expected = np.zeros((4, 4))

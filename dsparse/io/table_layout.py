@@ -19,6 +19,7 @@ _NUMBER = re.compile(
 )
 # A number, or one that a unit or a slip has spoilt. No column is named so.
 _NUMERAL = re.compile(r"\W{0,3}\d")
+_BARE_COMMA = re.compile(r"\D,\S|,[^\d\s]")
 _GROUPED = re.compile(r"\d{1,3}([\s,']\d{3})+")
 
 SOURCE, TARGET, VALUE, OTHER = "source", "target", "value", "other"
@@ -125,6 +126,7 @@ def _width(rows: Sequence[Row]) -> int:
 
 class _Fit(NamedTuple):
     rows: int  # of the usual width
+    is_clean: bool  # unless each has a comma that is neither in a number nor before a space
     numbers: int  # among their cells
     numeric_rows: int
 
@@ -134,15 +136,22 @@ def _fit(rows: Sequence[Row]) -> _Fit:
     alike = [row for row in rows if len(row.cells) == width and row.filled > 1]
     numbers = [sum(map(is_number, row.cells)) for row in alike]
     whole = sum(count == row.filled for count, row in zip(numbers, alike, strict=True))
-    return _Fit(len(alike), sum(numbers), whole)
+    is_clean = not all(any(map(_BARE_COMMA.search, row.cells)) for row in alike)
+    return _Fit(len(alike), is_clean, sum(numbers), whole)
 
 
 def find_delimiter(head: Head, format: str) -> str | None:
     content = b"".join(head.raw)
     fits = {mark: _fit(head.rows(mark)) for mark in "\t;,|" if mark.encode() in content}
-    best = max(fits, key=lambda mark: fits[mark][:2], default=None)
+
+    def merit(mark: str) -> tuple[int, bool, bool, int]:
+        return fits[mark].rows, mark == "\t", mark == "," or fits[mark].is_clean, fits[mark].numbers
+
+    best = max(fits, key=merit, default=None)
     if best is None or not fits[best].rows:
         return None
+    if (format, best) == ("tsv", "\t") and b" " not in content:
+        return best  # so that two tabs enclose an empty cell
     rows = head.rows(None)
     spaced = _fit(rows)
     if spaced.numeric_rows > fits[best].numeric_rows:

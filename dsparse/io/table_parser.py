@@ -51,8 +51,8 @@ class TableParser(Parser):
 
     @property
     def index_columns(self) -> tuple[Column, ...]:
-        names = (f"id in {self.syntax.names[place]}" for place in self.axes)
-        return tuple(Column(name, INT64, self.label_hint) for name in names)
+        names = (self.syntax.names[place] for place in self.axes)
+        return tuple(Column("id", INT64, f", in {name}{self.label_hint}") for name in names)
 
     def parse(self, data: bytes, dtype: DType | None) -> Parsed:
         columns = dict(zip(self.axes, self.index_columns, strict=True))

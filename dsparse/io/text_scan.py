@@ -81,7 +81,7 @@ def _parse(parser: Parser, data: bytes, dtype: DType | None, limits: Limits) -> 
         axes = zip(parsed.coords, limits.highs, parser.index_columns, strict=True)
         for axis, high, column in itertools.islice(axes, parser.rows_are_lines, None):
             if isinstance(axis, np.ndarray):
-                way_out = f"; check shape= and index_base={column.way_out}"
+                way_out = f"{column.way_out}; check shape= and index_base="
                 check_range(axis, limits.low, high, column.name, way_out)
     except BadRow as bad:
         raise BadLine(int(parser.lines(data)[bad.row]), bad.cause) from None
