@@ -142,7 +142,7 @@ def _fit(rows: Sequence[Row]) -> _Fit:
 
 def find_delimiter(head: Head, format: str) -> str | None:
     content = b"".join(head.raw)
-    fits = {mark: _fit(head.rows(mark)) for mark in "\t;,|" if mark.encode() in content}
+    fits = {mark: _fit(head.rows(mark)) for mark in "\t;|," if mark.encode() in content}
 
     def merit(mark: str) -> tuple[int, bool, bool, int]:
         return fits[mark].rows, mark == "\t", mark == "," or fits[mark].is_clean, fits[mark].numbers
