@@ -7,7 +7,8 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-SUITES = "products convolutions huge splits scaling overhead estimates out_of_core modelled".split()
+SUITES = """products convolutions huge splits scaling overhead estimates files out_of_core
+    modelled""".split()
 _PACKAGES = "dask numba numpy scipy python-graphblas mkl spconv torch".split()
 
 

@@ -1,6 +1,8 @@
 """Sparse tensors in dense, sparse and ultra-sparse blocks, on threads or on a Dask cluster."""
 
-from dsparse.io.read import read
+from dsparse.display.spy import spy
+from dsparse.io.read import read, read_labels
+from dsparse.ops.arrow import from_arrow
 from dsparse.ops.asarray import asarray
 from dsparse.ops.conv import conv2d
 from dsparse.ops.coordinates import from_coo, from_sites
@@ -21,12 +23,15 @@ __all__ = [
     "conv2d",
     "diags",
     "eye",
+    "from_arrow",
     "from_coo",
     "from_sites",
     "im2col",
     "matmul",
     "random",
     "read",
+    "read_labels",
+    "spy",
     "transpose",
     "zeros",
 ]

@@ -15,8 +15,8 @@ from numpy.typing import DTypeLike
 import dsparse
 from dsparse import export
 from dsparse.arguments import as_axes
-from dsparse.io.formats import format_of
-from dsparse.io.store.tensors import write_store
+from dsparse.display.facts import tensor_text
+from dsparse.io.write import write
 from dsparse.ops.rechunk import Rechunk
 from dsparse.ops.resident import Frame, compute_nodes, persist_node
 from dsparse.ops.transpose import transposed
@@ -25,6 +25,7 @@ from dsparse.plan.explain import Plan, explain
 from dsparse.plan.graph import Graph, build_graph
 from dsparse.plan.grid import Grid
 from dsparse.plan.node import Node, bottom_up
+from dsparse.plan.progress import progress_bar
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import Array, DType, Shape
 from dsparse_blocks.export import count_nonzero
@@ -125,13 +126,14 @@ class Tensor:
         """What computing the tensor would run, and why. Print it."""
         return explain(self._node)
 
-    def compute(self, **dask_options: Any) -> Any:
+    def compute(self, *, progress: bool = False, **dask_options: Any) -> Any:
         """The same tensor with its blocks in this process; a NumPy scalar if it has no axes."""
-        return compute(self, **dask_options)[0]
+        return compute(self, progress=progress, **dask_options)[0]
 
-    def persist(self, **dask_options: Any) -> "Tensor":
+    def persist(self, *, progress: bool = False, **dask_options: Any) -> "Tensor":
         """The same tensor with its blocks held where they were computed. It waits for them."""
-        return Tensor(persist_node(self._node, dask_options))
+        with progress_bar("persist", progress):
+            return Tensor(persist_node(self._node, dask_options))
 
     def to_numpy(self) -> Array:
         """A dense array."""
@@ -153,6 +155,19 @@ class Tensor:
         """A lazy `dask.array` of NumPy, SciPy or pydata/sparse chunks."""
         return export.to_dask(self._node, chunk_type)
 
+    def to_pydata(self) -> Any:
+        """A pydata/sparse `COO` array.
+
+        >>> import dsparse as ds
+        >>> ds.eye(2).to_pydata().coords.tolist()
+        [[0, 1], [0, 1]]
+        """
+        return export.to_pydata(self._node)
+
+    def to_torch(self, layout: Literal["coo", "csr", "dense"] = "coo") -> Any:
+        """A torch tensor on the CPU. `layout` may also be torch's own, such as `torch.strided`."""
+        return export.to_torch(self._node, layout)
+
     def to_arrow(self, names: Sequence[str] | None = None) -> Any:
         """A `pyarrow.Table` of the non-zeros: i0, i1, ... or `names`, and value."""
         return export.to_arrow(self._node, names)
@@ -163,16 +178,16 @@ class Tensor:
         *,
         format: str | None = None,
         overwrite: bool = False,
-        compression: Literal["lz4", "zstd"] | None = None,
-        storage_options: Mapping[str, Any] | None = None,
+        progress: bool = False,
+        **options: Any,
     ) -> None:
-        """Compute the tensor into a ".dsparse" store, a block at a time and all or nothing.
+        """Compute the tensor into a file or a store, a piece at a time and all or nothing.
 
-        `path` may be an fsspec URL, which takes `storage_options`.
+        The format follows the name unless it is given; docs/files.md lists the formats and their
+        `options`. `path` may be an fsspec URL, which takes `storage_options`.
         """
-        name = os.fsdecode(path)
-        format_of(name, format, ["dsparse"])
-        write_store(self._node, name, overwrite, compression, storage_options)
+        with progress_bar("write", progress):
+            write(self._node, path, format=format, overwrite=overwrite, **options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if sys._getframe(1).f_code.co_name == "_matmul_dispatch":
@@ -207,8 +222,12 @@ class Tensor:
         raise TypeError("Tensors have no == or !=; compare their to_numpy() or to_coo()")
 
     def __repr__(self) -> str:
-        state = "lazy" if not self._node.is_resident else "blocks computed"
-        return f"<dsparse.Tensor shape={self.shape} dtype={self.dtype}, {state}>"
+        return tensor_text(self._node)
+
+    def _repr_html_(self) -> str:
+        from dsparse.display.tensor_html import tensor_html
+
+        return tensor_html(self._node)
 
     def __dask_graph__(self) -> Graph:
         # Dask asks several times for each compute.
@@ -260,7 +279,7 @@ def _from_graph(
     return Tensor(frame.of_graph(graph, rename))
 
 
-def compute(*tensors: Any, **dask_options: Any) -> tuple[Any, ...]:
+def compute(*tensors: Any, progress: bool = False, **dask_options: Any) -> tuple[Any, ...]:
     """Compute several tensors at once, doing the work that they share only once.
 
     >>> import dsparse as ds
@@ -270,7 +289,8 @@ def compute(*tensors: Any, **dask_options: Any) -> tuple[Any, ...]:
     3
     """
     nodes = [(own if isinstance(own, Tensor) else dsparse.asarray(own))._node for own in tensors]
-    return tuple(map(_as_result, compute_nodes(nodes, dask_options)))
+    with progress_bar("compute", progress):
+        return tuple(map(_as_result, compute_nodes(nodes, dask_options)))
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:

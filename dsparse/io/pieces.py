@@ -25,6 +25,7 @@ from dsparse.plan.grid import Grid
 from dsparse.plan.machine import client_of, current_machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Part, call, zero_part
+from dsparse.plan.progress import reserve_tasks
 from dsparse.plan.sample import POINTS, Sample, evenly_inside, refine
 from dsparse.plan.tiles import cut_tiles
 from dsparse_blocks.block import Block, Box, box_shape, boxes, slab_shape, whole_box
@@ -150,6 +151,7 @@ class Pieces:
         grids: Iterable[Grid] = (),
     ) -> Iterator[Any]:
         """function(block, box, *arguments) for each box in turn; a block of each of any `grids`."""
+        reserve_tasks(len(boxes := list(boxes)))
         grids, left = list(grids) or [self.grid], iter(boxes)
         while wave := list(itertools.islice(left, min(self.machine.threads, _MOST_AT_ONCE))):
             tasks = [

@@ -69,6 +69,11 @@ class Plan:
             [*lines, f"In all: {_costs(self.tasks, self.moved_bytes, self.peak_bytes)}"]
         )
 
+    def _repr_html_(self) -> str:
+        from dsparse.display.plan_html import plan_html
+
+        return plan_html(self)
+
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
