@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 from dsparse import linalg
-from dsparse.io.read import read
+from dsparse.display.spy import spy
+from dsparse.io.read import read, read_labels
 from dsparse.ops import rewrites as _rules  # noqa: F401  (importing registers them)
 from dsparse.ops import ufuncs as _ufuncs
+from dsparse.ops.arrow import from_arrow
 from dsparse.ops.asarray import asarray
 from dsparse.ops.bands import band, diagonal, tril, triu
 from dsparse.ops.contraction import dot, einsum, tensordot
@@ -92,6 +94,7 @@ __all__ = [
     "einsum",
     "expand_dims",
     "eye",
+    "from_arrow",
     "from_coo",
     "from_delayed",
     "from_sites",
@@ -118,10 +121,12 @@ __all__ = [
     "random",
     "ravel",
     "read",
+    "read_labels",
     "real",
     "relu",
     "reshape",
     "round",
+    "spy",
     "squeeze",
     "stack",
     "std",

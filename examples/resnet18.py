@@ -121,7 +121,7 @@ def main() -> None:
             ours, theirs = crops(torch.nn.functional, x, y, weights, corner, 84, torch.from_numpy)
             error = np.abs(ours - theirs).max()
             print(
-                f"At {name}, values reach {theirs.max():.1f} and differ from PyTorch's by {error:.1e}"
+                f"At {name}, values up to {theirs.max():.1f} differ from PyTorch's by {error:.1e}"
             )
             if not error < 1e-4:
                 raise SystemExit("That is too much.")

@@ -1,5 +1,7 @@
 """Products that are recognised: Gram matrices, centred data, chains, and dense Dask arrays."""
 
+import itertools
+
 import dask
 import dask.array as da
 import numpy as np
@@ -104,7 +106,7 @@ def test_chains_of_any_length():
     rng = np.random.default_rng(0)
     for _ in range(20):
         sizes = rng.choice([1, 3, 30], rng.integers(4, 8)).tolist()
-        arrays = [random_dense(rng, own, "i8") for own in zip(sizes, sizes[1:], strict=False)]
+        arrays = [random_dense(rng, own, "i8") for own in itertools.pairwise(sizes)]
         terms = [any_tensor(rng, array) for array in arrays]
         while len(terms) > 1:
             place = rng.integers(len(terms) - 1)

@@ -1,5 +1,6 @@
 """SciPy's solvers on tensors, against LAPACK on dense arrays."""
 
+import h5py
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -38,7 +39,6 @@ def test_svds_of_low_rank_and_tiny_values(most_direct, monkeypatch):
 
 
 def test_pca_of_single_cell_counts(data):
-    h5py = pytest.importorskip("h5py")
     with h5py.File(data / "tables/10x_pbmc68k_reduced.h5ad") as file:
         group = file["raw/X"]
         counts = sp.csr_array(tuple(group[n][:] for n in ("data", "indices", "indptr")), (700, 765))

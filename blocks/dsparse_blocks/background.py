@@ -58,7 +58,7 @@ def border_sites(images: int, sizes: Shape, window: Window, site_bytes: int) -> 
 def tap_sums(
     per_tap: Array, sites: Array, images: int, sizes: Shape, window: Window
 ) -> tuple[Array, Array]:
-    """A table, and for each output site its row: the sum of `per_tap` over taps that read the image.
+    """A table, and each output site's row: the sum of `per_tap` over taps that read the image.
 
     `per_tap` is (*kernel, filters). Sites that lie alike to the padding share a row.
     """

@@ -134,7 +134,7 @@ def _stored_cells(fill: Array | None, placed: Sequence[tuple[Block, Shape]]) -> 
             own, wanted = fill_array(block), crop_fill(fill, _box(block, origin))
             if (
                 wanted is not None
-                and 1 < wanted.size
+                and wanted.size > 1
                 and own.size > 1
                 and own.shape != wanted.shape
             ):

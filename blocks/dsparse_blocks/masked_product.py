@@ -1,5 +1,7 @@
 """A product of matrices at the cells of a sparse mask, with no work for any other cell."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from dsparse_blocks.block import Block
@@ -68,6 +70,7 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array) -> None:
     inner, columns = (min(size, b.entries) for size in b.shape)
     by_rows = met * b.entries / inner + _SORT_STEPS * b.entries * (b.order != (0, 1))
     by_columns = mask.entries * b.entries / columns + _SORT_STEPS * b.entries * (b.order == (0, 1))
+    multiply: Callable[..., None]
     if by_rows <= by_columns:
         a, b = through_rows(a, reorder(b, (0, 1), keep_compressed=True))
         if not table_pays(b.columns, b.entries + mask.entries):

@@ -116,7 +116,7 @@ def _in_kernel(a: Block, b: Block, complement: Block | None, pruning: Pruning) -
     )
 
     floors, k = pruning.limits(a.dtype, b.columns)
-    indptr, *left = a.compressed
+    indptr, left = a.compressed[0], a.compressed[1:]
     sums, ends = np.zeros(b.columns, a.dtype), np.empty(a.stored_rows + 1, INT64)
     lengths, runs, done, room = [], [], 0, _FIRST_ROOM
     while done < a.stored_rows:

@@ -174,7 +174,7 @@ class Deviation(_OfValues):
 
 @dataclass(frozen=True)
 class Norm:
-    """A scale, and the sum of powers of magnitudes over it, which neither overflows nor vanishes."""
+    """A scale, and the sum of powers of sizes over it, which neither overflows nor vanishes."""
 
     power: float  # above zero
     takes_positions = False

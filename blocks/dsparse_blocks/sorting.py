@@ -45,7 +45,7 @@ def group_entries(shape: Shape, order: Order, rows: Array, columns: Array, value
 
 
 def _bucket(keys: Array, columns: Array, values: Array, indptr: Array, *out: Array) -> None:
-    """A large sort first deals its entries into piles, each of which is then sorted in the cache."""
+    """A large sort first deals its entries into piles, and sorts each in the cache."""
     extent, piles = len(indptr) - 1, min(len(keys) // _PILE_ENTRIES, _MOST_PILES)
     if piles < 8 or extent <= _MOST_PILES:
         bucket_entries(keys, columns, values, 0, indptr, *out)

@@ -1,4 +1,4 @@
-"""The node of a convolution. Every split is a preset of one grid of image, space and filter cuts."""
+"""The node of a convolution. Each split is a preset of one grid of image, space and filter cuts."""
 
 import itertools
 import math
@@ -11,14 +11,13 @@ from dsparse.arguments import within_limits
 from dsparse.ops.windows import image_operand, output_sample, reached_count, widened_spots
 from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import COPY_BYTE, TRANSPOSE_BYTE, Job, Operand, Split
-from dsparse.plan.grid import Cuts, Grid, Index, cell_box
+from dsparse.plan.grid import Cuts, Grid, Index, Spots, cell_box
 from dsparse.plan.lowering import ready_tiles
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Part, bytes_for, call, zero_part
 from dsparse.plan.sample import Sample, evenly_inside
 from dsparse.plan.tiles import cut_tiles, spans_of
-from dsparse_blocks.background import border_count
 from dsparse_blocks.block import box_shape
 from dsparse_blocks.conv import MOST_EXPANDED, Method, convolve, method_costs
 from dsparse_blocks.dtypes import INT64, Array, Shape
@@ -116,27 +115,25 @@ class Conv(Node):
         x: Shape,
         entries: float,
         y: Shape,
-        context: tuple[Grid, Grid, tuple[float, Shape]],
-        window: Window,
+        context: tuple[Grid, Grid, Spots],
         most_sites: float,
     ) -> tuple[float, float, float]:
         """The entries, bytes and working bytes of a tile of the result, of shape `y`."""
-        image, weight, (spots, extents) = context
+        image, weight, spots = context
         cells, row_bytes = math.prod(y[:-1]), y[-1] * self.dtype.itemsize
         filled = min(weight.entries / max(math.prod(weight.shape), 1), 1)
         products = entries * self.window.taps / math.prod(self.window.stride) * filled * y[-1]
         reached = reached_count(entries / image.row_length, math.prod(x[:-1]), cells, self.window)
         reached = min(
-            reached, products, spots * math.prod(extents) * entries / max(image.entries, 1)
+            reached,
+            products,
+            spots.boxes * math.prod(spots.extents) * entries / max(image.entries, 1),
         )
         if self._is_map:
             nbytes = bytes_for(y, _map_order(len(y)), reached, self.dtype)
             return reached, nbytes, nbytes
-        if image.has_fill:  # whose stored sites include the borders of earlier layers
-            reached += entries / image.row_length / math.prod(window.stride) + border_count(
-                x[0], x[1:-1], window
-            )
-            products = math.inf
+        if image.has_fill:
+            reached, products = reached + cells * spots.rim_share(self.shape[1:-1]), math.inf
         reached = min(reached, cells, most_sites)
         scratch = reached * (INT64.itemsize * _WORKING_IDS + 2 * row_bytes * bool(image.has_fill))
         if image.order[-1] != len(x) - 1 and x[-1] > 1:
@@ -193,7 +190,6 @@ class Conv(Node):
             x.entries,
             self.shape,
             (x, weight, widened_spots(x, window)),
-            window,
             self._masked_sites(mask, not (mask and mask.has_fill), self.shape),
         )
         space = tuple(range(1, last))
@@ -271,9 +267,7 @@ class Conv(Node):
                 self.op, convolve, x, weight, offset, window, groups, self.method, mask, roams=roams
             )
             most = self._masked_sites(mask, not any(own.grid.has_fill for own in masks), shape)
-            entries, nbytes, scratch = self._footprint(
-                x.shape, x.entries, shape, grids, window, most
-            )
+            entries, nbytes, scratch = self._footprint(x.shape, x.entries, shape, grids, most)
             bounds = None
             if offset is None:
                 occupied = x.occupied()

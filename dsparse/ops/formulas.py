@@ -148,7 +148,7 @@ def as_type(values: Array, to: DType) -> Any:
     return (values.real if to.kind in "iuf" else values).astype(to, copy=False)
 
 
-def where(condition: Array, x: Any, y: Any) -> Array:
+def where(condition: Array, x: Any, y: Any) -> Any:
     return np.where(condition, x, y)
 
 

@@ -178,4 +178,4 @@ def _avg_pool(
     images = images if images.dtype.kind in "fc" else cast(images, np.dtype(float))
     counted = padding if flag(counts_padding, "count_include_pad") else ((0, 0),) * layout.axes
     y = Tensor(layout.result(Pool(images, window, Averaging(counted if divisor is None else None))))
-    return y if divisor is None else y / integer(divisor, "divisor_override", 1)  # type: ignore[no-any-return]
+    return y if divisor is None else y / integer(divisor, "divisor_override", 1)

@@ -39,7 +39,8 @@ class Pool(Node):
             return all_zeros(self.shape, self.dtype, "batch")
         sites, spots = max(x.entries / x.row_length, 1), widened_spots(x, window)
         reached = reached_count(sites, math.prod(x.shape[:-1]), math.prod(self.shape[:-1]), window)
-        growth = min(reached, max(spots[0] * math.prod(spots[1]), sites * bool(x.has_fill))) / sites
+        rim = math.prod(self.shape[:-1]) * spots.rim_share(self.shape[1:-1])
+        growth = min(reached, spots.boxes * math.prod(spots.extents) + rim) / sites
         axes, space = tuple(range(len(self.shape))), tuple(range(1, len(self.shape) - 1))
         image = image_operand(x, window, None)
         splits = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, *space),), (space,))}

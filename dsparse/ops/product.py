@@ -172,9 +172,10 @@ class _Lowering:
         # No entry meets more than a full line of the other side.
         a_lines = math.prod(self.sizes[axis] for axis in rows if axis not in b_axes)
         b_lines = math.prod(self.sizes[axis] for axis in columns)
-        self.products = min(
+        self.products: float = min(
             a.entries * min(b_lines, b.entries), b.entries * min(a_lines, a.entries)
         )
+        self.entries: float
         self.entries, self.basis = min(self.products, math.prod(shape)), "at most"
         if not any(self.is_dense) and self.products > _FEW_PRODUCTS:
             self.products, self.entries, _, self.basis = self.estimate

@@ -14,7 +14,7 @@ import numpy as np
 from dsparse.arguments import integer, is_sequence, one_of
 from dsparse.ops.transpose import transposed
 from dsparse.plan.costs import SORT_ENTRY, Operand
-from dsparse.plan.grid import Grid
+from dsparse.plan.grid import Grid, Spots
 from dsparse.plan.node import Node
 from dsparse.plan.sample import Sample
 from dsparse_blocks.block import Box
@@ -171,8 +171,17 @@ def reached_count(sites: float, inputs: float, outputs: float, window: Window) -
     return min(spread, outputs * (1 - miss) if miss < 0.99 else outputs)
 
 
-def widened_spots(x: Grid, window: Window) -> tuple[float, Shape]:
-    """Each active site of the first layer's input is a spot, which each window widens."""
-    count, extents = x.spots or (x.entries / x.row_length, (1,) * len(window.kernel))
-    axes = zip(extents, window.extents, window.stride, strict=True)
-    return count, tuple(-(-(own + wider - 1) // stride) for own, wider, stride in axes)
+def widened_spots(x: Grid, window: Window) -> Spots:
+    """Each active site of the first layer's input is a spot, which each window widens.
+
+    Where padding meets a background there is a rim, which widens likewise.
+    """
+    axes = len(window.kernel)
+    boxes, extents, rim = x.spots or (x.entries / x.row_length, (1,) * axes, (0,) * axes)
+    spans = zip(extents, window.extents, window.stride, strict=True)
+    ends = zip(rim, window.padding, window.stride, strict=True)
+    return Spots(
+        boxes,
+        tuple(-(-(own + wider - 1) // stride) for own, wider, stride in spans),
+        tuple(-(-(own + max(pads)) // stride) if x.has_fill else 0 for own, pads, stride in ends),
+    )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,6 +66,18 @@ class Choice:
     roams: bool = False
 
 
+class Spots(NamedTuple):
+    """Sites in so many boxes of these extents, and in a rim so thick along each axis's two ends."""
+
+    boxes: float
+    extents: Shape
+    rim: Shape
+
+    def rim_share(self, sizes: Shape) -> float:
+        inner = math.prod(max(size - 2 * own, 0) for size, own in zip(sizes, self.rim, strict=True))
+        return (math.prod(sizes) - inner) / max(math.prod(sizes), 1)
+
+
 @dataclass(eq=False)
 class Grid:
     """A cell with no part is all zeros."""
@@ -83,9 +96,9 @@ class Grid:
     # Chunks that the user asked for, where they are too fine to be blocks of their own.
     fine_cuts: Cuts | None = None
     # What keeps estimates from compounding along a chain. For a matrix, the dimension of the mesh
-    # that it is like; for images, how many spots their active sites lie in, and a spot's extents.
+    # that it is like; for images, where their stored sites lie.
     dimension: float | None = None
-    spots: tuple[float, Shape] | None = None
+    spots: Spots | None = None
     sketch: Array | None = None  # of a stored matrix's counts by row and by column
     like: "Grid | None" = None  # a grid with entries in about the same cells, and known better
     # Hints, which a grid that leaves them None takes from its inputs: whether its blocks are likely
@@ -222,5 +235,6 @@ class Grid:
             fine_cuts=self.fine_cuts and tuple(self.fine_cuts[axis] for axis in order),
             dimension=self.dimension,
             sketch=None if self.sketch is None else self.sketch[list(order)],
+            spots=self.spots,
             like=self.like and self.like.transpose(order),
         )

@@ -16,7 +16,7 @@ GROUP = 1 << GROUP_BITS
 def count_stamped(
     indptr: Array, rows: Array, x_indptr: Array, x_places: Array, length: int, work_seen: Array
 ) -> int:
-    """At least as many cells as stamps of `length` cover. `work_seen` has a place for each group."""
+    """At least as many cells as stamps of `length` cover. `work_seen` has one place a group."""
     work_seen[:] = -1
     total = 0
     for o in range(len(indptr) - 1):

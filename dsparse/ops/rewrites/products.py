@@ -61,10 +61,11 @@ def _rough(node: Matmul) -> tuple[float, float]:
 def _is_seen_to_be_finite(root: Node) -> bool:
     """As far as the blocks that exist show. NaN and infinity do depend on the order."""
     for node in bottom_up([root], lambda own: own.is_finite is None):
-        node.is_finite = all(own.is_finite for own in node.inputs)
         if node.is_resident and not node.inputs and node.dtype.kind in "fc":
             parts = list(node.plan_as_written().parts.values())
             node.is_finite = all(ask(parts, is_all_finite, [()] * len(parts)))
+        else:
+            node.is_finite = all(own.is_finite for own in node.inputs)
     return bool(root.is_finite)
 
 

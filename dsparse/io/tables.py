@@ -1,0 +1,73 @@
+"""Read edge lists and tables: on each row, the coordinates of an entry and perhaps its value."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+
+from dsparse.arguments import as_shape
+from dsparse.io.options import as_base, as_duplicates, as_sizes
+from dsparse.io.shuffle import Shuffled
+from dsparse.io.table_labels import in_order
+from dsparse.io.table_recognise import Options, recognise
+from dsparse.io.table_write import write_tensor
+from dsparse.io.text import Text
+from dsparse.io.text_numbers import parsed_dtype
+from dsparse.io.text_scan import (
+    Scan,
+    ScannedOutline,
+    ScannedReader,
+)
+from dsparse.plan.chunks import Chunks
+from dsparse.plan.node import Node
+from dsparse_blocks.dtypes import Array, DType
+
+__all__ = ["open_tensor", "read_labels", "write_tensor"]
+
+
+def open_tensor(
+    path: str,
+    *,
+    format: str,
+    dtype: DType | None,
+    chunks: Chunks,
+    storage_options: Mapping[str, Any] | None,
+    **options: Unpack[Options],
+) -> Node:
+    scan, reader = _open(path, format, storage_options, options)
+    reader = replace(reader, dtype=parsed_dtype(reader.dtype, dtype))
+    return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks)
+
+
+def read_labels(
+    path: str, *, format: str, storage_options: Mapping[str, Any] | None, **options: Unpack[Options]
+) -> list[Array | None]:
+    labels = _open(path, format, storage_options, options)[1].labels
+    return [None if own is None else np.array(own.to_pylist(), object) for own in labels]
+
+
+def _open(
+    path: str, format: str, storage_options: Mapping[str, Any] | None, options: Options
+) -> tuple[Scan, ScannedReader]:
+    duplicates = as_duplicates(options.get("duplicates", "sum"))
+    base = as_base(options.get("index_base", 0))
+    shape = None if options.get("shape") is None else as_shape(options["shape"])
+    text = Text.at(path, storage_options, options.get("encoding"))
+    text, parser, is_square = recognise(text, format, shape, options)
+    sizes = as_sizes(shape, len(parser.axes), text.path)
+    scan = Scan(text, parser, sizes, base)
+    labels: list[pa.Array | None] = [
+        in_order(scan.labels if is_square else [own]) if is_labelled else None
+        for own, is_labelled in zip(scan.labels, parser.labelled, strict=True)
+    ]
+    found = tuple(scan.size(at) if own is None else len(own) for at, own in enumerate(labels))
+    if sizes and any(np.greater(found, sizes)):
+        way_out = "; square=False gives each axis labels of its own" * is_square
+        raise ValueError(
+            f"shape={sizes} is too small for the {found} labels of {text.path}{way_out}"
+        )
+    sizes = sizes or ((max(found),) * len(found) if is_square else found)
+    fields = (text.path, sizes, scan.dtype, duplicates, text, parser, base)
+    return scan, ScannedReader(*fields, is_square, tuple(labels))
