@@ -102,3 +102,10 @@ def test_huge_maps_and_windows():
     image = a[None, None, : 10**4, 2**29 - 5 : 2**29 + 10**4 - 5]
     assert ds.avg_pool2d(image, 10**4).item() == pytest.approx(3e-8)
     assert ds.conv_transpose2d(a[None, None], np.ones((1, 1, 2, 2)), stride=2).sum().compute() == 20
+
+
+def test_estimates_do_not_compound_along_a_network():
+    x = resnet18.on_canvas(resnet18.generated_frame(), 100_000)
+    plan = resnet18.stem_and_first_stage(ds, x, resnet18.random_weights()).explain()
+    # The result has about 3 * 10**7 entries, nearly all in the border.
+    assert plan.steps[-1].entries < 3 * 10**8 and plan.tasks < 300

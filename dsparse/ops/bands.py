@@ -96,7 +96,7 @@ class Band(Node):
                 counts = (part.entries, part.nbytes, part.bounds, part.entries * 8)
                 parts[index] = Part(source, part.shape, part.order, *counts)
         made = Grid(self.shape, self.dtype, grid.cuts, parts, basis=grid.basis or "at most")
-        made.fine_cuts, made.expected_row_length = grid.fine_cuts, grid.row_length
+        made.fine_cuts, made.expected_row_length = grid.fine_cuts, grid.stored_row_length
         return made
 
 

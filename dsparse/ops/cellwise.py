@@ -80,8 +80,7 @@ class Cellwise(Node):
         grid.fine_cuts = asked if asked != cuts else None
         if leader.shape == shape:
             grid.fine_cuts = leader.fine_cuts or grid.fine_cuts
-            if grid.entries <= leader.entries:
-                grid.take_pattern_from(leader)
+            grid.take_pattern_from(leader)
         return grid
 
     def _cut_to_fit(self, cuts: Cuts, inputs: Sequence[Grid], machine: Machine) -> Cuts:

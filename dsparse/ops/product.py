@@ -175,8 +175,8 @@ class _Lowering:
         self.products: float = min(
             a.entries * min(b_lines, b.entries), b.entries * min(a_lines, a.entries)
         )
-        self.entries: float
-        self.entries, self.basis = min(self.products, math.prod(shape)), "at most"
+        self.entries: float = min(self.products, math.prod(shape))
+        self.basis = "at most"
         if not any(self.is_dense) and self.products > _FEW_PRODUCTS:
             self.products, self.entries, _, self.basis = self.estimate
             if self.basis == "sampled":
@@ -187,7 +187,7 @@ class _Lowering:
             self.dimension = max(a.dimension or 0, b.dimension or 0)
 
         self.occupied_rows = min(math.prod(shape[:-1]), a.entries / a.row_length)
-        self.kept = kept_entries(self.entries, self.occupied_rows, self.pruning)
+        self.kept: float = kept_entries(self.entries, self.occupied_rows, self.pruning)
         if masks and not masks[0].has_fill:
             share = min(masks[0].entries / max(self.entries, 1), 1)
             self.kept, self.entries = min(self.kept, masks[0].entries), self.entries * share

@@ -193,7 +193,7 @@ class Concatenate(Node):
         cuts = (*across[:axis], tuple(edges), *across[axis + 1 :])
         largest = max(grids, key=lambda grid: grid.entries)
         made = Grid(self.shape, self.dtype, cuts, parts, basis=largest.basis)
-        made.expected_row_length = largest.row_length
+        made.expected_row_length = largest.stored_row_length
         return made
 
 

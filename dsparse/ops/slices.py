@@ -74,7 +74,8 @@ class Slice(Node):
                 parts[tuple(cell)] = piece
         made = Grid(self.shape, self.dtype, cuts, parts, basis=grid.basis or "if spread evenly")
         made.fine_cuts = grid.fine_cuts and tuple(map(_cuts_of, ranges, grid.fine_cuts))
-        made.expected_row_length = max(grid.row_length * self.shape[-1] / grid.shape[-1], 1)
+        share = self.shape[grid.order[-1]] / grid.shape[grid.order[-1]]
+        made.expected_row_length = max(grid.stored_row_length * share, 1)
         return made
 
 

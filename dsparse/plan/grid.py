@@ -113,8 +113,14 @@ class Grid:
             self.has_given_cuts = any(own.has_given_cuts for own in inputs)
 
     def take_pattern_from(self, other: "Grid") -> None:
-        self.like, self.expected_row_length = other.like or other, other.row_length
-        self.dimension, self.spots, self.sketch = other.dimension, other.spots, other.sketch
+        """For a grid whose entries lie where the other's do, and perhaps in more cells."""
+        self.expected_row_length, self.spots = other.stored_row_length, other.spots
+        if self.entries <= other.entries:
+            self.like, self.dimension, self.sketch = (
+                other.like or other,
+                other.dimension,
+                other.sketch,
+            )
 
     @staticmethod
     def of_blocks(shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block]) -> "Grid":
@@ -158,14 +164,18 @@ class Grid:
     def order(self) -> Order:
         return self.largest.order if self.largest else tuple(range(len(self.shape)))
 
-    @cached_property
+    @property
     def row_length(self) -> float:
-        """The mean entries of an occupied row, if rows run along the last axis; else 1."""
-        part = self.largest
-        if part is None or part.order[-1:] != (len(self.shape) - 1,):
+        """As `stored_row_length`, if rows run along the last axis; else 1."""
+        return self.stored_row_length if self.order[-1:] == (len(self.shape) - 1,) else 1
+
+    @cached_property
+    def stored_row_length(self) -> float:
+        """The mean entries of an occupied row."""
+        if (part := self.largest) is None:
             return 1
         if part.source.value is not None:
-            return float(max(part.entries / part.source.value.stored_rows, 1))
+            return float(max(part.entries / max(part.source.value.stored_rows, 1), 1))
         if part.summary is not None:
             return max(part.entries / max(part.summary.occupied_rows, 1), 1)
         return self.expected_row_length
