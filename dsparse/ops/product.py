@@ -200,7 +200,8 @@ class _Lowering:
             bytes_for(shape, self._order(flipped), own, dtype) for own in (self.entries, self.kept)
         )
         if self.pruning is not None and self.pruning.k is None:
-            kept_bytes = min(kept_bytes, max(a.nbytes + b.nbytes, kept_bytes * _THRESHOLD_SHARE))
+            guess = max(a.nbytes + b.nbytes, kept_bytes * _THRESHOLD_SHARE)
+            kept_bytes = min(kept_bytes, int(guess))
         # Partial sums cannot be pruned, so there the rows may have to be cut for memory too.
         summed = ((inner,), rows) if self.pruning else ((inner,),)
         splits = {
