@@ -7,10 +7,15 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
+from bench import speed
+
 SUITES = """
-products convolutions arrays jobs huge splits scaling overhead estimates files out_of_core modelled
+arrays jobs files huge splits scaling overhead estimates out_of_core modelled sweep startup
 """.split()
-_PACKAGES = "dask numba numpy scipy python-graphblas mkl spconv torch".split()
+_PACKAGES = """
+dask numba numpy scipy python-graphblas mkl sparse-dot-topn sparse spconv torch sparse-convolution
+systemds
+""".split()
 
 
 def _processor() -> str:
@@ -22,17 +27,35 @@ def _processor() -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; by default all")
-    parser.add_argument("--quick", action="store_true", help="three rounds instead of seven")
+    parser.add_argument(
+        "names",
+        nargs="*",
+        help="words that pick workloads to race against the peers (by default all), or any of the "
+        f"suites {', '.join(SUITES)}",
+    )
+    parser.add_argument("--quick", action="store_true", help="fewer rounds, workloads and peers")
+    parser.add_argument("--into", type=Path, default=Path("bench/results"), help="JSON and chart")
     arguments = parser.parse_args()
-    if unknown := set(arguments.suites) - set(SUITES):
-        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
-    installed = {own.name.lower(): own.version for own in metadata.distributions()}
-    versions = [f"{name} {installed[name]}" for name in _PACKAGES if name in installed]
-    print(f"{os.cpu_count()} cores of {_processor()}")
-    print(", ".join([f"Python {platform.python_version()}", *versions]))
-    for name in arguments.suites or SUITES:
-        importlib.import_module(f"bench.{name}").run(3 if arguments.quick else 7)
+    words = [name for name in arguments.names if name not in SUITES]
+    if unknown := [word for word in words if not speed.named(word)]:
+        parser.error(f"no workload or suite is called {', '.join(unknown)}")
+    chosen = [own for word in words for own in speed.named(word)]
+    if not arguments.names:
+        chosen = [own for own in speed.workloads() if own.is_quick or not arguments.quick]
+
+    installed = {
+        own.name.lower().replace("_", "-"): own.version for own in metadata.distributions()
+    }
+    versions = {"Python": platform.python_version()}
+    versions |= {name: installed[name] for name in _PACKAGES if name in installed}
+    machine = {"cores": os.cpu_count(), "processor": _processor(), "versions": versions}
+    print(f"{machine['cores']} cores of {machine['processor']}")
+    print(", ".join(f"{name} {version}" for name, version in versions.items()))
+    rounds = 3 if arguments.quick else 7
+    if chosen:
+        speed.run(chosen, rounds, not arguments.quick, machine, arguments.into)
+    for name in (name for name in arguments.names if name in SUITES):
+        importlib.import_module(f"bench.{name}").run(rounds)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,9 @@ class Timing(NamedTuple):
     spread: float  # (slowest - fastest) / median
 
     def __str__(self) -> str:
-        return f"{self.median * 1000:,.{1 if self.median < 0.1 else 0}f} ms ±{self.spread / 2:.0%}"
+        digits = (self.median < 0.1) + (self.median < 0.001)
+        spread = "" if math.isnan(self.spread) else f" ±{self.spread / 2:.0%}"
+        return f"{self.median * 1000:,.{digits}f} ms{spread}"
 
 
 def race(

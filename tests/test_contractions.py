@@ -1,5 +1,7 @@
 """tensordot, einsum and kron against NumPy."""
 
+import dask
+import dask.array as da
 import numpy as np
 import pytest
 from chains import with_fill
@@ -104,3 +106,24 @@ def test_contractions_of_a_real_tensor(data):
 def test_wrong_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call(ds.zeros((2, 3)))
+
+
+def test_a_sparse_factor_spares_the_rest_of_a_dense_product():
+    u, m = np.random.default_rng(0).random((10**5, 4)), ds.random((10**5, 10**5), 1e-7, seed=0)
+    found, ((i, j), values) = ds.einsum("ik,jk,ij->ij", u, u, m), m.to_coo()
+    assert max(step.entries for step in found.explain().steps) <= u.size
+    np.testing.assert_allclose(found.to_coo()[1], values * (u[i] * u[j]).sum(axis=1))
+
+
+def test_a_contraction_keeps_a_dask_arrays_chunks():
+    data, weights = da.ones((8, 6, 50), chunks=(4, 5, 25)), ds.random((50, 9), 0.1, seed=0)
+    for found in (ds.tensordot(data, weights, 1), ds.einsum("ij,abi->abj", weights, data)):
+        assert found.chunks[:2] == data.chunks[:2]
+
+
+def test_kron_cuts_a_large_right_side():
+    with dask.config.set({"dsparse.task-memory": "100 kB"}):
+        right = ds.random((300, 300), 0.2, seed=0)
+        found = ds.kron([[1, 0, 3], [0, 2, 0]], right)
+        assert found.explain().steps[-1].peak_bytes < 300_000
+        assert_tensor(found, np.kron([[1, 0, 3], [0, 2, 0]], right.to_numpy()))

@@ -10,6 +10,7 @@ from reference import any_tensor, assert_same, assert_tensor, random_dense
 from windows import some_images, some_window
 
 import dsparse as ds
+from dsparse_blocks import pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -101,7 +102,8 @@ def test_gradients_are_the_adjoints():
 
 @pytest.mark.parametrize("dtype", ["f8", "i1"])
 @pytest.mark.parametrize("kind", ["max", "avg"])
-def test_pooling(kind, dtype):
+def test_pooling(kind, dtype, monkeypatch):
+    monkeypatch.setattr(pool, "_LONG_WINDOW", 3)
     rng = np.random.default_rng([ord(kind[0]), ord(dtype[0])])
     for _ in range(40):
         dense, x = some_images(rng, rng.choice([1, 3, 3, 40]), dtype, wild=rng.random() < 0.3)

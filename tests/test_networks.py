@@ -109,3 +109,21 @@ def test_estimates_do_not_compound_along_a_network():
     plan = resnet18.stem_and_first_stage(ds, x, resnet18.random_weights()).explain()
     # The result has about 3 * 10**7 entries, nearly all in the border.
     assert plan.steps[-1].entries < 3 * 10**8 and plan.tasks < 300
+
+
+def test_cost_follows_a_sparse_kernel_and_no_windows_length():
+    s = ds.from_coo([[5, 10**9 - 1]], [2.0, 3.0], 10**9)
+    coords, values = ds.correlate(s, s, "full").to_coo()
+    assert (coords[0].tolist(), values.tolist()) == ([5, 10**9 - 1, 2 * 10**9 - 7], [6, 13, 6])
+    wide = ds.from_coo([[7], [10**8]], 2.0, (10**9, 10**9))
+    assert ds.convolve(np.ones((3, 3)), wide, "full").sum().compute() == 18
+    assert ds.max_pool1d(s[None, None], 10**9).item() == 3
+
+
+def test_a_crop_of_a_transposed_convolution_of_a_background():
+    x, w = (
+        ds.from_coo([[0], [0], [1], [2]], 5.0, (1, 1, 10**6, 10**6)) + 1,
+        np.arange(4.0).reshape(1, 1, 2, 2),
+    )
+    expected = np.kron(x[..., :4, :4].to_numpy(), w)
+    assert_same(ds.conv_transpose2d(x, w, stride=2)[..., 1:8, 3:8], expected[..., 1:, 3:])

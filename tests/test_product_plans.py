@@ -143,3 +143,13 @@ def test_a_dask_array_keeps_its_chunks_and_shares_the_weights(inner, anywhere):
         ]
         assert sum(block.entries for block in held) == weights.nnz
         np.testing.assert_allclose(product.to_numpy(), dense @ weights.to_numpy())
+
+
+@pytest.mark.parametrize("split", SPLITS)
+def test_partial_sums_of_centred_data_stay_wide(split):
+    x = ds.random((4000, 20), 0.05, seed=0, dtype="f4", chunks=(400, 20))
+    z, v = x - x.mean(axis=0), (1e4 + np.random.default_rng(0).random(4000)).astype("f4")
+    exact = z.to_numpy().astype(float).T @ v
+    np.testing.assert_allclose(
+        ds.matmul(z.T, v, split=split).to_numpy(), exact.astype("f4"), 1e-6, strict=True
+    )

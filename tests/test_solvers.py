@@ -67,3 +67,16 @@ def test_solvers_run_on_a_tensor(anywhere):
 def test_wrong_arguments(a, k, message):
     with pytest.raises(ValueError, match=message):
         ds.linalg.svds(a, k)
+
+
+@pytest.mark.parametrize("most_direct", [0, 2048])
+def test_svds_finds_small_values_beside_a_huge_one(most_direct, monkeypatch):
+    monkeypatch.setattr(solvers, "_MOST_DIRECT", most_direct)
+    dense = sp.random_array((200, 30), density=0.1, rng=0).toarray()
+    stamped = np.column_stack([1.7e9 + np.arange(200), dense])
+    for tensor, array in ((ds.asarray(dense) + 1e6, dense + 1e6), (stamped, stamped)):
+        expected = np.linalg.svd(array)[1][:4]
+        np.testing.assert_allclose(ds.linalg.svds(tensor, 4)[1], expected, 1e-8)
+    np.testing.assert_allclose(
+        ds.linalg.svds(dense * 1e-200, 2)[1] * 1e200, np.linalg.svd(dense)[1][:2]
+    )

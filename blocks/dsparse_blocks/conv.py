@@ -86,7 +86,7 @@ def method_costs(
         + 0.1 * size * weights,
     }
     if is_map(channels, filters, window):
-        costs["direct"] = min(map_costs(entries, cells, window, size)) + 2e5
+        costs["direct"] = min(map_costs(entries, cells, window, size)) + 1e5 + 4 * taps
     return costs
 
 
@@ -153,11 +153,9 @@ def _convolve_stored(
     # The direct kernels multiply stored zeros, which is harmless only among finite values.
     may_be_direct = is_finite(x.values) and is_finite(weight.values)
     as_map = is_map(x.shape[-1], filters, window) and targets is None and may_be_direct
-    if as_map and method in (None, "direct"):
-        return _add_bias(filter_map(x, dense_view(weight), window), fill)
-    x = reorder(x, order)
+    x = x if as_map else reorder(x, order)
     if method is None:
-        sites = min(x.stored_rows, x.entries)
+        sites = x.entries if as_map else min(x.stored_rows, x.entries)
         costs = method_costs(
             x.shape, sites, x.entries, filters, weight.entries, window, groups, x.dtype
         )
@@ -167,6 +165,9 @@ def _convolve_stored(
             )
         method = min(costs, key=costs.__getitem__)
 
+    if method == "direct" and as_map:
+        return _add_bias(filter_map(x, dense_view(weight), window), fill)
+    x = reorder(x, order)
     if method == "direct" and may_be_direct:
         values, row_ids, entries = _direct(x, dense_view(weight), fill, window, groups, targets)
         if targets is not None:

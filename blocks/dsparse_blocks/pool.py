@@ -1,6 +1,7 @@
 """Pooling one block of images (N, *sizes, C), an axis at a time."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,20 +10,22 @@ from dsparse_blocks.background import border_sites, channel_fill, with_channel_f
 from dsparse_blocks.block import Block
 from dsparse_blocks.build import from_dense
 from dsparse_blocks.cells import fill_array
-from dsparse_blocks.dtypes import Array, DType
+from dsparse_blocks.dtypes import Array, DType, Shape
 from dsparse_blocks.export import dense_view
 from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.groups import identity_of
-from dsparse_blocks.ids import union, unravel
+from dsparse_blocks.ids import offsets, ravel, union, unravel
 from dsparse_blocks.kernels.pooling import max_sites, sum_sites
 from dsparse_blocks.memory import allocate, require
 from dsparse_blocks.reorder import reorder
 from dsparse_blocks.reshape import reshape
-from dsparse_blocks.sites import neighbours, reached_sites
+from dsparse_blocks.sites import Pairs, neighbours, reached_sites
 from dsparse_blocks.window import Window
 
 # With more cells than this in the active sites for each entry, channels go as images of their own.
 _MOST_EXPANDED = 16
+
+_LONG_WINDOW = 64  # taps, beyond which going through them costs more than sorting the pairs
 
 _WHAT = "A block of a pooling"
 
@@ -85,11 +88,29 @@ def _pool_dense(image: Array, window: Window, averaging: Averaging | None) -> Ar
     return image
 
 
+def _readers(sites: Array, shape: Shape, window: Window, axis: int) -> tuple[Array, Array]:
+    """Each (output site, place of an input site that it reads), by rising output, in closed form."""
+    coords, outputs = unravel(sites, shape), (shape[0], *window.outputs(shape[1:]))
+    first, step, counts = window.taps_on(axis, outputs[axis + 1], coords[axis + 1])
+    require(int(counts.sum(dtype=float)) * 8 * (len(shape) + 4), _WHAT)
+    places = np.repeat(np.arange(len(sites)), counts)
+    taps = first[places] + (np.arange(len(places)) - offsets(counts)[places]) * step
+    coords = [own[places] for own in coords]
+    reach = coords[axis + 1] - taps * window.dilation[axis] + window.padding[axis][0]
+    coords[axis + 1] = reach // window.stride[axis]
+    ids = ravel(coords, outputs, len(places)).astype(np.int64)
+    ascending = np.argsort(ids, kind="stable")
+    return ids[ascending], places[ascending]
+
+
 def _pool_sites(x: Block, window: Window, axis: int, averaging: Averaging | None) -> Block:
     own, sizes, fill = window.along(axis), x.shape[1:-1], channel_fill(x)
     shape, size = (x.shape[0], *own.outputs(sizes), x.shape[-1]), sizes[axis]
     sites, new_fill = x.stored_row_ids(), x.fill
-    targets = reached_sites(sites, sizes, own)
+    readers = None
+    if own.taps > _LONG_WINDOW:
+        readers = _readers(sites, x.shape[:-1], own, axis)
+    targets = reached_sites(sites, sizes, own) if readers is None else np.unique(readers[0])
     if averaging is None or averaging.counted is None or not any(averaging.counted[axis]):
         differs_at_border = own.may_miss(axis, size)
     else:
@@ -102,7 +123,11 @@ def _pool_sites(x: Block, window: Window, axis: int, averaging: Averaging | None
     cells = own.count_taps(axis, positions, 0, size)
     out = allocate((len(targets), shape[-1]), x.dtype, _WHAT)
     out[...] = _start(x.dtype, averaging)
-    for rows, indptr, _, places in neighbours(sites, targets, sizes, own):
+    batches: Iterable[Pairs] = neighbours(sites, targets, sizes, own)
+    if readers is not None:
+        ends = np.append(np.searchsorted(readers[0], targets), len(readers[0]))
+        batches = [Pairs(slice(None), ends, ends[:0], readers[1])]
+    for rows, indptr, _, places in batches:
         (sum_sites if averaging else max_sites)(
             indptr, places, x.values, cells[rows], fill, out[rows]
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_axis, integer, is_sequence, within_limits
+from dsparse.arguments import as_axis, integer, is_sequence, one_of, within_limits
 from dsparse.ops import formulas, reductions
 from dsparse.ops.asarray import as_node
 from dsparse.ops.bands import diagonal
@@ -41,8 +41,11 @@ def _summed(term: Term, kept: Labels) -> Term:
     return node, [label for label in labels if label in kept]
 
 
-def _contracted(a: Term, b: Term, kept: Labels) -> Term:
-    """The product of two terms of one dtype, summed over the labels that are not `kept`."""
+def _contracted(a: Term, b: Term, kept: Labels, later: Sequence[Term] = ()) -> Term:
+    """The product of two terms of one dtype, summed over the labels that are not `kept`.
+
+    It may be zero wherever one of the `later` factors is.
+    """
     a, b = _summed(a, [*kept, *b[1]]), _summed(b, [*kept, *a[1]])
     sizes = {label: n for node, own in (a, b) for label, n in zip(own, node.shape, strict=True)}
     left, right = ([x for x in own[1] if x not in other[1]] for own, other in ((a, b), (b, a)))
@@ -54,11 +57,18 @@ def _contracted(a: Term, b: Term, kept: Labels) -> Term:
         factors = [Tensor(_arranged(own, [[label] for label in labels])) for own in (a, b)]
         product = cellwise("multiply", formulas.times, factors, gates=[0, 1])
         return _summed((product._node, labels), kept)
+    if len(right) > 1 >= len(left):
+        a, b, left, right = b, a, right, left
+    # Axes that stay apart keep their chunks.
     stack = [batch] if batch else []
-    x, y = _arranged(a, [*stack, left, inner]), _arranged(b, [*stack, inner, right])
-    shape = within_limits(tuple(sizes[label] for label in (*batch, *left, *right)))
-    splits = max(map(len, (batch, left, right))) > 1
-    return reshaped(Matmul(x, y, x.dtype, "auto"), shape, splits), [*batch, *left, *right]
+    rows = [left] if batch or not left else [[label] for label in left]
+    x, y = _arranged(a, [*stack, *rows, inner]), _arranged(b, [*stack, inner, right])
+    labels = [*batch, *left, *right]
+    masks = [own for own in later if set(own[1]) == set(labels)]
+    mask = cast(_arranged(masks[0], [*stack, *rows, right]), np.dtype(bool)) if masks else None
+    shape = within_limits(tuple(sizes[label] for label in labels))
+    splits = max(map(len, (batch, *rows, right))) > 1
+    return reshaped(Matmul(x, y, x.dtype, "auto", mask), shape, splits), labels
 
 
 def _in_order(term: Term, labels: Labels) -> Tensor:
@@ -121,7 +131,7 @@ def einsum(
 ) -> Tensor:
     """NumPy's `einsum`, a pair at a time, in the order that the operands' entries make cheapest.
 
-    With `optimize=False` they go from left to right.
+    With `optimize=False` they go from left to right. NumPy's "greedy" and "optimal" mean True.
 
     >>> import dsparse as ds
     >>> ds.einsum("ij,j,ij->i", [[1, 2], [0, 3]], [1, 10], ds.eye(2, dtype=int)).to_numpy()
@@ -129,6 +139,8 @@ def einsum(
     """
     if not isinstance(subscripts, str):
         raise TypeError(f"subscripts must be a string such as 'ij,jk->ik', not {subscripts!r}")
+    if optimize not in (True, False):
+        one_of(optimize, "optimize", ("greedy", "optimal"))
     nodes = [as_node(own) for own in operands]
     inputs, output, sizes = _parsed(subscripts, nodes)
     common = np.result_type(*(own.dtype for own in nodes)) if dtype is None else value_dtype(dtype)
@@ -137,7 +149,7 @@ def einsum(
         taken = [terms.pop(place) for place in sorted(step, reverse=True)][::-1]
         while len(taken) > 1:
             kept = [*output, *(label for _, own in terms + taken[2:] for label in own)]
-            taken = [_contracted(taken[0], taken[1], kept), *taken[2:]]
+            taken = [_contracted(taken[0], taken[1], kept, terms + taken[2:]), *taken[2:]]
         terms.append(taken[0])
     return _in_order(terms[0], output)
 
@@ -147,6 +159,8 @@ def _parsed(subscripts: str, nodes: Sequence[Node]) -> tuple[list[str], str, dic
 
     cells = [np.ones((1,) * len(node.shape), bool) for node in nodes]
     context = f"subscripts={subscripts!r} for shapes {[node.shape for node in nodes]}"
+    if (count := subscripts.partition("->")[0].count(",") + 1) != len(nodes):
+        raise ValueError(f"{context}: it names {count} operands, but {len(nodes)} were given")
     try:
         np.einsum(subscripts, *cells)
         given, output, _ = parse_einsum_input((subscripts, *cells))

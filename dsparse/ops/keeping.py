@@ -27,6 +27,7 @@ def parse_pruning(
     """None if everything is kept, and NOTHING if no value of `dtype` can be."""
     if threshold is None and top_k is None:
         return None
+    threshold = threshold[()] if isinstance(threshold, np.ndarray) else threshold
     k = None if top_k is None else integer(top_k, k_name, 0)
     if dtype.kind == "c":
         raise TypeError(f"threshold and {k_name} need values that have an order, not {dtype}")

@@ -31,10 +31,12 @@ from dsparse.plan.tiles import cut_tiles
 from dsparse_blocks import fill_product, product
 from dsparse_blocks.block import Block, Order
 from dsparse_blocks.dtypes import DType, Shape
+from dsparse_blocks.export import cast
 from dsparse_blocks.formats import DENSE_FROM
 from dsparse_blocks.gram import gram_pays
 from dsparse_blocks.prune import Pruning, prune
 from dsparse_blocks.pruned_product import pruned_matmul
+from dsparse_blocks.reducers import wide_dtype
 from dsparse_blocks.sparse_product import goes_by_columns
 
 SPLITS = ("rows", "columns", "inner", "grid")
@@ -149,8 +151,20 @@ class Matmul(Node):
         )
 
 
-def _gram(x: Block) -> Block:
-    return fill_product.matmul(x.transpose((1, 0)), x)
+def _multiply(
+    a: Block | None, b: Block, mask: Block | None, pruning: Pruning | None, dtype: DType
+) -> Block:
+    """Without `a`, the left side is the right's transpose."""
+    b = cast(b, dtype)
+    a = b.transpose((1, 0)) if a is None else cast(a, dtype)
+    if mask is None and pruning is None:
+        return fill_product.matmul(a, b)
+    return pruned_matmul(a, b, mask, pruning)
+
+
+def _finish(total: Block, dtype: DType, pruning: Pruning | None) -> Block:
+    total = cast(total, dtype)
+    return total if pruning is None else prune(total, pruning)
 
 
 class _Lowering:
@@ -340,6 +354,9 @@ class _Lowering:
         for cell, share in zip(cells, shares, strict=True):
             block_shares[cell[:-1]] += share
 
+        # Partial sums of centred data may all but cancel.
+        may_cancel = self.dtype.kind in "fc" and any(side.has_fill for side in self.sides)
+        summed = wide_dtype(self.dtype) if may_cancel else self.dtype
         terms, counts = defaultdict(list), Counter(cell[:-1] for cell in cells)
         for (a_index, b_index), cell, share in zip(pairs, cells, shares, strict=True):
             a, b, index = a_tiles[a_index], b_tiles[b_index], cell[:-1]
@@ -348,26 +365,22 @@ class _Lowering:
                 cell_shape(cuts[:-1], index),
                 self.pruning if counts[index] == 1 else None,
             )
-            if is_gram:
-                source = call("matmul", _gram, b, roams=roams)
-            elif masks or pruning:
-                source = call(
-                    "matmul", pruned_matmul, a, b, wanted.get(index), pruning, roams=roams
-                )
-                entries = self._kept(entries, shape) if pruning else entries
-            else:
-                source = call("matmul", fill_product.matmul, a, b, roams=roams)
+            dtype, left_tile = summed if counts[index] > 1 else self.dtype, None if is_gram else a
+            source = call(
+                "matmul", _multiply, left_tile, b, wanted.get(index), pruning, dtype, roams=roams
+            )
+            entries = self._kept(entries, shape) if pruning else entries
             occupied = (*a.occupied(), *b.occupied(), (0, 1))
             bounds = tuple([occupied[place] for place in places[:-1]])
-            terms[index].append(estimated(source, shape, order, self.dtype, entries, bounds))
+            terms[index].append(estimated(source, shape, order, dtype, entries, bounds))
 
         parts = {}
         for index, own in terms.items():
             # Dask would make the first term of every block before the second of any.
             together = self.pruning is not None and len(terms) >= 2 * machine.threads
-            total = tree_sum(own, self.dtype, self.entries * block_shares[index], machine, together)
-            if self.pruning and len(own) > 1:
-                source = call("prune", prune, total.inlined(), self.pruning)
+            total = tree_sum(own, summed, self.entries * block_shares[index], machine, together)
+            if len(own) > 1 and (self.pruning or summed != self.dtype):
+                source = call("sum", _finish, total.inlined(), self.dtype, self.pruning)
                 known = (self._kept(total.entries, total.shape), total.bounds)
                 total = estimated(
                     source, total.shape, order, self.dtype, *known, total.working_bytes()

@@ -1,7 +1,8 @@
 """SciPy's solvers on a tensor. Each of their steps is a product of ours."""
 
+import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from numbers import Real
 from typing import Any
 
@@ -16,6 +17,9 @@ from dsparse_blocks.memory import fits, require
 
 # Up to this shorter side, one Gram matrix and LAPACK cost less than ARPACK's many passes.
 _MOST_DIRECT = 2048
+
+# Of the largest singular value, this share is lost to rounding whatever the method.
+_ROUNDING = 1e-13
 
 
 def _matrix(a: Any, call: str) -> Tensor:
@@ -77,8 +81,6 @@ def svds(
     >>> s.round(6)
     array([3., 2.])
     """
-    import scipy.linalg
-
     matrix = _matrix(a, "svds")
     if not 1 <= integer(k, "k") <= min(matrix.shape):
         raise ValueError(f"k={k} must be from 1 to the shorter side of shape {matrix.shape}")
@@ -89,10 +91,14 @@ def svds(
     what = f"The singular vectors of shape {matrix.shape}"
     require(3 * sum(matrix.shape) * k * wide.itemsize, what, "compact() drops empty rows.")
     tall = _kept_ready(matrix, wide) if is_tall else _kept_ready(matrix, wide).T
-    basis = _leading_space(tall, k, float(tol), maxiter, integer(seed, "seed", 0))
-    # Values from the matrix itself have not lost the digits that its square has.
-    u, s, turn = scipy.linalg.svd(_applied(tall.__matmul__, basis), full_matrices=False)
-    u, vt = (u, turn @ basis.conj().T) if is_tall else (basis.conj() @ turn.T, u.T)
+    largest = float(abs(tall).max())
+    if not np.isfinite(largest):
+        raise ValueError("svds needs finite values, but a holds NaN or infinity")
+    scale = 1 if 1e-50 < largest < 1e50 or not largest else largest  # or its square would not fit
+    limit = None if maxiter is None else integer(maxiter, "maxiter", 1)
+    rng = np.random.default_rng(integer(seed, "seed", 0))
+    u, s, v = _decomposed(tall if scale == 1 else tall / scale, k, float(tol), limit, rng)
+    u, s, vt = (u, s * scale, v.conj().T) if is_tall else (v.conj(), s * scale, u.T)
     signs = np.sign(vt[np.arange(k), np.abs(vt).argmax(axis=1)])
     return (
         (u * signs).astype(given),
@@ -101,33 +107,60 @@ def svds(
     )
 
 
-def _leading_space(tall: Tensor, k: int, tol: float, maxiter: int | None, seed: int) -> Array:
-    """Orthonormal columns that span the k leading right singular vectors."""
+def _adjoint_times(tall: Tensor, x: Tensor) -> Tensor:
+    return (tall.T @ x.conj()).conj() if tall.dtype.kind == "c" else tall.T @ x
+
+
+def _without(basis: Array, x: Array) -> Array:
+    return np.asarray(x - basis @ (basis.conj().T @ x))
+
+
+def _decomposed(
+    tall: Tensor, k: int, tol: float, maxiter: int | None, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """(u, s, v). Squaring the matrix drowns small values, so those are sought again without the large."""
     import scipy.linalg
+
+    size = tall.shape[1]
+    basis, settled = np.eye(size, size if size <= 2 * k + 1 else 0, dtype=tall.dtype), -1
+    if size > max(_MOST_DIRECT, 2 * k + 1):
+        basis, settled = _further_vectors(tall, basis, k, tol, maxiter, rng), 0
+    elif not basis.size:
+        gram = _adjoint_times(tall, tall).to_numpy()
+        basis = scipy.linalg.eigh(gram, subset_by_index=(size - k, size - 1))[1]
+    while True:
+        u, s, turn = scipy.linalg.svd(_applied(tall.__matmul__, basis), full_matrices=False)
+        v = basis @ turn.conj().T
+        errors = np.linalg.norm(_without(v, _applied(partial(_adjoint_times, tall), u)), axis=0)
+        is_open = errors[:k] > tol * s[:k] + _ROUNDING * s[0]
+        is_open &= s[:k] > _ROUNDING * s[0]
+        if not is_open.any():
+            break
+        if (count := int(is_open.argmax())) <= settled:
+            error = (errors[:k] / s[:k])[is_open].max()
+            warnings.warn(
+                f"svds reached {error:.1e}, not tol={tol:g}", RuntimeWarning, stacklevel=3
+            )
+            break
+        basis, settled = _further_vectors(tall, v[:, :count], k - count, tol, maxiter, rng), count
+    return u[:, :k], s[:k], v[:, :k]
+
+
+def _further_vectors(
+    tall: Tensor, known: Array, k: int, tol: float, maxiter: int | None, rng: np.random.Generator
+) -> Array:
+    """The `known` right singular vectors and the next k, by ARPACK, as orthonormal columns."""
     from scipy.sparse.linalg import LinearOperator, eigsh
 
-    size, is_complex = tall.shape[1], tall.dtype.kind == "c"
-
-    def adjoint_times(x: Tensor) -> Tensor:
-        return (tall.T @ x.conj()).conj() if is_complex else tall.T @ x
-
-    def checked(values: Array) -> Array:
-        if not np.isfinite(values).all():
-            raise ValueError("svds needs finite values, but a or its square holds NaN or infinity")
-        return values
-
     def squared(x: Array) -> Array:
-        return checked(_applied(lambda own: adjoint_times(tall @ own), x))
+        return _without(
+            known, _applied(lambda own: _adjoint_times(tall, tall @ own), _without(known, x))
+        )
 
-    if size <= max(_MOST_DIRECT, 2 * k + 1):
-        gram = checked(adjoint_times(tall).to_numpy())
-        return np.asarray(scipy.linalg.eigh(gram, subset_by_index=(size - k, size - 1))[1])
-    rng = np.random.default_rng(seed)
-    start = rng.standard_normal(size).astype(tall.dtype)
-    if not (scale := np.linalg.norm(squared(start)) / np.linalg.norm(start)):
-        return np.eye(size, k, dtype=tall.dtype)
+    size = tall.shape[1]
+    found = rng.standard_normal((size, k)).astype(tall.dtype)
     # ARPACK's tolerance stops being relative for tiny eigenvalues, so they are scaled to about one.
-    operator = LinearOperator((size, size), lambda x: squared(x) / scale, dtype=tall.dtype)
-    return np.asarray(
-        np.linalg.qr(eigsh(operator, k, tol=tol, maxiter=maxiter, v0=start, rng=rng)[1])[0]
-    )
+    if scale := np.linalg.norm(squared(found[:, 0])) / np.linalg.norm(found[:, 0]):
+        operator = LinearOperator((size, size), lambda x: squared(x) / scale, dtype=tall.dtype)
+        found = eigsh(operator, k, tol=tol / 4, maxiter=maxiter, v0=found[:, 0], rng=rng)[1]
+    return np.asarray(np.linalg.qr(np.hstack([known, found]))[0])

@@ -1,6 +1,7 @@
 """Rules for windows: a crop of the result is the same operation on the crop's halo."""
 
 from dsparse.ops.conv_node import Conv
+from dsparse.ops.conv_transpose import Spread
 from dsparse.ops.pool_node import Pool
 from dsparse.ops.rewrites.arrays import PUSH_SLICE, sliced_operand, sole_input
 from dsparse.ops.slices import Slice, sliced
@@ -29,3 +30,18 @@ def crop_before_window(node: Slice, again: Again) -> Node | None:
         for own, (low, _) in zip(space, box, strict=True)
     ]
     return sliced(cropped, [range(len(images)), *rest, channels])
+
+
+@rule(Slice, PUSH_SLICE)
+def crop_before_spread(node: Slice, again: Again) -> Node | None:
+    if (inner := sole_input(node, Spread)) is None or 0 in node.shape:
+        return None
+    needed, rest = [], []
+    for own, step in zip(node.ranges, inner.steps, strict=True):
+        needed.append(range(min(own[0], own[-1]) // step, max(own[0], own[-1]) // step + 1))
+        rest.append(
+            range(own.start - needed[-1].start * step, own.stop - needed[-1].start * step, own.step)
+        )
+    if tuple(map(len, needed)) == inner.inputs[0].shape:
+        return None
+    return sliced(Spread(again(sliced(inner.inputs[0], needed)), inner.steps), rest)

@@ -1,0 +1,152 @@
+"""What a workload is, and how one is measured."""
+
+import ctypes
+import gc
+import math
+import multiprocessing
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from bench.harness import Contender, Timing, peak_resident_bytes, race
+
+OURS = "dsparse"
+TIME_OUT = 60  # seconds, for a peer that runs apart
+
+# A contender this many times slower than the best stops after two rounds.
+_HOPELESS = 6
+
+
+class Entrant(NamedTuple):
+    run: Callable[[], Any]  # from resident operands to a finished result
+    convert: Callable[[Any], Any] = lambda result: result  # to what the case's check takes
+
+
+@dataclass
+class Case:
+    check: Callable[[Any], bool]
+    entrants: dict[str, Callable[[], Entrant]]  # ours, and the peers of the ratio
+    least_bytes: float  # of the operands and the result
+    flops: float
+    dtype: Any
+    beside: dict[str, Callable[[], Entrant]] = field(default_factory=dict)  # outside the ratio
+    # Peers that may not finish. Each gives its seconds, from a process of its own.
+    apart: dict[str, Callable[[], float]] = field(default_factory=dict)
+
+
+class Workload(NamedTuple):
+    group: str
+    name: str
+    target: float  # the fastest peer's time over ours
+    make: Callable[[], Case]
+    is_quick: bool = True
+
+
+class Outcome(NamedTuple):
+    timing: Timing | None
+    peak_bytes: int | None = None  # above what the process held before
+    remark: str = ""  # why there is no time
+    is_peer: bool = True
+
+
+class Result(NamedTuple):
+    workload: Workload
+    outcomes: dict[str, Outcome]
+    floor_seconds: float
+    least_bytes: float
+
+    @property
+    def seconds(self) -> float:
+        timing = self.outcomes[OURS].timing
+        assert timing is not None
+        return timing.median
+
+    @property
+    def ratio(self) -> float | None:
+        peers = [own.timing.median for own in self.outcomes.values() if own.timing and own.is_peer]
+        return min(peers) / self.seconds if peers else None
+
+
+@cache
+def bandwidth() -> float:
+    """Bytes a second that all cores together read and write, in pages already touched."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    cores = psutil.cpu_count() or 1
+    sources, targets = np.ones((2, cores, (1 << 25) // cores))
+    with ThreadPoolExecutor(cores) as pool:
+        copy = Contender(lambda: list(pool.map(np.copyto, targets, sources)), lambda _: None)
+        return 2 * sources.nbytes / race({"": copy}, 5, 0)[""].median
+
+
+@cache
+def gemm_rate(dtype: str) -> float:
+    square = np.ones((1536, 1536), dtype)
+    product = Contender(lambda: square @ square, lambda _: None)
+    return 2 * 1536**3 / race({"": product}, 5, 0)[""].median
+
+
+def _added_peak(run: Callable[[], Any]) -> int | None:
+    if sys.platform != "linux":
+        return None
+    gc.collect()
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+        before = psutil.Process().memory_info().rss
+        run()
+        return max(peak_resident_bytes() - int(before), 0)
+    return None
+
+
+def _run_apart(make: Callable[[], Case], name: str) -> float:
+    return make().apart[name]()
+
+
+def _apart(workload: Workload, name: str) -> Outcome:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            seconds = pool.apply_async(_run_apart, (workload.make, name)).get(TIME_OUT)
+        except multiprocessing.TimeoutError:
+            return Outcome(None, remark=f"over {TIME_OUT} s")
+        except ImportError:
+            return Outcome(None, remark="not installed")
+        except (AssertionError, MemoryError, RuntimeError) as error:
+            return Outcome(None, remark=str(error) or "out of memory")
+    return Outcome(Timing(seconds, math.nan))
+
+
+def measure(workload: Workload, rounds: int, is_thorough: bool) -> Result:
+    """Without `is_thorough`, only the contenders that take turns for the ratio."""
+    case, outcomes, contenders, peaks = workload.make(), dict[str, Outcome](), {}, {}
+    for name, enter in (case.entrants | (case.beside if is_thorough else {})).items():
+        try:
+            entrant = enter()
+        except ImportError:
+            outcomes[name] = Outcome(None, remark="not installed")
+            continue
+        contenders[name] = Contender(entrant.run, partial(_checked, case, name, entrant))
+    times = race(contenders, rounds, hopeless=_HOPELESS)
+    for name, own in contenders.items():
+        peaks[name] = _added_peak(own.run) if is_thorough or name == OURS else None
+    for name, timing in times.items():
+        outcomes[name] = Outcome(
+            timing, peaks[name], is_peer=name in case.entrants and name != OURS
+        )
+    outcomes |= {name: _apart(workload, name) for name in case.apart if is_thorough}
+    floor = max(
+        case.least_bytes / bandwidth(), case.flops / gemm_rate(np.dtype(case.dtype).str[1:])
+    )
+    return Result(workload, outcomes, floor, case.least_bytes)
+
+
+def _checked(case: Case, name: str, entrant: Entrant, result: Any) -> None:
+    if not case.check(entrant.convert(result)):
+        raise AssertionError(f"{name} gave a wrong result")

@@ -1,0 +1,217 @@
+"""The workloads that are products."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+import scipy.sparse as sp
+
+import dsparse as ds
+from bench import inputs
+from bench.speed import peers, systemds
+from bench.speed.case import OURS, Case, Entrant, Workload
+
+SQUARES = "sparse x sparse"
+
+# The public matrices of 100,000 entries or more.
+_PUBLIC = "Groebner_id2003_aug bodyy6 email-Enron pkustk02 usroads wave".split()
+
+
+def _bytes_of(*arrays: Any) -> float:
+    return sum(
+        own.nnz * (own.dtype.itemsize + 4) if sp.issparse(own) else own.nbytes for own in arrays
+    )
+
+
+def _products(a: Any, b: Any) -> float:
+    columns = np.bincount(a.indices, minlength=a.shape[1]) if sp.issparse(a) else len(a)
+    rows = np.diff(b.indptr) if sp.issparse(b) else b.size // len(b)
+    return float(np.sum(np.multiply(columns, rows, dtype=float)))
+
+
+def _is_close(expected: Any, found: Any) -> bool:
+    if not sp.issparse(expected):
+        found = found.toarray() if sp.issparse(found) else found
+        return bool(np.allclose(found, expected, 1e-9, 0))
+    # Sums that cancel may be left out or not, so rows need only be sorted.
+    rebuilt = sp.csr_array((found.data, found.indices, found.indptr), found.shape)
+    error = abs(rebuilt - expected).max()
+    return bool(rebuilt.has_canonical_format and error <= 1e-12 * abs(expected).max())
+
+
+def _case(a: Any, b: Any, *names: str) -> Case:
+    expected = peers.scipy(a, b).run()
+    known = {OURS: peers.ours, "GraphBLAS": peers.graphblas, "MKL": peers.mkl, "SciPy": peers.scipy}
+    entrants: Any = {name: partial(known[name], a, b) for name in (OURS, *names)}  # type: ignore[arg-type]
+    sizes = _bytes_of(a, *([] if b is a else [b]), expected), 2 * _products(a, b)
+    return Case(partial(_is_close, expected), entrants, *sizes, a.dtype)
+
+
+def _square(make: Callable[[], Any], with_slow_peers: bool = False) -> Case:
+    a = make()
+    b = a if a.shape[0] == a.shape[1] else sp.csr_array(a.T)
+    case = _case(a, b, "GraphBLAS", "MKL", "SciPy")
+    case.beside = {
+        "dsparse, SciPy in and out": partial(peers.ours_from_scipy, a, b),
+        **{
+            f"{name}, unsorted": partial(enter, is_sorted=False)
+            for name, enter in case.entrants.items()
+            if name != OURS
+        },  # type: ignore[call-arg]
+    }
+    if with_slow_peers:
+        total = float(a.sum(axis=0) @ a.sum(axis=1))
+        case.apart = {
+            "dask.array": partial(peers.dask_array, a, case.check),
+            "SystemDS": partial(systemds.seconds_of, "A %*% B", {"A": a, "B": a}, total),
+        }
+    return case
+
+
+def _public(path: Path) -> Any:
+    if path.name.endswith(".mtx.gz"):
+        return sp.csr_array(scipy.io.mmread(path), dtype=float)
+    edges = np.loadtxt(path, np.int32).T
+    return sp.csr_array((np.ones(edges.shape[1]), tuple(edges)))
+
+
+def _hypersparse() -> Case:
+    """250,000 ids in use, so that each entry meets a row of four."""
+    small, ids = inputs.uniform(250_000, 250_000, 4), inputs.scattered_sites((2**40,), 250_000)[0]
+    coo, expected = small.tocoo(), peers.scipy(small, small).run().tocoo()
+    coords, shape = ids[np.array(coo.coords)], (2**40, 2**40)
+
+    def check(found: Any) -> bool:
+        same = np.array_equal(
+            np.array(found[:-1], np.int64).reshape(2, -1), ids[np.array(expected.coords)]
+        )
+        return same and bool(np.allclose(found[-1], expected.data))
+
+    def ours() -> Entrant:
+        a = ds.from_coo(coords, coo.data, shape)
+        return Entrant(lambda: (a @ a).compute(), ds.Tensor.to_coo)
+
+    def theirs() -> Entrant:
+        import graphblas
+
+        a = graphblas.Matrix.from_coo(*coords, coo.data, nrows=shape[0], ncols=shape[1]).wait()
+        return Entrant(lambda: a.mxm(a).new().wait("materialize"), lambda c: c.to_coo())
+
+    sizes = 16 * (coo.nnz + expected.nnz), 2 * _products(small, small)
+    return Case(check, {OURS: ours, "GraphBLAS": theirs}, *sizes, float)
+
+
+def _small_by_large() -> Case:
+    few = sp.random_array((1000, 10**6), density=1e-7, format="csr", rng=0)
+    case = _case(few, inputs.uniform(10**6, 10**6, 10), "GraphBLAS", "SciPy")
+    case.least_bytes = 12 * (few.nnz + case.flops)
+    return case
+
+
+def _by_dense(columns: int) -> Case:
+    a = inputs.uniform(200_000, 200_000, 10)
+    return _case(a, inputs.dense(200_000, columns), "MKL", "SciPy")
+
+
+def _dense_by_sparse() -> Case:
+    return _case(inputs.dense(32, 200_000), inputs.uniform(200_000, 200_000, 10), "MKL", "SciPy")
+
+
+def _by_vector() -> Case:
+    return _case(inputs.uniform(10**6, 10**6, 10), inputs.dense(10**6), "MKL", "SciPy")
+
+
+def _gram() -> Case:
+    x = sp.csr_array(inputs.uniform(100_000, 2000, 102))
+    probe = inputs.dense(2000)
+    expected = x.T @ (x @ probe)
+
+    def ours() -> Entrant:
+        own = ds.asarray(x)
+        return Entrant(lambda: (own.T @ own).compute(), ds.Tensor.to_numpy)
+
+    def graphblas() -> Entrant:
+        own = peers.in_graphblas(x)
+        return Entrant(lambda: own.T.mxm(own).new().wait("materialize"), peers.from_graphblas)
+
+    def mkl() -> Entrant:
+        """Its own call for this, which gives the upper triangle."""
+        gram = partial(peers.mkl_module().gram_matrix_mkl, x, dense=True)
+        return Entrant(gram, lambda upper: np.triu(upper) + np.triu(upper, 1).T)
+
+    def blas() -> Entrant:
+        dense = x.toarray()
+        return Entrant(lambda: dense.T @ dense)
+
+    entrants = {OURS: ours, "GraphBLAS": graphblas, "MKL": mkl, "dense BLAS": blas}
+    sizes = _bytes_of(x) + 8 * 2000**2, float(np.square(np.diff(x.indptr), dtype=float).sum())
+    return Case(lambda found: bool(np.allclose(found @ probe, expected)), entrants, *sizes, float)
+
+
+def _triangles() -> Case:
+    graph = inputs.rmat(16, 16)
+    lower = sp.csr_array(sp.tril(graph + graph.T, -1) != 0, dtype=np.int64)
+    rows = np.arange(0, lower.shape[0], 97)
+    expected = (lower[rows] @ lower) * lower[rows]
+
+    def graphblas() -> Entrant:
+        import graphblas
+
+        own, counting = peers.in_graphblas(lower), graphblas.semiring.plus_pair
+        return Entrant(
+            lambda: own.mxm(own, counting).new(mask=own.S).wait("materialize"), peers.from_graphblas
+        )
+
+    def ours() -> Entrant:
+        own = ds.asarray(lower)
+        return Entrant(lambda: ds.matmul(own, own, mask=own).compute(), ds.Tensor.to_scipy)
+
+    def check(found: Any) -> bool:
+        return not (sp.csr_array(found)[rows] != expected).nnz
+
+    entrants = {OURS: ours, "GraphBLAS": graphblas}
+    return Case(check, entrants, 2 * _bytes_of(lower), _products(lower, lower), float)
+
+
+def _names() -> Case:
+    x = inputs.tf_idf(inputs.names(50_000))
+    columns, best = sp.csr_array(x.T), np.sort((x[::500] @ x.T).toarray())[:, -10:]
+
+    def theirs() -> Entrant:
+        from sparse_dot_topn import sp_matmul_topn
+
+        left, right = sp.csr_matrix(x), sp.csr_matrix(columns)
+        return Entrant(lambda: sp_matmul_topn(left, right, 10, n_threads=os.cpu_count()))
+
+    def check(found: Any) -> bool:
+        return bool(np.allclose(np.sort(found[::500].toarray())[:, -10:], best, atol=1e-6))
+
+    entrants = {OURS: partial(peers.ours, x, columns, top_k=10), "sparse_dot_topn": theirs}
+    return Case(check, entrants, 2 * _bytes_of(x) + 80 * 50_000, 2 * _products(x, columns), "f4")  # type: ignore[arg-type]
+
+
+def workloads() -> Iterator[Workload]:
+    generated = {
+        "uniform, 1M square, 4 a row": partial(inputs.uniform, 10**6, 10**6, 4),
+        "R-MAT 15, 8 a row": partial(inputs.rmat, 15),
+        "27-point stencil, 60^3": partial(inputs.stencil, 60),
+    }
+    for place, (name, make) in enumerate(generated.items()):
+        yield Workload(SQUARES, name, 1.2, partial(_square, make, not place))
+    for name in _PUBLIC if "DSPARSE_DATA" in os.environ else ():
+        (path,) = Path(os.environ["DSPARSE_DATA"], "matrices").glob(f"{name}.*")
+        yield Workload(SQUARES, name, 1.2, partial(_square, partial(_public, path)), False)
+    yield Workload("hypersparse", "2^40 square, 1M entries", 2, _hypersparse)
+    yield Workload("small x large", "100 entries x 10M", 1, _small_by_large)
+    for columns in (8, 32, 128):
+        name = f"200,000 square, 10 a row, x {columns} columns"
+        yield Workload("sparse x dense", name, 1.5, partial(_by_dense, columns), columns == 32)
+    yield Workload("dense x sparse", "32 rows x 200,000 square", 1.5, _dense_by_sparse)
+    yield Workload("sparse x vector", "1M square, 10 a row", 1, _by_vector)
+    yield Workload("Gram", "X.T @ X, 100,000 x 2,000 at 5%", 3, _gram, False)
+    yield Workload("masked", "triangles of R-MAT 16", 1.2, _triangles)
+    yield Workload("top 10", "50,000 names", 2, _names)

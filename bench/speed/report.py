@@ -1,0 +1,79 @@
+"""Results as a table, as JSON and as a chart."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bench.speed.case import OURS, Outcome, Result
+from dsparse_blocks.memory import format_bytes
+
+COLUMNS = ("workload", OURS, "peers", "ratio", "target", "above floor", "our added peak", "beside")
+
+
+def _shown(name: str, outcome: Outcome) -> str:
+    return f"{name} {outcome.timing or outcome.remark}"
+
+
+def row(result: Result) -> list[str]:
+    workload, ours = result.workload, result.outcomes[OURS]
+    others = [(name, own) for name, own in result.outcomes.items() if name != OURS]
+    ratio = "" if result.ratio is None else f"{result.ratio:.{1 + (result.ratio < 2)}f}x"
+    return [
+        f"{workload.group}: {workload.name}",
+        str(ours.timing),
+        "; ".join(_shown(*own) for own in others if own[1].is_peer),
+        ratio if (result.ratio or 0) >= workload.target else f"**{ratio}**",
+        f"{workload.target:g}x",
+        f"{result.seconds / result.floor_seconds:,.0f}x",
+        "" if ours.peak_bytes is None else format_bytes(ours.peak_bytes),
+        "; ".join(_shown(*own) for own in others if not own[1].is_peer),
+    ]
+
+
+def write_json(results: Sequence[Result], machine: dict[str, Any], path: Path) -> None:
+    def described(own: Outcome) -> dict[str, Any]:
+        seconds, spread = own.timing or (None, math.nan)
+        rest = {"added_peak_bytes": own.peak_bytes, "in_ratio": own.is_peer, "remark": own.remark}
+        return {"median_seconds": seconds, "spread": None if math.isnan(spread) else spread} | rest
+
+    workloads = [
+        {
+            "group": result.workload.group,
+            "name": result.workload.name,
+            "target": result.workload.target,
+            "ratio": result.ratio,
+            "floor_seconds": result.floor_seconds,
+            "operand_and_result_bytes": result.least_bytes,
+            "contenders": {name: described(own) for name, own in result.outcomes.items()},
+        }
+        for result in results
+    ]
+    path.write_text(json.dumps({"machine": machine, "workloads": workloads}, indent=1) + "\n")
+
+
+def write_chart(results: Sequence[Result], path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    shown = [(own.workload, own.ratio) for own in results[::-1] if own.ratio is not None]
+    names = [f"{workload.group}: {workload.name}" for workload, _ in shown]
+    figure = Figure((9, 1.2 + 0.28 * len(shown)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#2a7ab0" if ratio >= workload.target else "#d9822b" for workload, ratio in shown]
+    axes.barh(names, [ratio - 1 for _, ratio in shown], 0.6, left=1, color=colours)
+    axes.scatter(
+        [workload.target for workload, _ in shown], names, 120, "black", "|", label="target"
+    )
+    for name, (_, ratio) in zip(names, shown, strict=True):
+        axes.annotate(
+            f"{ratio:.2g}x", (1.01, name), xycoords=("axes fraction", "data"), va="center"
+        )
+    axes.axvline(1, color="grey", linewidth=0.8)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set(xlabel="fastest peer's time / dsparse's; orange is below target", ymargin=0.02)
+    axes.legend(frameon=False)
+    with rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
