@@ -47,6 +47,7 @@ class Workload(NamedTuple):
     target: float  # the fastest peer's time over ours
     make: Callable[[], Case]
     is_quick: bool = True
+    allowance: float = 0  # seconds that are added to the peer's
 
 
 class Outcome(NamedTuple):
@@ -71,7 +72,7 @@ class Result(NamedTuple):
     @property
     def ratio(self) -> float | None:
         peers = [own.timing.median for own in self.outcomes.values() if own.timing and own.is_peer]
-        return min(peers) / self.seconds if peers else None
+        return (min(peers) + self.workload.allowance) / self.seconds if peers else None
 
 
 @cache

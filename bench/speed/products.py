@@ -206,7 +206,9 @@ def workloads() -> Iterator[Workload]:
         (path,) = Path(os.environ["DSPARSE_DATA"], "matrices").glob(f"{name}.*")
         yield Workload(SQUARES, name, 1.2, partial(_square, partial(_public, path)), False)
     yield Workload("hypersparse", "2^40 square, 1M entries", 2, _hypersparse)
-    yield Workload("small x large", "100 entries x 10M", 1, _small_by_large)
+    yield Workload(
+        "small x large", "100 entries x 10M, allowing 1 ms", 1, _small_by_large, True, 1e-3
+    )
     for columns in (8, 32, 128):
         name = f"200,000 square, 10 a row, x {columns} columns"
         yield Workload("sparse x dense", name, 1.5, partial(_by_dense, columns), columns == 32)

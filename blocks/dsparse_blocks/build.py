@@ -11,7 +11,7 @@ from dsparse_blocks.export import drop_fill_entries
 from dsparse_blocks.formats import settle
 from dsparse_blocks.ids import ravel, run_starts, unravel
 from dsparse_blocks.kernels.structure import CANONICAL, UNSORTED, row_order
-from dsparse_blocks.memory import require
+from dsparse_blocks.memory import allocate, require
 from dsparse_blocks.sorting import sort_entries, sort_rows
 
 # "wrap" sums as NumPy does, where "sum" refuses an integer overflow.
@@ -69,7 +69,9 @@ def unshared(block: Block, arrays: Sequence[Array]) -> Block:
         "A copy of the input",
         "asarray() can borrow instead, with copy=False.",
     )
-    copies = {name: buffer.copy() for name, buffer in shared.items()}
+    copies = {name: allocate(own.shape, own.dtype, "A copy") for name, own in shared.items()}
+    for name, copy in copies.items():
+        copy[...] = shared[name]
     return block.replace(**copies, entries=block.known_entries)
 
 

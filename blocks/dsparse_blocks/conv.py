@@ -18,7 +18,7 @@ from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.ids import locate, match, union
 from dsparse_blocks.im2col import dense_patches, sparse_patches
 from dsparse_blocks.kernels.lanes import width_for
-from dsparse_blocks.kernels.windows import convolve_sites
+from dsparse_blocks.kernels.windows import convolve_sites, convolve_taps
 from dsparse_blocks.map_filter import filter_map, is_map, map_costs
 from dsparse_blocks.memory import allocate
 from dsparse_blocks.outer import broadcast
@@ -40,6 +40,9 @@ _MOSTLY = 0.5
 
 # With more channels than this for each entry of a site, the direct method is not favoured.
 MOST_EXPANDED = 64
+
+# Sorting pairs by tap pays where each pair has much to multiply, and each tap has many pairs.
+_MANY_CHANNELS, _FEW_TAPS = 8, 128
 
 _WHAT = "A block of a convolution"
 
@@ -70,7 +73,9 @@ def method_costs(
     writing = 0.25 * filters * size
     costs: dict[Method, float] = {
         "direct": finding
-        + span * padded * (0.008 * size * pairs + 4 * taps)
+        + span
+        * padded
+        * ((0.004 if channels >= _MANY_CHANNELS * groups else 0.008) * size * pairs + 4 * taps)
         + writing * reached
         + 0.25 * size * sites * channels
         + (sites + 2e3) * sum(window.kernel),
@@ -225,18 +230,25 @@ def _add_background(
 def _direct(
     x: Block, weight: Array, bias: Array | None, window: Window, groups: int, targets: Array | None
 ) -> tuple[Array, Array, int]:
-    x = convert(x, "rowsparse")
+    x = convert(x, "rowsparse") if x.is_compressed else x
     sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
-    width = width_for(filters, x.dtype.itemsize)
+    by_taps = weight.shape[-2] >= _MANY_CHANNELS and window.taps <= _FEW_TAPS
+    width = width_for(filters, x.dtype.itemsize, registers=2 if by_taps else 4)
     panels, first_channels = _pack(weight.reshape(window.taps, -1, filters), groups, len(width))
     padded = np.zeros(len(panels) * len(width), x.dtype)
     padded[:filters] = 0 if bias is None else bias.ravel()
     shared = (as_operand(x.values), as_operand(panels), first_channels, as_operand(padded), width)
+    if targets is None and x.row_ids is None:
+        targets = np.arange(x.shape[0] * math.prod(window.outputs(sizes)))
     targets = reached_sites(sites, sizes, window) if targets is None else targets
     out = allocate((len(targets), filters), x.dtype, _WHAT)
     entries = 0
     for rows, indptr, taps, places in neighbours(sites, targets, sizes, window):
-        entries += convolve_sites(indptr, taps, places, *shared, as_operand(out)[rows])
+        if by_taps:
+            work = np.empty(window.taps + 1, INT64), np.empty((2, len(taps)), INT64)
+            entries += convolve_taps(indptr, taps, places, *shared, *work, as_operand(out)[rows])
+        else:
+            entries += convolve_sites(indptr, taps, places, *shared, as_operand(out)[rows])
     return out, targets, entries
 
 

@@ -21,6 +21,8 @@ _UNCHECKED_BYTES = 32 << 20
 # Of any limit, this share is left for all that is not counted here.
 _USABLE = 0.95
 
+_CACHE_LINE, _ALIGNED_FROM = 64, 1 << 18
+
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 SMALLER_BLOCKS = "Use smaller chunks, a lower dsparse.task-memory, or workers with more memory."
@@ -98,6 +100,12 @@ def require_within(nbytes: int, room: int, what: str, way_out: str) -> None:
 def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = False) -> Array:
     cells = math.prod(shape) if isinstance(shape, tuple) else int(shape)
     nbytes, make = cells * np.dtype(dtype).itemsize, np.zeros if zeros else np.empty
+    if isinstance(shape, tuple) and nbytes >= _ALIGNED_FROM:
+        require(nbytes, what)
+        # Rows that start on a cache line span one line fewer.
+        raw = allocate(nbytes + _CACHE_LINE, np.uint8, what, zeros=zeros)
+        start = -raw.ctypes.data % _CACHE_LINE
+        return raw[start : start + nbytes].view(dtype).reshape(shape)
     if fits_on_every_core(nbytes):
         require(nbytes, what)
         return make(shape, dtype)

@@ -29,6 +29,8 @@ _LEAST_SAVING = 0.1
 # Cutting for memory also stops before the operands are in this many pieces for each allowed task.
 _PIECES_PER_TASK = 8
 
+_SHORT_JOB = 0.025  # seconds on each thread, of which comparing splits would take a tenth
+
 _ONE_TASK = "one task"
 
 
@@ -55,6 +57,9 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
         moved = cost_of(job, whole, machine).moved_bytes if machine.distant else 0
         return whole, Choice(first, lambda: "left uncut, as the work is too small to share", moved)
 
+    if (obvious := _by_stored_rows(job, machine)) is not None:
+        return obvious[1], Choice(obvious[0], lambda: "a short job, shared out by stored rows")
+
     one_task = _Candidate(first if job.fixed else _ONE_TASK, whole, cost_of(job, whole, machine))
     fitted = cache(lambda name: _fit(job, name, machine, is_forced=False))
 
@@ -75,6 +80,27 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
         best.cost.moved_bytes,
         best.cost.roams,
     )
+
+
+def _by_stored_rows(job: Job, machine: Machine) -> tuple[str, Cuts] | None:
+    """A stripe for each thread, where stripes are views and comparing splits would not pay."""
+    largest = max(job.operands, key=lambda operand: operand.rescan)
+    is_short = job.seconds < _SHORT_JOB * machine.threads and machine.threads > 1
+    if machine.distant or not is_short or job.fixed or any(own.prepare for own in job.operands):
+        return None
+    held = sum(own.grid.nbytes for own in job.operands) + job.result_bytes * (1 + job.scratch)
+    if held > machine.piece_bytes or any(own.grid.joined.cells > 1 for own in job.operands):
+        return None
+    grid = largest.grid
+    axis = next((largest.axes[own] for own in grid.order[:-1] if grid.shape[own] > 1), None)
+    if axis is None or axis not in job.result_axes:
+        return None
+    name = next(
+        (name for name, own in job.splits.items() if own.cuts and axis in own.cuts[0]), None
+    )
+    cuts = tuple(share_out(job.work(), job.least_cuts, [axis], machine.threads))
+    is_even = job.work().heaviest_share(cuts) <= _NEAR / machine.threads
+    return (name, cuts) if name is not None and is_even else None
 
 
 def _can_cut(job: Job, split: Split) -> bool:

@@ -40,6 +40,8 @@ _BIN = 16
 _MEETING, _SPARE_DIMENSION = 0.7, 0.4
 
 
+_FEW_PRODUCTS = 1 << 12  # which take less time than seeing how they meet
+
 _BLAS_SHARE = 0.03  # of a sparse multiplication's time, that a dense one takes
 
 
@@ -87,6 +89,9 @@ def probe(a: Grid, b: Grid) -> Estimate:
     work = Sample(points, weights[met.line] * met.weight)
     if not work.total:
         return Estimate(0, 0, Sample(np.stack([rows, 0 * rows, inner]), weights), "sampled")
+
+    if work.total <= _FEW_PRODUCTS:
+        return Estimate(work.total, min(work.total, a.shape[0] * b.shape[1]), work, "at most")
 
     picks = np.searchsorted(np.cumsum(work.weights), strata(_EXAMINED) * work.total)
     i, j, k = points[:, picks.clip(max=len(work.weights) - 1)]

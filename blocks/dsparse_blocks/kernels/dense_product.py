@@ -15,7 +15,7 @@ from dsparse_blocks.kernels.lanes import (
 )
 from dsparse_blocks.kernels.machine import multiply_add, prefetch, zero_of
 
-_ROWS_AHEAD = 10
+_ROWS_AHEAD = 20
 _CACHE_LINE = 64
 _TILE = 32
 
@@ -30,6 +30,7 @@ def gather_vector(
     for i in range(len(out)):
         total = zero
         for p in range(at(indptr[i]), at(indptr[i + 1])):
+            prefetch(values, p + at(_CACHE_LINE))  # which also keeps slow vector gathers out
             total = multiply_add(total, values[p], vector[at(indices[p])])
         out[i] = total
         entries += total != zero

@@ -21,10 +21,10 @@ _MOST_REGISTERS = 4  # an accumulator of more would spill on AVX2
 _MOST_LANES = 64
 
 
-def width_for(columns: int, itemsize: int) -> Width:
+def width_for(columns: int, itemsize: int, registers: int = _MOST_REGISTERS) -> Width:
     """The narrowest width that spans `columns` values, or else the widest."""
     size = _REGISTER_BYTES
-    while size < min(columns * itemsize, _MOST_REGISTERS * _REGISTER_BYTES):
+    while size < min(columns * itemsize, registers * _REGISTER_BYTES):
         size *= 2
     return (0,) * min(size // itemsize, _MOST_LANES)
 

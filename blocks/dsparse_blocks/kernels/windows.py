@@ -19,6 +19,8 @@ from dsparse_blocks.kernels.lanes import (
 # The rows of `geometry`, which has a column for each spatial axis.
 SIZE, OUTPUTS, STRIDE = range(3)
 
+_CACHED_OUTPUTS = 128  # sites whose sums stay in the first-level cache while all taps add to them
+
 
 @kernel
 def shift_sites(
@@ -145,4 +147,82 @@ def convolve_sites(
             total = add_lanes(add_lanes(even, odd), background)
             store(out, o * filters + panel * lanes, total, count)
             entries += count_bits(differing(total, background))
+    return entries
+
+
+@kernel
+def convolve_taps(
+    indptr: Array,
+    taps: Array,
+    sites: Array,
+    features: Array,
+    weights: Array,
+    first_channels: Array,
+    bias: Array,
+    width: Width,
+    work_ends: Array,
+    work_pairs: Array,
+    out: Array,
+) -> int:
+    """As `convolve_sites`, for many channels: four pairs of one tap share each load of a weight.
+
+    `work_ends` has a place for each tap and one more, and `work_pairs` is (2, pairs).
+    """
+    panels, window, span, _ = weights.shape
+    lanes, filters = len(width), out.shape[1]
+    entries = 0
+    for top in range(0, len(out), _CACHED_OUTPUTS):
+        bottom = min(top + _CACHED_OUTPUTS, len(out))
+        for tap in range(window + 1):
+            work_ends[tap] = 0
+        for p in range(indptr[top], indptr[bottom]):
+            work_ends[at(taps[at(p)] + 1)] += 1
+        for tap in range(window):
+            work_ends[tap + 1] += work_ends[tap]
+        for o in range(top, bottom):
+            for p in range(indptr[at(o)], indptr[at(o + 1)]):
+                place = at(work_ends[at(taps[at(p)])])
+                work_ends[at(taps[at(p)])] += 1
+                work_pairs[0, place], work_pairs[1, place] = o * filters, sites[at(p)]
+
+        for panel in range(panels):
+            background = load(bias, panel * lanes, width, lanes)
+            left, first = panel * lanes, first_channels[panel]
+            count, start = min(lanes, filters - left), 0
+            for o in range(top, bottom):
+                store(out, o * filters + left, no_lanes(bias, width), count)
+            for tap in range(window):
+                row, last = (panel * window + tap) * span, work_ends[tap] - 1
+                for q in range(start, last + 1, 4):
+                    # Where fewer than four are left, the last is worked out again, to no effect.
+                    q0, q1, q2, q3 = (
+                        at(q),
+                        at(min(q + 1, last)),
+                        at(min(q + 2, last)),
+                        at(min(q + 3, last)),
+                    )
+                    j0, j1 = at(work_pairs[1, q0]), at(work_pairs[1, q1])
+                    j2, j3 = at(work_pairs[1, q2]), at(work_pairs[1, q3])
+                    y0 = load(out, work_pairs[0, q0] + left, width, count)
+                    y1 = load(out, work_pairs[0, q1] + left, width, count)
+                    y2 = load(out, work_pairs[0, q2] + left, width, count)
+                    y3 = load(out, work_pairs[0, q3] + left, width, count)
+                    for c in range(span):
+                        weight, channel = (
+                            load(weights, (row + c) * lanes, width, lanes),
+                            at(first + c),
+                        )
+                        y0 = add_scaled(y0, features[j0, channel], weight)
+                        y1 = add_scaled(y1, features[j1, channel], weight)
+                        y2 = add_scaled(y2, features[j2, channel], weight)
+                        y3 = add_scaled(y3, features[j3, channel], weight)
+                    store(out, work_pairs[0, q0] + left, y0, count)
+                    store(out, work_pairs[0, q1] + left, y1, count)
+                    store(out, work_pairs[0, q2] + left, y2, count)
+                    store(out, work_pairs[0, q3] + left, y3, count)
+                start = last + 1
+            for o in range(top, bottom):
+                total = add_lanes(load(out, o * filters + left, width, count), background)
+                store(out, o * filters + left, total, count)
+                entries += count_bits(differing(total, background))
     return entries
