@@ -44,6 +44,10 @@ MOST_EXPANDED = 64
 # Sorting pairs by tap pays where each pair has much to multiply, and each tap has many pairs.
 _MANY_CHANNELS, _FEW_TAPS = 8, 128
 
+# With few channels, finding sites costs more than multiplying zeros once an output reads this many
+# active ones on average. Taps beyond the second number do not count, which bounds the memory.
+_FILLING, _MOST_FILLED = 1.2, 9
+
 _WHAT = "A block of a convolution"
 
 
@@ -231,8 +235,14 @@ def _direct(
     x: Block, weight: Array, bias: Array | None, window: Window, groups: int, targets: Array | None
 ) -> tuple[Array, Array, int]:
     x = convert(x, "rowsparse") if x.is_compressed else x
-    sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
     by_taps = weight.shape[-2] >= _MANY_CHANNELS and window.taps <= _FEW_TAPS
+    if (
+        not by_taps
+        and targets is None
+        and x.stored_rows * min(window.taps, _MOST_FILLED) >= _FILLING * x.rows
+    ):
+        x = convert(x, "dense")
+    sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
     width = width_for(filters, x.dtype.itemsize, registers=2 if by_taps else 4)
     panels, first_channels = _pack(weight.reshape(window.taps, -1, filters), groups, len(width))
     padded = np.zeros(len(panels) * len(width), x.dtype)

@@ -9,12 +9,16 @@ from dsparse_blocks.combine import add
 from dsparse_blocks.dense_product import THIN, dense_times_dense, has_nan, sparse_times_dense
 from dsparse_blocks.dtypes import INT64, Shape, is_finite
 from dsparse_blocks.export import dense_view
-from dsparse_blocks.formats import settle
+from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.gram import are_transposes, gram
 from dsparse_blocks.memory import allocate
 from dsparse_blocks.reorder import from_matrix, to_matrix, view_as_matrix
 from dsparse_blocks.rows import compress, entry_rows, keep_entries
 from dsparse_blocks.sparse_product import sparse_times_sparse
+
+# BLAS beats compressed rows from this product of the two densities on. No side is made dense from
+# below the other density, which bounds the memory that it takes.
+_BLAS_FROM, _LEAST_EXPANDED = 0.03, 0.1
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:
@@ -84,6 +88,9 @@ def block_diagonal(matrix: Block, batches: int) -> Block:
 
 def multiply(a: Block, b: Block) -> Block:
     """`matmul` for matrices with no fill. The result's format is not yet examined."""
+    if a.is_compressed and b.is_compressed and a.dtype.kind in "fc" and _are_crowded(a, b):
+        right = convert(b, "dense")
+        a, b = right.transpose((1, 0)) if are_transposes(a, b) else convert(a, "dense"), right
     product, suspect = _multiply_stored(a, b)
     if not suspect or all(
         other.is_compressed or is_finite(side.values) for side, other in ((a, b), (b, a))
@@ -98,6 +105,11 @@ def multiply(a: Block, b: Block) -> Block:
     if not wild_b.is_zero:
         terms.append(_multiply_stored(compress(finite_a), wild_b)[0])
     return add(terms)
+
+
+def _are_crowded(a: Block, b: Block) -> bool:
+    left, right = (side.entries / math.prod(side.shape) for side in (a, b))
+    return min(left, right) >= _LEAST_EXPANDED and left * right >= _BLAS_FROM
 
 
 def _split_finite(matrix: Block) -> tuple[Block, Block]:
