@@ -11,7 +11,7 @@ from statistics import median
 from bench.harness import print_table
 
 _JOBS = {
-    "import and a product": "a = ds.asarray(np.eye(500, k=1) + np.eye(500)); y = a @ a; total = 1996",
+    "import and a product": "a = ds.diags([1, 1], [0, 1], (500, 500)); y = a @ a; total = 1996",
     "import and a convolution": (
         "x = ds.from_coo([[0], [0], [5], [7]], 1.0, (1, 1, 10**5, 10**5)); "
         "y = ds.conv2d(x, np.ones((16, 1, 3, 3))); total = 144"

@@ -79,6 +79,17 @@ def test_property_tests_pass_with_every_index_checked():
         str(TESTS / f"test_{name}.py")
         for name in ("blocks", "block_kernels", "matmul", "conv", "scale")
     ]
+    files += [
+        f"{TESTS}/test_{name}"
+        for name in (
+            "elementwise.py::test_every_pair_of_formats_and_orders",
+            "kept_products.py::test_every_pair_of_formats",
+            "product_plans.py::test_gram_matrices[f8]",
+            "conv_family.py::test_pooling[max-f8]",
+            "conv_family.py::test_maps_are_filtered_as_by_scipy[same-convolve]",
+            "networks.py::test_a_residual_network_stores_its_sites_and_a_thin_border[auto]",
+        )
+    ]
     others = "int or bool or complex or float32 or f4 or c8 or i2 or cluster or workers"
     finished = run("-m", "pytest", "-qx", "-p", "no:cacheprovider", "-k", f"not ({others})", *files)
     assert finished.returncode == 0 and " passed" in finished.stdout, finished.stdout[-3000:]

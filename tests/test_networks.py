@@ -36,11 +36,11 @@ class Dense:
 
 @pytest.mark.parametrize("task_memory", ["auto", "2 MB"])
 def test_a_residual_network_stores_its_sites_and_a_thin_border(task_memory):
-    side, weights = 2000, resnet18.random_weights(channels=4)
+    side, weights = 2000, resnet18.random_weights(channels=9)
     x = resnet18.on_canvas(resnet18.generated_frame()[:, 100:130, 100:130], side)
     with dask.config.set({"dsparse.task-memory": task_memory}):
         y = resnet18.stem_and_first_stage(ds, x, weights).compute()
-    assert y.nbytes < (4 * 500 * 6 + 30 * 30) * (4 * 4 + 8)
+    assert y.nbytes < (4 * 500 * 6 + 30 * 30) * (9 * 4 + 8)
     for name, corner in resnet18.crop_corners(side).items():
         found, expected = resnet18.crops(Dense, x, y, weights, corner, size=20)
         np.testing.assert_allclose(found, expected, 1e-4, 1e-5, err_msg=name)

@@ -84,7 +84,7 @@ def bandwidth() -> float:
     sources, targets = np.ones((2, cores, (1 << 25) // cores))
     with ThreadPoolExecutor(cores) as pool:
         copy = Contender(lambda: list(pool.map(np.copyto, targets, sources)), lambda _: None)
-        return 2 * sources.nbytes / race({"": copy}, 5, 0)[""].median
+        return 2 * int(sources.nbytes) / race({"": copy}, 5, 0)[""].median
 
 
 @cache

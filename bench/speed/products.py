@@ -45,8 +45,13 @@ def _is_close(expected: Any, found: Any) -> bool:
 
 def _case(a: Any, b: Any, *names: str) -> Case:
     expected = peers.scipy(a, b).run()
-    known = {OURS: peers.ours, "GraphBLAS": peers.graphblas, "MKL": peers.mkl, "SciPy": peers.scipy}
-    entrants: Any = {name: partial(known[name], a, b) for name in (OURS, *names)}  # type: ignore[arg-type]
+    known: Any = {
+        OURS: peers.ours,
+        "GraphBLAS": peers.graphblas,
+        "MKL": peers.mkl,
+        "SciPy": peers.scipy,
+    }
+    entrants: Any = {name: partial(known[name], a, b) for name in (OURS, *names)}
     sizes = _bytes_of(a, *([] if b is a else [b]), expected), 2 * _products(a, b)
     return Case(partial(_is_close, expected), entrants, *sizes, a.dtype)
 
@@ -55,14 +60,9 @@ def _square(make: Callable[[], Any], with_slow_peers: bool = False) -> Case:
     a = make()
     b = a if a.shape[0] == a.shape[1] else sp.csr_array(a.T)
     case = _case(a, b, "GraphBLAS", "MKL", "SciPy")
-    case.beside = {
-        "dsparse, SciPy in and out": partial(peers.ours_from_scipy, a, b),
-        **{
-            f"{name}, unsorted": partial(enter, is_sorted=False)
-            for name, enter in case.entrants.items()
-            if name != OURS
-        },  # type: ignore[call-arg]
-    }
+    case.beside = {"dsparse, SciPy in and out": partial(peers.ours_from_scipy, a, b)}
+    for name, enter in (("GraphBLAS", peers.graphblas), ("MKL", peers.mkl), ("SciPy", peers.scipy)):
+        case.beside[f"{name}, unsorted"] = partial(enter, a, b, is_sorted=False)
     if with_slow_peers:
         total = float(a.sum(axis=0) @ a.sum(axis=1))
         case.apart = {

@@ -61,6 +61,9 @@ def diagonal(block: Block, row: int, column: int, length: int) -> Block:
     fill = block.fill
     if fill is not None:
         fill = fill.reshape(*fill.shape[:-2], -1)
+    if block.ndim == 2 and length <= block.values.size:  # a search in each row beats a pass
+        steps = np.arange(length)
+        return from_dense(values_at(block, lambda axis: steps), block.dtype)
     coords, values = entries(block)
     found = np.flatnonzero(coords[-1] == coords[-2])
     kept = [own[found] for own in coords[:-1]]

@@ -89,7 +89,7 @@ def _pool_dense(image: Array, window: Window, averaging: Averaging | None) -> Ar
 
 
 def _readers(sites: Array, shape: Shape, window: Window, axis: int) -> tuple[Array, Array]:
-    """Each (output site, place of an input site that it reads), by rising output, in closed form."""
+    """Each (output site, place of an input site that it reads), by rising output."""
     coords, outputs = unravel(sites, shape), (shape[0], *window.outputs(shape[1:]))
     first, step, counts = window.taps_on(axis, outputs[axis + 1], coords[axis + 1])
     require(int(counts.sum(dtype=float)) * 8 * (len(shape) + 4), _WHAT)

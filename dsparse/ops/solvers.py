@@ -118,7 +118,7 @@ def _without(basis: Array, x: Array) -> Array:
 def _decomposed(
     tall: Tensor, k: int, tol: float, maxiter: int | None, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
-    """(u, s, v). Squaring the matrix drowns small values, so those are sought again without the large."""
+    """(u, s, v). Squaring drowns small values, so those are sought again without the large."""
     import scipy.linalg
 
     size = tall.shape[1]
