@@ -46,7 +46,7 @@ class Layout(NamedTuple):
     rows: list[Row]  # the first rows of data
     width: int  # the fields of a row, less any `padding` that is empty in all
     padding: int
-    has_header: bool  # as a row; names may also come from a comment
+    header_line: int  # -1 if it is no row; names may also come from a comment
     first_line: int  # of the data
 
 
@@ -188,7 +188,8 @@ def find_layout(
     # Rows that the head cannot split, or does not reach, start after those that it has passed.
     line = data[0].line if data else rows[-1].line + 1 if rows else 0
     names = names and names[:used]
-    return Layout(delimiter, names, data, used, width - used, place is not None, line)
+    header_line = -1 if place is None else rows[place].line
+    return Layout(delimiter, names, data, used, width - used, header_line, line)
 
 
 def place_of(name: str, names: Sequence[str]) -> list[int]:

@@ -1,5 +1,6 @@
 """The rows of a table as entries."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,12 +23,18 @@ from dsparse.io.text_scan import Parsed, Parser
 from dsparse_blocks.dtypes import INT64, Array, DType
 
 _SPACING = " '\xa0\u202f"
+_QUOTED = re.compile(r'"[^"]*"')
+_FIGURES = re.compile(rf"[-+]?\d[\d.,{_SPACING}]*")
 _SKIP = "; missing='skip' leaves out such rows"
 
 
 def grouped(marks: str) -> str:
     """A pattern for numbers whose thousands one of these marks may separate."""
     return rf"^[-+]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+"
+
+
+def _without_delimiters(quoted: re.Match[str]) -> str:
+    return re.sub(r'[",;:|\s]', "", quoted[0])
 
 
 def _ungrouped(cells: pa.Array, marks: str, decimals: str) -> pa.Array:
@@ -107,10 +114,16 @@ class TableParser(Parser):
         return place in self.axes and self.labelled[self.axes.index(place)]
 
     def could_be_row(self, comment: str) -> bool:
-        cells = comment.split(self.syntax.delimiter)
+        # Quotes may hide a delimiter.
+        cells = _QUOTED.sub(_without_delimiters, comment).split(self.syntax.delimiter)
         width, is_joined = len(self.syntax.names), bool(comment.strip()[1:2].strip())
         fits = is_joined and width <= len(cells) <= width + self.syntax.padding
-        return fits and (self.value is None or is_number(cells[self.value].strip(' "')))
+        if not fits or self.value is None:
+            return fits
+        value = cells[self.value].strip()
+        if value.lower() in MISSING:  # a spreadsheet pads a comment with empty cells
+            return all(cells[place].strip() for place in self.axes)
+        return is_number(value) or bool(_FIGURES.fullmatch(value))
 
     def _check_comments(self, data: bytes) -> None:
         lines = split_lines(data)

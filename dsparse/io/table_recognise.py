@@ -93,7 +93,8 @@ def recognise(
     if parser.doubts_comments:
         for row in head.commented_rows(delimiter, layout.first_line):
             line = head.lines[row.line].as_py()
-            if row.cells != layout.names and parser.could_be_row(line) and not layout.has_header:
+            is_below = row.line > layout.header_line
+            if is_below and row.cells != layout.names and parser.could_be_row(line):
                 raise head.error(row.line, doubtful_comment(line))
     return replace(text, start=head.offset_of(layout.first_line)), parser, is_square
 
