@@ -16,6 +16,7 @@ import zarr
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_chunks, random_dense
 
 import dsparse as ds
+from dsparse.io.anndata import write as anndata_write
 
 DENSE = np.array([[0, 1.5, 0, 0], [0, 0, 0, 0], [2, 0, 0, -7]])
 LAYOUTS = ["csr", "csc", "dense"]
@@ -151,7 +152,7 @@ def test_a_url(path):
 
 
 @both
-def test_a_write_is_all_or_nothing(path):
+def test_a_write_is_all_or_nothing(path, monkeypatch):
     ds.asarray(DENSE).write(path)
     wrong = ds.from_coo(da.from_array(np.array([[7], [0]])), 1, DENSE.shape)
     for key in (None, "X"):
@@ -159,6 +160,9 @@ def test_a_write_is_all_or_nothing(path):
             wrong.write(path, key=key, overwrite=True)
     with pytest.raises(ds.TooLargeError, match="AnnData of shape"):
         ds.zeros((10**15, 2)).write(path, overwrite=True)
+    with monkeypatch.context() as patch, pytest.raises(ds.TooLargeError, match="Listing"):
+        patch.setattr(anndata_write, "_write_frame", lambda *_: pytest.fail("names came first"))
+        (ds.zeros((10**7, 10**7)) + 1).write(path, overwrite=True)
     assert os.listdir() == [path]
     assert_same(ds.read(path), DENSE)
 

@@ -156,8 +156,6 @@ def write_tensor(
         with writable(format, place, target if adds else None) as root:
             if not adds:
                 describe(root, "anndata", "0.1.0")
-                for name in ("obs", "var"):
-                    _write_frame(root, name, *frames.get(name, (0, None)))
             parent, _, name = slot.rpartition("/")
             if parent and parent not in root:
                 describe(root.create_group(parent), "dict", "0.1.0")
@@ -165,3 +163,6 @@ def write_tensor(
             if name in group:
                 del group[name]
             _write_matrix(node, layout, group, name, place)
+            # Last, so that a matrix that is refused has not cost a name for each row first.
+            for name in () if adds else ("obs", "var"):
+                _write_frame(root, name, *frames.get(name, (0, None)))
