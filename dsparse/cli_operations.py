@@ -108,4 +108,7 @@ def conv2d(given: Namespace) -> None:
         if name in operands:
             tensor = operands[name].tensor
             operands[name] = _with_four_axes(name, paths[name], tensor, layouts[layout])
+    bias = operands.get("bias")
+    if bias and len(bias.shape) == 2 and 1 in bias.shape:  # as SciPy and MATLAB save a vector
+        operands["bias"] = _Operand(bias.tensor, [int(bias.shape[0] == 1)])
     _run(ds.conv2d, operands, given, [layout.index("H"), layout.index("W")])

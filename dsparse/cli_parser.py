@@ -1,6 +1,7 @@
 """The commands and their flags. One that is not given is left to the library's default."""
 
 import argparse
+import re
 from typing import Any, NoReturn
 
 import dsparse
@@ -15,6 +16,11 @@ _MISUSED = 2
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        # argparse would take -1e-3 and -2,-1 for flags.
+        self._negative_number_matcher = re.compile(r"-\.?\d|-inf")
+
     def error(self, message: str) -> NoReturn:
         self.exit(_MISUSED, f"dsparse: error: {one_line(message)} (see '{self.prog} --help')\n")
 

@@ -87,24 +87,43 @@ def test_the_options_of_matmul():
     assert_same(np.load("c.npy"), (a @ a).astype("i4"))
 
 
-def test_only_the_options_that_are_given_are_passed_on(monkeypatch):
-    a, calls = saved("a.mtx", (4, 4)), []
+def test_the_mask_threshold_and_top_k_of_matmul():
+    a, mask = saved("a.mtx", (9, 9)), saved("m.mtx", (9, 9), 1)
+    np.save("b.npy", b := np.random.default_rng(2).normal(size=(9, 9)))
+    masked = np.where(mask != 0, a @ b, 0)
+    above = np.where(masked >= -5, masked, 0)
+    second = np.sort(np.where(above != 0, above, -np.inf))[:, -2:-1]
+    flags = ["-o", "c.mtx", "--overwrite"]
+    for more, expected in [
+        (["--mask", "m.mtx"], masked),
+        (["--threshold", "-0.5e1"], above),
+        (["--top-k", "2"], np.where(above >= second, above, 0)),
+    ]:
+        succeeded(run("matmul", "a.mtx", "b.npy", *(flags := flags + more)))
+        np.testing.assert_allclose(scipy.io.mmread("c.mtx").toarray(), expected, rtol=1e-12)
+    saved("small.mtx", (2, 9))
+    assert_refused(run("matmul", "a.mtx", "b.npy", "--mask", "small.mtx"), "mask")
 
-    def record(first, second, **options):
-        calls.append(options)
-        return first
 
-    monkeypatch.setattr(ds, "matmul", record)
-    monkeypatch.setattr(ds, "conv2d", record)
-    for command in ("matmul", "conv2d"):
-        succeeded(run(command, "a.mtx", "a.mtx"))
-        assert calls[-1] == {}
-    succeeded(run("conv2d", "a.mtx", "a.mtx", "--mask", "a.mtx", "--layout", "NHWC"))
-    assert_same(calls[-1]["mask"], a[None, :, :, None])
-    flags = ["--mask", "a.mtx", "--threshold", str(2**53 + 1), "--top-k", "2"]
-    succeeded(run("matmul", "a.mtx", "a.mtx", *flags))
-    assert_same(calls[-1].pop("mask"), a)
-    assert calls[-1] == {"threshold": 2**53 + 1, "top_k": 2}
+def test_a_threshold_is_not_rounded():
+    np.save("a.npy", [[2**53], [2**53 + 1]])
+    np.save("b.npy", [[1]])
+    succeeded(run("matmul", "a.npy", "b.npy", "--threshold", str(2**53 + 1), "-o", "c.npy"))
+    assert np.load("c.npy").tolist() == [[0], [2**53 + 1]]
+
+
+@pytest.mark.parametrize(("layout", "bias_shape"), [("NCHW", (2, 1)), ("NHWC", (1, 2))])
+def test_the_mask_of_conv2d_and_a_bias_saved_as_a_matrix(layout, bias_shape):
+    x, w, bias = saved("x.mtx", (6, 7)), saved("w.npy", (2, 3, 3), 1), np.array([3.0, -1.0])
+    scipy.io.mmwrite("b.mtx", bias.reshape(bias_shape))
+    expected = reference.conv2d(x[None, None], w[:, None], bias, padding=((1, 1), (1, 1)))
+    expected = np.where(x != 0, expected, 0)
+    if layout == "NHWC":
+        np.save("w.npy", w.transpose(1, 2, 0))
+        expected = expected.transpose(0, 2, 3, 1)
+    flags = f"--mask x.mtx --bias b.mtx --padding same --layout {layout} -o y.npy"
+    succeeded(run("conv2d", "x.mtx", "w.npy", *flags.split()))
+    assert_same(np.load("y.npy"), expected)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
