@@ -3,7 +3,6 @@
 import dataclasses
 import sys
 import xml.etree.ElementTree as ET
-from types import SimpleNamespace
 
 import dask
 import numpy as np
@@ -12,7 +11,6 @@ from matplotlib.figure import Figure
 from reference import any_tensor, random_dense
 
 import dsparse as ds
-from dsparse.display.plan_html import plan_html
 from dsparse.display.tensor_html import COLOURS
 from dsparse.ops.resident import InMemory
 from dsparse.plan.execute import evaluate
@@ -140,15 +138,28 @@ def test_a_plan_shows_each_step():
     assert total[headings.index("Tasks")] == str(plan.tasks)
 
 
+def test_a_plan_shows_its_rewrites():
+    plan = (four_formats() + 1)[:5].explain()
+    assert "push a slice toward the source" in plan.rewrites
+    shown = [own.text for own in page(plan) if own.text]
+    assert shown == [line for line in repr(plan).splitlines() if line.startswith("Rewrite")]
+
+
+def test_a_background_is_counted_among_the_non_zeros_but_not_as_stored():
+    tensor = ds.asarray(np.eye(50)) + 1
+    assert dict(rows_of(page(tensor)))["Stored entries"] == "at most 50"
+    assert dict(rows_of(page(tensor.compute())))["Non-zeros"].startswith("2,500")
+
+
 def test_text_stays_text_in_html():
     tensor = ds.eye(3) @ ds.eye(3)
     plan = tensor.explain()
     step = dataclasses.replace(
         plan.steps[-1], op=HOSTILE, split=HOSTILE, reason=HOSTILE, basis=HOSTILE
     )
-    fields = vars(plan) | {"steps": (step,), "runs_on": HOSTILE, "rewrites": (HOSTILE,)}
+    plan = dataclasses.replace(plan, steps=(step,), runs_on=HOSTILE, rewrites=(HOSTILE,))
     tensor._node.op = HOSTILE
-    for html, count in ((plan_html(SimpleNamespace(**fields)), 6), (tensor._repr_html_(), 1)):
+    for html, count in ((plan._repr_html_(), 6), (tensor._repr_html_(), 1)):
         assert "<script" not in html and "$x$" not in html
         assert "".join(ET.fromstring(html).itertext()).count(HOSTILE) == count
 

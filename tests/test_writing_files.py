@@ -48,6 +48,16 @@ def read_back(path, like, **options):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_a_centred_sliced_and_padded_tensor_is_read_by_others(tmp_path, name):
+    def made(library, x):
+        joined = library.concatenate([x - x.max(axis=0), x[::-2]])
+        return library.pad(joined, 1, constant_values=2).reshape(7, 13)
+
+    made(ds, ds.asarray(DENSE, chunks=4)).write(tmp_path / name)
+    assert_same(read_by_others(tmp_path / name, expected := made(np, DENSE)), expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_any_tensor_is_read_by_others_and_read_back(tmp_path, name):
     rng = np.random.default_rng(NAMES.index(name))
     dtypes = "f8 f4 ? i1 i8 u8".split() + ["c8"] * ("mtx" in name.lower() or ".np" in name)

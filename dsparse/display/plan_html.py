@@ -16,7 +16,7 @@ def plan_html(plan: Plan) -> str:
     ]
     steps = [_row(number, step) for number, step in enumerate(plan.steps, 1)]
     total = [cell(), cell("In all", heading=True), *[cell()] * 4, *_costs(plan, heading=True)]
-    rewrites = [tag("div", f"Rewritten: {own}") for own in getattr(plan, "rewrites", ())]
+    rewrites = [tag("div", f"Rewrite: {own}") for own in plan.rewrites]
     title = tag("div", tag("b", "Plan "), tag("span", f"for {plan.runs_on}", style=FAINT))
     body = tag("div", table(headings, *steps, total), style="overflow-x:auto;margin:4px 0")
     return str(tag("div", title, body, *rewrites, style=FONT))

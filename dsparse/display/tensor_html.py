@@ -61,7 +61,8 @@ def _described(node: Node, grid: Grid | None, counts: Counts | None) -> list[tup
         rows.append(("Stored", format_bytes(counts.nbytes)))
     elif grid and grid.basis not in ("", "a guess"):
         hedge = "at most" if grid.basis == "at most" else "about"
-        rows.append(("Entries", f"{hedge} {round(grid.entries):,}"))
+        # Not the non-zeros, since a background such as that of x + 1 is not stored.
+        rows.append(("Stored entries", f"{hedge} {round(grid.entries):,}"))
     return [*rows, ("If dense", format_bytes(cells * node.dtype.itemsize))]
 
 

@@ -36,7 +36,8 @@ def write_tensor(
     one_of(symmetry, "symmetry", BANNER_WORDS["symmetry"])
     shape = node.shape
     if len(shape) not in (1, 2):
-        raise ValueError(f"An mtx file holds a matrix or a vector, not shape {shape}; use .tns")
+        other = ".tns" if shape else ".npy"
+        raise ValueError(f"An mtx file holds a matrix or a vector, not shape {shape}; use {other}")
     if symmetry != "general" and shape != (shape[0], shape[0]):
         raise ValueError(f"symmetry={symmetry!r} needs a square matrix, not shape {shape}")
     field = _field(node.dtype, field, layout, symmetry)
