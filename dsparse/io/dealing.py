@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dsparse.io.casting import fitted_block, summing_dtype
 from dsparse.io.entries import Entries, Reader, Span
 from dsparse.io.spill import Spill, Spilled
 from dsparse.plan.grid import Cuts
 from dsparse_blocks import build
 from dsparse_blocks.block import Block, Box, box_shape
 from dsparse_blocks.dtypes import Array, DType, index_dtype
-from dsparse_blocks.export import cast
 from dsparse_blocks.memory import require
 
 # Up to this many cuts, comparing with each is faster than a binary search.
@@ -147,12 +147,13 @@ def collect(reader: Reader, hands: list[Hand], cell: int, box: Box, dtype: DType
         raise fault
     shape = box_shape(box)
     total = sum(int(np.diff(r.offsets)[r.cells == cell].sum()) for h in hands for r in h.runs)
-    require(2 * total * (reader.dtype.itemsize + 4 * len(box)), f"A block of {reader.path}")
+    summed = summing_dtype(reader.dtype, dtype)
+    require(2 * total * (summed.itemsize + 4 * len(box)), f"A block of {reader.path}")
     batches = [entries for hand in hands for entries in hand.of(cell)]
     reader.check(sum(hand.records for hand in hands), batches)
     if not total:
         return Block.empty(shape, dtype)
-    coords, values = [], np.concatenate([own.values for own in batches])
+    coords, values = [], np.concatenate([own.values for own in batches], dtype=summed)
     for axis, (start, stop) in enumerate(box):
         moved, done = np.empty(total, index_dtype(stop - start)), 0
         for own in batches:
@@ -161,11 +162,13 @@ def collect(reader: Reader, hands: list[Hand], cell: int, box: Box, dtype: DType
         coords.append(moved)
     del batches
     try:
-        return cast(build.from_entries(coords, values, shape, reader.duplicates), dtype)
+        block = build.from_entries(coords, values, shape, reader.duplicates)
     except ValueError:
         coords = [
             axis.astype(np.int64) + start for axis, (start, _) in zip(coords, box, strict=True)
         ]
+    else:
+        return fitted_block(block, dtype, reader.path)
     if reader.duplicates == "error":
         raise reader.repeated(repeated_cell(coords) or ())
     try:  # again, so that the error names the cell as the user knows it

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from dsparse.arguments import within_limits
+from dsparse.blame import blaming
+from dsparse.io.casting import fitted
 from dsparse.io.drafts import new_file
 from dsparse.io.files import File
 from dsparse.io.pieces import Pieces, cells_of
@@ -78,14 +80,19 @@ def _read(file: File, header: Header, dtype: DType, box: Box) -> Block:
         if file.place.is_local:
             mapped = np.memmap(opened, header.dtype, "r", header.offset, (math.prod(header.shape),))
             cells = np.asarray(mapped).reshape(header.shape, order=order)[box_slices(box)]
-            return build.unshared(build.from_dense(cells, dtype), [cells])
+            return build.unshared(_block(cells, dtype, file), [cells])
         first = (
             np.ravel_multi_index([low for low, _ in box], header.shape, order=order) if box else 0
         )
         opened.seek(header.offset + int(first) * header.dtype.itemsize)
         content = opened.read(math.prod(box_shape(box)) * header.dtype.itemsize)
     cells = np.frombuffer(content, header.dtype).reshape(box_shape(box), order=order)
-    return build.from_dense(cells, dtype)
+    return _block(cells, dtype, file)
+
+
+def _block(cells: Array, dtype: DType, file: File) -> Block:
+    with blaming(file.path):
+        return build.from_dense(fitted(cells, dtype), dtype)
 
 
 class Npy(Node):

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from dsparse.blame import blaming
 from dsparse.foreign import is_a
+from dsparse.io.casting import fitted
 from dsparse.ops.coordinates import from_coo
 from dsparse.plan.chunks import Chunks
 from dsparse.tensor import Tensor
@@ -54,8 +55,8 @@ def from_arrow(
             axes = (arrow_tables.coordinates(table, name) for name in layout.axes)
             largest = [int(axis.max()) if len(axis) else None for axis in axes]
             layout = layout._replace(shape=layout.shape_for(largest))
-        wanted = own if dtype is None else value_dtype(dtype)
-        coords, values = arrow_tables.entries_of(table, layout, wanted)
+        coords, values = arrow_tables.entries_of(table, layout, own)
+        values = fitted(values, own if dtype is None else value_dtype(dtype))
     assert layout.shape is not None
     given = coords or np.empty((0, len(values)), int)
     return from_coo(given, values, layout.shape, duplicates=duplicates, chunks=chunks)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsparse.io.anndata.layout import Header, find_matrix
+from dsparse.io.casting import fitted
 from dsparse.io.containers import Container, clean_key
 from dsparse.ops.rechunk import as_asked
 from dsparse.plan.chunks import Chunking, Chunks, block_count, parse_chunks
@@ -49,7 +50,7 @@ def _read_slab(matrix: _Matrix, box: Box, dtype: DType) -> Block:
     what = f"A block of {matrix.container.path}"
     require(math.prod(box_shape(box)) * matrix.header.dtype.itemsize, what)
     with matrix.opened() as member:
-        return build.from_dense(np.asarray(member[box_slices(box)]), dtype)
+        return build.from_dense(fitted(np.asarray(member[box_slices(box)]), dtype), dtype)
 
 
 def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType) -> Block:
@@ -63,7 +64,7 @@ def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType) -> Block:
         width = header.shape[header.layout == "csr"]
         name = f"{matrix.key}/indices, from position {run.start},"
         indices = build.check_range(member["indices"][run], width, name)
-        values = member["data"][run].astype(dtype, copy=False)
+        values = fitted(member["data"][run], dtype)
         return build.from_compressed(
             (stop - start, width), (0, 1), indptr - run.start, indices, values
         )

@@ -12,6 +12,7 @@ import pyarrow as pa
 from dsparse import arrow_tables
 from dsparse.arrow_tables import Heading, Layout
 from dsparse.blame import blaming
+from dsparse.io.casting import fitted
 from dsparse.io.entries import Entries, Outline, Reader, Span
 from dsparse.io.files import Place
 from dsparse.io.options import as_duplicates
@@ -54,13 +55,14 @@ class _Reader(Reader):
 
     def _entries(self, parquet: Any, group: Group, bounds: Box) -> Iterator[Entries]:
         for table, row in group.tables(parquet, self.layout.columns):
-            coords, values = arrow_tables.entries_of(table, self.layout, self.dtype, row)
+            own = arrow_tables.dtype_of({f.name: f.type for f in table.schema}, self.layout)
+            coords, values = arrow_tables.entries_of(table, self.layout, own, row)
             for axis, (low, high) in zip(coords, bounds, strict=False):
                 if axis.min() < low or axis.max() >= high:  # no block would take it
                     raise ValueError(
                         f"row group {group.number} is outside the range that it states"
                     )
-            yield Entries(coords, values, len(values))
+            yield Entries(coords, fitted(values, self.dtype), len(values))
 
 
 class _Outline(Outline):

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from dsparse.arguments import one_of
+from dsparse.io.casting import fitted_block
 from dsparse.io.store import manifest
 from dsparse.io.store.block_files import read_block, write_block
 from dsparse.io.store.commit import new_data
 from dsparse.io.store.folder import Folder, MissingFileError
-from dsparse.ops.cellwise import cast
 from dsparse.ops.rechunk import as_asked
 from dsparse.plan.chunks import Chunks, parse_chunks
 from dsparse.plan.execute import answer, evaluate
 from dsparse.plan.grid import Grid, cell_shape
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import call, summarised
+from dsparse.plan.part import call, estimated, summarised
 from dsparse_blocks.dtypes import DType
 from dsparse_blocks.memory import require_within
 
@@ -47,11 +47,31 @@ class Stored(Node):
         )
 
 
+class _Fitted(Node):
+    op = "astype"
+
+    def __init__(self, source: Node, dtype: DType, path: str) -> None:
+        super().__init__(source.shape, dtype, source)
+        self.path = path
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,), parts = inputs, {}
+        for index, part in grid.parts.items():
+            source = call(self.op, fitted_block, part, self.dtype, self.path, fuses=True)
+            parts[index] = estimated(
+                source, part.shape, part.order, self.dtype, part.entries, part.bounds
+            )
+        made = Grid(self.shape, self.dtype, grid.cuts, parts, basis=grid.basis or "at most")
+        made.fine_cuts = grid.fine_cuts
+        made.take_pattern_from(grid)
+        return made
+
+
 def open_tensor(
     path: str, *, dtype: DType | None, chunks: Chunks, storage_options: Mapping[str, Any] | None
 ) -> Node:
     stored = Stored(Folder.at(path, storage_options), chunks)
-    return stored if dtype is None else cast(stored, dtype)
+    return stored if dtype is None or dtype == stored.dtype else _Fitted(stored, dtype, path)
 
 
 def write_tensor(

@@ -1,0 +1,57 @@
+"""A file's values in the dtype that was asked for. They may be rounded, but never changed."""
+
+import numpy as np
+
+from dsparse.blame import blaming
+from dsparse_blocks.block import Block
+from dsparse_blocks.dtypes import Array, DType
+from dsparse_blocks.export import drop_fill_entries
+from dsparse_blocks.formats import settle
+from dsparse_blocks.memory import require
+
+
+def summing_dtype(own: DType, wanted: DType) -> DType:
+    """What duplicates are added in, so that a wider `wanted` makes room for their sums."""
+    both = np.result_type(own, wanted)
+    return own if both.kind == "f" and "f" not in (own.kind, wanted.kind) else both
+
+
+def _fits(values: Array, dtype: DType) -> Array:
+    if values.dtype.kind == "c":
+        part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+        imaginary = _fits(values.imag, part) if dtype.kind == "c" else values.imag == 0
+        return np.asarray(_fits(values.real, part) & imaginary)
+    if dtype.kind in "fc":
+        return np.asarray(np.isfinite(values.astype(dtype)) | ~np.isfinite(values))
+    limits = np.iinfo(dtype)
+    # A float holds the power of two above the greatest integer, if not that integer.
+    fits = (values >= limits.min) & (values < limits.max + 1)
+    if values.dtype.kind == "f":
+        fits &= np.isfinite(values) & (values == np.rint(values))
+    return np.asarray(fits)
+
+
+def fitted(values: Array, dtype: DType) -> Array:
+    """As `astype`, but refusing what that would wrap, cut short or make infinite."""
+    if values.dtype != dtype:
+        require(values.size * dtype.itemsize, f"A block as {dtype}")
+    if dtype.kind == "b" or np.can_cast(values.dtype, dtype):
+        return values.astype(dtype, copy=False)
+    with np.errstate(over="ignore"):
+        fits = _fits(values, dtype)
+    if not fits.all():
+        raise ValueError(
+            f"the value {values.flat[int(fits.argmin())]} does not fit dtype={dtype}; choose a "
+            "dtype that holds it, or call astype() afterwards to cast as NumPy does"
+        )
+    return (values if dtype.kind == "c" else values.real).astype(dtype)
+
+
+def fitted_block(block: Block, dtype: DType, path: str) -> Block:
+    if block.dtype == dtype:
+        return block
+    with blaming(path):
+        values = fitted(block.values, dtype)
+        fill = None if block.fill is None else fitted(block.fill, dtype)
+    block = block.replace(values=values, fill=fill, entries=None)
+    return settle(drop_fill_entries(block) if block.is_compressed else block)
