@@ -3,10 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import dask
+import dask.system
 import dask.utils
 import numpy as np
 from dask.task_spec import Task
@@ -28,20 +30,26 @@ from dsparse_blocks.export import entries, write_dense
 from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import convert
 from dsparse_blocks.ids import unravel
-from dsparse_blocks.memory import TooLargeError, allocate, require
+from dsparse_blocks.memory import TooLargeError, allocate, allocate_entries, require
 from dsparse_blocks.reorder import reorder
 from dsparse_blocks.rows import drop_empty_rows, expand
 
 _STAY_SPARSE = "to_coo() and to_sites() give only the non-zeros."
 
+_LEAST_THREAD_ENTRIES = 1 << 20
+
+
+def _placed_blocks(node: Node) -> tuple[list[Shape], list[Block]]:
+    grid = node.plan().joined
+    require_room([grid], {})
+    origins = [tuple(origin) for origin in grid.boxes[:, :, 0].tolist()]
+    return origins, evaluate(list(grid.parts.values()), {})
+
 
 def _assembled(node: Node) -> tuple[Block, list[Block]]:
     """The tensor as one block, and the blocks whose memory that may share."""
-    grid = node.plan().joined
-    require_room([grid], {})
-    blocks = evaluate(list(grid.parts.values()), {})
-    origins = [tuple(origin) for origin in grid.boxes[:, :, 0].tolist()]
-    return assemble(grid.shape, grid.dtype, origins, blocks), blocks
+    origins, blocks = _placed_blocks(node)
+    return assemble(node.shape, node.dtype, origins, blocks), blocks
 
 
 def gather(node: Node) -> tuple[Block, list[Block]]:
@@ -85,16 +93,49 @@ def to_scipy(node: Node) -> Any:
     _check_matrix(node.shape, "to_scipy()", (1, 2))
     pointers = math.prod(node.shape[:-1]) * index_dtype(max(node.shape)).itemsize
     require(pointers, f"A csr_array of shape {node.shape}", _STAY_SPARSE)
-    return _scipy_of(*gather(node))
+    origins, blocks = _placed_blocks(node)
+    if len(blocks) > 1 and _are_csr_stripes(node.shape, blocks):
+        in_order = sorted(zip(origins, blocks, strict=True), key=lambda placed: placed[0])
+        return _csr_array(_stacked_stripes([block for _, block in in_order]), node.shape)
+    return _scipy_of(_in_c_order(assemble(node.shape, node.dtype, origins, blocks)), blocks)
+
+
+def _are_csr_stripes(shape: Shape, blocks: Sequence[Block]) -> bool:
+    kinds = {(own.format, own.order, own.shape[1:], own.fill is None) for own in blocks}
+    return kinds == {("csr", (0, 1), shape[1:], True)} and sum(b.rows for b in blocks) == shape[0]
+
+
+def _stacked_stripes(blocks: Sequence[Block]) -> tuple[Array, Array, Array]:
+    """SciPy's three arrays, each written once and by several threads."""
+    rows = [0, *itertools.accumulate(block.rows for block in blocks)]
+    starts = [0, *itertools.accumulate(len(block.values) for block in blocks)]
+    index = index_dtype(max(rows[-1], blocks[0].columns, starts[-1]))
+    indices, values = allocate_entries(starts[-1], index, blocks[0].dtype, "A csr_array")
+    indptr = allocate(rows[-1] + 1, index, "A csr_array", zeros=True)
+
+    def copy(place: int) -> None:
+        run = slice(starts[place], starts[place + 1])
+        pointers, indices[run], values[run] = blocks[place].compressed
+        ends = indptr[rows[place] + 1 : rows[place + 1] + 1]
+        np.add(pointers[1:], run.start, out=ends, dtype=index, casting="unsafe")
+
+    threads = min(dask.system.CPU_COUNT, 1 + starts[-1] // _LEAST_THREAD_ENTRIES)
+    with ThreadPoolExecutor(threads) as pool:
+        list((pool.map if threads > 1 else map)(copy, range(len(blocks))))
+    return values, indices, indptr
 
 
 def _scipy_of(block: Block, sources: Sequence[Block]) -> Any:
-    import scipy.sparse
-
     indptr, indices, values = convert(block, "csr").compressed
     index = index_dtype(max(*block.shape, len(values)))
     arrays = (values, indices.astype(index, copy=False), indptr.astype(index, copy=False))
-    matrix = scipy.sparse.csr_array(tuple(_own(own, sources) for own in arrays), shape=block.shape)
+    return _csr_array(tuple(_own(own, sources) for own in arrays), block.shape)
+
+
+def _csr_array(arrays: tuple[Array, ...], shape: Shape) -> Any:
+    import scipy.sparse
+
+    matrix = scipy.sparse.csr_array(arrays, shape=shape)
     matrix.has_canonical_format = True
     return matrix
 

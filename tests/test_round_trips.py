@@ -238,3 +238,18 @@ def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
     assert (tmp_path / "pattern.png").exists()
+
+
+@pytest.mark.parametrize("thread_entries", [8, 1 << 20])
+def test_stripes_of_rows_become_one_csr_array(monkeypatch, thread_entries):
+    monkeypatch.setattr("dsparse.export._LEAST_THREAD_ENTRIES", thread_entries)
+    dense = np.eye(30, 200, 3) + 2 * np.eye(30, 200, 50)
+    tensor = ds.asarray(dense, chunks=(12, -1)).compute()
+    assert tensor.formats == {"csr": 3}
+    matrix = tensor.to_scipy()
+    assert matrix.indices.dtype == matrix.indptr.dtype == np.int32
+    np.testing.assert_array_equal(matrix.toarray(), dense)
+    matrix.data[:] = 7
+    np.testing.assert_array_equal(tensor.to_numpy(), dense)
+    dense[12:24] = 0
+    np.testing.assert_array_equal(ds.asarray(dense, chunks=(12, -1)).to_scipy().toarray(), dense)
