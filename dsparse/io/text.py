@@ -20,7 +20,8 @@ from dsparse.io.files import File
 
 Parsed = TypeVar("Parsed")
 
-BATCH_BYTES = 1 << 20
+# Threads hand Python's lock over a fixed number of times for each batch, so it is not small.
+BATCH_BYTES = 1 << 21
 HEAD_BYTES = 1 << 14
 LONGEST_LINE = 1 << 24
 
@@ -52,7 +53,7 @@ _MARKS = {  # UTF-32's begins as UTF-16's does
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-_LINE_END = re.compile(rb"[\r\n]")
+_LINE_END = re.compile(rb"\r\n?|\n")
 
 
 class Batch(NamedTuple):
@@ -170,7 +171,10 @@ class Text:
                     data = stream.read(1)
                     position += len(data + _rest_of_line(stream, data))
                 while stop is None or position < stop:
-                    data = stream.read(size if stop is None else min(size, stop - position))
+                    count = size if stop is None else min(size, stop - position)
+                    if self.can_seek and self.file.place.is_local:
+                        count = _to_line_end(stream, count)
+                    data = stream.read(count)
                     if not data:
                         return
                     batch = Batch(position, data + _rest_of_line(stream, data))
@@ -258,6 +262,15 @@ class _AsUtf8(io.RawIOBase):
             if not data:
                 return self.ready.readinto(buffer)
         return count
+
+
+def _to_line_end(stream: io.BufferedReader, count: int) -> int:
+    """`count`, raised to a line's end if one is near, which spares copying a batch to extend it."""
+    here = stream.tell()
+    stream.seek(here + count - 1)
+    end = _LINE_END.search(stream.peek(1), 0, LONGEST_LINE)
+    stream.seek(here)
+    return count - 1 + end.end() if end else count
 
 
 def _rest_of_line(stream: io.BufferedReader, before: bytes) -> bytes:

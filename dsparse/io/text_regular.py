@@ -1,15 +1,19 @@
 """The fast way through lines that are all alike. Whatever is in doubt is left to `text_columns`."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from dsparse.io.text_digits import take_ids
 from dsparse.io.text_numbers import FLOAT64, Column
 from dsparse_blocks.dtypes import INT64, Array, DType
 
 Types = Mapping[int, DType]
+
+_SHORT_IDS = re.compile(rb"(\d{1,7}[ \t])+\S+\r?\n")
 
 
 def regular_numbers(
@@ -59,14 +63,15 @@ def read_csv(
 
 
 def _read_spaced(data: bytes, width: int, types: Types) -> list[Array] | None:
-    """For one space or tab between fields. It is faster than the CSV reader.
-
-    That copies each field before it converts it. Here a column is an Arrow array over the batch
-    itself, in which all that lies between one line's field and the next line's is a null.
-    """
+    """For one space or tab between fields. It is faster than the CSV reader."""
     if not data.endswith(b"\n"):
         data += b"\r\n" if b"\r" in data else b"\n"
     codes = np.frombuffer(data, np.uint8)
+    are_ids_first = list(types.items())[:-1] == list(enumerate([INT64] * (width - 1)))
+    if are_ids_first and _SHORT_IDS.match(data):
+        arrays = _read_after_ids(data, codes, width - 1, types[width - 1])
+        if arrays is not None:
+            return arrays
     ends: Array = np.flatnonzero(codes <= ord(" "))
     marks = codes.take(ends, mode="wrap").tobytes().replace(b"\t", b" ")
     pattern = b" " * (width - 1) + (b"\r\n" if marks.endswith(b"\r\n") else b"\n")
@@ -76,21 +81,51 @@ def _read_spaced(data: bytes, width: int, types: Types) -> list[Array] | None:
     ends = ends.reshape(count, -1)
     if len(pattern) > width and (ends[:, -1] - ends[:, -2] != 1).any():
         return None
-    arrays, every_other = [], pa.py_buffer(b"\x55" * (count // 4 + 1))
+    arrays = []
     for place, dtype in types.items():
-        offsets = np.empty((count, 2), INT64)
-        if place:
-            np.add(ends[:, place - 1], 1, out=offsets[:, 0])
-        else:
-            offsets[0, 0] = 0
-            np.add(ends[:-1, -1], 1, out=offsets[1:, 0])
-        offsets[:, 1] = ends[:, place]
-        buffers = [every_other, pa.py_buffer(offsets), pa.py_buffer(data)]
-        try:
-            cells = pa.Array.from_buffers(pa.large_binary(), 2 * count - 1, buffers)
-            numbers = cells.cast(pa.from_numpy_dtype(dtype))
-        except (pa.ArrowInvalid, UnicodeError):
+        starts = ends[:, place - 1] + 1 if place else _line_starts(ends[:, -1])
+        if (numbers := _cast_fields(data, starts, ends[:, place], dtype)) is None:
             return None
-        held = np.frombuffer(numbers.buffers()[1], dtype, len(numbers))
-        arrays.append(held[::2].copy())
+        arrays.append(numbers)
     return arrays
+
+
+def _read_after_ids(data: bytes, codes: Array, count: int, dtype: DType) -> list[Array] | None:
+    """For lines of `count` short ids and then one number."""
+    ends = np.flatnonzero(codes == ord("\n"))
+    starts, arrays = _line_starts(ends), []
+    for _ in range(count):
+        if (ids := take_ids(data, starts)) is None:
+            return None
+        arrays.append(ids)
+    if data.endswith(b"\r\n"):
+        ends -= 1
+        if (codes.take(ends) != ord("\r")).any():
+            return None
+    numbers = _cast_fields(data, starts, ends, dtype)
+    return None if numbers is None else [*arrays, numbers]
+
+
+def _line_starts(ends: Array) -> Array:
+    starts = np.empty(len(ends), INT64)
+    starts[0] = 0
+    np.add(ends[:-1], 1, out=starts[1:])
+    return starts
+
+
+def _cast_fields(data: bytes, starts: Array, stops: Array, dtype: DType) -> Array | None:
+    """The CSV reader copies each field before it converts it.
+
+    Here a column is an Arrow array over the batch itself, in which all that lies between one
+    line's field and the next line's is a null.
+    """
+    count = len(starts)
+    offsets = np.empty((count, 2), np.int32)  # a batch is far below 2 GiB
+    offsets[:, 0], offsets[:, 1] = starts, stops
+    buffers = [pa.py_buffer(own) for own in (b"\x55" * (count // 4 + 1), offsets, data)]
+    try:
+        cells = pa.Array.from_buffers(pa.binary(), 2 * count - 1, buffers)
+        numbers = cells.cast(pa.from_numpy_dtype(dtype))
+    except (pa.ArrowInvalid, UnicodeError):
+        return None
+    return np.frombuffer(numbers.buffers()[1], dtype, len(numbers))[::2].copy()
