@@ -172,6 +172,10 @@ def test_headers_among_words(save, content, edges):
     [
         ("cat,dog\nal,bo\n", 1, "header=True or header=False", {"header": True}, 1),
         ("cat,dog\nal,bo\n", 1, "header=True or header=False", {"header": False}, 2),
+        ("0,1,2\n0.0,1.0,5.0\n", 1, "number the columns", {"header": True}, 5),
+        ("0,1,2\n" + "1,0,0.5\n" * 20, 1, "number the columns", {"header": False}, 12),
+        (",0,1,2\n0,1,1,5\n", 1, "number the columns", {"header": True, "columns": [1, 2, 3]}, 5),
+        ("0,1,2\n1.0,0,5\n", 1, "number the columns", {"header": False}, 7),
         ("a,b\nb,c\n#c,a\n", 3, "may be a comment", {"comments": ""}, 3),
         ("#c,a,5\na,b,1\nb,c,1\n", 1, "may be a comment", {"comments": "#"}, 2),
         ("from,to,n\n#c,a,5\na,b,1\n", 2, "may be a comment", {"comments": ""}, 6),
@@ -318,3 +322,8 @@ def test_written_tables_are_plain(tmp_path):
 def test_wrong_options(save, options, error, message):
     with pytest.raises(error, match=message):
         ds.read(save(CLEAN, "a.csv"), **options)
+
+
+def test_a_row_that_equals_a_header_of_numbers_is_kept(save):
+    path = save("0,1,2\n1,0,5\n# remark\n0,1,2\n", "a.csv")
+    assert read_dense(path, header=True).tolist() == [[0, 2], [5, 0]]

@@ -11,6 +11,9 @@ from dsparse.io.text_columns import find_comments, read_records, split_lines
 
 HEAD_ROWS = 200
 
+# Among fewer rows, a lone whole value may well be chance.
+_TELLING_ROWS = 20
+
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-")
 
 _NUMBER = re.compile(
@@ -248,6 +251,10 @@ class _Top:
             if has_names(row.cells, named) and len(row.cells) >= self.width - 1:
                 return place, place + 1
         data = next((place for place in range(len(rows)) if self._is_data(place)), len(rows))
+        if header is None and data < len(rows) and self._may_number_columns(data):
+            shown = excerpt(self.head.lines[rows[data].line].as_py())
+            cause = f"{shown} may be a row or number the columns; pass header=True or header=False"
+            raise self.head.error(rows[data].line, cause)
         full = [place for place in range(data) if self._is_full(rows[place])]
         if header is False:
             full, data = [], min([data, *full])
@@ -263,6 +270,18 @@ class _Top:
         # With labels below it, a line of several words may be a row that has lost a field.
         has_labels = len(self.numeric) < max(self.width, 1)
         return None, min([data, *(at for at in range(data) if has_labels and rows[at].filled > 1)])
+
+    def _may_number_columns(self, place: int) -> bool:
+        """As pandas heads unnamed ones. It shows only if the rows below are spelled otherwise."""
+        cells = self.rows[place].cells
+        below = [row.cells for row in self.rows[place + 1 :] if self._is_full(row)]
+        numbers = cells[not cells[0] :]
+        if place or not below or numbers != list(map(str, range(len(numbers)))):
+            return False
+        if not cells[0]:
+            return all(own[0] for own in below)
+        are_reals = [all("." in cell for cell in column) for column in zip(*below, strict=True)]
+        return any(are_reals[:2]) or (any(are_reals) and len(below) >= _TELLING_ROWS)
 
     def _is_row_named(self, data: int) -> bool:
         is_short = len(self.rows[data - 1].cells) == self.width - 1

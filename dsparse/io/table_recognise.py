@@ -77,9 +77,11 @@ def recognise(
     names = [*(layout.names or []), *[""] * width][:width]
     shown = tuple(f"column {excerpt(own) if own else at}" for at, own in enumerate(names))
     way_out = "; if it is no row, see skip_rows= and comments=" * bool(layout.rows)
+    # A row that repeats a header of numbers is data.
+    has_words = any(own and not is_number(own) for own in names)
     parser = TableParser(
         Syntax(shown, marks, delimiter, True, layout.padding, way_out),
-        tuple(layout.names) if layout.names else None,
+        tuple(layout.names) if layout.names and has_words else None,
         chosen.axes,
         tuple(any(labelled) if is_square else own for own in labelled),
         chosen.value,
