@@ -77,9 +77,11 @@ def recognise(
     names = [*(layout.names or []), *[""] * width][:width]
     shown = tuple(f"column {excerpt(own) if own else at}" for at, own in enumerate(names))
     way_out = "; if it is no row, see skip_rows= and comments=" * bool(layout.rows)
+    # A row that repeats a header of numbers is data.
+    has_words = any(own and not is_number(own) for own in names)
     parser = TableParser(
         Syntax(shown, marks, delimiter, True, layout.padding, way_out),
-        tuple(layout.names) if layout.names else None,
+        tuple(layout.names) if layout.names and has_words else None,
         chosen.axes,
         tuple(any(labelled) if is_square else own for own in labelled),
         chosen.value,
@@ -93,7 +95,8 @@ def recognise(
     if parser.doubts_comments:
         for row in head.commented_rows(delimiter, layout.first_line):
             line = head.lines[row.line].as_py()
-            if row.cells != layout.names and parser.could_be_row(line) and not layout.has_header:
+            is_below = row.line > layout.header_line
+            if is_below and row.cells != layout.names and parser.could_be_row(line):
                 raise head.error(row.line, doubtful_comment(line))
     return replace(text, start=head.offset_of(layout.first_line)), parser, is_square
 
