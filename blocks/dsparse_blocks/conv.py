@@ -18,6 +18,7 @@ from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.ids import locate, match, union
 from dsparse_blocks.im2col import dense_patches, sparse_patches
 from dsparse_blocks.kernels.lanes import width_for
+from dsparse_blocks.kernels.scatter import scatter_sites
 from dsparse_blocks.kernels.windows import convolve_sites, convolve_taps
 from dsparse_blocks.map_filter import filter_map, is_map, map_costs
 from dsparse_blocks.memory import allocate
@@ -26,7 +27,7 @@ from dsparse_blocks.product import multiply
 from dsparse_blocks.reducers import wide_dtype
 from dsparse_blocks.reorder import reorder, to_matrix
 from dsparse_blocks.rows import compress, drop_empty_rows, entry_rows, expand, take_rows
-from dsparse_blocks.sites import neighbours, reached_sites
+from dsparse_blocks.sites import can_scatter, neighbours, reached_sites, readers
 from dsparse_blocks.sorting import sort_entries
 from dsparse_blocks.window import Window
 
@@ -243,11 +244,16 @@ def _direct(
     ):
         x = convert(x, "dense")
     sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
-    width = width_for(filters, x.dtype.itemsize, registers=2 if by_taps else 4)
+    scatters = targets is None and x.row_ids is not None and can_scatter(x.shape[0], sizes, window)
+    width = width_for(filters, x.dtype.itemsize, registers=2 if by_taps or scatters else 4)
     panels, first_channels = _pack(weight.reshape(window.taps, -1, filters), groups, len(width))
     padded = np.zeros(len(panels) * len(width), x.dtype)
     padded[:filters] = 0 if bias is None else bias.ravel()
     shared = (as_operand(x.values), as_operand(panels), first_channels, as_operand(padded), width)
+    if scatters:
+        targets, firsts, places = readers(sites, sizes, window)
+        out = allocate((len(targets) + 1, filters), x.dtype, _WHAT, zeros=True)
+        return out[:-1], targets, scatter_sites(firsts, places, *shared, as_operand(out))
     if targets is None and x.row_ids is None:
         targets = np.arange(x.shape[0] * math.prod(window.outputs(sizes)))
     targets = reached_sites(sites, sizes, window) if targets is None else targets

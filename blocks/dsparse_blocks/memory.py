@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,7 @@ def format_bytes(count: float) -> str:
     return f"{count:.3g} {units[0]}"
 
 
+@cache
 def total_bytes() -> int:
     """The memory of this machine, or of the container that this process is in."""
     limits = [psutil.virtual_memory().total]

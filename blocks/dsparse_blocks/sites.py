@@ -10,14 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.ids import union, unravel
+from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, Shape, index_dtype
+from dsparse_blocks.ids import ravel, union, unravel
+from dsparse_blocks.kernels.scatter import merge_runs, reframe
 from dsparse_blocks.kernels.windows import find_neighbours, shift_sites
-from dsparse_blocks.memory import shrink
+from dsparse_blocks.memory import allocate, shrink
 from dsparse_blocks.window import Window
 
 # Pairs are found and used in batches that stay in the second-level cache.
 _BATCH_PAIRS = 1 << 15
+
+_MOST_STREAMS = 9
+_WHAT = "The sites of a convolution"
 
 
 class Pairs(NamedTuple):
@@ -63,10 +67,15 @@ def _union_of(stream: Callable[[int], Array], taps: range) -> Array:
     return union([_union_of(stream, taps[:middle]), _union_of(stream, taps[middle:])])
 
 
+def _run_of(window: Window) -> int:
+    """How many taps in a row read neighbouring cells."""
+    return window.kernel[-1] if window.dilation[-1] == 1 else 1
+
+
 def neighbours(sites: Array, targets: Array, sizes: Shape, window: Window) -> Iterator[Pairs]:
     """The pairs of all `targets`, in batches. Each batch overwrites the one before."""
     geometry = np.array([sizes, window.outputs(sizes), window.stride], INT64)
-    run = window.kernel[-1] if window.dilation[-1] == 1 else 1
+    run = _run_of(window)
     firsts = np.stack(unravel(np.arange(0, window.taps, run), window.kernel), axis=1)
     offsets = firsts * np.array(window.dilation) - [low for low, _ in window.padding]
     cursors, lines = np.zeros((2, len(offsets)), INT64)
@@ -80,3 +89,34 @@ def neighbours(sites: Array, targets: Array, sizes: Shape, window: Window) -> It
         pairs = indptr[rows]
         yield Pairs(slice(done, done + rows), indptr[: rows + 1], taps[:pairs], places[:pairs])
         done += rows
+
+
+def can_scatter(images: int, sizes: Shape, window: Window) -> bool:
+    """Whether `readers` applies, and its merge has few enough streams to be quick."""
+    padded = math.prod(size + sum(pads) for size, pads in zip(sizes, window.padding, strict=True))
+    is_plain = max(window.stride) == 1 and images * padded <= MAX_EXTENT // 2
+    return is_plain and window.taps // _run_of(window) <= _MOST_STREAMS
+
+
+def readers(sites: Array, sizes: Shape, window: Window) -> tuple[Array, Array, Array]:
+    """The output sites, and the `firsts` and `places` with which `scatter_sites` reaches them."""
+    run, outputs = _run_of(window), window.outputs(sizes)
+    padded = tuple(size + sum(pads) for size, pads in zip(sizes, window.padding, strict=True))
+    lows, most = [low for low, _ in window.padding], len(sites) * window.taps
+    taps = unravel(np.arange(0, window.taps, run), window.kernel)
+    reach = [own.astype(INT64) * step for own, step in zip(taps, window.dilation, strict=True)]
+    offsets = ravel(reach, padded, len(reach[0])).astype(INT64) + (run - 1)
+
+    index = index_dtype(most)
+    moved, firsts = (
+        np.empty(len(sites) + 1, INT64),
+        allocate((len(offsets), len(sites)), index, _WHAT),
+    )
+    reframe(sites, np.array([sizes, padded, lows], INT64), moved, firsts[0])
+    heads, cursors = np.empty((2, len(offsets)), INT64)
+    ids = allocate(most + 1, INT64, _WHAT)
+    count = merge_runs(moved[:-1], offsets, run, heads, cursors, ids, firsts)
+    places = np.empty(count, index)
+    # In place: no id is written before it has been read.
+    kept = reframe(ids[:count], np.array([padded, outputs, [0] * len(sizes)], INT64), ids, places)
+    return shrink(ids, kept), firsts, places

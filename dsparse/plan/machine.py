@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -82,11 +81,6 @@ def parse_size(size: Any, name: str) -> int:
     raise ValueError(f"{name} must be a positive size such as '256 MiB', not {size!r}")
 
 
-@cache
-def _local_bytes() -> int:
-    return total_bytes()
-
-
 def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     options = options or {}
     scheduler = find_scheduler(options)
@@ -94,7 +88,7 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     client = client_of(scheduler)
     workers = list(client.scheduler_info()["workers"].values()) if client else []
     if workers:
-        room = min((w["memory_limit"] or _local_bytes()) / w["nthreads"] for w in workers)
+        room = min((w["memory_limit"] or total_bytes()) / w["nthreads"] for w in workers)
         threads = sum(worker["nthreads"] for worker in workers)
         return Machine(len(workers), threads, setting or int(room * _TASK_SHARE), distant=True)
 
@@ -102,5 +96,5 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     threads = options.get("num_workers") or dask.config.get("num_workers", None)
     threads = 1 if scheduler is dask.local.get_sync else threads or dask.system.CPU_COUNT
     distant = client is not None or scheduler is dask.multiprocessing.get
-    task_memory = setting or int(_local_bytes() / threads * _TASK_SHARE)
+    task_memory = setting or int(total_bytes() / threads * _TASK_SHARE)
     return Machine(threads if distant else 1, threads, task_memory, distant)
