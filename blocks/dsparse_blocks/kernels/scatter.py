@@ -99,7 +99,7 @@ def scatter_sites(
     width: Width,
     out: Array,
 ) -> int:
-    """out[places[firsts[t, j] + s], k] += sum over c of features[j, c] * W[tap, c, k], and the bias.
+    """out[places[firsts[t, j] + s], k] += sum over c of features[j, c] * W[tap, c, k], and bias.
 
     The tap is the s-th from the end of run t. `out` holds zeros, and its last row takes what has
     the place -1. Otherwise as `convolve_sites`; four sites share each load of a weight.
