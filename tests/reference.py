@@ -1,6 +1,7 @@
 """Dense NumPy references, random inputs, and the one comparison that tests use."""
 
 import itertools
+import tracemalloc
 
 import dask.array as da
 import numpy as np
@@ -205,3 +206,13 @@ def assert_tensor(tensor, expected):
         assert np.count_nonzero(dense[box_slices(part.occupied())]) == np.count_nonzero(dense)
         actual[box_slices(cell_box(grid.cuts, index))] = dense
     assert_same(actual, expected)
+
+
+def peak_of(job):
+    """A job's result, and the most bytes that it held."""
+    job()  # compiles
+    tracemalloc.start()
+    try:
+        return job(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

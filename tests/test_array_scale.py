@@ -1,11 +1,9 @@
 """Array operations on shapes far too large to be dense."""
 
-import tracemalloc
-
 import dask
 import numpy as np
 import pytest
-from reference import assert_same
+from reference import assert_same, peak_of
 
 import dsparse as ds
 
@@ -20,15 +18,6 @@ def tall():
     small = np.zeros((501, 300))
     small[np.arange(500), columns] = 1 + rng.random(500)
     return (rows, columns), small[np.arange(500), columns], np.append(rows, 7), small
-
-
-def peak_of(job):
-    job()  # compiles
-    tracemalloc.start()
-    try:
-        return job(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 FILLS = {

@@ -2,7 +2,6 @@
 
 import csv
 import gzip
-import tracemalloc
 
 import dask
 import numpy as np
@@ -10,7 +9,15 @@ import pytest
 import reference
 import scipy.sparse as sp
 from chains import with_fill
-from reference import FORMATS, any_block, any_tensor, assert_same, assert_tensor, random_dense
+from reference import (
+    FORMATS,
+    any_block,
+    any_tensor,
+    assert_same,
+    assert_tensor,
+    peak_of,
+    random_dense,
+)
 
 import dsparse as ds
 from dsparse_blocks import pruned_product
@@ -108,15 +115,6 @@ def test_top_k_by_itself():
         assert_tensor(ds.top_k(tensor, k, axis), expected)
 
 
-def peak_of(tensor):
-    tensor.compute()  # compiles
-    tracemalloc.start()
-    try:
-        return tensor.compute(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.mark.parametrize("split", SPLITS)
 def test_memory_follows_what_is_kept(split):
     """Every row meets every other, so the whole product would take 72 MB."""
@@ -125,7 +123,7 @@ def test_memory_follows_what_is_kept(split):
         (np.arange(2 * n) % n, np.arange(2 * n) // n * 500), np.tile(weights, 2), (n, 999)
     )
     with dask.config.set({"dsparse.task-memory": "4 MB", "num_workers": 2}):
-        best, peak = peak_of(ds.matmul(x, x.T, split=split, mask=ds.eye(n) == 0, top_k=1))
+        best, peak = peak_of(ds.matmul(x, x.T, split=split, mask=ds.eye(n) == 0, top_k=1).compute)
     assert peak < 25e6
     first, second = np.argsort(-weights)[:2]
     assert best.to_coo()[0][1].tolist() == [second if i == first else first for i in range(n)]

@@ -106,7 +106,8 @@ def test_huge_maps_and_windows():
 
 def test_estimates_do_not_compound_along_a_network():
     x = resnet18.on_canvas(resnet18.generated_frame(), 100_000)
-    plan = resnet18.stem_and_first_stage(ds, x, resnet18.random_weights()).explain()
+    with dask.config.set(num_workers=2):
+        plan = resnet18.stem_and_first_stage(ds, x, resnet18.random_weights()).explain()
     # The result has about 3 * 10**7 entries, nearly all in the border.
     assert plan.steps[-1].entries < 3 * 10**8 and plan.tasks < 300
 

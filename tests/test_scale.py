@@ -1,13 +1,12 @@
 """Cost follows the non-zeros, and what cannot fit is refused."""
 
 import re
-import tracemalloc
 from collections import Counter
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from reference import assert_same
+from reference import assert_same, peak_of
 
 import dsparse as ds
 from dsparse_blocks import memory
@@ -18,16 +17,6 @@ SPLITS = ["auto", "rows", "columns", "inner", "grid"]
 def as_dict(tensor):
     coords, values = tensor.to_coo()
     return dict(zip(map(tuple, coords.T.tolist()), values.tolist(), strict=True))
-
-
-def peak_of(job):
-    """The result of `job` and the most that it allocates, once its kernels are loaded."""
-    job()
-    tracemalloc.start()
-    try:
-        return job(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("split", SPLITS)
