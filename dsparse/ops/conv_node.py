@@ -164,7 +164,8 @@ class Conv(Node):
             )
             return (costs[self.method] if self.method else min(costs.values())) * 1e-9
 
-        image = image_operand(x, window, last if groups > 1 else None, seconds(1))
+        # Two filters cost what finding the sites does; a single one may have a kernel of its own.
+        image = image_operand(x, window, last if groups > 1 else None, seconds(min(filters, 2)))
         operands = [_by_filter_unit(image, units) if groups > 1 and x.parts else image]
         for grid in (weight, *bias):
             operand = Operand(grid, (*[None] * (len(grid.shape) - 1), last))
