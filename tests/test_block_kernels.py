@@ -9,9 +9,11 @@ from reference import DTYPES, FORMATS, any_block, assert_same, block_of, random_
 
 import dsparse_blocks.im2col
 from dsparse_blocks.conv import convolve
+from dsparse_blocks.formats import settle
 from dsparse_blocks.im2col import im2col
 from dsparse_blocks.product import matmul
 from dsparse_blocks.sorting import sort_entries
+from dsparse_blocks.sparse_product import sparse_times_sparse
 from dsparse_blocks.window import Window
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -124,3 +126,21 @@ def test_large_sorts_keep_duplicates_in_order(shape):
     assert_same(block.values, ascending.astype(float))
     assert_same(block.indices, columns[ascending])
     assert_same(np.diff(block.indptr), np.bincount(rows, minlength=shape[0]).astype("i4"))
+
+
+@pytest.mark.parametrize("columns", [40, 3000, 200_000, 2**40])
+@pytest.mark.parametrize("reach", [6, 300, None])
+def test_rows_of_every_length_and_spread_in_one_product(columns, reach):
+    rng = np.random.default_rng(columns % 97)
+    a = random_dense(rng, (150, 90), "f8", 1) * (rng.random((150, 90)) < rng.random((150, 1)) ** 4)
+    ids = np.unique(rng.integers(0, columns, 400))
+    b = random_dense(rng, (90, len(ids)), "f8", 0.9)
+    b *= rng.random(b.shape) * min(reach or len(ids), len(ids)) < rng.integers(0, 20, (90, 1))
+    b[:, reach or len(ids) :] = 0
+    right = block_of(b, "csr")
+    found = sparse_times_sparse(
+        block_of(a, "csr"), right.replace(shape=(90, columns), indices=ids[right.indices])
+    )
+    assert np.isin(found.indices, ids).all()
+    narrow = found.replace(shape=(150, len(ids)), indices=np.searchsorted(ids, found.indices))
+    assert_same(settle(narrow), a @ b)

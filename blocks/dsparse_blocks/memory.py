@@ -103,11 +103,7 @@ def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = F
     cells = math.prod(shape) if isinstance(shape, tuple) else int(shape)
     nbytes, make = cells * np.dtype(dtype).itemsize, np.zeros if zeros else np.empty
     if isinstance(shape, tuple) and nbytes >= _ALIGNED_FROM:
-        require(nbytes, what)
-        # Rows that start on a cache line span one line fewer.
-        raw = allocate(nbytes + _CACHE_LINE, np.uint8, what, zeros=zeros)
-        start = -raw.ctypes.data % _CACHE_LINE
-        return raw[start : start + nbytes].view(dtype).reshape(shape)
+        return aligned(cells, dtype, what, zeros=zeros).reshape(shape)
     if fits_on_every_core(nbytes):
         require(nbytes, what)
         return make(shape, dtype)
@@ -117,6 +113,15 @@ def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = F
         array = make(shape, dtype)
         array.reshape(-1)[:: mmap.PAGESIZE // array.itemsize] = 0
     return array
+
+
+def aligned(cells: int, dtype: DTypeLike, what: str, *, zeros: bool = False) -> Array:
+    """A flat array that starts on a cache line, so that each vector in it spans one line fewer."""
+    nbytes = cells * np.dtype(dtype).itemsize
+    require(nbytes, what)
+    raw = allocate(nbytes + _CACHE_LINE, np.uint8, what, zeros=zeros)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + nbytes].view(dtype)
 
 
 def allocate_entries(

@@ -8,6 +8,7 @@ import numpy as np
 from dsparse_blocks.block import Block, Order
 from dsparse_blocks.dtypes import Array, Shape, as_bits, index_dtype
 from dsparse_blocks.ids import compact, run_starts, table_pays
+from dsparse_blocks.kernels.ranking import RANK_LANES
 from dsparse_blocks.kernels.sorting import (
     LONGEST_RANKED,
     bucket_entries,
@@ -77,9 +78,9 @@ def sort_rows(block: Block, is_new: bool = False) -> Block:
         indices, values = (own.view() if is_new else own.copy() for own in (indices, values))
         indices.setflags(write=True)
         values.setflags(write=True)
-        columns, ties = np.zeros((2, longest + 16), indices.dtype)
+        lists = np.zeros((4, longest + RANK_LANES), indices.dtype)
         bits = as_bits(values)
-        sort_short_rows(indptr, columns, np.empty(longest, bits.dtype), ties, indices, bits)
+        sort_short_rows(indptr, lists, np.empty(longest, bits.dtype), indices, bits)
         return block.replace(indices=indices, values=values)
     return flip(flip(block)).replace(shape=block.shape, order=block.order, fill=block.fill)
 

@@ -5,14 +5,17 @@ import numpy as np
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import INT64, Array, as_operand, index_dtype
 from dsparse_blocks.ids import compact, match, sieve_pays, table_pays
+from dsparse_blocks.kernels.ranking import RANK_LANES
 from dsparse_blocks.kernels.sparse_product import (
+    BATCH,
+    GROUP,
     MARK_FANOUT,
-    RANK_LANES,
     count_cells,
     count_products,
     multiply_compressed,
 )
 from dsparse_blocks.memory import (
+    aligned,
     allocate_entries,
     available_bytes,
     fits_on_every_core,
@@ -23,9 +26,12 @@ from dsparse_blocks.reorder import reorder
 from dsparse_blocks.rows import body, operands, store_rows, take_rows
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
-# and for longer ones when the accumulator is too large for the second-level cache.
-_SHORT_ROW, _SHORT_ROW_IF_WIDE = 48, 256
+# and for longer ones that are scattered over an accumulator too large for the second-level cache.
+_SHORT_ROW, _SHORT_ROW_IF_WIDE = 32, 256
 _CACHED_BYTES = 1 << 20
+
+# A drain may have to look at the marks of every column: it costs a product for this many.
+_DRAINED_COLUMNS = 1 << 14
 
 # A result stored by rows is the more useful, so that way round wins unless it costs this much more.
 _ROW_PREFERENCE = 4
@@ -76,23 +82,24 @@ def _by_rows(a: Block, b: Block) -> Block:
     shape = (a.shape[0], b.shape[1])
     a, b = (reorder(side, (0, 1), keep_compressed=True) for side in (a, b))
     a, b = through_rows(a, b)
-    least, most, longest = count_products(*a.compressed[:2], b.compressed[0], b.columns)
+    before = np.empty(a.stored_rows + 1, INT64)
+    least, most, longest = count_products(*a.compressed[:2], b.compressed[0], b.columns, before)
     if not most:
         return Block.empty(shape, a.dtype)
 
-    short = _SHORT_ROW if b.columns * b.dtype.itemsize <= _CACHED_BYTES else _SHORT_ROW_IF_WIDE
     index = index_dtype(b.columns)
     entry_bytes = index.itemsize + a.dtype.itemsize
     # Pages that the kernel never writes cost nothing, so a loose bound saves a counting pass.
     must_count = not fits_on_every_core(2 * most * entry_bytes)
-    by_column = longest > short or must_count
     what = f"A block of shape {shape} of a product"
     column_ids = None
     if must_count:
         require(least * entry_bytes, what, _WAY_OUT)
-    if by_column and not table_pays(b.columns * a.dtype.itemsize // 2, min(most, b.entries)):
+    has_table = table_pays(b.columns * a.dtype.itemsize // 2, min(most, b.entries))
+    if not has_table and (longest > _SHORT_ROW_IF_WIDE or must_count):
         a, used = compact_columns(a)
         b, column_ids = compact_columns(take_rows(b, used))
+        has_table = True
     if must_count:
         limit, seen = available_bytes() // entry_bytes, np.zeros(b.columns, INT64)
         most = count_cells(*a.compressed[:2], *b.compressed[:2], limit, seen)
@@ -101,24 +108,32 @@ def _by_rows(a: Block, b: Block) -> Block:
             most = count_cells(*a.compressed[:2], *b.compressed[:2], 2**62, seen * 0)
 
     indptr = np.empty(a.stored_rows + 1, index_dtype(most))
-    indices, values = allocate_entries(most + 1, index_dtype(b.columns), a.dtype, what)
-    work = _workspace(b, short, accumulates=longest > short)
-    count = multiply_compressed(
-        *operands(a), *operands(b), short, *work, indptr, indices, as_operand(values)
+    indices, values = allocate_entries(most + GROUP, index_dtype(b.columns), a.dtype, what)
+    short = _short_rows(b) if has_table else (_SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_WIDE)
+    work = _workspace(b, accumulates=longest > min(short))
+    multiply_compressed(
+        *operands(a), *operands(b), before, *short, *work, indptr, indices, as_operand(values)
     )
-    indices, values = shrink(indices, count), shrink(values, count)
+    indices, values = shrink(indices, indptr[-1]), shrink(values, indptr[-1])
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]
     return Block(shape, (0, 1), values, indptr, indices, a.row_ids)
 
 
-def _workspace(
-    b: Block, short: int, accumulates: bool
-) -> tuple[Array, Array, Array, Array, Array, Array]:
+def _short_rows(b: Block) -> tuple[int, int]:
+    """The most products of a row that is ranked: where products meet, and where they do not."""
+    if_meeting = min(max(b.columns // _DRAINED_COLUMNS, _SHORT_ROW), _SHORT_ROW_IF_WIDE)
+    is_cached = b.columns * b.dtype.itemsize <= _CACHED_BYTES
+    return if_meeting, if_meeting if is_cached else _SHORT_ROW_IF_WIDE
+
+
+def _workspace(b: Block, accumulates: bool) -> tuple[Array, Array, Array, Array, Array]:
     _, indices, values = operands(b)
-    listed, columns = 2 * short + RANK_LANES, b.columns if accumulates else 0
-    leaves, twigs, branches = (
-        np.zeros(-(-columns // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2, 3)
+    groups = -(-b.columns // GROUP) * accumulates
+    leaves, twigs = (
+        np.zeros(-(-groups // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2)
     )
-    products, sums = np.zeros(listed, values.dtype), np.zeros(len(leaves), values.dtype)
-    return np.zeros(listed, indices.dtype), products, sums, leaves, twigs, branches
+    lists = np.zeros((4, BATCH + RANK_LANES), indices.dtype)
+    terms = np.zeros((2, BATCH + RANK_LANES), values.dtype)
+    sums = aligned(groups * GROUP, values.dtype, "The sums of a row of a product", zeros=True)
+    return lists, terms, sums, leaves, twigs

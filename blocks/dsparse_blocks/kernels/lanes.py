@@ -62,13 +62,13 @@ def _constants(values: Any) -> Any:
     return ir.Constant(ir.VectorType(I32, len(elements)), elements)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, picks: Any) -> Any:
     return builder.shuffle_vector(first, second, _constants(picks))
 
 
 def _splat(builder: Any, scalar: Any, count: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
-    return _shuffle(builder, single, single, [0] * count)
+    return shuffle(builder, single, single, [0] * count)
 
 
 def _first(builder: Any, lanes: Lanes, count: Any) -> Any:
@@ -78,12 +78,16 @@ def _first(builder: Any, lanes: Lanes, count: Any) -> Any:
     return builder.icmp_signed("<", _constants(i // lanes.parts for i in range(size)), limit)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any) -> Any:
+def address_of(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any) -> Any:
     struct = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck:
         for index in (offset, builder.add(offset, builder.sub(count, I64(1)))):
             cgutils.do_boundscheck(context, builder, index, struct.nitems)
     return builder.gep(struct.data, [offset])
+
+
+def _as_part(builder: Any, scalar: Any) -> Any:
+    return builder.zext(scalar, I8) if scalar.type == I1 else scalar
 
 
 def _as_word(builder: Any, mask: Any) -> Any:
@@ -106,7 +110,7 @@ def load(typing: Any, array: Any, offset: Any, width: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, start, _, wanted = arguments
         vector = lanes.vector()
-        address = _address(context, builder, array, data, start, wanted)
+        address = address_of(context, builder, array, data, start, wanted)
         address = builder.bitcast(address, vector.as_pointer())
         result = cgutils.alloca_once(builder, vector)
         with builder.if_else(builder.icmp_signed("==", wanted, I64(lanes.count))) as (full, part):
@@ -127,7 +131,7 @@ def store(typing: Any, array: Any, offset: Any, lanes: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, start, vector, wanted = arguments
-        address = _address(context, builder, array, data, start, wanted)
+        address = address_of(context, builder, array, data, start, wanted)
         address = builder.bitcast(address, vector.type.as_pointer())
         with builder.if_else(builder.icmp_signed("==", wanted, I64(lanes.count))) as (full, part):
             with full:
@@ -151,12 +155,11 @@ def add_scaled(typing: Any, total: Any, scale: Any, lanes: Any) -> Any:
             # (a + bi) v = a v + b (iv), and iv swaps each pair and negates its first half.
             factor, imaginary = (builder.extract_value(factor, part) for part in (0, 1))
             picks = (i - 1 if i % 2 else size + i + 1 for i in range(size))
-            turned = _shuffle(builder, vector, builder.fneg(vector), picks)
+            turned = shuffle(builder, vector, builder.fneg(vector), picks)
             imaginary = _splat(builder, imaginary, size)
             result = emit_multiply_add(builder, lanes.part, result, imaginary, turned)
-        elif factor.type == I1:
-            factor = builder.zext(factor, I8)
-        return emit_multiply_add(builder, lanes.part, result, _splat(builder, factor, size), vector)
+        factor = _splat(builder, _as_part(builder, factor), size)
+        return emit_multiply_add(builder, lanes.part, result, factor, vector)
 
     return lanes(lanes, lanes.dtype, lanes), emit
 
@@ -182,24 +185,53 @@ def differing(typing: Any, left: Any, right: Any) -> Any:
         mask = (builder.fcmp_unordered if is_float else builder.icmp_unsigned)("!=", *arguments)
         if left.parts == 2:
             halves = (range(part, 2 * left.count, 2) for part in (0, 1))
-            mask = builder.or_(*(_shuffle(builder, mask, mask, half) for half in halves))
+            mask = builder.or_(*(shuffle(builder, mask, mask, half) for half in halves))
         return _as_word(builder, mask)
 
     return types.int64(left, left), emit
 
 
 @intrinsic
-def below(typing: Any, lanes: Any, key: Any) -> Any:
-    """A word with bit i set where lanes[i] < key, for signed integers."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        keys = _splat(builder, arguments[1], lanes.count)
-        return _as_word(builder, builder.icmp_signed("<", arguments[0], keys))
-
-    return types.int64(lanes, lanes.dtype), emit
-
-
-@intrinsic
 def count_bits(typing: Any, bits: Any) -> Any:
     """How many bits of a word are set."""
     return types.int64(types.int64), lambda _, builder, __, words: builder.ctpop(words[0])
+
+
+@intrinsic
+def count_above(typing: Any, counts: Any, lanes: Any, key: Any) -> Any:
+    """counts + (lanes > key), for signed integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        totals, vector, scalar = arguments
+        is_above = builder.icmp_signed(">", vector, _splat(builder, scalar, lanes.count))
+        return builder.sub(totals, builder.sext(is_above, totals.type))
+
+    return lanes(lanes, lanes, lanes.dtype), emit
+
+
+@intrinsic
+def padded(typing: Any, lanes: Any, count: Any) -> Any:
+    """lanes[:count], then the largest value of their signed dtype."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        largest = _splat(builder, vector.type.element(lanes.dtype.maxval), lanes.count)
+        return builder.select(_first(builder, lanes, arguments[1]), vector, largest)
+
+    return lanes(lanes, types.int64), emit
+
+
+@intrinsic
+def counting(typing: Any, array: Any, first: Any, step: Any, width: Any) -> Any:
+    """first, first + step, ... in the integer dtype of `array`."""
+    lanes = Lanes(array.dtype, len(width))
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = lanes.vector()
+        start, stride = (
+            _splat(builder, builder.trunc(own, vector.element), lanes.count)
+            for own in arguments[1:3]
+        )
+        return builder.add(start, builder.mul(stride, vector([*range(lanes.count)])))
+
+    return lanes(array, types.int64, types.int64, width), emit

@@ -1,12 +1,11 @@
 """Sorting entries into rows, and rows by column. Every sort here is stable."""
 
 from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.lanes import below, count_bits, load
 from dsparse_blocks.kernels.machine import prefetch
+from dsparse_blocks.kernels.ranking import rank
 
 # Ranking a row is quadratic; longer ones are left to two counting sorts.
 LONGEST_RANKED = 1024
-_RANK_WIDTH = (0,) * 16
 
 
 @kernel
@@ -77,34 +76,24 @@ def end_rows(keys: Array, out_indptr: Array) -> None:
 
 @kernel
 def sort_short_rows(
-    indptr: Array,
-    work_indices: Array,
-    work_values: Array,
-    work_ties: Array,
-    out_indices: Array,
-    out_values: Array,
+    indptr: Array, work_lists: Array, work_values: Array, out_indices: Array, out_values: Array
 ) -> None:
-    """Sort each row by column, stably and in place: an entry's place is its number of smaller ones.
+    """Sort each row by column, stably and in place.
 
-    The work arrays have room for the longest row and a vector more.
+    `work_values` has room for the longest row, and each of the four `work_lists` RANK_LANES more.
     """
-    lanes = len(_RANK_WIDTH)
+    columns, keys, places, ties = work_lists[0], work_lists[1], work_lists[2], work_lists[3]
     for i in range(len(indptr) - 1):
         start, n = indptr[i] + 0, indptr[i + 1] - indptr[i]
         if n < 2:
             continue
         for t in range(n):
-            work_indices[at(t)] = out_indices[at(start + t)]
+            columns[at(t)] = out_indices[at(start + t)]
             work_values[at(t)] = out_values[at(start + t)]
-            work_ties[at(t)] = 0
-        whole = n & -lanes
-        tail, in_tail = load(work_indices, whole, _RANK_WIDTH, lanes), (1 << (n - whole)) - 1
+            ties[at(t)] = 0
+        rank(columns, 0, n, keys, places)
         for t in range(n):
-            column = work_indices[at(t)]
-            rank, chunk = count_bits(below(tail, column) & in_tail), 0
-            while chunk < whole:
-                rank += count_bits(below(load(work_indices, chunk, _RANK_WIDTH, lanes), column))
-                chunk += lanes
-            place = at(start + rank + work_ties[at(rank)])
-            work_ties[at(rank)] += 1
-            out_indices[place], out_values[place] = column, work_values[at(t)]
+            least = places[at(t)]
+            place = at(start + least + ties[at(least)])
+            ties[at(least)] += 1
+            out_indices[place], out_values[place] = columns[at(t)], work_values[at(t)]

@@ -1,36 +1,51 @@
 """Compressed rows times compressed rows, with each result row sorted as it is made."""
 
 from dsparse_blocks.kernels.jit import Array, at, inlined, kernel
-from dsparse_blocks.kernels.lanes import below, count_bits, differing, load, no_lanes, store
+from dsparse_blocks.kernels.lanes import (
+    add_scaled,
+    count_bits,
+    counting,
+    differing,
+    load,
+    no_lanes,
+    store,
+)
 from dsparse_blocks.kernels.machine import lowest_bit, multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.packing import store_chosen
+from dsparse_blocks.kernels.ranking import rank
 
-RANK_LANES = 16
-_RANK_WIDTH = (0,) * RANK_LANES
+Rows = tuple[Array, Array, Array]  # indptr, indices and values
 
-# Touched columns are marked in a tree of bytes, 64 to a node, so that a drain skips the rest.
-MARK_BITS = 6
-MARK_FANOUT = 1 << MARK_BITS
-_MARK_WIDTH = (0,) * MARK_FANOUT
+# Short rows go in batches of this many products, so that few loops end at an unforeseen count.
+BATCH = 512
+
+# Sums are drained a group of columns at a time. Touched groups are marked in a tree of bytes, 64 to
+# a node, so that a drain skips the rest.
+_GROUP_BITS, _MARK_BITS = 3, 6
+GROUP, MARK_FANOUT = 1 << _GROUP_BITS, 1 << _MARK_BITS
+_GROUP_WIDTH, _MARK_WIDTH = (0,) * GROUP, (0,) * MARK_FANOUT
+_TWIG_BITS = _GROUP_BITS + _MARK_BITS
+
+# With a product for this many columns, looking at every group, or at every twig, beats marking it.
+_EVERY_GROUP, _EVERY_TWIG = 2, 128
 
 # How many entries of A ahead B's row pointers, and then its rows, are fetched.
-_POINTERS_AHEAD = 24
-_ROWS_AHEAD = 12
-_LONG_ROWS_AHEAD = 4
+_POINTERS_AHEAD, _ROWS_AHEAD, _LONG_ROWS_AHEAD = 24, 12, 4
 
-# Where the last row had this many products to an entry, and its columns lay close together, as
-# in a mesh, a product marks only its group of RANK_LANES sums, and the sums show which are filled.
-_CROWDED, _GROUP_BITS = 4, 4
+# Products that meet this often, three to two entries, lie close together as a mesh's do.
+_MEETING = 1.5
 
 
 @kernel
 def count_products(
-    a_indptr: Array, a_indices: Array, b_indptr: Array, columns: int
+    a_indptr: Array, a_indices: Array, b_indptr: Array, columns: int, out_before: Array
 ) -> tuple[int, int, int]:
-    """products[i] = sum of len(B[k]) over the entries (i, k) of A.
+    """out_before[i + 1] - out_before[i] = sum of len(B[k]) over the entries (i, k) of A.
 
-    Returns the least and the most cells of A @ B that can get a product, and max(products).
+    Returns the least and the most cells of A @ B that can get a product, and a row's most products.
     """
-    least = most = longest = 0
+    least = most = longest = total = 0
+    out_before[0] = 0
     for i in range(len(a_indptr) - 1):
         products = widest = 0
         for p in range(at(a_indptr[i]), at(a_indptr[i + 1])):
@@ -43,6 +58,8 @@ def count_products(
         least += widest
         most += min(products, columns)
         longest = max(longest, products)
+        total += products
+        out_before[i + 1] = total
     return least, most, longest
 
 
@@ -73,12 +90,128 @@ def count_cells(
 
 
 @inlined
+def _list_products(a: Rows, b: Rows, top: int, bottom: int, columns: Array, terms: Array) -> None:
+    """The column and value of each product of these rows of A. Overwrites GROUP places more."""
+    (a_indptr, a_indices, a_values), (b_indptr, b_indices, b_values) = a, b
+    n, last, zeros = 0, len(a_indices) - 1, no_lanes(b_values, _GROUP_WIDTH)
+    for p in range(a_indptr[at(top)] + 0, a_indptr[at(bottom)] + 0):
+        prefetch(b_indptr, a_indices[at(min(p + _POINTERS_AHEAD, last))])
+        ahead = b_indptr[at(a_indices[at(min(p + _ROWS_AHEAD, last))])]
+        prefetch(b_indices, ahead)
+        prefetch(b_values, ahead)
+        prefetch(b_values, ahead + GROUP - 1)
+        k, factor = at(a_indices[at(p)]), a_values[at(p)]
+        q, stop = b_indptr[k] + 0, b_indptr[k + at(1)] + 0
+        shift, n = n - q, n + stop - q
+        while q < stop:
+            count = min(len(b_indices) - q, GROUP)
+            store(columns, q + shift, load(b_indices, q, _GROUP_WIDTH, count), GROUP)
+            scaled = add_scaled(zeros, factor, load(b_values, q, _GROUP_WIDTH, count))
+            store(terms, q + shift, scaled, GROUP)
+            q += GROUP
+
+
+@inlined
+def _rank_rows(
+    a: Rows, b: Rows, before: Array, top: int, bottom: int, lists: Array, terms: Array, c: Rows
+) -> None:
+    """Rows `top` to `bottom` of C, by listing their products and ranking them by column."""
+    columns, keys, places, ranked = lists[0], lists[1], lists[2], lists[3]
+    products, totals, zero = terms[0], terms[1], zero_of(terms)
+    indptr, indices, values = c
+    base, start, kept = before[at(top)], indptr[at(top)], 0
+    listed = before[at(bottom)] - base
+    _list_products(a, b, top, bottom, columns, products)
+    for i in range(top, bottom):
+        rank(columns, before[at(i)] - base, before[at(i + 1)] - before[at(i)], keys, places)
+    for t in range(listed):  # equal columns have equal ranks, and so meet
+        place = at(places[t])
+        ranked[place] = columns[t]
+        totals[place] += products[t]
+    for t in range(listed):
+        total = totals[t]
+        totals[t], places[t] = zero, kept
+        indices[at(start + kept)], values[at(start + kept)] = ranked[t], total
+        kept += total != zero
+    places[at(listed)] = kept
+    for i in range(top + 1, bottom + 1):
+        indptr[at(i)] = start + places[at(before[at(i)] - base)]
+
+
+@inlined
 def _marked(marks: Array, node: int) -> int:
     """The marked children of `node` as the bits of a word. Clears them."""
     clear = no_lanes(marks, _MARK_WIDTH)
-    bits: int = differing(load(marks, node << MARK_BITS, _MARK_WIDTH, MARK_FANOUT), clear)
-    store(marks, node << MARK_BITS, clear, MARK_FANOUT)
+    bits: int = differing(load(marks, node << _MARK_BITS, _MARK_WIDTH, MARK_FANOUT), clear)
+    store(marks, node << _MARK_BITS, clear, MARK_FANOUT)
     return bits
+
+
+@inlined
+def _drain(sums: Array, group: int, indices: Array, values: Array, count: int) -> int:
+    """Move a group's non-zero sums to the `count` entries so far. Returns the new count."""
+    first, zeros = group << _GROUP_BITS, no_lanes(sums, _GROUP_WIDTH)
+    totals = load(sums, first, _GROUP_WIDTH, GROUP)
+    store(sums, first, zeros, GROUP)
+    filled = differing(totals, zeros)
+    store_chosen(indices, count, counting(indices, first, 1, _GROUP_WIDTH), filled)
+    store_chosen(values, count, totals, filled)
+    return count + count_bits(filled)  # type: ignore[no-any-return]
+
+
+@inlined
+def _accumulate_row(
+    a: Rows, b: Rows, i: int, products: int, sums: Array, leaves: Array, twigs: Array, c: Rows
+) -> None:
+    """Row `i` of C, by adding its products up by column and draining the sums in order."""
+    (a_indptr, a_indices, a_values), (b_indptr, b_indices, b_values) = a, b
+    start, stop, last = a_indptr[at(i)], a_indptr[at(i + 1)], len(a_indices) - 1
+    low, high = len(sums), 0
+    for p in range(start, stop):
+        k = at(a_indices[at(p)])
+        first, final = at(b_indptr[k]), at(b_indptr[k + at(1)])
+        if first > final:  # never, as in `count_products`
+            break
+        if first < final:
+            low, high = min(low, b_indices[first]), max(high, b_indices[final - at(1)])
+    marks_groups, marks_twigs = (
+        high - low >= _EVERY_GROUP * products,
+        high - low >= _EVERY_TWIG * products,
+    )
+    for p in range(start, stop):
+        ahead = b_indptr[at(a_indices[at(min(p + _LONG_ROWS_AHEAD, last))])]
+        prefetch(b_indices, ahead)
+        prefetch(b_values, ahead)
+        k, factor = at(a_indices[at(p)]), a_values[at(p)]
+        for q in range(at(b_indptr[k]), at(b_indptr[k + at(1)])):
+            j = at(b_indices[q])
+            sums[j] = multiply_add(sums[j], factor, b_values[q])
+            if marks_groups:
+                leaves[j >> at(_GROUP_BITS)] = 1
+                if marks_twigs:
+                    twigs[j >> at(_TWIG_BITS)] = 1
+
+    indptr, indices, values = c
+    count = indptr[at(i)] + 0
+    if not marks_groups:
+        for group in range(low >> _GROUP_BITS, (high >> _GROUP_BITS) + 1):
+            count = _drain(sums, group, indices, values, count)
+    else:
+        low, high = low >> _TWIG_BITS, high >> _TWIG_BITS
+        if not marks_twigs:
+            for twig in range(low, high + 1):
+                twigs[at(twig)] = 1
+        for root in range(low >> _MARK_BITS, (high >> _MARK_BITS) + 1):
+            nodes = _marked(twigs, root)
+            while nodes:
+                node = (root << _MARK_BITS) + lowest_bit(nodes)
+                nodes &= nodes - 1
+                groups = _marked(leaves, node)
+                while groups:
+                    group = (node << _MARK_BITS) + lowest_bit(groups)
+                    groups &= groups - 1
+                    count = _drain(sums, group, indices, values, count)
+    indptr[at(i + 1)] = count
 
 
 @kernel
@@ -89,135 +222,42 @@ def multiply_compressed(
     b_indptr: Array,
     b_indices: Array,
     b_values: Array,
+    before: Array,
+    short_if_meeting: int,
     short: int,
-    work_columns: Array,
-    work_products: Array,
+    work_lists: Array,
+    work_terms: Array,
     work_sums: Array,
     work_leaves: Array,
     work_twigs: Array,
-    work_branches: Array,
     out_indptr: Array,
     out_indices: Array,
     out_values: Array,
-) -> int:
-    """C[i, j] = sum over k of A[i, k] * B[k, j]. Returns the number of entries of C.
+) -> None:
+    """C[i, j] = sum over k of A[i, k] * B[k, j], given `before` from `count_products`.
 
-    Rows of C come out sorted and without zeros; the outputs need one spare place. A row of up to
-    `short` products is listed in `work_columns` and `work_products`, which hold `2 * short +
-    RANK_LANES` zeros, and sorted by rank. A longer one is added up in `work_sums`, a zero for each
-    leaf. The three levels of marks are zero bytes in whole nodes: a leaf for each column, a twig
-    for each node of leaves, a branch for each node of twigs.
+    Rows of C come out sorted and without zeros; its entries need GROUP spare places. A row of up to
+    `short` products, or `short_if_meeting` while products meet, is ranked in the 4 `work_lists`
+    and 2 `work_terms`, which hold BATCH + RANK_LANES zeros each. A longer one is added up in
+    `work_sums`: zeros, in whole groups. Marks are zero bytes in whole nodes: a leaf for each group,
+    and a twig for each node of leaves.
     """
-    zero = zero_of(a_values)
-    last = len(a_indices) - 1
-    ranked = short + RANK_LANES  # where the ranked copy of a listed row starts
-    count, is_crowded = 0, False
+    a, b = (a_indptr, a_indices, a_values), (b_indptr, b_indices, b_values)
+    c = (out_indptr, out_indices, out_values)
+    rows, top, longest = len(a_indptr) - 1, 0, short
     out_indptr[0] = 0
-    for i in range(len(a_indptr) - 1):
-        start, stop = a_indptr[at(i)], a_indptr[at(i + 1)]
-        products = 0
-        for p in range(start, stop):
-            prefetch(b_indptr, a_indices[at(min(p + _POINTERS_AHEAD, last))])
-            ahead = b_indptr[at(a_indices[at(min(p + _ROWS_AHEAD, last))])]
-            prefetch(b_indices, ahead)
-            prefetch(b_values, ahead)
-            k = a_indices[at(p)]
-            products += b_indptr[at(k + 1)] - b_indptr[at(k)]
-            if products > short:
+    while top < rows:
+        bottom, base = top, before[at(top)]
+        while bottom < rows:
+            end = before[at(bottom + 1)]
+            if end - before[at(bottom)] > longest or end - base > BATCH:
                 break
-
-        if products <= short:
-            n = 0
-            for p in range(start, stop):
-                k, a = a_indices[at(p)], a_values[at(p)]
-                q, q_stop = b_indptr[at(k)] + 0, b_indptr[at(k + 1)]
-                while q < q_stop:
-                    work_columns[at(n)] = b_indices[at(q)]
-                    work_products[at(n)] = multiply_add(zero, a, b_values[at(q)])
-                    n += 1
-                    q += 1
-            # A product's place is the number of smaller columns, so equal columns meet.
-            whole = n & -RANK_LANES
-            tail = load(work_columns, whole, _RANK_WIDTH, RANK_LANES)
-            in_tail = (1 << (n - whole)) - 1
-            for t in range(n):
-                j = work_columns[at(t)]
-                place = ranked + count_bits(below(tail, j) & in_tail)
-                chunk = 0
-                while chunk < whole:
-                    place += count_bits(
-                        below(load(work_columns, chunk, _RANK_WIDTH, RANK_LANES), j)
-                    )
-                    chunk += RANK_LANES
-                work_columns[at(place)] = j
-                work_products[at(place)] += work_products[at(t)]
-            for place in range(ranked, ranked + n):
-                total = work_products[at(place)]
-                work_products[at(place)] = zero
-                out_indices[at(count)] = work_columns[at(place)]
-                out_values[at(count)] = total
-                count += total != zero
-            out_indptr[at(i + 1)] = count
-            continue
-
-        products, low, high = 0, len(work_sums), 0
-        for p in range(start, stop):
-            k, a = a_indices[at(p)], a_values[at(p)]
-            first, final = at(b_indptr[at(k)]), at(b_indptr[at(k + 1)])
-            if first == final:
-                continue
-            products += b_indptr[at(k + 1)] - b_indptr[at(k)]
-            low, high = min(low, b_indices[first]), max(high, b_indices[final - at(1)])
-            if is_crowded:
-                for r in range(first, final):
-                    column = at(b_indices[r])
-                    work_sums[column] = multiply_add(work_sums[column], a, b_values[r])
-                    work_leaves[column >> at(_GROUP_BITS)] = 1
-            else:
-                ahead = b_indptr[at(a_indices[at(min(p + _LONG_ROWS_AHEAD, last))])]
-                prefetch(b_indices, ahead)
-                prefetch(b_values, ahead)
-                for r in range(first, final):
-                    column = at(b_indices[r])
-                    work_sums[column] = multiply_add(work_sums[column], a, b_values[r])
-                    work_leaves[column] = 1
-                    work_twigs[column >> at(MARK_BITS)] = 1
-                    work_branches[column >> at(2 * MARK_BITS)] = 1
-        nodes = range(low >> (_GROUP_BITS + MARK_BITS), (high >> (_GROUP_BITS + MARK_BITS)) + 1)
-        if is_crowded:
-            zeros = no_lanes(work_sums, _RANK_WIDTH)
-            for node in nodes:
-                groups = _marked(work_leaves, node)
-                while groups:
-                    group = ((node << MARK_BITS) + lowest_bit(groups)) << _GROUP_BITS
-                    groups &= groups - 1
-                    filled = differing(load(work_sums, group, _RANK_WIDTH, RANK_LANES), zeros)
-                    while filled:
-                        leaf = group + lowest_bit(filled)
-                        filled &= filled - 1
-                        out_indices[at(count)] = leaf
-                        out_values[at(count)] = work_sums[at(leaf)]
-                        count += 1
-                    store(work_sums, group, zeros, RANK_LANES)
+            bottom += 1
+        if bottom > top:
+            _rank_rows(a, b, before, top, bottom, work_lists, work_terms, c)
         else:
-            for root in range(len(work_branches) >> MARK_BITS):
-                branches = _marked(work_branches, root)
-                while branches:
-                    branch = (root << MARK_BITS) + lowest_bit(branches)
-                    branches &= branches - 1
-                    twigs = _marked(work_twigs, branch)
-                    while twigs:
-                        twig = (branch << MARK_BITS) + lowest_bit(twigs)
-                        twigs &= twigs - 1
-                        leaves = _marked(work_leaves, twig)
-                        while leaves:
-                            leaf = (twig << MARK_BITS) + lowest_bit(leaves)
-                            leaves &= leaves - 1
-                            total = work_sums[at(leaf)]
-                            work_sums[at(leaf)] = zero
-                            out_indices[at(count)] = leaf
-                            out_values[at(count)] = total
-                            count += total != zero
-        is_crowded = products > _CROWDED * max(count - out_indptr[at(i)], 2 * len(nodes))
-        out_indptr[at(i + 1)] = count
-    return count
+            bottom, products = top + 1, before[at(top + 1)] - base
+            _accumulate_row(a, b, top, products, work_sums, work_leaves, work_twigs, c)
+        entries = out_indptr[at(bottom)] - out_indptr[at(top)]
+        longest = short_if_meeting if before[at(bottom)] - base > _MEETING * entries else short
+        top = bottom
