@@ -17,11 +17,12 @@ from dsparse_blocks.fills import less_fill, store_out_fill
 from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.ids import locate, match, union
 from dsparse_blocks.im2col import dense_patches, sparse_patches
+from dsparse_blocks.kernels.jit import frozen
 from dsparse_blocks.kernels.lanes import width_for
-from dsparse_blocks.kernels.scatter import scatter_sites
-from dsparse_blocks.kernels.windows import convolve_sites, convolve_taps
+from dsparse_blocks.kernels.scatter import CACHED_SITES, scatter_sites
+from dsparse_blocks.kernels.windows import CACHED_OUTPUTS, convolve_sites, convolve_taps
 from dsparse_blocks.map_filter import filter_map, is_map, map_costs
-from dsparse_blocks.memory import allocate
+from dsparse_blocks.memory import aligned, allocate
 from dsparse_blocks.outer import broadcast
 from dsparse_blocks.product import multiply
 from dsparse_blocks.reducers import wide_dtype
@@ -142,8 +143,11 @@ def _masked_sites(mask: Block, shape: Shape) -> Array | None:
     mask = broadcast(mask, (*shape[:-1], mask.shape[-1]))
     if mask.fill is not None:
         return None
+    stored_axes = [axis for axis in mask.order if mask.shape[axis] > 1]
+    if mask.is_compressed and mask.shape[-1] == 1 and stored_axes == sorted(stored_axes):
+        return frozen(entry_rows(mask) * INT64.type(mask.columns) + mask.compressed[1])
     by_site = to_matrix(mask, tuple(range(mask.ndim - 1)), (mask.ndim - 1,))
-    return drop_empty_rows(by_site).stored_row_ids()
+    return frozen(drop_empty_rows(by_site).stored_row_ids())
 
 
 def _convolve_stored(
@@ -160,9 +164,12 @@ def _convolve_stored(
     shape = (x.shape[0], *window.outputs(x.shape[1:-1]), filters)
     if not x.entries or not weight.entries:
         return Block.empty(shape, x.dtype, fill)
-    # The direct kernels multiply stored zeros, which is harmless only among finite values.
-    may_be_direct = is_finite(x.values) and is_finite(weight.values)
-    as_map = is_map(x.shape[-1], filters, window) and targets is None and may_be_direct
+
+    def are_finite() -> bool:
+        """The direct kernels multiply stored zeros, which is harmless among finite values."""
+        return is_finite(x.values) and is_finite(weight.values)
+
+    as_map = is_map(x.shape[-1], filters, window) and targets is None and are_finite()
     x = x if as_map else reorder(x, order)
     if method is None:
         sites = x.entries if as_map else min(x.stored_rows, x.entries)
@@ -178,12 +185,10 @@ def _convolve_stored(
     if method == "direct" and as_map:
         return _add_bias(filter_map(x, dense_view(weight), window), fill)
     x = reorder(x, order)
-    if method == "direct" and may_be_direct:
-        values, row_ids, entries = _direct(x, dense_view(weight), fill, window, groups, targets)
-        if targets is not None:
-            return Block(shape, order, values, row_ids=targets)
-        known = entries if fill is None or is_finite(fill) else None
-        return Block(shape, order, values, row_ids=row_ids, fill=fill, entries=known)
+    if method == "direct":
+        y, has_nan = _direct(x, dense_view(weight), fill, window, groups, targets)
+        if not has_nan or are_finite():
+            return y
     matrix = _filter_matrix(weight, groups)
     if method == "dense":
         y = _dense(x, matrix, window)
@@ -234,7 +239,8 @@ def _add_background(
 
 def _direct(
     x: Block, weight: Array, bias: Array | None, window: Window, groups: int, targets: Array | None
-) -> tuple[Array, Array, int]:
+) -> tuple[Block, bool]:
+    """The result, and whether it holds a NaN."""
     x = convert(x, "rowsparse") if x.is_compressed else x
     by_taps = weight.shape[-2] >= _MANY_CHANNELS and window.taps <= _FEW_TAPS
     if (
@@ -244,6 +250,7 @@ def _direct(
     ):
         x = convert(x, "dense")
     sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
+    shape = (x.shape[0], *window.outputs(sizes), filters)
     scatters = targets is None and x.row_ids is not None and can_scatter(x.shape[0], sizes, window)
     width = width_for(filters, x.dtype.itemsize, registers=2 if by_taps or scatters else 4)
     panels, first_channels = _pack(weight.reshape(window.taps, -1, filters), groups, len(width))
@@ -251,21 +258,32 @@ def _direct(
     padded[:filters] = 0 if bias is None else bias.ravel()
     shared = (as_operand(x.values), as_operand(panels), first_channels, as_operand(padded), width)
     if scatters:
-        targets, firsts, places = readers(sites, sizes, window)
-        out = allocate((len(targets) + 1, filters), x.dtype, _WHAT, zeros=True)
-        return out[:-1], targets, scatter_sites(firsts, places, *shared, as_operand(out))
-    if targets is None and x.row_ids is None:
-        targets = np.arange(x.shape[0] * math.prod(window.outputs(sizes)))
-    targets = reached_sites(sites, sizes, window) if targets is None else targets
-    out = allocate((len(targets), filters), x.dtype, _WHAT)
-    entries = 0
-    for rows, indptr, taps, places in neighbours(sites, targets, sizes, window):
-        if by_taps:
-            work = np.empty(window.taps + 1, INT64), np.empty((2, len(taps)), INT64)
-            entries += convolve_taps(indptr, taps, places, *shared, *work, as_operand(out)[rows])
+        reached, firsts, places = readers(sites, sizes, window)
+        out = allocate((len(reached) + 1, filters), x.dtype, _WHAT)
+        listed = np.empty((2, CACHED_SITES), INT64)
+        counts, out = [scatter_sites(firsts, places, *shared, listed, as_operand(out))], out[:-1]
+    else:
+        if targets is not None:
+            reached = targets
+        elif x.row_ids is None:
+            reached = np.arange(math.prod(shape[:-1]))
         else:
-            entries += convolve_sites(indptr, taps, places, *shared, as_operand(out)[rows])
-    return out, targets, entries
+            reached = reached_sites(sites, sizes, window)
+        out, counts = allocate((len(reached), filters), x.dtype, _WHAT), []
+        pairs = CACHED_OUTPUTS * window.taps * by_taps
+        work = np.empty(window.taps + 1, INT64), np.empty((2, pairs), INT64)
+        for rows, indptr, taps, places in neighbours(sites, reached, sizes, window):
+            given, own = (indptr, taps, places, *shared), as_operand(out)[rows]
+            if by_taps:
+                counts.append(convolve_taps(*given, *work, own))
+            else:
+                counts.append(convolve_sites(*given, own))
+    # The kernels count what differs from the bias, which at targets is no fill.
+    is_counted = bias is None or (targets is None and is_finite(bias))
+    entries = sum(own for own, _ in counts) if is_counted else None
+    fill = bias if targets is None else None
+    y = Block(shape, tuple(range(x.ndim)), out, row_ids=reached, fill=fill, entries=entries)
+    return y, any(has_nan for _, has_nan in counts)
 
 
 def _pack(weight: Array, groups: int, lanes: int) -> tuple[Array, Array]:
@@ -279,7 +297,8 @@ def _pack(weight: Array, groups: int, lanes: int) -> tuple[Array, Array]:
     span = int((own_first - own_first[panel * lanes]).max()) + per_group
     first_channels = np.minimum(own_first[::lanes], groups * per_group - span)
     shape = (len(first_channels), taps, span, lanes)
-    panels = allocate(shape, weight.dtype, "A dense copy of the filters", zeros=True)
+    what = "A dense copy of the filters"
+    panels = aligned(math.prod(shape), weight.dtype, what, zeros=True).reshape(shape)
     channel = (own_first - first_channels[panel]) + np.arange(per_group)[:, None]
     panels.swapaxes(0, 1)[:, panel, channel, lane] = weight
     return panels, first_channels

@@ -56,9 +56,14 @@ def total_bytes() -> int:
     return int(min(limits))
 
 
+@cache
+def _process(pid: int) -> psutil.Process:
+    return psutil.Process(pid)
+
+
 def available_bytes() -> int:
     """How much more this process can take: the least that the machine or any limit leaves."""
-    used = psutil.Process().memory_info()
+    used = _process(os.getpid()).memory_info()
     limits = [total_bytes(), psutil.virtual_memory().available + used.rss]
     limits += [limit for ask in process_limits if (limit := ask())]
     room = min(limits) * _USABLE - used.rss

@@ -93,7 +93,8 @@ def sketch(matrix: Block, origin: Shape) -> Array:
 
 def scattered(count: int, phase: int = 1) -> Array:
     """Fractions that cover [0, 1) evenly, in an order that falls into step with no pattern."""
-    return np.asarray((np.arange(1, count + 1) * (_GOLDEN * math.sqrt(phase)) + 0.5) % 1)
+    steps = np.arange(1, count + 1) * (_GOLDEN * math.sqrt(phase)) + 0.5
+    return np.asarray(steps - np.floor(steps))
 
 
 def strata(count: int) -> Array:

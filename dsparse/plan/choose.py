@@ -98,9 +98,12 @@ def _by_stored_rows(job: Job, machine: Machine) -> tuple[str, Cuts] | None:
     name = next(
         (name for name, own in job.splits.items() if own.cuts and axis in own.cuts[0]), None
     )
-    cuts = tuple(share_out(job.work(), job.least_cuts, [axis], machine.threads))
-    is_even = job.work().heaviest_share(cuts) <= _NEAR / machine.threads
-    return (name, cuts) if name is not None and is_even else None
+    if name is None or not job.work().total:
+        return None
+    within, heaviest = job.work().quantiles(axis, machine.threads)
+    cuts = list(job.least_cuts)
+    cuts[axis] = tuple(sorted({*cuts[axis], *within}))
+    return (name, tuple(cuts)) if heaviest <= _NEAR / machine.threads else None
 
 
 def _can_cut(job: Job, split: Split) -> bool:

@@ -130,19 +130,14 @@ def from_counts(
     """From counts and sampled coordinates alone. The job's last axis is the inner one."""
     inner = len(shape) - 1
     ours, theirs = a.sample, b.sample
-    ascending = np.argsort(theirs.points[b_axes.index(inner)])
-    ks, before = theirs.points[b_axes.index(inner), ascending], np.cumsum(theirs.weights[ascending])
-    before = np.append(0, before)
-
-    # How long B's rows are around each sampled entry of A, and one of B's entries from there.
     k = ours.points[a_axes.index(inner)]
-    low = (np.searchsorted(ks, k) - _BIN // 2).clip(0, max(len(ks) - _BIN, 0))
-    high = np.maximum(low + _BIN, np.searchsorted(ks, k, "right")).clip(max=len(ks))
-    low, high = np.searchsorted(ks, ks[low]), np.searchsorted(ks, ks[high - 1], "right")
-    span = (ks[high - 1] - ks[low]) * (1 + 1 / np.maximum(high - low - 1, 1)) + 1.0
     shared = math.prod(shape[axis] for axis in b_axes[:-2] if axis is not None and axis in a_axes)
-    lengths = np.maximum((before[high] - before[low]) / span / shared, b.row_length)
-    partners = ascending[low + (scattered(len(k), 2) * (high - low)).astype(INT64)]
+    if b.entries >= math.prod(b.shape):
+        lengths = np.full(len(k), b.entries / shape[inner])
+        partners = (scattered(len(k), 2) * len(theirs.weights)).astype(INT64)
+    else:
+        lengths, partners = _rows_around(k, theirs.points[b_axes.index(inner)], theirs.weights)
+    lengths = np.maximum(lengths / shared, b.row_length)
 
     points = np.zeros((len(shape), len(k)), INT64)
     for axes, own in ((b_axes, theirs.points[:, partners]), (a_axes, ours.points)):
@@ -156,6 +151,18 @@ def from_counts(
     rows = min(math.prod(a.shape[:-1]), a.entries / a.row_length)
     entries = min(work.total, rows * min(columns, b.entries))  # as if products seldom met
     return Estimate(work.total, entries, work, "from counts; fewer if products meet")
+
+
+def _rows_around(k: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
+    """From a sample of a matrix: how long its rows are around each `k`, and a point from there."""
+    ascending = np.argsort(rows)
+    ks, before = rows[ascending], np.append(0, np.cumsum(weights[ascending]))
+    low = (np.searchsorted(ks, k) - _BIN // 2).clip(0, max(len(ks) - _BIN, 0))
+    high = np.maximum(low + _BIN, np.searchsorted(ks, k, "right")).clip(max=len(ks))
+    low, high = np.searchsorted(ks, ks[low]), np.searchsorted(ks, ks[high - 1], "right")
+    span = (ks[high - 1] - ks[low]) * (1 + 1 / np.maximum(high - low - 1, 1)) + 1.0
+    partners = ascending[low + (scattered(len(k), 2) * (high - low)).astype(INT64)]
+    return (before[high] - before[low]) / span, partners
 
 
 def _sketched_products(a: Grid, b: Grid, guess: float) -> float:

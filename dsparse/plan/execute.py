@@ -126,9 +126,21 @@ def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], passed: Optio
     if scheduler is not dask.threaded.get:
         return list(scheduler(graph, keys, **passed))
     if count_tasks(graph) <= 1:
+        if not passed and not dask.callbacks.Callback.active and (ran := _run_alone(graph, keys)):
+            return ran
         return list(dask.local.get_sync(graph, keys, **passed))
     with _one_blas_thread(), as_run():
         return list(scheduler(graph, keys, **passed))
+
+
+def _run_alone(graph: Graph, keys: list[Any]) -> list[Any] | None:
+    """The keys of a graph of data and one task, which takes less time to run than to order."""
+    values = {key: node.value for key, node in graph.items() if isinstance(node, DataNode)}
+    tasks = {key: node for key, node in graph.items() if isinstance(node, Task)}
+    if len(values) + len(tasks) < len(graph):  # another collection's, with aliases or literals
+        return None
+    values |= {key: task(values) for key, task in tasks.items()}
+    return [values[key] for key in keys]
 
 
 def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:

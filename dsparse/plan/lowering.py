@@ -12,7 +12,7 @@ from dsparse.plan.part import Part, bytes_for, call, estimated
 from dsparse.plan.sample import Sample
 from dsparse_blocks import elementwise
 from dsparse_blocks.block import Block, Box, Order
-from dsparse_blocks.dtypes import DType
+from dsparse_blocks.dtypes import INT64, DType
 from dsparse_blocks.export import cast
 from dsparse_blocks.reorder import reorder
 
@@ -57,12 +57,13 @@ def work_shares(
 ) -> list[float]:
     """Each cell's share of the work: by the sample where it is large enough, else by `priors`."""
     prior = np.array(priors, float) + 1e-30
-    sampled: Counter[Index] = Counter()
-    for cell, weight in zip(
-        map(tuple, work.cells(cuts).T.tolist()), work.weights.tolist(), strict=True
-    ):
-        sampled[cell] += weight
-    seen = np.array([sampled.get(cell, 0) for cell in cells], float)
+    counts = [len(own) - 1 for own in cuts]
+    # Ids may wrap, which at worst moves some weight to another cell.
+    steps = np.cumprod([1, *counts[:0:-1]])[::-1]
+    wanted, sampled = np.array(cells, INT64) @ steps, steps @ work.cells(cuts)
+    ascending = np.argsort(wanted)
+    places = ascending.take(np.searchsorted(wanted[ascending], sampled), mode="clip")
+    seen = np.bincount(places, work.weights * (wanted[places] == sampled), len(cells))
     trust = len(work.weights) / (len(work.weights) + _POINTS_TO_TRUST * len(cells)) * seen.any()
     shares = trust * seen / max(seen.sum(), 1e-30) + (1 - trust) * prior / prior.sum()
     return [float(share) for share in shares]

@@ -1,5 +1,6 @@
 """Weighted points that stand for entries or work, and the cuts that share them out evenly."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -51,6 +52,15 @@ class Sample:
             within = (middles - low) / np.maximum(high - low, 1e-300)
             self._profiles[axis] = positions + within, middles / before[-1]
         return self._profiles[axis]
+
+    def quantiles(self, axis: int, pieces: int) -> tuple[list[int], float]:
+        """Where to cut an axis into even pieces, and the share that the heaviest then has."""
+        ascending = np.argsort(self.points[axis], kind="stable")
+        positions, ends = self.points[axis][ascending], np.cumsum(self.weights[ascending])
+        cuts = positions[ends.searchsorted([ends[-1] * n / pieces for n in range(1, pieces)])]
+        places = positions.searchsorted(cuts).tolist()
+        before = [0, *(ends[place - 1] if place else 0 for place in places), ends[-1]]
+        return cuts.tolist(), max(b - a for a, b in itertools.pairwise(before)) / ends[-1]
 
     def cells(self, cuts: Sequence[Sequence[int] | None]) -> Array:
         """(ndim, n): the cell of each point. An axis with None counts as uncut."""

@@ -1,5 +1,6 @@
 """Tiles: boxes of a grid as parts of their own. Rechunks, stripes and halos are all made here."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -30,10 +31,12 @@ _FEW_BLOCKS, _LEAST_ENTRIES = 256, 64
 # Among more divided parts than this, bounds alone say how entries divide among the tiles.
 _MOST_EXAMINED_PARTS = 256
 
+# Each stripe of a sparse block numbers its rows anew. Beyond this many, tasks do that in parallel.
+_RENUMBERED_ROWS = 1 << 20
+
 
 def spans_of(cuts: Sequence[int]) -> Array:
-    edges = np.array(cuts, INT64)
-    return np.stack([edges[:-1], edges[1:]], axis=1)
+    return np.array([cuts[:-1], cuts[1:]], INT64).T
 
 
 def tile_ranges(boxes: Array, spans: Spans) -> tuple[Array, Array]:
@@ -163,6 +166,8 @@ def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
     grid = grid.joined
     if _are_cells(grid.cuts, spans):
         return grid.parts
+    if (views := _views(grid, spans)) is not None:
+        return views
     parts = list(grid.parts.values())
     owners, tiles, shares = _pieces(grid, spans)
     if not len(owners):
@@ -210,6 +215,23 @@ def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
     return made
 
 
+def _views(grid: Grid, spans: Spans) -> dict[Index, Part] | None:
+    """A few stripes of one block in this process, cut now: that is quicker than planning to."""
+    part = grid.largest if grid.cells == 1 else None
+    if part is None or (block := part.block) is None or block.values.size <= _PLACED_ENTRIES:
+        return None
+    renumbered = 0 if block.format == "dense" else block.stored_rows
+    if math.prod(map(len, spans)) > _FEW_BLOCKS or renumbered > _RENUMBERED_ROWS:
+        return None
+    indices = itertools.product(*(range(len(own)) for own in spans))
+    boxes = list(itertools.product(*(map(tuple, own.tolist()) for own in spans)))
+    if not all(crops_as_view(block, box) for box in boxes):
+        return None
+    views = (held(crop(block, box), call("crop", crop, part, box).key) for box in boxes)
+    pairs = zip(indices, views, strict=True)
+    return {index: view for index, view in pairs if not view.source.value.is_zero}
+
+
 def settled(tile: Part) -> Part:
     """A new tile as a block of a tensor, in the format that suits it."""
     source = call("rechunk", settle, tile.inlined(), fuses=True)
@@ -229,6 +251,6 @@ def _cropped_at_source(part: Part, box: Box, share: float) -> Part | None:
 
 def _are_cells(cuts: Cuts, spans: Spans) -> bool:
     return all(
-        len(own) == len(axis) - 1 and (own == spans_of(axis)).all()
+        len(own) == len(axis) - 1 and own.T.tolist() == [list(axis[:-1]), list(axis[1:])]
         for axis, own in zip(cuts, spans, strict=True)
     )

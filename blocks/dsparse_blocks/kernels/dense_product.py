@@ -13,7 +13,7 @@ from dsparse_blocks.kernels.lanes import (
     no_lanes,
     store,
 )
-from dsparse_blocks.kernels.machine import multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.machine import multiply_add, prefetch, size_of, zero_of
 
 _ROWS_AHEAD = 20
 _CACHE_LINE = 64
@@ -50,23 +50,25 @@ def gather_rows(
 ) -> tuple[int, bool]:
     """out[i, :] = sum over k of A[i, k] * dense[k, :]. Returns as `gather_vector` does."""
     zeros = no_lanes(values, width)
-    line = _CACHE_LINE // values.itemsize
     last = len(indices) - 1
     entries = nans = 0
     for i in range(len(indptr) - 1):
-        for first in range(0, columns, len(width)):
+        # The CPU itself fetches the rest of a row that is wider than this.
+        for p in range(indptr[i] + 0, indptr[i + 1] + 0):
+            ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns
+            for offset in range(0, len(width), _CACHE_LINE // size_of(values)):
+                prefetch(dense, ahead + offset)
+        first = 0
+        while first < columns:
             count = min(len(width), columns - first)
             total = zeros
             for p in range(indptr[i] + 0, indptr[i + 1] + 0):
-                ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns + first
-                for offset in range(0, len(width), line):
-                    prefetch(dense, ahead + min(offset, count - 1))
-                prefetch(dense, ahead + count - 1)
                 row = load(dense, indices[at(p)] * columns + first, width, count)
                 total = add_scaled(total, values[at(p)], row)
             store(out, i * columns + first, total, count)
             entries += count_bits(differing(total, zeros))
             nans |= differing(total, total)
+            first += len(width)
     return entries, nans != 0
 
 
@@ -91,7 +93,7 @@ def scatter_rows(
     out: Array,
 ) -> None:
     """out[j, :] += sum over k of A[k, j] * dense[k, :]"""
-    line = _CACHE_LINE // values.itemsize
+    line = _CACHE_LINE // size_of(values)
     last = len(indices) - 1
     for k in range(len(indptr) - 1):
         for first in range(0, columns, len(width)):

@@ -4,11 +4,13 @@ LLVM lowers them to whatever vector instructions the CPU has. A `width` is a tup
 is the number of lanes: a length is part of a tuple's type, so it is known when compiling.
 """
 
+from functools import cache
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
 from dsparse_blocks.kernels.jit import intrinsic
@@ -16,15 +18,21 @@ from dsparse_blocks.kernels.machine import I1, I8, I32, I64, call_llvm, emit_mul
 
 Width = tuple[int, ...]
 
-_REGISTER_BYTES = 64
-_MOST_REGISTERS = 4  # an accumulator of more would spill on AVX2
-_MOST_LANES = 64
+_MOST_REGISTERS = 4  # for one accumulator: enough additions at once to hide their latency
+_MOST_LANES = 64  # whose comparisons fit a word
+
+
+@cache
+def _register_bytes() -> int:
+    """Of the CPU that kernels are compiled for. Narrower registers than AVX2's go in pairs."""
+    features = config.CPU_FEATURES
+    return 64 if "+avx512f" in (get_host_cpu_features() if features is None else features) else 32
 
 
 def width_for(columns: int, itemsize: int, registers: int = _MOST_REGISTERS) -> Width:
     """The narrowest width that spans `columns` values, or else the widest."""
-    size = _REGISTER_BYTES
-    while size < min(columns * itemsize, registers * _REGISTER_BYTES):
+    size = _register_bytes()
+    while size < min(columns * itemsize, registers * _register_bytes()):
         size *= 2
     return (0,) * min(size // itemsize, _MOST_LANES)
 

@@ -52,6 +52,16 @@ def zero_of(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
+def size_of(typing: Any, array: Any) -> Any:
+    """`array.itemsize` as a constant, so that loops which depend on it are unrolled."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return I64(context.get_abi_sizeof(context.get_data_type(array.dtype)))
+
+    return types.int64(array), emit
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     """Start loading array[offset] into the cache. Any offset is harmless."""
 

@@ -4,20 +4,15 @@ Among the linear ids of the padded image, a tap is a constant offset. So the out
 shifted copies of the sites, and the merge itself says where each site's products go.
 """
 
+from dsparse_blocks.kernels.channels import SITES_AT_ONCE, add_tap, finish
 from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.lanes import (
-    Width,
-    add_lanes,
-    add_scaled,
-    count_bits,
-    differing,
-    load,
-    store,
-)
+from dsparse_blocks.kernels.lanes import Width, load, no_lanes, store
 from dsparse_blocks.kernels.machine import either
 
 _NEVER = 2**63 - 1
-_CACHED_SITES = 48  # whose outputs stay in the first-level cache while all taps add to them
+
+# Sites whose outputs stay in the first-level cache while all taps add to them.
+CACHED_SITES = 8 * SITES_AT_ONCE
 
 # The rows of `frames`, which has a column for each spatial axis.
 OLD, NEW, SHIFT = range(3)
@@ -97,55 +92,45 @@ def scatter_sites(
     first_channels: Array,
     bias: Array,
     width: Width,
+    work_pairs: Array,
     out: Array,
-) -> int:
-    """out[places[firsts[t, j] + s], k] += sum over c of features[j, c] * W[tap, c, k], and bias.
+) -> tuple[int, bool]:
+    """out[places[firsts[t, j] + s], k] = bias[k] + sum of features[j, c] * W[tap, c, k]
 
-    The tap is the s-th from the end of run t. `out` holds zeros, and its last row takes what has
-    the place -1. Otherwise as `convolve_sites`; four sites share each load of a weight.
+    The tap is the s-th from the end of run t. The last row of `out` takes what has the place -1.
+    `work_pairs` is (2, CACHED_SITES). Otherwise as `convolve_sites`.
     """
-    panels, window, span, _ = weights.shape
+    panels, window = weights.shape[:2]
     lanes, filters, run, spare = len(width), out.shape[1], window // len(firsts), len(out) - 1
-    entries = 0
+    sources, targets = work_pairs[0], work_pairs[1]
+    entries = nans = 0
     for panel in range(panels):
         left, first = panel * lanes, first_channels[panel]
-        count = min(lanes, filters - left)
-        for top in range(0, len(features), _CACHED_SITES):
-            last = min(top + _CACHED_SITES, len(features)) - 1
+        count, background = min(lanes, filters - left), load(bias, left, width, lanes)
+        # A row is cleared just before its first product and finished after its last, in the cache.
+        cleared = finished = 0
+        for top in range(0, len(features), CACHED_SITES):
+            n = min(CACHED_SITES, len(features) - top)
+            while cleared < firsts[0, top + n - 1] + run:
+                o = min(at(places[at(cleared)]), at(spare))
+                store(out, o * at(filters) + at(left), no_lanes(bias, width), count)
+                cleared += 1
+            for q in range(n):
+                sources[q] = top + q
             for tap in range(window):
-                t, s, row = at(tap // run), run - 1 - tap % run, (panel * window + tap) * span
-                for j in range(top, last + 1, 4):
-                    # Where fewer than four are left, the last is worked out again, to no effect.
-                    j0, j1, j2, j3 = (
-                        at(j),
-                        at(min(j + 1, last)),
-                        at(min(j + 2, last)),
-                        at(min(j + 3, last)),
-                    )
-                    o0 = min(at(places[at(firsts[t, j0] + s)]), at(spare))
-                    o1 = min(at(places[at(firsts[t, j1] + s)]), at(spare))
-                    o2 = min(at(places[at(firsts[t, j2] + s)]), at(spare))
-                    o3 = min(at(places[at(firsts[t, j3] + s)]), at(spare))
-                    p0, p1 = o0 * at(filters) + at(left), o1 * at(filters) + at(left)
-                    p2, p3 = o2 * at(filters) + at(left), o3 * at(filters) + at(left)
-                    y0, y1 = load(out, p0, width, count), load(out, p1, width, count)
-                    y2, y3 = load(out, p2, width, count), load(out, p3, width, count)
-                    for c in range(span):
-                        weight, channel = (
-                            load(weights, (row + c) * lanes, width, lanes),
-                            at(first + c),
-                        )
-                        y0 = add_scaled(y0, features[j0, channel], weight)
-                        y1 = add_scaled(y1, features[j1, channel], weight)
-                        y2 = add_scaled(y2, features[j2, channel], weight)
-                        y3 = add_scaled(y3, features[j3, channel], weight)
-                    store(out, p0, y0, count)
-                    store(out, p1, y1, count)
-                    store(out, p2, y2, count)
-                    store(out, p3, y3, count)
-        background = load(bias, left, width, lanes)
-        for o in range(spare):
-            total = add_lanes(load(out, o * filters + left, width, count), background)
-            store(out, o * filters + left, total, count)
-            entries += count_bits(differing(total, background))
-    return entries
+                t, s = at(tap // run), run - 1 - tap % run
+                for q in range(n):
+                    place = places[at(firsts[t, at(top + q)] + s)]
+                    if place < -1:  # never, but a loop that can leave is not made into gathers
+                        break
+                    targets[q] = spare if place < 0 else place
+                add_tap(sources, targets, 0, n, features, first, weights, panel, tap, width, out)
+            is_last = top + n == len(features)
+            stop = cleared if is_last else min(firsts[len(firsts) - 1, top + n], cleared)
+            while finished < stop:
+                offset = places[at(finished)] * filters + left
+                if places[at(finished)] >= 0:
+                    own = finish(load(out, offset, width, count), background, out, offset, count)
+                    entries, nans = entries + own[0], nans | own[1]
+                finished += 1
+    return entries, nans != 0

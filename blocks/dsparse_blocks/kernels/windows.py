@@ -4,22 +4,15 @@ A site is the linear index of (image, *position). Sites come in ascending order,
 under each tap ascend with the outputs, and moving pointers stand in for a hash table.
 """
 
+from dsparse_blocks.kernels.channels import SITES_AT_ONCE, add_tap, finish
 from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.lanes import (
-    Width,
-    add_lanes,
-    add_scaled,
-    count_bits,
-    differing,
-    load,
-    no_lanes,
-    store,
-)
+from dsparse_blocks.kernels.lanes import Width, add_lanes, add_scaled, load, no_lanes, store
 
 # The rows of `geometry`, which has a column for each spatial axis.
 SIZE, OUTPUTS, STRIDE = range(3)
 
-_CACHED_OUTPUTS = 128  # sites whose sums stay in the first-level cache while all taps add to them
+# Outputs whose sums stay in the first-level cache while all taps add to them.
+CACHED_OUTPUTS = 20 * SITES_AT_ONCE
 
 
 @kernel
@@ -114,16 +107,15 @@ def convolve_sites(
     bias: Array,
     width: Width,
     out: Array,
-) -> int:
+) -> tuple[int, bool]:
     """out[o, k] = bias[k] + sum over (tap, j) in row o, and c, of features[j, c] * W[tap, c, k]
 
-    Filters go in panels of `len(width)`, whose sums stay in registers. `weights` is (panel, tap,
-    channel, lane), where a panel's channels start at `first_channels[panel]`; it and `bias` are
-    padded with zeros. Operands must be finite. Returns how many outputs differ from the bias.
+    Weights are laid out as in `channels`. Returns how many outputs differ from the bias, and
+    whether any is NaN.
     """
     panels, window, span, _ = weights.shape
     lanes, filters = len(width), out.shape[1]
-    entries = 0
+    entries = nans = 0
     for panel in range(panels):
         background = load(bias, panel * lanes, width, lanes)
         count = min(lanes, filters - panel * lanes)
@@ -144,10 +136,9 @@ def convolve_sites(
                 if c < span:
                     weight = load(weights, (row + c) * lanes, width, lanes)
                     even = add_scaled(even, features[j, at(first + c)], weight)
-            total = add_lanes(add_lanes(even, odd), background)
-            store(out, o * filters + panel * lanes, total, count)
-            entries += count_bits(differing(total, background))
-    return entries
+            own = finish(add_lanes(even, odd), background, out, o * filters + panel * lanes, count)
+            entries, nans = entries + own[0], nans | own[1]
+    return entries, nans != 0
 
 
 @kernel
@@ -163,16 +154,18 @@ def convolve_taps(
     work_ends: Array,
     work_pairs: Array,
     out: Array,
-) -> int:
-    """As `convolve_sites`, for many channels: four pairs of one tap share each load of a weight.
+) -> tuple[int, bool]:
+    """As `convolve_sites`, for many channels: several pairs of one tap share each load of a weight.
 
-    `work_ends` has a place for each tap and one more, and `work_pairs` is (2, pairs).
+    `work_ends` has a place for each tap and one more, and `work_pairs` is
+    (2, CACHED_OUTPUTS * taps).
     """
-    panels, window, span, _ = weights.shape
+    panels, window = weights.shape[:2]
     lanes, filters = len(width), out.shape[1]
-    entries = 0
-    for top in range(0, len(out), _CACHED_OUTPUTS):
-        bottom = min(top + _CACHED_OUTPUTS, len(out))
+    sources, targets = work_pairs[0], work_pairs[1]
+    entries = nans = 0
+    for top in range(0, len(out), CACHED_OUTPUTS):
+        bottom = min(top + CACHED_OUTPUTS, len(out))
         for tap in range(window + 1):
             work_ends[tap] = 0
         for p in range(indptr[top], indptr[bottom]):
@@ -183,7 +176,7 @@ def convolve_taps(
             for p in range(indptr[at(o)], indptr[at(o + 1)]):
                 place = at(work_ends[at(taps[at(p)])])
                 work_ends[at(taps[at(p)])] += 1
-                work_pairs[0, place], work_pairs[1, place] = o * filters, sites[at(p)]
+                sources[place], targets[place] = sites[at(p)], o
 
         for panel in range(panels):
             background = load(bias, panel * lanes, width, lanes)
@@ -192,37 +185,13 @@ def convolve_taps(
             for o in range(top, bottom):
                 store(out, o * filters + left, no_lanes(bias, width), count)
             for tap in range(window):
-                row, last = (panel * window + tap) * span, work_ends[tap] - 1
-                for q in range(start, last + 1, 4):
-                    # Where fewer than four are left, the last is worked out again, to no effect.
-                    q0, q1, q2, q3 = (
-                        at(q),
-                        at(min(q + 1, last)),
-                        at(min(q + 2, last)),
-                        at(min(q + 3, last)),
-                    )
-                    j0, j1 = at(work_pairs[1, q0]), at(work_pairs[1, q1])
-                    j2, j3 = at(work_pairs[1, q2]), at(work_pairs[1, q3])
-                    y0 = load(out, work_pairs[0, q0] + left, width, count)
-                    y1 = load(out, work_pairs[0, q1] + left, width, count)
-                    y2 = load(out, work_pairs[0, q2] + left, width, count)
-                    y3 = load(out, work_pairs[0, q3] + left, width, count)
-                    for c in range(span):
-                        weight, channel = (
-                            load(weights, (row + c) * lanes, width, lanes),
-                            at(first + c),
-                        )
-                        y0 = add_scaled(y0, features[j0, channel], weight)
-                        y1 = add_scaled(y1, features[j1, channel], weight)
-                        y2 = add_scaled(y2, features[j2, channel], weight)
-                        y3 = add_scaled(y3, features[j3, channel], weight)
-                    store(out, work_pairs[0, q0] + left, y0, count)
-                    store(out, work_pairs[0, q1] + left, y1, count)
-                    store(out, work_pairs[0, q2] + left, y2, count)
-                    store(out, work_pairs[0, q3] + left, y3, count)
-                start = last + 1
+                stop = work_ends[tap]
+                add_tap(
+                    sources, targets, start, stop, features, first, weights, panel, tap, width, out
+                )
+                start = stop
             for o in range(top, bottom):
-                total = add_lanes(load(out, o * filters + left, width, count), background)
-                store(out, o * filters + left, total, count)
-                entries += count_bits(differing(total, background))
-    return entries
+                offset = o * filters + left
+                own = finish(load(out, offset, width, count), background, out, offset, count)
+                entries, nans = entries + own[0], nans | own[1]
+    return entries, nans != 0
