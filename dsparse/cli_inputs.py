@@ -2,26 +2,18 @@
 
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import dsparse as ds
-from dsparse.io.formats import format_of, handler
+from dsparse.io.formats import format_of, handler, keywords_of
 from dsparse.plan.progress import progress_bar
-
-
-def _taken(path: str, options: Mapping[str, Any]) -> set[str]:
-    format, taken = format_of(path, options.get("format")), {"format"}
-    for name in options:
-        with suppress(TypeError):
-            handler("open_tensor", format, {}, {name: None})
-            taken.add(name)
-    return taken
 
 
 def open_files(paths: Sequence[str], options: Mapping[str, Any]) -> list[ds.Tensor]:
     """An option that no file's format takes goes to all, for `read` to refuse."""
-    taken = [_taken(path, options) for path in paths]
+    formats = (format_of(path, options.get("format")) for path in paths)
+    taken = [{"format", *keywords_of("open_tensor", format)} for format in formats]
     unknown = set(options).difference(*taken)
     return [
         ds.read(path, **{name: own for name, own in options.items() if name in known | unknown})

@@ -12,6 +12,7 @@ A format's module is imported when it is first used. It defines those of these t
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
 from dsparse.arguments import one_of
@@ -71,6 +72,25 @@ def format_of(path: str, given: str | None) -> str:
     )
 
 
+def _function(action: Action, format: str) -> Callable[..., Any]:
+    module = importlib.import_module(f"dsparse.io.{FORMATS[format].module}")
+    function: Callable[..., Any] | None = getattr(module, action, None)
+    if function is None:
+        raise ValueError(f"The {format} format {_LACKS[action]}")
+    return function
+
+
+def keywords_of(action: Action, format: str) -> list[str]:
+    """All that the format's function takes. Raises ValueError if it has none for `action`."""
+    keywords = []
+    for own in inspect.signature(_function(action, format)).parameters.values():
+        if own.kind is own.KEYWORD_ONLY:
+            keywords.append(own.name)
+        elif own.kind is own.VAR_KEYWORD:  # **options: Unpack[<a TypedDict>]
+            keywords += get_args(own.annotation)[0].__annotations__
+    return keywords
+
+
 def handler(
     action: Action, format: str, common: Mapping[str, Any], options: Mapping[str, Any]
 ) -> Callable[..., Any]:
@@ -78,15 +98,7 @@ def handler(
 
     A module that serves several formats is told which, if its function has a `format` keyword.
     """
-    module = importlib.import_module(f"dsparse.io.{FORMATS[format].module}")
-    function = getattr(module, action, None)
-    if function is None:
-        raise ValueError(f"The {format} format {_LACKS[action]}")
-    parameters = inspect.signature(function).parameters.values()
-    keywords = [own.name for own in parameters if own.kind is own.KEYWORD_ONLY]
-    for own in parameters:
-        if own.kind is own.VAR_KEYWORD:  # **options: Unpack[<a TypedDict>]
-            keywords += get_args(own.annotation)[0].__annotations__
+    keywords = keywords_of(action, format)
     taken = [name for name in keywords if name not in ("format", *common)]
     if unknown := [name for name in options if name not in taken]:
         raise TypeError(
@@ -94,4 +106,4 @@ def handler(
             + ", ".join(f"{name}=" for name in (*taken, *common))
         )
     told = {"format": format} if "format" in keywords else {}
-    return lambda *arguments: function(*arguments, **told, **common, **options)
+    return partial(_function(action, format), **told, **common, **options)
