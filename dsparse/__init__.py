@@ -147,6 +147,12 @@ __all__ = [
 globals().update(_ufuncs.FUNCTIONS)
 __all__ += _ufuncs.NAMES
 
+
+def __dir__() -> list[str]:
+    """Completion offers the public names alone, since the submodules are internal."""
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]
+
+
 if TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any: ...
