@@ -53,15 +53,32 @@ class ArrayMethods:
 
     @property
     def size(self: Any) -> int:
-        """How many cells the tensor has, zeros included."""
+        """How many cells the tensor has, zeros included.
+
+        >>> import dsparse as ds
+        >>> ds.eye(10**6).size
+        1000000000000
+        """
         return int(math.prod(self.shape))
 
     @property
     def real(self) -> "dsparse.Tensor":
+        """The real part.
+
+        >>> import dsparse as ds
+        >>> ds.asarray([1 + 2j]).real.to_numpy()
+        array([1.])
+        """
         return dsparse.real(self)
 
     @property
     def imag(self) -> "dsparse.Tensor":
+        """The imaginary part.
+
+        >>> import dsparse as ds
+        >>> ds.asarray([1 + 2j]).imag.to_numpy()
+        array([2.])
+        """
         return dsparse.imag(self)
 
     def __getitem__(self, index: Any) -> "dsparse.Tensor":
@@ -81,7 +98,12 @@ class ArrayMethods:
         return bool(dsparse.any(self == value))
 
     def item(self: Any) -> Any:
-        """Compute a tensor of one cell, and give its value as a Python number."""
+        """Compute a tensor of one cell, and give its value as a Python number.
+
+        >>> import dsparse as ds
+        >>> ds.eye(3)[1, 1].item()
+        1.0
+        """
         if self.size != 1:
             raise ValueError(f"A tensor of shape {self.shape} is not a single value")
         return self.to_numpy().item()
@@ -119,7 +141,13 @@ class ArrayMethods:
         return format(self._scalar(), spec) if spec else str(self)
 
     def copy(self) -> Self:
-        """The tensor itself, since it never changes."""
+        """The tensor itself, since it never changes.
+
+        >>> import dsparse as ds
+        >>> a = ds.eye(2)
+        >>> a.copy() is a
+        True
+        """
         return self
 
     def __array__(self: Any, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

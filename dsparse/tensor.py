@@ -49,19 +49,42 @@ class Tensor(ArrayMethods):
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis.
+
+        >>> import dsparse as ds
+        >>> (ds.zeros((10**9, 5)) @ ds.eye(5, 3)).shape
+        (1000000000, 3)
+        """
         return self._node.shape
 
     @property
     def ndim(self) -> int:
+        """How many axes the tensor has.
+
+        >>> import dsparse as ds
+        >>> ds.eye(3).sum(axis=0).ndim
+        1
+        """
         return len(self._node.shape)
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the values.
+
+        >>> import dsparse as ds
+        >>> (ds.eye(3) > 0).dtype
+        dtype('bool')
+        """
         return self._node.dtype
 
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
-        """The lengths of the blocks along each axis, as `dask.array` gives them."""
+        """The lengths of the blocks along each axis, as `dask.array` gives them.
+
+        >>> import dsparse as ds
+        >>> ds.eye(5, chunks=(2, -1)).chunks
+        ((2, 2, 1), (5,))
+        """
         return self._node.plan().chunks
 
     def _resident(self, name: str) -> Grid:
@@ -73,18 +96,35 @@ class Tensor(ArrayMethods):
 
     @property
     def nnz(self) -> int:
-        """How many values are not zero. The tensor must be in memory or persisted."""
+        """How many values are not zero. The tensor must be in memory or persisted.
+
+        >>> import dsparse as ds
+        >>> (2 * ds.eye(3)).persist().nnz
+        3
+        """
         parts = self._resident("nnz").parts.values()
         return sum(p.summary.nnz if p.summary else count_nonzero(p.source.value) for p in parts)
 
     @property
     def nbytes(self) -> int:
-        """The bytes stored. The tensor must be in memory or persisted."""
+        """The bytes stored. The tensor must be in memory or persisted.
+
+        >>> import dsparse as ds
+        >>> ds.from_coo([[5], [7]], 1.0, shape=(10**9, 10**9)).nbytes < 100
+        True
+        """
         return int(self._resident("nbytes").nbytes)
 
     @property
     def formats(self) -> dict[str, int]:
-        """How many blocks have each format; an empty block is "hypersparse". As for `nnz`."""
+        """How many blocks have each format. The tensor must be in memory or persisted.
+
+        The formats are "dense", "rowsparse", "csr" and "hypersparse", which an empty block has.
+
+        >>> import dsparse as ds
+        >>> ds.asarray([[1.0, 2.0], [0.0, 0.0]], chunks=(1, 2)).formats
+        {'dense': 1, 'hypersparse': 1}
+        """
         grid = self._resident("formats")
         counts = Counter[str]((p.summary or p.source.value).format for p in grid.parts.values())
         counts["hypersparse"] += grid.cells - len(grid.parts)
@@ -92,60 +132,138 @@ class Tensor(ArrayMethods):
 
     @property
     def T(self) -> "Tensor":
-        """The tensor with its axes reversed."""
+        """The tensor with its axes reversed.
+
+        >>> import dsparse as ds
+        >>> ds.zeros((2, 3, 4)).T.shape
+        (4, 3, 2)
+        """
         return self.transpose()
 
     @property
     def mT(self) -> "Tensor":
-        """The tensor with its last two axes swapped."""
+        """The tensor with its last two axes swapped.
+
+        >>> import dsparse as ds
+        >>> ds.zeros((2, 3, 4)).mT.shape
+        (2, 4, 3)
+        """
         if self.ndim < 2:
             raise ValueError(f"mT needs two axes or more, but the tensor has shape {self.shape}")
         return self.transpose(*range(self.ndim - 2), -1, -2)
 
     def transpose(self, *axes: Any) -> "Tensor":
-        """Permute the axes, as `ndarray.transpose` does. No value is moved until one must be."""
+        """Permute the axes, as `ndarray.transpose` does. No value is moved until one must be.
+
+        >>> import dsparse as ds
+        >>> ds.zeros((2, 3, 4)).transpose(1, 2, 0).shape
+        (3, 4, 2)
+        """
         order = as_axes(axes[0] if len(axes) == 1 else axes or None, self.ndim)
         return Tensor(transposed(self._node, order, is_shown=True))
 
     def rechunk(self, chunks: Chunks = "auto") -> "Tensor":
-        """The same values in other blocks. An axis given None, or left out of a dict, is kept."""
+        """The same values in other blocks. An axis given None, or left out of a dict, is kept.
+
+        >>> import dsparse as ds
+        >>> ds.eye(4, chunks=2).rechunk({1: -1}).chunks
+        ((2, 2), (4,))
+        """
         return Tensor(Rechunk(self._node, parse_chunks(chunks, self.shape, unnamed=KEEP)))
 
     def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
-        """The same cells in C order under another shape, given as a tuple or size by size."""
+        """The same cells in C order under another shape, given as a tuple or size by size.
+
+        >>> import dsparse as ds
+        >>> ds.eye(2).reshape(1, -1).to_numpy()
+        array([[1., 0., 0., 1.]])
+        """
         return dsparse.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def explain(self) -> Plan:
-        """What computing the tensor would run, and why. Print it."""
+        """What computing the tensor would run, and why. Print it, or read its fields.
+
+        >>> import dsparse as ds
+        >>> a = ds.eye(100)
+        >>> step = ds.matmul(a, a, split="inner").explain().steps[-1]
+        >>> step.op, step.split, step.reason
+        ('matmul', 'inner', 'it was asked for')
+        """
         return explain(self._node)
 
     def compute(self, *, progress: bool = False, **dask_options: Any) -> Any:
-        """The same tensor with its blocks in this process; a NumPy scalar if it has no axes."""
+        """The same tensor with its blocks in this process; a NumPy scalar if it has no axes.
+
+        `progress` draws a bar on stderr. Dask takes the other options, such as `scheduler`.
+
+        >>> import dsparse as ds
+        >>> (ds.eye(3) + ds.eye(3, k=1)).compute().nnz
+        5
+        >>> ds.eye(3).sum().compute(scheduler="sync")
+        np.float64(3.0)
+        """
         return compute(self, progress=progress, **dask_options)[0]
 
     def persist(self, *, progress: bool = False, **dask_options: Any) -> "Tensor":
-        """The same tensor with its blocks held where they were computed. It waits for them."""
+        """The same tensor with its blocks held where they were computed. It waits for them.
+
+        Later expressions start from those blocks and their real counts. Options are `compute`'s.
+
+        >>> import dsparse as ds
+        >>> a = (ds.eye(3) + ds.eye(3, k=1)).persist()
+        >>> a.nnz, [step.op for step in (a @ a).explain().steps]
+        (5, ['in memory', 'matmul'])
+        """
         with progress_bar("persist", progress):
             return Tensor(persist_node(self._node, dask_options))
 
     def to_numpy(self) -> Array:
-        """A dense array."""
+        """The values as a dense array, which is the caller's to change.
+
+        >>> import dsparse as ds
+        >>> ds.eye(2).to_numpy()
+        array([[1., 0.],
+               [0., 1.]])
+        """
         return export.to_numpy(self._node)
 
     def to_scipy(self) -> Any:
-        """A canonical `scipy.sparse.csr_array`, with int32 indices where they fit."""
+        """A canonical `scipy.sparse.csr_array`, with int32 indices where they fit.
+
+        >>> import dsparse as ds
+        >>> matrix = ds.eye(3, k=1).to_scipy()
+        >>> matrix.indptr.tolist(), matrix.indices.tolist()
+        ([0, 1, 2, 2], [1, 2])
+        """
         return export.to_scipy(self._node)
 
     def to_coo(self) -> tuple[Array, Array]:
-        """The (ndim, n) coordinates and the n values of the non-zeros, in C order."""
+        """The (ndim, n) coordinates and the n values of the non-zeros, in C order.
+
+        >>> import dsparse as ds
+        >>> coords, values = ds.asarray([[0, 0, 5.0], [7, 0, 0]]).to_coo()
+        >>> coords.tolist(), values.tolist()
+        ([[0, 1], [2, 0]], [5.0, 7.0])
+        """
         return export.to_coo(self._node)
 
     def to_sites(self) -> tuple[Array, Array]:
-        """The sites with any non-zero and their features, as `from_sites` takes them."""
+        """The sites with any non-zero and their features, as `from_sites` takes them.
+
+        >>> import dsparse as ds
+        >>> coords, features = ds.asarray([[0, 0], [0, 5.0], [0, 0]]).to_sites()
+        >>> coords.tolist(), features.tolist()
+        ([[1]], [[0.0, 5.0]])
+        """
         return export.to_sites(self._node)
 
     def to_dask(self, chunk_type: Literal["numpy", "scipy", "sparse"] = "numpy") -> Any:
-        """A lazy `dask.array` of NumPy, SciPy or pydata/sparse chunks."""
+        """A lazy `dask.array` of NumPy, SciPy or pydata/sparse chunks.
+
+        >>> import dsparse as ds
+        >>> ds.eye(4, chunks=2).to_dask().cumsum(axis=1)[1].compute()
+        array([0., 1., 1., 1.])
+        """
         return export.to_dask(self._node, chunk_type)
 
     def to_pydata(self) -> Any:
@@ -158,11 +276,21 @@ class Tensor(ArrayMethods):
         return export.to_pydata(self._node)
 
     def to_torch(self, layout: Literal["coo", "csr", "dense"] = "coo") -> Any:
-        """A torch tensor on the CPU. `layout` may also be torch's own, such as `torch.strided`."""
+        """A torch tensor on the CPU. `layout` may also be torch's own, such as `torch.strided`.
+
+        >>> import dsparse as ds
+        >>> ds.eye(2).to_torch().indices().tolist()
+        [[0, 1], [0, 1]]
+        """
         return export.to_torch(self._node, layout)
 
     def to_arrow(self, names: Sequence[str] | None = None) -> Any:
-        """A `pyarrow.Table` of the non-zeros: i0, i1, ... or `names`, and value."""
+        """A `pyarrow.Table` of the non-zeros: i0, i1, ... or `names`, and value.
+
+        >>> import dsparse as ds
+        >>> ds.eye(2, k=1).to_arrow(["from", "to"]).to_pylist()
+        [{'from': 0, 'to': 1, 'value': 1.0}]
+        """
         return export.to_arrow(self._node, names)
 
     def write(
@@ -178,6 +306,12 @@ class Tensor(ArrayMethods):
 
         The format follows the name unless it is given; docs/files.md lists the formats and their
         `options`. `path` may be an fsspec URL, which takes `storage_options`.
+
+        >>> import pathlib, tempfile, dsparse as ds
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     ds.eye(2).write(path := pathlib.Path(folder, "eye.csv"))
+        ...     path.read_text().split()
+        ['i0,i1,value', '0,0,1.0', '1,1,1.0']
         """
         with progress_bar("write", progress):
             write(self._node, path, format=format, overwrite=overwrite, **options)

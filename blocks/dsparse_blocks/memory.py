@@ -36,7 +36,15 @@ _claiming = threading.Lock()
 
 
 class TooLargeError(MemoryError):
-    """An allocation was counted and cannot fit. The message gives its size and a way out."""
+    """An allocation was counted and cannot fit. The message gives its size and a way out.
+
+    >>> import dsparse as ds
+    >>> try:
+    ...     ds.eye(10**9).to_numpy()
+    ... except ds.TooLargeError as error:
+    ...     print(error)  # doctest: +ELLIPSIS
+    A dense array of shape (1000000000, 1000000000) needs at least 8 EB ... to_coo() ...
+    """
 
 
 def format_bytes(count: float) -> str:

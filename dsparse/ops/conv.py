@@ -30,9 +30,9 @@ def conv1d(
 ) -> Tensor:
     """As `conv2d`, along one axis. The other layout is "NLC".
 
-    >>> import numpy as np, dsparse as ds
-    >>> ds.conv1d(ds.zeros((1, 2, 9)), np.ones((4, 2, 3))).shape
-    (1, 4, 7)
+    >>> import dsparse as ds
+    >>> ds.conv1d([[[0.0, 1, 0, 2]]], [[[1.0, 10]]]).to_numpy()
+    array([[[10.,  1., 20.]]])
     """
     return convolution(
         1, x, weight, bias, stride, padding, dilation, groups, layout, mask, method, split
@@ -87,8 +87,9 @@ def conv3d(
     """As `conv2d`, along three axes. The other layout is "NDHWC".
 
     >>> import numpy as np, dsparse as ds
-    >>> ds.conv3d(ds.zeros((1, 2, 9, 9, 9)), np.ones((4, 2, 3, 3, 3))).shape
-    (1, 4, 7, 7, 7)
+    >>> voxel = ds.from_coo([[0], [0], [5], [7], [9]], 2.0, shape=(1, 1, 10**5, 10**5, 10**5))
+    >>> ds.conv3d(voxel, np.ones((4, 1, 3, 3, 3)), padding="same").compute().nnz
+    108
     """
     return convolution(
         3, x, weight, bias, stride, padding, dilation, groups, layout, mask, method, split

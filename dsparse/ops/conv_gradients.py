@@ -56,7 +56,7 @@ def conv2d_grad_input(
 ) -> Tensor:
     """The gradient of `conv2d` with respect to an input of shape `input_size`.
 
-    >>> import numpy as np, dsparse as ds
+    >>> import dsparse as ds
     >>> ds.conv2d_grad_input((1, 1, 1, 3), [[[[1, 2]]]], [[[[1, 10]]]]).to_numpy()
     array([[[[ 1, 12, 20]]]])
     """

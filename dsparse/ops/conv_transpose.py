@@ -35,9 +35,9 @@ def conv_transpose1d(
 ) -> Tensor:
     """As `conv_transpose2d`, along one axis.
 
-    >>> import numpy as np, dsparse as ds
-    >>> ds.conv_transpose1d(ds.zeros((1, 2, 4)), np.ones((2, 5, 3)), stride=2).shape
-    (1, 5, 9)
+    >>> import dsparse as ds
+    >>> ds.conv_transpose1d([[[1.0, 2]]], [[[1.0, 10]]], stride=2).to_numpy()
+    array([[[ 1., 10.,  2., 20.]]])
     """
     own = Layout.named(layout, 1)
     return _conv_transpose(
@@ -64,8 +64,9 @@ def conv_transpose2d(
     convolution that it undoes. `padding` is cut from the result, and may be (low, high) pairs.
 
     >>> import numpy as np, dsparse as ds
-    >>> ds.conv_transpose2d(ds.zeros((1, 2, 4, 4)), np.ones((2, 5, 3, 3)), stride=2).shape
-    (1, 5, 9, 9)
+    >>> ds.conv_transpose2d([[[[1.0, 2]]]], np.ones((1, 1, 2, 2)), stride=2).to_numpy()
+    array([[[[1., 1., 2., 2.],
+             [1., 1., 2., 2.]]]])
     """
     own = Layout.named(layout, 2)
     return _conv_transpose(
@@ -89,8 +90,10 @@ def conv_transpose3d(
     """As `conv_transpose2d`, along three axes.
 
     >>> import numpy as np, dsparse as ds
-    >>> ds.conv_transpose3d(ds.zeros((1, 2, 4, 4, 4)), np.ones((2, 5, 3, 3, 3)), stride=2).shape
-    (1, 5, 9, 9, 9)
+    >>> voxel = ds.from_coo([[0], [0], [5], [7], [9]], 2.0, shape=(1, 1, 50, 50, 50))
+    >>> y = ds.conv_transpose3d(voxel, np.ones((1, 4, 2, 2, 2)), stride=2).compute()
+    >>> y.shape, y.nnz
+    ((1, 4, 100, 100, 100), 32)
     """
     own = Layout.named(layout, 3)
     return _conv_transpose(

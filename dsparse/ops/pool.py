@@ -31,8 +31,8 @@ def max_pool1d(
     """As `max_pool2d`, along one axis.
 
     >>> import dsparse as ds
-    >>> ds.max_pool1d(ds.zeros((1, 2, 8)), 2).shape
-    (1, 2, 4)
+    >>> ds.max_pool1d([[[1.0, 5, -2, 0]]], 2).to_numpy()
+    array([[[5., 0.]]])
     """
     return _max_pool(
         Layout.named(layout, 1), x, (kernel_size, stride, padding, dilation, ceil_mode)
@@ -54,8 +54,8 @@ def avg_pool1d(
     """As `avg_pool2d`, along one axis.
 
     >>> import dsparse as ds
-    >>> ds.avg_pool1d(ds.zeros((1, 2, 8)), 2).shape
-    (1, 2, 4)
+    >>> ds.avg_pool1d([[[1.0, 5, -2, 0]]], 2).to_numpy()
+    array([[[ 3., -1.]]])
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     return _avg_pool(Layout.named(layout, 1), x, window, count_include_pad, divisor_override)
@@ -77,8 +77,8 @@ def max_pool2d(
     part; padding does not.
 
     >>> import dsparse as ds
-    >>> ds.max_pool2d(ds.zeros((1, 2, 8, 8)), 2).shape
-    (1, 2, 4, 4)
+    >>> ds.max_pool2d([[[[1.0, 5, -2, 0], [2, 0, -1, -1]]]], 2).to_numpy()
+    array([[[[5., 0.]]]])
     """
     return _max_pool(
         Layout.named(layout, 2), x, (kernel_size, stride, padding, dilation, ceil_mode)
@@ -102,8 +102,8 @@ def avg_pool2d(
     `stride` is `kernel_size` unless given, and `padding` is as for `conv2d`.
 
     >>> import dsparse as ds
-    >>> ds.avg_pool2d(ds.zeros((1, 2, 8, 8)), 2).shape
-    (1, 2, 4, 4)
+    >>> ds.avg_pool2d([[[[1.0, 5, -2, 0], [2, 0, -1, -1]]]], 2).to_numpy()
+    array([[[[ 2., -1.]]]])
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     return _avg_pool(Layout.named(layout, 2), x, window, count_include_pad, divisor_override)
@@ -122,8 +122,9 @@ def max_pool3d(
     """As `max_pool2d`, along three axes.
 
     >>> import dsparse as ds
-    >>> ds.max_pool3d(ds.zeros((1, 2, 8, 8, 8)), 2).shape
-    (1, 2, 4, 4, 4)
+    >>> x = ds.from_coo([[0], [0], [1], [1], [3]], 8.0, shape=(1, 1, 2, 2, 4))
+    >>> ds.max_pool3d(x, 2).to_numpy()
+    array([[[[[0., 8.]]]]])
     """
     return _max_pool(
         Layout.named(layout, 3), x, (kernel_size, stride, padding, dilation, ceil_mode)
@@ -145,8 +146,9 @@ def avg_pool3d(
     """As `avg_pool2d`, along three axes.
 
     >>> import dsparse as ds
-    >>> ds.avg_pool3d(ds.zeros((1, 2, 8, 8, 8)), 2).shape
-    (1, 2, 4, 4, 4)
+    >>> x = ds.from_coo([[0], [0], [1], [1], [3]], 8.0, shape=(1, 1, 2, 2, 4))
+    >>> ds.avg_pool3d(x, 2).to_numpy()
+    array([[[[[0., 1.]]]]])
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
     return _avg_pool(Layout.named(layout, 3), x, window, count_include_pad, divisor_override)

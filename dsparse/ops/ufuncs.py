@@ -21,21 +21,32 @@ trunc
 """.split()
 
 
+def _docstring(name: str, ufunc: np.ufunc) -> str:
+    """Its example shows what NumPy gives."""
+    takes_floats = any(types.startswith("d") for types in ufunc.types)
+    operands = ([0.0, 0.5, 2.0] if takes_floats else [0, 3, 6], 2)[: ufunc.nin]
+    with np.errstate(all="ignore"):
+        result = ufunc(*operands)
+    call = f"ds.{name}({', '.join(map(str, operands))})"
+    if ufunc.nout > 1:
+        call, result = f"{call}[0]", result[0]
+    return f"""`numpy.{name}` of tensors, cell by cell; zero where `where` is false.
+
+    >>> import dsparse as ds
+    >>> {call}.to_numpy()
+    {result!r}
+    """
+
+
 def _public(name: str) -> Callable[..., Any]:
     ufunc = getattr(np, name)
 
     def function(*operands: Any, where: Any = True, dtype: DTypeLike | None = None) -> Any:
         return call_ufunc(ufunc, *operands, where=where, dtype=dtype)
 
-    operands = ", ".join(["ds.eye(3, dtype=int)", "2"][: ufunc.nin])
     function.__name__ = function.__qualname__ = name
     function.__module__ = "dsparse"
-    function.__doc__ = f"""`numpy.{name}` of tensors, cell by cell; zero where `where` is false.
-
-    >>> import dsparse as ds
-    >>> ds.{name}({operands}){"[0]" * (ufunc.nout > 1)}.shape
-    (3, 3)
-    """
+    function.__doc__ = _docstring(name, ufunc)
     return function
 
 

@@ -19,7 +19,25 @@ _FUSION = "fuse element-wise steps into the task that makes their input"
 
 @dataclass(frozen=True)
 class Step:
-    """One operation of a plan. `split` is None where there is nothing to choose."""
+    """One operation of a plan. The wording of `reason` and `basis` may change between releases.
+
+    op: the operation's name
+    split: how its work is cut, or None where there is nothing to choose
+    reason: why it is cut so
+    shape: of its result
+    dtype: of its result
+    blocks: how many of the result's may hold something
+    tasks: how many it adds to the plan
+    entries: how many values the result stores
+    basis: what `entries` rests on if it is an estimate or a bound, and else empty
+    moved_bytes: an estimate of what travels between processes
+    peak_bytes: an estimate of the largest working set of one of its tasks
+
+    >>> import dsparse as ds
+    >>> step = ds.matmul(ds.eye(4), ds.eye(4, 2), split="rows").explain().steps[-1]
+    >>> step.op, step.split, step.shape
+    ('matmul', 'rows', (4, 2))
+    """
 
     op: str
     split: str | None
@@ -56,7 +74,21 @@ class Step:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """What computing a tensor would run. `peak_bytes` is the largest working set of one task."""
+    """What computing a tensor would run. The wording of its text may change between releases.
+
+    steps: the operations, inputs first
+    tasks: how many Dask would run
+    moved_bytes: an estimate of what travels between processes
+    peak_bytes: an estimate of the largest working set of one task
+    runs_on: the threads or workers that it was made for, in words
+    rewrites: the names of those that were applied to the expression
+
+    >>> import dsparse as ds
+    >>> a = ds.asarray([[1.0, 2.0], [0.0, 3.0]])
+    >>> plan = (a.T.T @ a).explain()
+    >>> [step.op for step in plan.steps], plan.rewrites
+    (['in memory', 'matmul'], ('merge transposes',))
+    """
 
     steps: tuple[Step, ...]
     tasks: int
