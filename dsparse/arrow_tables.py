@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dsparse.arguments import as_shape, integer
 from dsparse.io.options import as_base
-from dsparse.io.table_layout import SOURCE, TARGET, VALUE, role_of
+from dsparse.io.tables.layout import SOURCE, TARGET, VALUE, role_of
 from dsparse_blocks.build import OutOfRangeError
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
 

@@ -20,10 +20,10 @@ import scipy.signal
 from commands import assert_refused, run, saved, table_row
 
 import dsparse as ds
-from dsparse import demo
-from dsparse.cli_cluster import running_on
-from dsparse.demo_check import CheckError, Reference, check
-from dsparse.demo_data import community_links, particle_tracks
+from dsparse.cli.cluster import running_on
+from dsparse.demo import run as demo
+from dsparse.demo.check import CheckError, Reference, check
+from dsparse.demo.data import community_links, particle_tracks
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 

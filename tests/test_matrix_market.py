@@ -11,7 +11,6 @@ import scipy.sparse
 from saving import COMPRESSORS, assert_refused, read_dense
 
 import dsparse as ds
-from dsparse.io import matrix_market_header, shuffle, text
 
 CLEAN = "%%MatrixMarket matrix coordinate real general\n% café\n2 3 3\n1 1 1.5\n2 3 -2e3\n1 2 4\n"
 CLEAN_VALUES = np.array([[1.5, 4, 0], [0, 0, -2000]])
@@ -318,9 +317,9 @@ def test_header_is_read_without_the_rest(save):
 
 
 def test_endless_line_is_refused(save, monkeypatch):
-    monkeypatch.setattr(text, "LONGEST_LINE", 100)
-    monkeypatch.setattr(matrix_market_header, "HEAD_BYTES", 7)
-    monkeypatch.setattr(shuffle, "BATCH_BYTES", 7)
+    monkeypatch.setattr("dsparse.io.text.batches.LONGEST_LINE", 100)
+    monkeypatch.setattr("dsparse.io.matrix_market.header.HEAD_BYTES", 7)
+    monkeypatch.setattr("dsparse.io.shuffle.BATCH_BYTES", 7)
     assert_refused(save(mtx("array real general", "2 1", "1", "0" * 200)), 4, "longer than 100")
 
 

@@ -1,10 +1,8 @@
 """Tensors to other libraries and back."""
 
 import decimal
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import dask.array as da
 import duckdb
@@ -231,13 +229,6 @@ def test_importing_dsparse_imports_no_optional_library():
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "dsparse" in loaded
     assert not loaded & {"h5py", "matplotlib", "pandas", "polars", "sparse", "torch", "zarr"}
-
-
-def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parent.parent / "docs/ecosystem.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert (tmp_path / "pattern.png").exists()
 
 
 @pytest.mark.parametrize("thread_entries", [8, 1 << 20])

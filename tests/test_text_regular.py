@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 
-from dsparse.io.text_numbers import Column
-from dsparse.io.text_regular import regular_numbers
+from dsparse.io.text.numbers import Column
+from dsparse.io.text.regular import regular_numbers
 
 
 def test_lines_are_read_as_python_reads_them_or_left():

@@ -13,7 +13,7 @@ from bench import inputs
 from bench.inputs import Array
 from bench.speed import systemds
 from bench.speed.case import OURS, Case, Entrant, Workload
-from dsparse.demo_data import particle_tracks
+from dsparse.demo.data import particle_tracks
 
 Shape = tuple[int, int, int]  # images, rows and columns
 

@@ -1,1 +1,1 @@
-"""A module per file format."""
+"""A module or a package for each file format, beside the steps that they share."""

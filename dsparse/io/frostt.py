@@ -10,15 +10,11 @@ from dsparse.io.drafts import new_file
 from dsparse.io.options import as_base, as_duplicates, as_flag, as_sizes
 from dsparse.io.pieces import Pieces
 from dsparse.io.shuffle import Shuffled
-from dsparse.io.table_recognise import NumberOptions, Options, recognise
-from dsparse.io.text import Text
-from dsparse.io.text_numbers import parsed_dtype
-from dsparse.io.text_scan import (
-    Scan,
-    ScannedOutline,
-    ScannedReader,
-)
-from dsparse.io.text_write import Lines, check_real, compression_of
+from dsparse.io.tables.recognise import NumberOptions, Options, recognise
+from dsparse.io.text.batches import Text
+from dsparse.io.text.numbers import parsed_dtype
+from dsparse.io.text.scan import Scan, ScannedOutline, ScannedReader
+from dsparse.io.text.write import Lines, check_real, compression_of
 from dsparse.plan.chunks import Chunks
 from dsparse.plan.node import Node
 from dsparse_blocks.dtypes import INT64, DType, Shape

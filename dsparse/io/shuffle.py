@@ -12,7 +12,7 @@ import numpy as np
 from dsparse.arguments import within_limits
 from dsparse.io import dealing
 from dsparse.io.entries import Outline, Reader, Span
-from dsparse.io.text import BATCH_BYTES
+from dsparse.io.text.batches import BATCH_BYTES
 from dsparse.ops.rechunk import as_asked
 from dsparse.ops.transpose import transposed
 from dsparse.plan.chunks import Chunks, block_count, parse_chunks

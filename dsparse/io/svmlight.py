@@ -10,16 +10,10 @@ import pyarrow.compute as pc
 
 from dsparse.io.options import as_base, as_flag, as_sizes
 from dsparse.io.shuffle import Shuffled
-from dsparse.io.text import BATCH_BYTES, BadLine, Text
-from dsparse.io.text_columns import split_lines
-from dsparse.io.text_numbers import FLOAT64, BadRow, Column, refuse_matches, to_numbers
-from dsparse.io.text_scan import (
-    Parsed,
-    Parser,
-    Scan,
-    ScannedOutline,
-    ScannedReader,
-)
+from dsparse.io.text.batches import BATCH_BYTES, BadLine, Text
+from dsparse.io.text.columns import split_lines
+from dsparse.io.text.numbers import FLOAT64, BadRow, Column, refuse_matches, to_numbers
+from dsparse.io.text.scan import Parsed, Parser, Scan, ScannedOutline, ScannedReader
 from dsparse.plan.chunks import Chunks
 from dsparse.plan.node import Node
 from dsparse_blocks.dtypes import INT64, Array, DType

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from dsparse.io.entries import Entries, Outline, Reader, Span
 from dsparse.io.shuffle import batch_bytes, parallel_spans
-from dsparse.io.text import BATCH_BYTES, BadLine, Batch, OpenQuoteError, Text
-from dsparse.io.text_numbers import FLOAT64, UINT64, BadRow, Column, check_range
+from dsparse.io.text.batches import BATCH_BYTES, BadLine, Batch, OpenQuoteError, Text
+from dsparse.io.text.numbers import FLOAT64, UINT64, BadRow, Column, check_range
 from dsparse.plan.execute import evaluate
 from dsparse.plan.machine import current_machine
 from dsparse.plan.part import Part, call

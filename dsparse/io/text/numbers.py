@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.io.text import excerpt
+from dsparse.io.text.batches import excerpt
 from dsparse_blocks.dtypes import INT64, Array, DType
 
 FLOAT64, UINT64 = np.dtype(np.float64), np.dtype(np.uint64)

@@ -6,14 +6,21 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 from dsparse.arguments import integer, one_of
-from dsparse.io import table_layout as top
 from dsparse.io.options import as_flag
-from dsparse.io.table_columns import as_columns, choose_columns
-from dsparse.io.table_layout import Head, Layout, find_delimiter, find_layout, is_number
-from dsparse.io.table_parser import TableParser, doubtful_comment, grouped
-from dsparse.io.table_write import as_delimiter
-from dsparse.io.text import Text, excerpt
-from dsparse.io.text_columns import Syntax
+from dsparse.io.tables.columns import as_columns, choose_columns
+from dsparse.io.tables.layout import (
+    MISSING,
+    Head,
+    Layout,
+    find_delimiter,
+    find_layout,
+    is_number,
+    is_numeral,
+)
+from dsparse.io.tables.parser import TableParser, doubtful_comment, grouped
+from dsparse.io.tables.write import as_delimiter
+from dsparse.io.text.batches import Text, excerpt
+from dsparse.io.text.columns import Syntax
 from dsparse_blocks.dtypes import Shape
 
 _OTHER_FORMATS = {
@@ -116,8 +123,8 @@ def _column(layout: Layout, place: int | None) -> list[str]:
 
 def _holds_words(layout: Layout, place: int) -> bool:
     """A few words among numbers are more likely slips than labels."""
-    given = [cell for cell in _column(layout, place) if cell.lower() not in top.MISSING]
-    return 2 * sum(not top.is_numeral(cell) for cell in given) > len(given)
+    given = [cell for cell in _column(layout, place) if cell.lower() not in MISSING]
+    return 2 * sum(not is_numeral(cell) for cell in given) > len(given)
 
 
 def _find_decimal(layout: Layout, place: int | None) -> str | None:

@@ -5,9 +5,9 @@ import time
 from argparse import Namespace
 
 import dsparse as ds
-from dsparse.cli_inputs import open_files, output_format, stage, write_output
-from dsparse.cli_report import counts_table, one_line, wrote
+from dsparse.cli.inputs import open_files, output_format, stage, write_output
 from dsparse.display.facts import Counts, count_block, known_counts, total_counts
+from dsparse.display.report import counts_table, one_line, wrote
 from dsparse.extras import optional_module
 from dsparse.io.drafts import new_file
 from dsparse.plan.execute import answer, evaluate

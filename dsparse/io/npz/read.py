@@ -12,8 +12,7 @@ import numpy as np
 from dsparse.arguments import as_shape
 from dsparse.io.entries import Entries, Outline, Reader, Span
 from dsparse.io.files import File
-from dsparse.io.npz_archive import Archive, Member
-from dsparse.io.npz_write import write_tensor
+from dsparse.io.npz.archive import Archive, Member
 from dsparse.io.shuffle import Shuffled, reversed_axes
 from dsparse.plan.chunks import Chunks
 from dsparse.plan.node import Node
@@ -21,8 +20,6 @@ from dsparse.plan.sample import POINTS, Sample, evenly_inside
 from dsparse_blocks.block import whole_box
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
 from dsparse_blocks.survey import strata
-
-__all__ = ["open_tensor", "write_tensor"]
 
 _ENTRY_BYTES = 16
 

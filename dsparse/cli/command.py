@@ -1,12 +1,12 @@
-"""The `dsparse` command, and how it reports a mistake."""
+"""Running a command, and reporting a mistake."""
 
 import os
 import sys
 from collections.abc import Sequence
 
-from dsparse.cli_cluster import running_on
-from dsparse.cli_parser import make_parser
-from dsparse.cli_report import one_line
+from dsparse.cli.cluster import running_on
+from dsparse.cli.parser import make_parser
+from dsparse.display.report import one_line
 from dsparse.plan.progress import is_terminal
 
 # What bad input or a missing extra raises. Anything else is a fault, and keeps its traceback.

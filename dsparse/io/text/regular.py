@@ -1,4 +1,4 @@
-"""The fast way through lines that are all alike. Whatever is in doubt is left to `text_columns`."""
+"""The fast way through lines that are all alike. Whatever is in doubt is left to `columns.py`."""
 
 import re
 from collections.abc import Mapping
@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from dsparse.io.text_digits import take_ids
-from dsparse.io.text_numbers import FLOAT64, Column
+from dsparse.io.text.digits import take_ids
+from dsparse.io.text.numbers import FLOAT64, Column
 from dsparse_blocks.dtypes import INT64, Array, DType
 
 Types = Mapping[int, DType]

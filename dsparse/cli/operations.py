@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import dsparse as ds
-from dsparse.cli_inputs import open_files, output_format, stage, write_output
-from dsparse.cli_report import format_seconds, tensor_table, wrote
+from dsparse.cli.inputs import open_files, output_format, stage, write_output
+from dsparse.display.report import format_seconds, tensor_table, wrote
 from dsparse.plan.machine import current_machine
 
 # For each number of axes that a file may have, which of the operation's four they are.

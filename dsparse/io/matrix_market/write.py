@@ -7,9 +7,9 @@ import numpy as np
 
 from dsparse.arguments import one_of
 from dsparse.io.drafts import new_file
-from dsparse.io.matrix_market_header import BANNER_WORDS, array_lines
+from dsparse.io.matrix_market.header import BANNER_WORDS, array_lines
 from dsparse.io.pieces import Pieces, cells_of, entries_of
-from dsparse.io.text_write import Lines, compression_of
+from dsparse.io.text.write import Lines, compression_of
 from dsparse.plan.node import Node
 from dsparse_blocks.block import Block, Box
 from dsparse_blocks.dtypes import DType

@@ -8,8 +8,8 @@ import pyarrow as pa
 from dsparse.io.drafts import new_file
 from dsparse.io.options import as_base, as_flag
 from dsparse.io.pieces import Pieces
-from dsparse.io.table_labels import as_labels, quoted
-from dsparse.io.text_write import Lines, check_real, compression_of
+from dsparse.io.tables.labels import as_labels, quoted
+from dsparse.io.text.write import Lines, check_real, compression_of
 from dsparse.plan.node import Node
 
 DELIMITERS = {"csv": ",", "tsv": "\t", "txt": " "}

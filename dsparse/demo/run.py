@@ -1,4 +1,4 @@
-"""`dsparse demo`: a convolution and a product, both far too large to be dense."""
+"""The demo's jobs: a convolution and a product, both far too large to be dense."""
 
 import time
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 import dsparse as ds
-from dsparse.cli_report import dense_bytes, format_seconds, tensor_table
-from dsparse.demo_check import Reference, check, convolution_reference, square_reference
-from dsparse.demo_data import community_links, particle_tracks
+from dsparse.demo.check import Reference, check, convolution_reference, square_reference
+from dsparse.demo.data import community_links, particle_tracks
+from dsparse.display.report import dense_bytes, format_seconds, tensor_table
 from dsparse_blocks.dtypes import Array
 from dsparse_blocks.memory import format_bytes
 

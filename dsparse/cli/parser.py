@@ -5,10 +5,9 @@ import re
 from typing import Any, NoReturn
 
 import dsparse
-from dsparse import cli_files, cli_operations
-from dsparse import cli_values as values
-from dsparse.cli_report import one_line
-from dsparse.demo import run_demo
+from dsparse.cli import files, operations, values
+from dsparse.demo.run import run_demo
+from dsparse.display.report import one_line
 from dsparse.io.formats import FORMATS
 from dsparse.ops import conv_node, product
 
@@ -157,11 +156,11 @@ def _add_running(command: argparse.ArgumentParser) -> None:
 
 
 _COMMANDS = {
-    "info": ("Count what files hold.", _add_info, cli_files.info),
-    "convert": ("Write a file in another format.", _add_convert, cli_files.convert),
-    "spy": ("Draw where a file's non-zeros are.", _add_spy, cli_files.spy),
-    "matmul": ("Multiply two files.", _add_matmul, cli_operations.matmul),
-    "conv2d": ("Convolve images with filters.", _add_conv2d, cli_operations.conv2d),
+    "info": ("Count what files hold.", _add_info, files.info),
+    "convert": ("Write a file in another format.", _add_convert, files.convert),
+    "spy": ("Draw where a file's non-zeros are.", _add_spy, files.spy),
+    "matmul": ("Multiply two files.", _add_matmul, operations.matmul),
+    "conv2d": ("Convolve images with filters.", _add_conv2d, operations.conv2d),
     "demo": (
         "Convolve a huge image, multiply a huge matrix, and check both.",
         lambda command: None,

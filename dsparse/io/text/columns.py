@@ -1,6 +1,6 @@
 """A batch of lines as columns. A line is read whole, or refused.
 
-What `text_regular` cannot take is split with Arrow's string functions, and only a batch with
+What `regular.py` cannot take is split with Arrow's string functions, and only a batch with
 irregular quotes goes through Python's `csv`.
 """
 
@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.io.text import BadLine, OpenQuote, decode, excerpt
-from dsparse.io.text_numbers import Column, to_numbers
-from dsparse.io.text_regular import read_csv, regular_numbers
+from dsparse.io.text.batches import BadLine, OpenQuote, decode, excerpt
+from dsparse.io.text.numbers import Column, to_numbers
+from dsparse.io.text.regular import read_csv, regular_numbers
 from dsparse_blocks.dtypes import INT64, Array
 
 # What a spreadsheet leaves in a cell that it could not work out. It is bad data, not a comment.

@@ -1,4 +1,4 @@
-"""Read edge lists and tables: on each row, the coordinates of an entry and perhaps its value."""
+"""Read edge lists and tables, and their labels."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,21 +10,14 @@ import pyarrow as pa
 from dsparse.arguments import as_shape
 from dsparse.io.options import as_base, as_duplicates, as_sizes
 from dsparse.io.shuffle import Shuffled
-from dsparse.io.table_labels import in_order
-from dsparse.io.table_recognise import Options, recognise
-from dsparse.io.table_write import write_tensor
-from dsparse.io.text import Text
-from dsparse.io.text_numbers import parsed_dtype
-from dsparse.io.text_scan import (
-    Scan,
-    ScannedOutline,
-    ScannedReader,
-)
+from dsparse.io.tables.labels import in_order
+from dsparse.io.tables.recognise import Options, recognise
+from dsparse.io.text.batches import Text
+from dsparse.io.text.numbers import parsed_dtype
+from dsparse.io.text.scan import Scan, ScannedOutline, ScannedReader
 from dsparse.plan.chunks import Chunks
 from dsparse.plan.node import Node
 from dsparse_blocks.dtypes import Array, DType
-
-__all__ = ["open_tensor", "read_labels", "write_tensor"]
 
 
 def open_tensor(

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from dsparse.io.text import HEAD_BYTES, LONGEST_LINE, BadLine, Text, excerpt
-from dsparse.io.text_columns import find_comments, read_records, split_lines
+from dsparse.io.text.batches import HEAD_BYTES, LONGEST_LINE, BadLine, Text, excerpt
+from dsparse.io.text.columns import find_comments, read_records, split_lines
 
 HEAD_ROWS = 200
 

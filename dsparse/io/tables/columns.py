@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from dsparse.arguments import integer, is_sequence
-from dsparse.io.table_layout import SOURCE, TARGET, VALUE, Head, Layout, place_of, role_of
-from dsparse.io.text import excerpt
+from dsparse.io.tables.layout import SOURCE, TARGET, VALUE, Head, Layout, place_of, role_of
+from dsparse.io.text.batches import excerpt
 from dsparse_blocks.dtypes import Shape
 
 _MOST_AXES = 32

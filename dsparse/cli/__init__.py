@@ -1,0 +1,5 @@
+"""The `dsparse` command."""
+
+from dsparse.cli.command import main
+
+__all__ = ["main"]

@@ -1,0 +1,1 @@
+"""`dsparse demo`: its inputs, its jobs and their check."""

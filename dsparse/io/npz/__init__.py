@@ -1,0 +1,6 @@
+"""SciPy's and NumPy's .npz files."""
+
+from dsparse.io.npz.read import open_tensor
+from dsparse.io.npz.write import write_tensor
+
+__all__ = ["open_tensor", "write_tensor"]

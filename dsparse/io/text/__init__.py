@@ -1,0 +1,1 @@
+"""What the text formats share: lines, columns and numbers, in and out."""
