@@ -199,6 +199,8 @@ def test_headers_among_words(save, content, edges):
         (f"0,1,-1\n1,0,{2**63}\n", 1, "dtype='float64'", {"dtype": float}, 2.0**63),
         ("1 3:1\n0 2:4\n", 1, "format='svmlight'", {"format": "svmlight"}, 5),
         ("%%MatrixMarket matrix array real general\n1 1\n2\n", 1, "'mtx'", {"format": "mtx"}, 2),
+        ("i,j,v\n", 1, "header with no rows", {"header": True}, 0),
+        ("# made today\nwho whom paid\n", 2, "header with no rows", {"header": True}, 0),
         ("", 1, "needs shape=", {"shape": (2, 2)}, 0),
     ],
 )

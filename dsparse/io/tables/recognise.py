@@ -76,6 +76,8 @@ def recognise(
     layout = find_layout(head, delimiter, header, [own for own in asked if isinstance(own, str)])
     has_value = as_flag(options.get("values"), "values", None)
     chosen = choose_columns(head, layout, asked, has_value, shape, any_width=format == "tns")
+    if header is None:
+        _refuse_lone_header(head, layout, chosen.value)
     width = max(layout.width, 1 + max(*chosen.axes, chosen.value or 0))
 
     is_graph = len(chosen.axes) == 2 and (shape is None or shape[0] == shape[-1])
@@ -114,6 +116,20 @@ def _refuse_other_formats(head: Head) -> None:
             if pattern.match(content):
                 cause = f"this looks like the {format} format; pass format={format!r}"
                 raise head.error(line, f"{cause}, or delimiter= if it is a table")
+
+
+def _refuse_lone_header(head: Head, layout: Layout, value: int | None) -> None:
+    """With no row below it, a header of unfamiliar words would be refused as a bad row."""
+    if layout.names or len(layout.rows) != 1:
+        return
+    line = layout.rows[0].line
+    for cell in _column(layout, value):
+        if cell.isidentifier() and not is_number(cell) and cell.lower() not in MISSING:
+            cause = (
+                f"the only row has {excerpt(cell)} for a value, which is not a number; if it is a "
+                "header with no rows below it, pass header=True"
+            )
+            raise head.error(line, cause)
 
 
 def _column(layout: Layout, place: int | None) -> list[str]:
