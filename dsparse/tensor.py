@@ -26,7 +26,6 @@ from dsparse.plan.progress import progress_bar
 from dsparse.plan.rewrite import rewrites_are_on
 from dsparse_blocks.block import Block
 from dsparse_blocks.dtypes import Array, DType, Shape
-from dsparse_blocks.export import count_nonzero
 
 
 class Tensor(ArrayMethods):
@@ -102,8 +101,7 @@ class Tensor(ArrayMethods):
         >>> (2 * ds.eye(3)).persist().nnz
         3
         """
-        parts = self._resident("nnz").parts.values()
-        return sum(p.summary.nnz if p.summary else count_nonzero(p.source.value) for p in parts)
+        return sum(part.nnz for part in self._resident("nnz").parts.values())
 
     @property
     def nbytes(self) -> int:

@@ -12,7 +12,7 @@ from dsparse.extras import optional_module
 from dsparse.ops.asarray import as_node
 from dsparse.plan.execute import answer, evaluate
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call
+from dsparse.plan.part import call, shapeless
 from dsparse.plan.progress import progress_bar
 from dsparse_blocks.density import Bins, add_histograms, histogram
 from dsparse_blocks.dtypes import Array, Shape
@@ -99,7 +99,7 @@ def _binned(node: Node, sides: tuple[Bins, ...]) -> tuple[Array, int]:
         return counts, 0
     while len(terms) > _FAN_IN:
         terms = [
-            Part(call("spy-sum", add_histograms, terms[first : first + _FAN_IN]), (), (), 0, 0)
+            shapeless(call("spy-sum", add_histograms, terms[first : first + _FAN_IN]))
             for first in range(0, len(terms), _FAN_IN)
         ]
     total = add_histograms(evaluate(terms, {}))

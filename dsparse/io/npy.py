@@ -15,13 +15,12 @@ from dsparse.io.files import File
 from dsparse.io.pieces import Pieces, cells_of
 from dsparse.ops.rechunk import as_asked
 from dsparse.plan.chunks import Chunks, block_count, parse_chunks
-from dsparse.plan.grid import Cuts, Grid, cell_box, slab_cuts
+from dsparse.plan.grid import Cuts, Grid, cell_box, even_sample, slab_cuts
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import call, estimated
-from dsparse.plan.sample import POINTS, Sample, evenly_inside
 from dsparse_blocks import build
-from dsparse_blocks.block import Block, Box, box_shape, box_slices, slab_shape, whole_box
+from dsparse_blocks.block import Block, Box, box_shape, box_slices, slab_shape
 from dsparse_blocks.dtypes import Array, DType, Shape, value_dtype
 
 
@@ -105,12 +104,8 @@ class Npy(Node):
     def _cuts(self, order: tuple[int, ...], machine: Machine) -> Cuts:
         shape, nbytes = self.shape, math.prod(self.shape) * self.dtype.itemsize
 
-        def sample() -> Sample:
-            everywhere = np.broadcast_to(whole_box(shape), (POINTS, len(shape), 2))
-            return Sample(evenly_inside(everywhere), np.ones(POINTS))
-
         if self.file.place.is_local:
-            return self.chunking.cuts(nbytes, order, sample, machine)
+            return self.chunking.cuts(nbytes, order, lambda: even_sample(shape), machine)
         stored = self.header.stored_shape
         runs = slab_cuts(
             stored, slab_shape(stored, math.prod(shape) / block_count(nbytes, machine))

@@ -24,13 +24,13 @@ from dsparse.plan.execute import evaluate, scheduler_for
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import client_of, current_machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, zero_part
+from dsparse.plan.part import Part, call, shapeless, zero_part
 from dsparse.plan.progress import reserve_tasks
 from dsparse.plan.sample import POINTS, Sample, evenly_inside, refine
 from dsparse.plan.tiles import cut_tiles
 from dsparse_blocks.block import Block, Box, box_shape, boxes, slab_shape, whole_box
 from dsparse_blocks.dtypes import INT64, Array
-from dsparse_blocks.export import count_nonzero, entries, write_dense
+from dsparse_blocks.export import entries, write_dense
 from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.memory import TooLargeError, require_within
 from dsparse_blocks.reorder import reorder
@@ -57,10 +57,6 @@ def cells_of(block: Block) -> Array:
     return cells
 
 
-def _nnz(part: Part) -> int:
-    return part.summary.nnz if part.summary else count_nonzero(part.source.value)
-
-
 class Pieces:
     """Valid within its `with` block. `file` is the one being written."""
 
@@ -75,7 +71,7 @@ class Pieces:
         with ExitStack() as cleanup:
             self.node = self._computed(self.node, cleanup)
             self.grid = self.node.plan()
-            self.nnz = sum(map(_nnz, self.grid.parts.values()))
+            self.nnz = sum(part.nnz for part in self.grid.parts.values())
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -136,7 +132,7 @@ class Pieces:
     def _sample(self) -> Sample:
         """Of the non-zeros, whether they are stored or are a block's fill."""
         grid, stored = self.grid, self.grid.sample
-        filled = np.array([max(_nnz(own) - own.entries, 0) for own in grid.parts.values()], float)
+        filled = np.array([max(own.nnz - own.entries, 0) for own in grid.parts.values()], float)
         if not filled.any():
             return stored
         shares = (np.arange(POINTS) + 0.5) / POINTS * filled.sum()
@@ -159,7 +155,7 @@ class Pieces:
                 call("write", function, *(self._tile(grid, box) for grid in grids), box, *arguments)
                 for box in wave
             ]
-            yield from evaluate([Part(task, (), (), 0, 0) for task in tasks], {})
+            yield from evaluate([shapeless(task) for task in tasks], {})
 
     def _tile(self, grid: Grid, box: Box) -> Part:
         tiles = cut_tiles(grid, [np.array([span], INT64) for span in box], self.machine)

@@ -16,12 +16,12 @@ from dsparse.io.text.batches import BATCH_BYTES
 from dsparse.ops.rechunk import as_asked
 from dsparse.ops.transpose import transposed
 from dsparse.plan.chunks import Chunks, block_count, parse_chunks
-from dsparse.plan.grid import Cuts, Grid, cell_box, uncut
+from dsparse.plan.grid import Cuts, Grid, cell_box, even_sample, uncut
 from dsparse.plan.lowering import work_shares
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, bytes_for, call, estimated
-from dsparse.plan.sample import POINTS, Sample, evenly_inside, share_out
+from dsparse.plan.part import Part, bytes_for, call, estimated, shapeless
+from dsparse.plan.sample import Sample, share_out
 from dsparse_blocks.block import Box, box_shape, whole_box
 from dsparse_blocks.dtypes import DType, index_dtype
 
@@ -83,8 +83,7 @@ class Shuffled(Node):
             return uncut(shape), None
         sample = self.outline.sample()
         if sample is None or not len(sample.weights):
-            everywhere = np.broadcast_to(whole_box(shape), (POINTS, len(shape), 2))
-            sample = Sample(evenly_inside(everywhere), np.ones(POINTS))
+            sample = even_sample(shape)
         return tuple(share_out(sample, uncut(shape), order, count)), sample
 
     @property
@@ -104,7 +103,7 @@ class Shuffled(Node):
         cells = math.prod(len(own) - 1 for own in cuts)
         run_entries = min(cells << 12, machine.block_bytes // 16)
         counts = [
-            Part(call("count", dealing.count, reader, span, batch), (), (), 0, 0)
+            shapeless(call("count", dealing.count, reader, span, batch))
             for span in (spans[:-1] if reader.needs_first else ())
         ]
         # A cluster's job may be far too long to finish before a fault is told.
@@ -134,7 +133,7 @@ class Shuffled(Node):
                 taken = [taken[0].inlined()]
             elif machine.distant and len(cells) > 1:
                 picks = [call("pick", dealing.pick, hand, cell) for hand in taken]
-                taken = [Part(source, (), (), 0, listed / len(picks)) for source in picks]
+                taken = [shapeless(source, listed / len(picks)) for source in picks]
             source = call("read", dealing.collect, self.reader, taken, cell, box, dtype)
             bounds = tuple(
                 (min(low for low, _ in axis), max(high for _, high in axis))

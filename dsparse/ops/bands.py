@@ -7,7 +7,7 @@ from typing import Any
 from dsparse.arguments import as_axis, integer
 from dsparse.ops.asarray import as_node
 from dsparse.ops.transpose import transposed
-from dsparse.plan.grid import Grid, cell_box, uncut
+from dsparse.plan.grid import Grid, cell_box
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Part, call, estimated
@@ -111,7 +111,7 @@ class Diagonal(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), length = inputs, self.shape[-1]
         if 0 in self.shape:
-            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+            return Grid.zeros(self.shape, self.dtype)
         crossed = (
             cut - start
             for own, start in zip(grid.cuts[-2:], self.starts, strict=True)

@@ -11,7 +11,7 @@ from dsparse.ops.formulas import Formula, formula_of
 from dsparse.plan.align import coarsened, common_cuts
 from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS
 from dsparse.plan.costs import Operand
-from dsparse.plan.grid import Cuts, Grid, Index, cell_shape, count_cells, slab_cuts, uncut
+from dsparse.plan.grid import Cuts, Grid, Index, cell_shape, count_cells, slab_cuts
 from dsparse.plan.lowering import hull, ready_tiles
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
@@ -38,7 +38,7 @@ class Cellwise(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, formula = self.shape, self.formula
         if 0 in shape:
-            return Grid(shape, self.dtype, uncut(shape), {})
+            return Grid.zeros(shape, self.dtype)
         spanning = [n for n, grid in enumerate(inputs) if grid.shape == shape]
         are_finite = all(grid.dtype.kind not in "fc" for grid in inputs)
         gates = [n for n in formula.gates + formula.factors * are_finite if n in spanning]

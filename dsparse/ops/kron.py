@@ -43,7 +43,7 @@ class Kron(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (a, b), order = inputs, tuple(range(len(self.shape)))
         if not a.parts or not b.parts:
-            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+            return Grid.zeros(self.shape, self.dtype)
         nbytes = bytes_for(self.shape, order, a.entries * b.entries, self.dtype)
         count, ours, theirs = block_count(nbytes, machine), list(a.cuts), list(uncut(b.shape))
         if order and b.nbytes > machine.block_bytes and a.shape[0] <= MOST_AUTOMATIC_BLOCKS:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from dsparse.plan.costs import sum_fan_in
 from dsparse.plan.fusion import remade
-from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, uncut, unravel_cell
+from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, unravel_cell
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Part, call, estimated
@@ -38,7 +38,7 @@ class Reduce(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), axes = inputs, self.axes
         if 0 in self.shape:
-            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+            return Grid.zeros(self.shape, self.dtype)
         cuts, fine_cuts = (
             own and tuple((0, 1) if x in axes else own[x] for x in self.origins)
             for own in (grid.cuts, grid.fine_cuts)

@@ -42,7 +42,7 @@ class Reshape(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,) = inputs
         if not grid.parts:
-            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+            return Grid.zeros(self.shape, self.dtype)
         # Axes that both merge and split may have few cuts in common, so they merge first.
         between: list[int] = []
         for old, new in axis_groups(grid.shape, self.shape):

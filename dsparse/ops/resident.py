@@ -21,7 +21,7 @@ from dsparse.plan.graph import build_graph, is_future
 from dsparse.plan.grid import Grid, Index, cell_box, cell_shape
 from dsparse.plan.machine import Machine, client_of, current_machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import Key, Part, Source, of_unknown_size, summarised
+from dsparse.plan.part import Key, Part, Source, of_unknown_size, shapeless, summarised
 from dsparse.plan.tiles import are_too_fine
 from dsparse_blocks.block import Block, Order, inverse
 from dsparse_blocks.crop import crops_as_view, split
@@ -109,7 +109,7 @@ class OnWorkers(Node):
         frame, parts = self._frame, {}
         for future in (own for own in self._futures if own.client is None):  # it was pickled
             future.bind_client(sys.modules["distributed"].get_client())
-        unknown = [Part(Source(own.key, future=own), (), (), 0, 0) for own in self._futures]
+        unknown = [shapeless(Source(own.key, future=own)) for own in self._futures]
         summaries = ask(unknown, summarize, [()] * len(unknown))
         for (index, _, axes), part, summary in zip(frame.cells, unknown, summaries, strict=True):
             if summary.nnz or summary.entries:

@@ -18,7 +18,7 @@ from dsparse.ops.reshape import reshaped
 from dsparse.ops.slices import Take
 from dsparse.ops.transpose import transposed
 from dsparse.plan.align import common_cuts
-from dsparse.plan.grid import Grid, uncut
+from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.tiles import cut_tiles, settled, spans_of
@@ -180,7 +180,7 @@ class Concatenate(Node):
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         if 0 in self.shape:
-            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+            return Grid.zeros(self.shape, self.dtype)
         axis, grids = self.axis, [grid for grid in inputs if 0 not in grid.shape]
         across = common_cuts(grids, (*self.shape[:axis], -1, *self.shape[axis + 1 :]))
         parts, edges = {}, [0]

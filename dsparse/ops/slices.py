@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, uncut
+from dsparse.plan.grid import Grid, Index, cell_box, cell_shape
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
 from dsparse.plan.part import Part, call, held
@@ -56,7 +56,7 @@ class Slice(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), ranges = inputs, self.ranges
         if 0 in self.shape:
-            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+            return Grid.zeros(self.shape, self.dtype)
         cuts = tuple(map(_cuts_of, ranges, grid.cuts))
         ends = np.array([sorted((own[0], own[-1])) for own in ranges], INT64)
         is_near = (grid.bounds[..., 0] <= ends[:, 1]) & (grid.bounds[..., 1] > ends[:, 0])
@@ -117,7 +117,7 @@ class Take(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), axis, picks = inputs, self.axis, self.picks
         if 0 in self.shape:
-            return Grid(self.shape, self.dtype, uncut(self.shape), {})
+            return Grid.zeros(self.shape, self.dtype)
         stripes = len(grid.cuts[axis]) - 1
         is_ordered = stripes == 1 or not (picks[1:] < picks[:-1]).any()
         if not is_ordered and not machine.distant:

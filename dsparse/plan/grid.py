@@ -10,7 +10,7 @@ import numpy as np
 
 from dsparse.plan.part import Part, fresh_name, held
 from dsparse.plan.sample import POINTS, Sample, evenly_inside
-from dsparse_blocks.block import Block, Box, Order, box_shape
+from dsparse_blocks.block import Block, Box, Order, box_shape, whole_box
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.survey import strata
 
@@ -26,6 +26,12 @@ def slab_cuts(shape: Shape, slab: Shape) -> Cuts:
     return tuple(
         (*range(0, max(size, 1), step), size) for size, step in zip(shape, slab, strict=True)
     )
+
+
+def even_sample(shape: Shape) -> Sample:
+    """For entries of which nothing is known but the shape that holds them."""
+    everywhere = np.broadcast_to(whole_box(shape), (POINTS, len(shape), 2))
+    return Sample(evenly_inside(everywhere), np.ones(POINTS))
 
 
 def count_cells(cuts: Cuts) -> int:
@@ -121,6 +127,10 @@ class Grid:
                 other.dimension,
                 other.sketch,
             )
+
+    @staticmethod
+    def zeros(shape: Shape, dtype: DType) -> "Grid":
+        return Grid(shape, dtype, uncut(shape), {})
 
     @staticmethod
     def of_blocks(shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block]) -> "Grid":

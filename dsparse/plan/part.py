@@ -6,7 +6,7 @@ import math
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from dsparse_blocks.block import Block, Box, Order, inverse, whole_box
 from dsparse_blocks.dtypes import Array, DType, Shape
+from dsparse_blocks.export import count_nonzero
 from dsparse_blocks.formats import expected_bytes
 from dsparse_blocks.survey import Summary, sample_points, thin
 
@@ -70,6 +71,11 @@ class Part:
             return self.summary.nnz != self.summary.entries
         return getattr(self.source.value, "fill", None) is not None
 
+    @property
+    def nnz(self) -> int:
+        """For a block that is held or summarised."""
+        return self.summary.nnz if self.summary else count_nonzero(self.source.value)
+
     def view(self, block: Block) -> Block:
         """This part's block, given its source's."""
         return block if self.axes is None else block.transpose(self.axes)
@@ -77,25 +83,19 @@ class Part:
     def transpose(self, axes: Order) -> "Part":
         moved = inverse(axes)
         total = axes if self.axes is None else tuple([self.axes[axis] for axis in axes])
-        return Part(
-            self.source,
-            tuple([self.shape[axis] for axis in axes]),
-            tuple([moved[axis] for axis in self.order]),
-            self.entries,
-            self.nbytes,
-            self.bounds and tuple([self.bounds[axis] for axis in axes]),
-            self.scratch,
-            self.summary,
-            None if total == tuple(range(len(total))) else total,
-            self.inline,
+        return replace(
+            self,
+            shape=tuple([self.shape[axis] for axis in axes]),
+            order=tuple([moved[axis] for axis in self.order]),
+            bounds=self.bounds and tuple([self.bounds[axis] for axis in axes]),
+            axes=None if total == tuple(range(len(total))) else total,
         )
 
     def inlined(self) -> "Part":
         """The same part for its only taker, who then makes it instead of waiting for a task."""
         if self.inline or self.source.function is None:
             return self
-        fields = (self.shape, self.order, self.entries, self.nbytes, self.bounds, self.scratch)
-        return Part(self.source, *fields, self.summary, self.axes, inline=True)
+        return replace(self, inline=True)
 
     def occupied(self) -> Box:
         return self.bounds or whole_box(self.shape)
@@ -188,6 +188,11 @@ def estimated(
     )
 
 
+def shapeless(source: Source, nbytes: float = 0) -> Part:
+    """A value that tasks pass on, but that is no block or of which nothing is known."""
+    return Part(source, (), (), 0, nbytes)
+
+
 def of_unknown_size(source: Source, shape: Shape, dtype: DType) -> Part:
     """A sparse part that somebody else makes."""
     entries = min(math.prod(shape) * _GUESSED_DENSITY + 1, _MOST_GUESSED_ENTRIES)
@@ -216,9 +221,9 @@ def zero_part(shape: Shape, dtype: DType) -> Part:
     return Part(source, shape, tuple(range(len(shape))), 0, 0, inline=True)
 
 
-def borrowed(key: Key, graph: Mapping[Any, Any], nbytes: float = 0) -> Part:
+def borrowed(key: Key, graph: Mapping[Any, Any]) -> Part:
     """A chunk of another Dask collection, which is no block."""
-    return Part(Source(key, graph=graph), (), (), 0, nbytes)
+    return shapeless(Source(key, graph=graph))
 
 
 def summarised(source: Source, shape: Shape, summary: Summary) -> Part:

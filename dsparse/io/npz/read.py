@@ -15,9 +15,9 @@ from dsparse.io.files import File
 from dsparse.io.npz.archive import Archive, Member
 from dsparse.io.shuffle import Shuffled, reversed_axes
 from dsparse.plan.chunks import Chunks
+from dsparse.plan.grid import even_sample
 from dsparse.plan.node import Node
-from dsparse.plan.sample import POINTS, Sample, evenly_inside
-from dsparse_blocks.block import whole_box
+from dsparse.plan.sample import POINTS, Sample
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
 from dsparse_blocks.survey import strata
 
@@ -205,7 +205,7 @@ class _Outline(Outline):
         self.items, self.entries, self.points = reader.items, reader.data.size, None
         indptr = reader.read_table(archive)
         if reader.format in ("csr", "bsr") and len(reader.shape) == 2 and indptr[-1]:
-            self.points = evenly_inside(np.broadcast_to(whole_box(reader.shape), (POINTS, 2, 2)))
+            self.points = even_sample(reader.shape).points
             rows = np.searchsorted(indptr, (strata(POINTS) * indptr[-1]).astype(INT64), "right") - 1
             self.points[0] = rows * reader.block_shape[0]
 

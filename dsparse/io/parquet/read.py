@@ -22,7 +22,7 @@ from dsparse.io.shuffle import Shuffled
 from dsparse.plan.chunks import Chunks
 from dsparse.plan.execute import evaluate
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call
+from dsparse.plan.part import call, shapeless
 from dsparse.plan.sample import POINTS, Sample, evenly_inside
 from dsparse_blocks.block import Box
 from dsparse_blocks.build import OutOfRangeError
@@ -145,7 +145,7 @@ def _scanned(
     """With the ranges that the footers lack, found on the workers."""
     unknown = [group for group, stated in ranges.items() if None in stated]
     scans = [call("scan", dataset.found_ranges, group, layout.axes) for group in unknown]
-    found = evaluate([Part(scan, (), (), 0, 0) for scan in scans], {})
+    found = evaluate([shapeless(scan) for scan in scans], {})
     return ranges | dict(zip(unknown, found, strict=True))
 
 

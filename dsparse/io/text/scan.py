@@ -16,7 +16,7 @@ from dsparse.io.text.batches import BATCH_BYTES, BadLine, Batch, OpenQuoteError,
 from dsparse.io.text.numbers import FLOAT64, UINT64, BadRow, Column, check_range
 from dsparse.plan.execute import evaluate
 from dsparse.plan.machine import current_machine
-from dsparse.plan.part import Part, call
+from dsparse.plan.part import call, shapeless
 from dsparse.plan.sample import POINTS, Sample
 from dsparse_blocks.block import Box
 from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, DType, Shape, index_dtype
@@ -162,7 +162,7 @@ class Scan:
                 call("scan", _scan_span, text, parser, limits, span, batch_bytes(machine), size)
                 for span in spans
             ]
-            results = evaluate([Part(task, (), (), 0, 0) for task in tasks], {})
+            results = evaluate([shapeless(task) for task in tasks], {})
             scanned, spans = spans, []
             for span, result in zip(scanned, results, strict=True):
                 if isinstance(result, OpenQuoteError) and span.stop is not None:
