@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dsparse_blocks.dtypes import MAX_EXTENT, Shape
+from dsparse_blocks.build import Duplicates
+from dsparse_blocks.dtypes import MAX_EXTENT, DType, Shape
+
+DUPLICATE_RULES = ("sum", "max", "error")
 
 
 def integer(value: Any, name: str, least: int | None = None) -> int:
@@ -79,3 +82,23 @@ def flag(value: Any, name: str) -> bool:
     if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def boolean(value: Any, name: str) -> bool:
+    """As `flag`, where neither NumPy nor PyTorch has taught users to pass 0 or 1."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def as_duplicates(duplicates: Any, dtype: DType | None = None) -> Duplicates:
+    """The rule for repeated coordinates. Once `dtype` is known, it must suit that too."""
+    one_of(duplicates, "duplicates", DUPLICATE_RULES)
+    if duplicates == "max" and dtype is not None and dtype.kind == "c":
+        raise TypeError(f"duplicates='max' needs values that have an order, not {dtype}")
+    return duplicates  # type: ignore[no-any-return]
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(own in (1, size) for own, size in pairs)

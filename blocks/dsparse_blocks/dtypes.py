@@ -31,6 +31,16 @@ def value_dtype(dtype: DTypeLike) -> DType:
     )
 
 
+def inexact_dtype(dtype: DType) -> DType:
+    """What a mean or a ratio of such values has."""
+    return dtype if dtype.kind in "fc" else np.dtype(float)
+
+
+def real_dtype(dtype: DType) -> DType:
+    """That of the real part."""
+    return np.zeros(0, dtype).real.dtype
+
+
 def index_dtype(extent: int) -> DType:
     """The narrowest index dtype that holds `extent` itself."""
     return INT32 if extent < 2**31 else INT64

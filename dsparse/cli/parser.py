@@ -5,6 +5,7 @@ import re
 from typing import Any, NoReturn
 
 import dsparse
+from dsparse.arguments import DUPLICATE_RULES
 from dsparse.cli import files, operations, values
 from dsparse.demo.run import run_demo
 from dsparse.display.report import one_line
@@ -56,7 +57,7 @@ def _add_reading(command: argparse.ArgumentParser, *, dtype: bool = True) -> Non
     add("--shape", "N,N", values.integers, "the shape of a table of coordinates")
     add("--columns", "A,B,C", values.columns, "a table's coordinates, then its values")
     add("--index-base", "N", int, "the first coordinate, 0 or 1")
-    add("--duplicates", "RULE", ("sum", "max", "error"), "for a repeated coordinate")
+    add("--duplicates", "RULE", DUPLICATE_RULES, "for a repeated coordinate")
     add("--key", "KEY", str, "which matrix of the file, as in raw/X")
     add("--read-option", "NAME=VALUE", values.option, "any other option of ds.read")
 

@@ -5,9 +5,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from dsparse.arguments import as_shape
+from dsparse.arguments import as_duplicates, as_shape
 from dsparse.io.drafts import new_file
-from dsparse.io.options import as_base, as_duplicates, as_flag, as_sizes
+from dsparse.io.options import as_base, as_flag, as_sizes
 from dsparse.io.pieces import Pieces
 from dsparse.io.shuffle import Shuffled
 from dsparse.io.tables.recognise import NumberOptions, Options, recognise

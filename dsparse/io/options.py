@@ -2,32 +2,20 @@
 
 from typing import Any, TypeVar
 
-import numpy as np
-
-from dsparse.arguments import as_shape, integer, one_of
-from dsparse_blocks.build import Duplicates
+from dsparse.arguments import as_shape, boolean, integer
 from dsparse_blocks.dtypes import Shape
 
 Default = TypeVar("Default", bool, None)
 
 
 def as_flag(value: Any, name: str, default: Default) -> bool | Default:
-    if value is None:
-        return default
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
-    return bool(value)
+    return default if value is None else boolean(value, name)
 
 
 def as_base(index_base: Any) -> int:
     if integer(index_base, "index_base") not in (0, 1):
         raise ValueError(f"index_base must be 0 or 1, not {index_base}")
     return int(index_base)
-
-
-def as_duplicates(duplicates: Any) -> Duplicates:
-    one_of(duplicates, "duplicates", ("sum", "max", "error"))
-    return duplicates  # type: ignore[no-any-return]
 
 
 def as_sizes(shape: Any, ndim: int, path: str) -> Shape | None:

@@ -4,8 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
+from dsparse.arguments import boolean
 from dsparse.io.formats import format_of, handler
 from dsparse.plan.node import Node
 
@@ -20,9 +19,7 @@ def write(
     **options: Any,
 ) -> None:
     name = os.fsdecode(path)
-    if not isinstance(overwrite, bool | np.bool_):
-        raise TypeError(f"overwrite must be True or False, not {overwrite!r}")
     if "://" in name and set(name) & set("*?["):
         raise ValueError(f"{name!r} holds one of * ? [, which fsspec would take for a pattern")
-    common = {"overwrite": bool(overwrite), "storage_options": storage_options}
+    common = {"overwrite": boolean(overwrite, "overwrite"), "storage_options": storage_options}
     handler("write_tensor", format_of(name, format), common, options)(node, name)

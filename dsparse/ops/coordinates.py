@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_shape, one_of
+from dsparse.arguments import as_duplicates, as_shape
 from dsparse.foreign import as_numbers
 from dsparse.ops.asarray import graph_of, is_dask_array
 from dsparse.ops.rechunk import as_asked
@@ -50,15 +50,13 @@ def from_coo(
     array([[0, 0, 2],
            [5, 0, 0]])
     """
-    one_of(duplicates, "duplicates", ("sum", "max", "error"))
     sizes = as_shape(shape)
     chunking, wanted = parse_chunks(chunks, sizes), None if dtype is None else value_dtype(dtype)
     axes = _coordinate_arrays(coords, len(sizes), sizes)
     values = values if is_dask_array(values) else as_numbers(values, "values", wanted)
     own = value_dtype(values.dtype) if wanted is None else wanted
     _check_lengths(axes, values)
-    if duplicates == "max" and own.kind == "c":
-        raise TypeError(f"duplicates='max' needs values that have an order, not {own}")
+    as_duplicates(duplicates, own)
     if any(map(is_dask_array, (*axes, values))):
         return Tensor(FromLazyCoo(axes, values, own, duplicates, chunking))
     count = np.shape(coords)[-1] if not axes and np.ndim(coords) == 2 else 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_shape, integer, within_limits
+from dsparse.arguments import as_shape, broadcasts_to, integer, within_limits
 from dsparse.ops import formulas
 from dsparse.ops.asarray import as_node
 from dsparse.ops.cellwise import Cellwise, cast
@@ -169,8 +169,7 @@ def broadcast_to(array: Any, shape: int | Sequence[int]) -> Tensor:
     array([1000000000000, 2000000000000])
     """
     node, sizes = as_node(array), as_shape(shape)
-    pairs = zip(node.shape[::-1], sizes[::-1], strict=False)
-    if len(node.shape) > len(sizes) or any(own not in (1, size) for own, size in pairs):
+    if not broadcasts_to(node.shape, sizes):
         raise ValueError(f"Cannot broadcast a tensor of shape {node.shape} to shape {sizes}")
     formula = formula_of(np.asarray, [None], [node.dtype])
     return Tensor(Cellwise("broadcast_to", formula, sizes, with_rank(node, len(sizes))))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_axis, integer, one_of
+from dsparse.arguments import as_axis, broadcasts_to, integer, one_of
 from dsparse.ops.asarray import as_node
 from dsparse.ops.cellwise import cast
 from dsparse.ops.elementwise import broadcast_to, where
@@ -55,8 +55,7 @@ def matmul(
 def as_mask(mask: Any, shape: Shape) -> Node:
     """Booleans with the result's number of axes."""
     node = as_node(mask)
-    pairs = zip(node.shape[::-1], shape[::-1], strict=False)
-    if len(node.shape) > len(shape) or any(own not in (1, size) for own, size in pairs):
+    if not broadcasts_to(node.shape, shape):
         raise ValueError(
             f"mask has shape {node.shape}, which does not broadcast to the result's {shape}"
         )

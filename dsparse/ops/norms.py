@@ -16,12 +16,8 @@ from dsparse.ops.reduce import Reduce
 from dsparse.ops.reshape import reshaped
 from dsparse.tensor import Tensor
 from dsparse_blocks.block import Order
-from dsparse_blocks.dtypes import DType
+from dsparse_blocks.dtypes import inexact_dtype, real_dtype
 from dsparse_blocks.reducers import Norm
-
-
-def _inexact(dtype: DType) -> DType:
-    return dtype if dtype.kind in "fc" else np.dtype(float)
 
 
 def _magnitudes(x: Tensor) -> Tensor:
@@ -76,9 +72,7 @@ def norm(
     else:
         raise ValueError(f"ord={ord!r} is no norm of matrices")
     shape = tuple(size for own, size in enumerate(found.shape) if keepdims or own not in axes)
-    return Tensor(
-        reshaped(cast(found._node, np.zeros(0, _inexact(tensor.dtype)).real.dtype), shape)
-    )
+    return Tensor(reshaped(cast(found._node, real_dtype(inexact_dtype(tensor.dtype))), shape))
 
 
 def normalize(a: Any, axis: int = -1, ord: float = 2) -> Tensor:
@@ -94,4 +88,4 @@ def normalize(a: Any, axis: int = -1, ord: float = 2) -> Tensor:
     tensor = Tensor(as_node(a))
     norms = _vector_norm(tensor, ord, (as_axis(axis, tensor.ndim),))
     scaled = formulas.scaled_entries
-    return cellwise("normalize", scaled, (tensor, norms), gates=[0], to=_inexact(tensor.dtype))
+    return cellwise("normalize", scaled, (tensor, norms), gates=[0], to=inexact_dtype(tensor.dtype))

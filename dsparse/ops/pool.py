@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from dsparse.arguments import flag, integer
 from dsparse.ops.asarray import as_node
 from dsparse.ops.cellwise import cast
@@ -12,6 +10,7 @@ from dsparse.ops.windows import Layout, Padding, PerAxis, parse_window, per_axis
 from dsparse.plan.node import Node
 from dsparse.tensor import Tensor
 from dsparse_blocks.block import Box
+from dsparse_blocks.dtypes import inexact_dtype
 from dsparse_blocks.pool import Averaging
 from dsparse_blocks.window import Window
 
@@ -177,7 +176,7 @@ def _avg_pool(
     layout: Layout, x: Any, arguments: Arguments, counts_padding: bool, divisor: int | None
 ) -> Tensor:
     images, window, padding = _parsed("avg_pool", layout, x, arguments)
-    images = images if images.dtype.kind in "fc" else cast(images, np.dtype(float))
+    images = cast(images, inexact_dtype(images.dtype))
     counted = padding if flag(counts_padding, "count_include_pad") else ((0, 0),) * layout.axes
     y = Tensor(layout.result(Pool(images, window, Averaging(counted if divisor is None else None))))
     return y if divisor is None else y / integer(divisor, "divisor_override", 1)

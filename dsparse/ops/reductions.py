@@ -18,7 +18,7 @@ from dsparse.ops.reduce import Reduce
 from dsparse.plan.node import Node
 from dsparse.tensor import Tensor
 from dsparse_blocks import reducers
-from dsparse_blocks.dtypes import INT64, DType, value_dtype
+from dsparse_blocks.dtypes import INT64, DType, inexact_dtype, real_dtype, value_dtype
 from dsparse_blocks.reducers import Reducer, wide_dtype
 
 Axis = int | Sequence[int] | None
@@ -64,9 +64,7 @@ def _accumulated(a: Any, dtype: DTypeLike | None) -> tuple[Node, DType]:
 
 def _averaged(a: Any, dtype: DTypeLike | None) -> tuple[Node, DType]:
     node = as_node(a)
-    if dtype is not None:
-        return node, value_dtype(dtype)
-    return node, node.dtype if node.dtype.kind in "fc" else np.dtype(float)
+    return node, inexact_dtype(node.dtype) if dtype is None else value_dtype(dtype)
 
 
 def _divided(total: Tensor, count: float, warning: str) -> Tensor:
@@ -142,7 +140,7 @@ def var(
     array([2., 0.])
     """
     node, result = _averaged(a, dtype)
-    return Tensor(cast(_variance(node, axis, ddof, keepdims)._node, np.zeros(0, result).real.dtype))
+    return Tensor(cast(_variance(node, axis, ddof, keepdims)._node, real_dtype(result)))
 
 
 def std(
@@ -161,7 +159,7 @@ def std(
     """
     node, result = _averaged(a, dtype)
     root = call_ufunc(np.sqrt, _variance(node, axis, ddof, keepdims))
-    return Tensor(cast(root._node, np.zeros(0, result).real.dtype))
+    return Tensor(cast(root._node, real_dtype(result)))
 
 
 def min(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:

@@ -12,7 +12,7 @@ from dsparse.arguments import integer
 from dsparse.ops.asarray import as_node, asarray
 from dsparse.plan.machine import current_machine
 from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import Array, DType
+from dsparse_blocks.dtypes import Array, DType, inexact_dtype, real_dtype
 from dsparse_blocks.memory import fits, require
 
 # Up to this shorter side, one Gram matrix and LAPACK cost less than ARPACK's many passes.
@@ -86,7 +86,7 @@ def svds(
         raise ValueError(f"k={k} must be from 1 to the shorter side of shape {matrix.shape}")
     if not isinstance(tol, Real) or not tol >= 0:
         raise ValueError(f"tol must be a number from zero up, not {tol!r}")
-    given = matrix.dtype if matrix.dtype.kind in "fc" else np.dtype(float)
+    given = inexact_dtype(matrix.dtype)
     wide, is_tall = np.result_type(given, float), matrix.shape[0] >= matrix.shape[1]
     what = f"The singular vectors of shape {matrix.shape}"
     require(3 * sum(matrix.shape) * k * wide.itemsize, what, "compact() drops empty rows.")
@@ -102,7 +102,7 @@ def svds(
     signs = np.sign(vt[np.arange(k), np.abs(vt).argmax(axis=1)])
     return (
         (u * signs).astype(given),
-        s.astype(np.zeros(0, given).real.dtype),
+        s.astype(real_dtype(given)),
         (vt / signs[:, None]).astype(given),
     )
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-import numpy as np
+from dsparse.arguments import boolean
 
 _CELLS = 24
 _TICK_SECONDS = 0.1
@@ -138,9 +138,7 @@ def reserve_tasks(count: int) -> None:
 @contextmanager
 def progress_bar(label: str, progress: bool) -> Iterator[None]:
     """If `progress`, show one bar for whatever this thread computes meanwhile."""
-    if not isinstance(progress, bool | np.bool_):
-        raise TypeError(f"progress must be True or False, not {progress!r}")
-    if not progress or current_bar() is not None:
+    if not boolean(progress, "progress") or current_bar() is not None:
         yield
         return
     bar, succeeded = Bar(label), False

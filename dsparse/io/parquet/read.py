@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from dsparse import arrow_tables
+from dsparse.arguments import as_duplicates
 from dsparse.arrow_tables import Heading, Layout
 from dsparse.blame import blaming
 from dsparse.io.casting import fitted
 from dsparse.io.entries import Entries, Outline, Reader, Span
 from dsparse.io.files import Place
-from dsparse.io.options import as_duplicates
 from dsparse.io.parquet import members as dataset
 from dsparse.io.parquet.members import Group, Member, Range
 from dsparse.io.shuffle import Shuffled
@@ -183,8 +183,7 @@ def open_tensor(
             sizes = layout.shape_for(list(map(max, ends)) or [None] * len(layout.axes))
         if ranges and 0 in sizes:
             raise OutOfRangeError(f"its coordinates are out of range for shape {sizes}")
-        if rule == "max" and dtype.kind == "c":
-            raise TypeError(f"duplicates='max' needs values that have an order, not {dtype}")
+        as_duplicates(rule, dtype)
     counts = (sum(group.rows for group in own.ranges) for own in footers)
     files = tuple(own.member for own in footers), (0, *itertools.accumulate(counts))
     reader = _Reader(name, sizes, dtype, rule, layout._replace(shape=sizes), *files)

@@ -7,8 +7,8 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from dsparse.arguments import as_shape
-from dsparse.io.options import as_base, as_duplicates, as_sizes
+from dsparse.arguments import as_duplicates, as_shape
+from dsparse.io.options import as_base, as_sizes
 from dsparse.io.shuffle import Shuffled
 from dsparse.io.tables.labels import in_order
 from dsparse.io.tables.recognise import Options, recognise
