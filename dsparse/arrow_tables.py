@@ -9,20 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from dsparse.arguments import as_shape, integer
+from dsparse.io.column_names import VALUE_NAME, axis_names, is_unusual_order
 from dsparse.io.options import as_base
-from dsparse.io.tables.layout import SOURCE, TARGET, VALUE, role_of
 from dsparse_blocks.build import OutOfRangeError
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
 
 Entries = tuple[list[Array], Array]
 
-_VALUE = "value"
 _AXIS_NAME = re.compile(r"i\d+")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def column_names(shape: Shape, names: Sequence[str] | None) -> list[str]:
-    columns = [*(f"i{axis}" for axis in range(len(shape))), _VALUE]
+    columns = [*axis_names(len(shape)), VALUE_NAME]
     if names is not None:
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
             raise TypeError(f"names must be a list of strings, not {names!r}")
@@ -97,12 +96,6 @@ def _are_axis_names(names: Sequence[str]) -> bool:
     return all(map(_AXIS_NAME.fullmatch, names))
 
 
-def _is_unusual_order(names: Sequence[str]) -> bool:
-    """Whether the names belie their places, as in (weight, source, target)."""
-    homes = {SOURCE: 0, TARGET: 1, VALUE: len(names) - 1}
-    return any(homes.get(role_of(name) or "", place) != place for place, name in enumerate(names))
-
-
 def find_layout(
     heading: Heading, columns: Sequence[str | int] | None, shape: Any, index_base: int
 ) -> Layout:
@@ -117,15 +110,15 @@ def find_layout(
     if columns is not None:
         chosen = _named(columns, names)
     else:
-        values = [name for name in names if name == _VALUE]
-        others = [name for name in names if name != _VALUE]
+        values = [name for name in names if name == VALUE_NAME]
+        others = [name for name in names if name != VALUE_NAME]
         if kept_axes is not None:
             chosen = [*kept_axes, *(name for name in names if name not in kept_axes)]
         elif _are_axis_names(others):
             chosen = [*sorted(others, key=lambda name: int(name[1:])), *values]
         elif is_ordered and (given is not None or kept is not None or len(names) <= 3):
             chosen = [*others, *values]
-            if _is_unusual_order(chosen):
+            if is_unusual_order(chosen):
                 raise _unclear(names)
         else:
             raise _unclear(names)
@@ -137,13 +130,13 @@ def find_layout(
         rank = len(given)
     elif kept is not None and columns is None:
         rank = len(kept)
-    elif chosen and chosen[-1] != _VALUE:
+    elif chosen and chosen[-1] != VALUE_NAME:
         is_known = chosen[-1] in kept_axes if kept_axes else _are_axis_names(chosen)
         rank += is_known or len(chosen) <= 2
     if (
         rank < 0
         or len(chosen) - rank not in (0, 1)
-        or (columns is None and _VALUE in chosen[:rank])
+        or (columns is None and VALUE_NAME in chosen[:rank])
     ):
         raise _unclear(chosen, given or kept)
     axes = tuple(chosen[:rank])

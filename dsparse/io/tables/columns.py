@@ -3,7 +3,16 @@
 from typing import Any, NamedTuple
 
 from dsparse.arguments import integer, is_sequence
-from dsparse.io.tables.layout import SOURCE, TARGET, VALUE, Head, Layout, place_of, role_of
+from dsparse.io.column_names import (
+    SOURCE,
+    TARGET,
+    VALUE,
+    VALUE_NAME,
+    axis_names,
+    is_unusual_order,
+    role_of,
+)
+from dsparse.io.tables.layout import Head, Layout, place_of
 from dsparse.io.text.batches import excerpt
 from dsparse_blocks.dtypes import Shape
 
@@ -36,7 +45,7 @@ def choose_columns(
 ) -> Columns:
     """Unless `any_width` or the arguments say otherwise, the table is a graph."""
     names, blank = layout.names or [], []
-    axes = [f"i{axis}" for axis in range(len(names))]
+    axes = axis_names(len(names))
     if asked:
         places = [_find_column(head, layout, own) for own in asked]
         if len(set(places)) < len(places):
@@ -46,7 +55,7 @@ def choose_columns(
             way_out = ", or comments='' if its lines are not comments" * bool(head.raw)
             raise head.error(0, f"the file has no rows, so it needs shape={way_out}")
         places = list(range(len(shape) + bool(has_value)))
-    elif names and names in (axes, [*axes[:-1], "value"]):  # as `write` names them
+    elif names and names in (axes, [*axes[:-1], VALUE_NAME]):  # as `write` names them
         places = list(range(len(names)))
         has_value = names != axes if has_value is None else has_value
     else:
@@ -79,10 +88,7 @@ def _in_usual_order(head: Head, layout: Layout, places: list[int], widths: range
     usual, fits = [SOURCE, TARGET, VALUE][: len(roles)], len(places) in widths
     if fits and len(roles) in (2, 3) and set(roles) == set(usual):
         return [places[roles.index(role)] for role in usual]
-    homes = {SOURCE: 0, TARGET: 1, VALUE: len(roles) - 1}
-    is_misplaced = len(roles) <= 3 and any(
-        homes.get(own or "", at) != at for at, own in enumerate(roles)
-    )
+    is_misplaced = len(names) <= 3 and is_unusual_order(names)
     if fits and not is_misplaced and not is_indexed:
         return places
     fault = "an unusual order of columns" if fits else f"{len(places)} column(s)"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from dsparse.io.column_names import role_of
 from dsparse.io.text.batches import HEAD_BYTES, LONGEST_LINE, BadLine, Text, excerpt
 from dsparse.io.text.columns import find_comments, read_records, split_lines
 
@@ -24,14 +25,6 @@ _NUMBER = re.compile(
 _NUMERAL = re.compile(r"\W{0,3}\d")
 _BARE_COMMA = re.compile(r"\D,\S|,[^\d\s]")
 _GROUPED = re.compile(r"\d{1,3}([\s,']\d{3})+")
-
-SOURCE, TARGET, VALUE, OTHER = "source", "target", "value", "other"
-_ROLES = {
-    SOURCE: r"(source|src|from|row|origin)(node)?(id|index|idx)?",
-    TARGET: r"(target|dst|dest|destination|to|col|column)(node)?(id|index|idx)?",
-    VALUE: r"(value|val|weight|count|rating|score|amount)s?",
-    OTHER: r"(node|id|user|item|vertex|name|gene|protein)(id)?[12ab]?|i\d+|v[12]|head|tail",
-}
 
 
 class Row(NamedTuple):
@@ -60,12 +53,6 @@ def is_number(cell: str) -> bool:
 def is_numeral(cell: str) -> bool:
     """Whether the cell is a number, perhaps with its thousands set apart."""
     return is_number(cell) or bool(_GROUPED.fullmatch(cell))
-
-
-def role_of(name: str) -> str | None:
-    """What a column of this name usually holds."""
-    word = re.sub(r"[\s_.-]", "", name.lower())
-    return next((role for role, words in _ROLES.items() if re.fullmatch(words, word)), None)
 
 
 def _are_names(cells: Sequence[str]) -> bool:

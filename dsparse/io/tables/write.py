@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dsparse.io.column_names import VALUE_NAME, axis_names
 from dsparse.io.drafts import new_file
 from dsparse.io.options import as_base, as_flag
 from dsparse.io.pieces import Pieces
@@ -51,7 +52,7 @@ def write_tensor(
 
 
 def _names(columns: Any, ndim: int, has_values: bool) -> list[str]:
-    names = [f"i{axis}" for axis in range(ndim)] + ["value"] * has_values
+    names = axis_names(ndim) + [VALUE_NAME] * has_values
     if columns is None:
         return names
     if not isinstance(columns, list | tuple) or not all(isinstance(own, str) for own in columns):
