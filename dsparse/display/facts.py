@@ -66,10 +66,6 @@ def state_of(node: Node) -> str:
     return shown[0] if node.is_resident else f"lazy {shown[-1]}"
 
 
-def format_shape(shape: Sequence[int]) -> str:
-    return " x ".join(f"{size:,}" for size in shape) or "scalar"
-
-
 def format_chunks(chunks: Sequence[Sequence[int]]) -> str:
     """As `Tensor.chunks` prints, but short however many there are."""
 

@@ -1,7 +1,7 @@
 """A plan in a notebook: a row for each step."""
 
-from dsparse.display.facts import format_shape
 from dsparse.display.markup import FAINT, FONT, Markup, cell, table, tag
+from dsparse.display.words import format_shape, hedged
 from dsparse.plan.explain import Plan, Step
 from dsparse_blocks.memory import format_bytes
 
@@ -34,15 +34,13 @@ def _below(text: str) -> Markup:
 
 
 def _row(number: int, step: Step) -> list[Markup]:
-    hedge, basis = {"": ("", ""), "at most": ("at most ", "")}.get(
-        step.basis, ("about ", step.basis)
-    )
+    entries, basis = hedged(step.entries, step.basis)
     return [
         cell(str(number), align="right"),
         cell(step.op),
         cell(format_shape(step.shape), _below(str(step.dtype))),
         cell(step.split or "", _below(step.reason)),
-        cell(f"{hedge}{step.entries:,}", _below(basis), align="right"),
+        cell(entries, _below(basis), align="right"),
         cell(f"{step.blocks:,}", align="right"),
         *_costs(step),
     ]

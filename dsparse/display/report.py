@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from dsparse.display.facts import Counts, counts_of, format_formats, format_shape
+from dsparse.display.facts import Counts, counts_of, format_formats
+from dsparse.display.words import format_shape
 from dsparse.tensor import Tensor
 from dsparse_blocks.memory import format_bytes
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.arguments import integer, is_sequence
-from dsparse.display.facts import format_shape
+from dsparse.display.words import counted, format_shape
 from dsparse.extras import optional_module
 from dsparse.ops.asarray import as_node
 from dsparse.plan.execute import answer, evaluate
@@ -50,7 +50,7 @@ def spy(
     if ax is None:
         ax = optional_module("matplotlib.pyplot", "spy()").subplots(layout="compressed")[1]
     _draw(ax, node.shape, sides, counts)
-    ax.set_title(f"{format_shape(node.shape)}\n{nnz:,} non-zero{'s' * (nnz != 1)}", size="medium")
+    ax.set_title(f"{format_shape(node.shape)}\n{counted(nnz, 'non-zero')}", size="medium")
     return ax
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from dsparse.display import facts
 from dsparse.display.facts import BlockCounts, Counts
 from dsparse.display.markup import FAINT, FONT, RULE, Markup, cell, table, tag
+from dsparse.display.words import format_shape, hedged
 from dsparse.plan.grid import Grid
 from dsparse.plan.node import Node
 from dsparse_blocks.dtypes import Array
@@ -51,7 +52,7 @@ def tensor_html(node: Node) -> str:
 def _described(node: Node, grid: Grid | None, counts: Counts | None) -> list[tuple[str, str]]:
     cells = math.prod(node.shape)
     rows = [
-        ("Shape", facts.format_shape(node.shape)),
+        ("Shape", format_shape(node.shape)),
         ("Dtype", str(node.dtype)),
         ("Chunks", facts.format_chunks(grid.chunks) if grid else "unknown"),
     ]
@@ -60,9 +61,8 @@ def _described(node: Node, grid: Grid | None, counts: Counts | None) -> list[tup
         rows.append(("Non-zeros", f"{counts.nnz:,}{density}"))
         rows.append(("Stored", format_bytes(counts.nbytes)))
     elif grid and grid.basis not in ("", "a guess"):
-        hedge = "at most" if grid.basis == "at most" else "about"
         # Not the non-zeros, since a background such as that of x + 1 is not stored.
-        rows.append(("Stored entries", f"{hedge} {round(grid.entries):,}"))
+        rows.append(("Stored entries", hedged(round(grid.entries), grid.basis)[0]))
     return [*rows, ("If dense", format_bytes(cells * node.dtype.itemsize))]
 
 

@@ -5,6 +5,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
+from dsparse.display.words import counted, format_shape, hedged
 from dsparse.plan.graph import build_graph, count_tasks, keyed_parts, task_groups
 from dsparse.plan.machine import current_machine
 from dsparse.plan.node import Node, bottom_up
@@ -52,15 +53,11 @@ class Step:
     peak_bytes: int
 
     def __str__(self) -> str:
-        known = f"{self.entries:,} entries"
-        if self.basis:
-            known = (
-                f"at most {known}" if self.basis == "at most" else f"about {known} ({self.basis})"
-            )
-        shape = " x ".join(f"{size:,}" for size in self.shape) or "scalar"
+        entries, basis = hedged(self.entries, self.basis)
+        known = f"{entries} entries ({basis})" if basis else f"{entries} entries"
         lines = [
-            f"{self.op} -> {shape} {self.dtype}",
-            f"{known} in {_counted(self.blocks, 'block')}",
+            f"{self.op} -> {format_shape(self.shape)} {self.dtype}",
+            f"{known} in {counted(self.blocks, 'block')}",
         ]
         if self.split is not None:
             lines.append(f"split by {self.split}: {self.reason}")
@@ -111,13 +108,9 @@ class Plan:
         return plan_html(self)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _costs(tasks: int, moved_bytes: int, peak_bytes: int) -> str:
     return (
-        f"{_counted(tasks, 'task')}, {format_bytes(moved_bytes)} moved between processes, "
+        f"{counted(tasks, 'task')}, {format_bytes(moved_bytes)} moved between processes, "
         f"peak memory {format_bytes(peak_bytes)} a task"
     )
 
