@@ -14,6 +14,7 @@ from dsparse.protocols import Method, binary, both_ways, unary
 from dsparse_blocks.dtypes import Array
 from dsparse_blocks.memory import TooLargeError, format_bytes
 
+# Libraries call `np.asarray` on whatever they are given, which must not fill memory unasked.
 _MOST_IMPLICIT_BYTES = 256 << 20
 
 
@@ -158,7 +159,7 @@ class ArrayMethods:
         if (nbytes := self.size * self.dtype.itemsize) > _MOST_IMPLICIT_BYTES:
             raise TooLargeError(
                 f"A tensor of shape {self.shape} is {format_bytes(nbytes)} when dense, above the "
-                "256 MiB that convert implicitly. Call to_numpy() if you mean it."
+                f"{_MOST_IMPLICIT_BYTES >> 20} MiB that convert implicitly. Call to_numpy() if you mean it."
             )
         return np.asarray(self.to_numpy(), dtype)
 

@@ -17,7 +17,7 @@ from dsparse_blocks.reorder import reorder
 Placed = list[tuple[Block, Shape]]  # blocks with the coordinates of their first cells
 
 # Beyond this many cells between the blocks' edges, gaps are not listed, so the fill is zero.
-_MOST_CELLS = 1 << 20
+_MOST_GAP_CELLS = 1 << 20
 
 
 def crop_fill(fill: Array | None, box: Box) -> Array | None:
@@ -99,7 +99,7 @@ def _gaps(shape: Shape, dtype: DType, placed: Placed) -> Placed | None:
         sorted({0, size, *(edge for box in boxes for edge in box[axis])})
         for axis, size in enumerate(shape)
     ]
-    if math.prod(map(len, edges)) > _MOST_CELLS:
+    if math.prod(map(len, edges)) > _MOST_GAP_CELLS:
         return None
     is_gap = np.ones([len(own) - 1 for own in edges], bool)
     for box in boxes:

@@ -23,7 +23,7 @@ from dsparse_blocks.sites import Pairs, neighbours, reached_sites
 from dsparse_blocks.window import Window
 
 # With more cells than this in the active sites for each entry, channels go as images of their own.
-_MOST_EXPANDED = 16
+_MOST_CELLS_AN_ENTRY = 16
 
 _LONG_WINDOW = 64  # taps, beyond which going through them costs more than sorting the pairs
 
@@ -46,9 +46,9 @@ def pool(x: Block, window: Window, averaging: Averaging | None) -> Block:
     if fill_array(x).size == 1 and x.order[-1] == order[-1]:
         sites = min(sites, x.stored_rows)
     if (
-        channels > _MOST_EXPANDED
+        channels > _MOST_CELLS_AN_ENTRY
         and fill_array(x).size == 1
-        and sites * channels > _MOST_EXPANDED * x.entries
+        and sites * channels > _MOST_CELLS_AN_ENTRY * x.entries
     ):
         apart = reshape(x.transpose((0, order[-1], *order[1:-1])), (images * channels, *sizes, 1))
         y = pool(apart, window, averaging)

@@ -33,7 +33,7 @@ _MOST_SLABS = 1 << 20
 _FIRST_ROOM, _MOST_ROOM = 1 << 14, 1 << 22
 
 # A dense product by BLAS is faster than dot products from this share of wanted cells on.
-_BLAS_FROM = 0.1
+_BLAS_FROM_WANTED = 0.1
 
 
 def kept_of(product: Block, mask: Block | None, pruning: Pruning | None) -> Block:
@@ -66,7 +66,7 @@ def _of_matrices(a: Block, b: Block, mask: Block | None, pruning: Pruning | None
     has_fill = a.fill is not None or b.fill is not None
     if mask is not None and mask.fill is None:
         is_blas = a.format == b.format == "dense" and a.dtype.kind in "fc"
-        if mask.entries < (_BLAS_FROM if is_blas else DENSE_FROM) * math.prod(mask.shape):
+        if mask.entries < (_BLAS_FROM_WANTED if is_blas else DENSE_FROM) * math.prod(mask.shape):
             multiply = product_with_fills if has_fill else masked_product
             return kept_of(multiply(a, b, mask), None, pruning)
     is_complement = mask is None or (mask.fill is not None and mask.fill.size == 1)

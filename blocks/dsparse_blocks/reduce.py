@@ -182,9 +182,8 @@ def _sum_by_difference(block: Block, axes: Order, kept: Order) -> Partial | None
 
     def sums(line: Array, under: Array) -> tuple[Array, Array]:
         whole = reducer.start(Runs(np.array([0, line.size])), line.ravel(), _NOWHERE)[0]
-        return reducer.repeat(whole, repeats, _NOWHERE)[0], reducer.start(groups, under, _NOWHERE)[
-            0
-        ]
+        repeated = reducer.repeat(whole, repeats, _NOWHERE)[0]
+        return repeated, reducer.start(groups, under, _NOWHERE)[0]
 
     if fill.dtype.kind in "fc":
         whole, under = sums(np.abs(fill), np.abs(covered))

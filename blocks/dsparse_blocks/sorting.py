@@ -19,6 +19,7 @@ from dsparse_blocks.kernels.structure import UNSORTED, row_order
 from dsparse_blocks.memory import allocate, allocate_entries
 from dsparse_blocks.rows import entry_rows, row_lengths
 
+# A pile fits the cache, and so do the ends of all the piles while they are dealt.
 _PILE_ENTRIES, _MOST_PILES = 1 << 15, 256
 
 

@@ -29,7 +29,7 @@ COLOURS = {
 }
 
 _LONG_SIDE, _LEAST_SIDE = 160, 24  # pixels
-_MOST_CELLS = 24  # drawn along an axis; beyond that, neighbours merge
+_MOST_DRAWN = 24  # drawn along an axis; beyond that, neighbours merge
 _EVEN_SHARE = 0.4  # of a side is shared evenly, so that the thinnest block still shows
 
 
@@ -74,7 +74,7 @@ def _drawn_axes(grid: Grid) -> list[int | None]:
 
 def _bands(cuts: Sequence[int], pixels: float) -> tuple[Array, Array]:
     """The cuts to draw, by their places in `cuts`, and where each goes in the picture."""
-    kept = np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_CELLS + 1)).round().astype(int)
+    kept = np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_DRAWN + 1)).round().astype(int)
     true = np.array([cuts[place] / cuts[-1] for place in kept])
     return kept, pixels * ((1 - _EVEN_SHARE) * true + _EVEN_SHARE * np.linspace(0, 1, len(kept)))
 
@@ -84,7 +84,7 @@ def _picture(grid: Grid, blocks: Sequence[BlockCounts | None]) -> Markup:
     cuts = [(0, 1) if axis is None else grid.cuts[axis] for axis in axes]
     longest = max(own[-1] for own in cuts)
     height, width = (
-        max(_LONG_SIDE * own[-1] / longest, _LEAST_SIDE, 5 * min(len(own) - 1, _MOST_CELLS))
+        max(_LONG_SIDE * own[-1] / longest, _LEAST_SIDE, 5 * min(len(own) - 1, _MOST_DRAWN))
         for own in cuts
     )
     (rows, tops), (columns, lefts) = _bands(cuts[0], height), _bands(cuts[1], width)

@@ -12,7 +12,15 @@ from dsparse.extras import optional_module
 from dsparse.io.files import File, Place
 
 # What the libraries and their codecs raise for damaged bytes.
-_DAMAGE = (OSError, KeyError, RuntimeError, IndexError, OverflowError, EOFError, AttributeError)
+_CONTAINER_DAMAGE = (
+    OSError,
+    KeyError,
+    RuntimeError,
+    IndexError,
+    OverflowError,
+    EOFError,
+    AttributeError,
+)
 
 # For each format, its library and the extra that installs it.
 _NEEDS = {"h5ad": ("h5py", "anndata"), "zarr": ("zarr", "anndata"), "cool": ("h5py", "cool")}
@@ -52,7 +60,7 @@ class Container(NamedTuple):
     @contextmanager
     def root(self) -> Iterator[Any]:
         """The top group. An error that is raised meanwhile gets the container's path."""
-        with blaming(self.path, *_DAMAGE), ExitStack() as stack:
+        with blaming(self.path, *_CONTAINER_DAMAGE), ExitStack() as stack:
             if isinstance(self.identity, File):
                 handle = stack.enter_context(self.identity.open())
                 source = self.path if self.place.is_local else handle

@@ -15,6 +15,8 @@ from typing import IO, Any
 
 from dsparse.io.files import Place
 
+# A draft's name starts with this much of its target's, which keeps it within a file system's limit.
+STEM_LENGTH = 48
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -100,7 +102,7 @@ def _remote(target: Place, check: Callable[[], None]) -> Iterator[Place]:
 @contextmanager
 def _local(target: Place, check: Callable[[], None]) -> Iterator[Place]:
     final = Path(os.path.realpath(target.url))
-    prefix = f".{final.name[:48]}.draft-"  # leaves room within a file system's limit on names
+    prefix = f".{final.name[:STEM_LENGTH]}.draft-"
     own = final.with_name(prefix + uuid.uuid4().hex)
     new = own / final.name
     own.mkdir(parents=True)

@@ -16,10 +16,11 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
 from dsparse.arguments import one_of
+from dsparse.io.compression import COMPRESSIONS
 
 Action = Literal["open_tensor", "write_tensor", "read_labels"]
 
-COMPRESSED_ENDINGS = (".gz", ".bz2")
+_COMPRESSED_ENDINGS = tuple(kind.ending for kind in COMPRESSIONS.values())
 
 
 class Format(NamedTuple):
@@ -62,7 +63,7 @@ def format_of(path: str, given: str | None) -> str:
         one_of(given, "format", list(FORMATS))
         return given
     for name, format in FORMATS.items():
-        tails = ("", *COMPRESSED_ENDINGS) if format.is_text else ("",)
+        tails = ("", *_COMPRESSED_ENDINGS) if format.is_text else ("",)
         if bare_name(path).endswith(tuple(end + tail for end in format.endings for tail in tails)):
             return name
     endings = ", ".join(format.endings[0] for format in FORMATS.values())

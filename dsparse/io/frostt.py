@@ -19,7 +19,7 @@ from dsparse.plan.chunks import Chunks
 from dsparse.plan.node import Node
 from dsparse_blocks.dtypes import INT64, DType, Shape
 
-_LONG_AXIS = 1000
+_LONG_AXIS = 1000  # up to this size, values may well end near an axis's end by chance
 
 
 def open_tensor(

@@ -38,9 +38,10 @@ from dsparse_blocks.reorder import reorder
 # A field of an entry takes about this much while it is turned into text.
 _FIELD_BYTES = 256
 
-_MOST_AT_ONCE = 8
+# This process holds each wave of pieces until it has written them, however large the cluster.
+_MOST_HELD_PIECES = 8
 
-_WAY_OUT = "A .dsparse store holds only what it must."
+_USE_A_STORE = "A .dsparse store holds only what it must."
 
 
 def entries_of(block: Block, box: Box) -> tuple[list[Array], Array]:
@@ -99,13 +100,13 @@ class Pieces:
         if self.folder:
             what = f"A file for a tensor of shape {self.shape} with {self.nnz:,} non-zeros"
             free = shutil.disk_usage(self.folder).free
-            require_within(nbytes, free, what, _WAY_OUT)
+            require_within(nbytes, free, what, _USE_A_STORE)
 
     def _check_count(self, count: float) -> None:
         if count > MOST_BLOCKS:
             raise TooLargeError(
                 f"A file for a tensor of shape {self.shape} would be written in {count:,.0f} "
-                f"pieces, and the limit is {MOST_BLOCKS:,}. {_WAY_OUT}"
+                f"pieces, and the limit is {MOST_BLOCKS:,}. {_USE_A_STORE}"
             )
 
     def _piece_entries(self, fields: int) -> int:
@@ -150,7 +151,7 @@ class Pieces:
         """function(block, box, *arguments) for each box in turn; a block of each of any `grids`."""
         reserve_tasks(len(boxes := list(boxes)))
         grids, left = list(grids) or [self.grid], iter(boxes)
-        while wave := list(itertools.islice(left, min(self.machine.threads, _MOST_AT_ONCE))):
+        while wave := list(itertools.islice(left, min(self.machine.threads, _MOST_HELD_PIECES))):
             tasks = [
                 call("write", function, *(self._tile(grid, box) for grid in grids), box, *arguments)
                 for box in wave

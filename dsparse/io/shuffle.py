@@ -35,7 +35,9 @@ _MOST_LOCAL_SPANS = 128
 _MANY = 128
 
 # Past that many, a block has this many entries however small a task's memory is.
-_LEAST_ENTRIES = 1 << 12
+_LEAST_BLOCK_ENTRIES = 1 << 12
+# There are never more than this on a cluster, even if a task then outgrows its memory.
+_MOST_DISTANT_PIECES = 1024
 
 # Parsing holds several copies of a batch, and sorting several of a block.
 _PARSING_COPIES, _SORTING_COPIES = 16, 4
@@ -57,7 +59,7 @@ def parallel_spans(entries: float, can_seek: bool, machine: Machine) -> int:
 def _tempered(count: float, nbytes: float, machine: Machine) -> int:
     """`count` pieces, or fewer if they are many and a task has room for larger ones."""
     least = nbytes * _SORTING_COPIES / machine.task_memory
-    return math.ceil(min(count, max(_MANY, min(least, 8 * _MANY))))
+    return math.ceil(min(count, max(_MANY, min(least, _MOST_DISTANT_PIECES))))
 
 
 class Shuffled(Node):
@@ -77,7 +79,9 @@ class Shuffled(Node):
         shape, entries, order = self.shape, self.outline.entries, tuple(range(len(self.shape)))
         # Entries take more room in a list than in a block, above all in a dense one.
         nbytes = max(bytes_for(shape, order, entries, self.dtype), self._listed_bytes * 3 / 4)
-        count = math.ceil(min(block_count(nbytes, machine), max(entries / _LEAST_ENTRIES, _MANY)))
+        count = math.ceil(
+            min(block_count(nbytes, machine), max(entries / _LEAST_BLOCK_ENTRIES, _MANY))
+        )
         count = _tempered(count, nbytes, machine) if machine.distant else count
         if count == 1 or not math.prod(shape):
             return uncut(shape), None

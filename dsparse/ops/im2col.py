@@ -29,9 +29,9 @@ from dsparse_blocks import im2col as blocks
 from dsparse_blocks.window import Window
 
 # Tiles are runs of whole output lines, since the result's positions are one axis.
-_SPLITS = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, 1),), ((1,),))}
+_BY_LINES = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, 1),), ((1,),))}
 
-_SECONDS_PER_BYTE = 2e-9
+_PATCH_BYTE = 2e-9  # seconds, on the scale of `plan.costs`
 _ORDER = (0, 1, 2)
 
 
@@ -84,9 +84,7 @@ class Im2col(Node):
         )
         image, shape = image_operand(x, window, None), (x.shape[0], *outputs, x.shape[-1])
         work, axes = cache(lambda: output_sample(x, window)), tuple(range(len(shape)))
-        job = Job(
-            shape, [image], _SPLITS, work, nbytes * _SECONDS_PER_BYTE, axes, nbytes, scratch=1
-        )
+        job = Job(shape, [image], _BY_LINES, work, nbytes * _PATCH_BYTE, axes, nbytes, scratch=1)
         cuts, choice = choose_cuts(job, "auto", machine)
 
         line = math.prod(outputs[1:])

@@ -18,7 +18,7 @@ from dsparse_blocks.block import box_shape
 from dsparse_blocks.pool import Averaging, pool
 from dsparse_blocks.window import Window
 
-_SECONDS_PER_BYTE = 3e-9
+_POOLED_BYTE = 3e-9  # seconds, on the scale of `plan.costs`
 
 # An axis at a time holds the input's sites, and what the axis before has made of them.
 _SCRATCH = 2
@@ -46,7 +46,7 @@ class Pool(Node):
         splits = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, *space),), (space,))}
         nbytes, work = x.nbytes * max(growth, 1), cache(lambda: output_sample(x, window))
         job = Job(
-            self.shape, [image], splits, work, nbytes * _SECONDS_PER_BYTE, axes, nbytes, 0, _SCRATCH
+            self.shape, [image], splits, work, nbytes * _POOLED_BYTE, axes, nbytes, 0, _SCRATCH
         )
         cuts, choice = choose_cuts(job, "auto", machine)
 

@@ -40,7 +40,7 @@ class Layout(NamedTuple):
 
     @staticmethod
     def named(name: str, axes: int) -> "Layout":
-        """ "NCHW" and "NHWC" serve for any number of axes."""
+        """The names "NCHW" and "NHWC" serve for any number of axes."""
         first, last = _LAYOUTS.get(axes, ((), ()))
         one_of(name, "layout", (*first, *last, "NCHW", "NHWC"))
         return Layout(name, axes, name.startswith("NC"))

@@ -10,7 +10,7 @@ from dsparse_blocks.block import Order
 Question = tuple[Any, Order | None, tuple[Any, ...]]  # a key, a transpose of it, and arguments
 
 # A worker does nothing else while it answers, so more questions than this become tasks.
-_MOST_AT_ONCE = 256
+_MOST_QUESTIONS = 256
 
 
 def _answer_held(
@@ -31,7 +31,7 @@ def ask(
     pairs = list(zip(parts, arguments, strict=True))
     answers = {n: function(part.block, *own) for n, (part, own) in enumerate(pairs) if part.block}
     futures = [part.source.future for part in parts if part.source.future is not None]
-    if 0 < len(futures) <= _MOST_AT_ONCE:
+    if 0 < len(futures) <= _MOST_QUESTIONS:
         # A call takes a tenth of a task's time, and no scheduler can send the block elsewhere.
         questions = [(part.source.key, part.axes, own) for part, own in pairs]
         replies = futures[0].client.run(_answer_held, function, questions, on_error="ignore")

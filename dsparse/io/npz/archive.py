@@ -11,15 +11,16 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dsparse.io.compression import DEFLATE_RATIO
 from dsparse.io.files import File
 from dsparse.io.npy import Header, read_header
 from dsparse_blocks.dtypes import Array
 from dsparse_blocks.memory import require
 
 # RuntimeError is for a password, or an unknown method.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
 
-_GREATEST_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+_GREATEST_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}
 _END_RECORD_REACH = 1 << 17
 _SKIP_BYTES = 1 << 20
 
@@ -69,7 +70,7 @@ class Archive:
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except (*_DAMAGE, OSError, OverflowError) as error:
+        except (*_ZIP_DAMAGE, OSError, OverflowError) as error:
             # A seek to before the start is EINVAL, and bz2's errors have no number.
             if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
                 raise

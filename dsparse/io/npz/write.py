@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dsparse.io.compression import DEFLATE_RATIO
 from dsparse.io.drafts import new_file
 from dsparse.io.npy import write_header
 from dsparse.io.options import as_flag
@@ -68,7 +69,7 @@ def write_tensor(
         nnz = pieces.nnz
         index = index_dtype(max(*shape, nnz))
         pieces.require_disk(
-            nnz * (index.itemsize + node.dtype.itemsize) // (1032 if compressed else 1)
+            nnz * (index.itemsize + node.dtype.itemsize) // (DEFLATE_RATIO if compressed else 1)
         )
         # Pointers for rows that are nearly all empty would outweigh the entries.
         is_csr = ndim == 2 and (table_pays(shape[0], nnz) or shape[0] <= _POINTERS_AT_ONCE)

@@ -25,7 +25,7 @@ from dsparse_blocks.export import count_nonzero
 
 _GROUP_ROWS = 1 << 20
 
-_COMPRESSIONS = ("zstd", "snappy", "gzip", "lz4")
+_CODECS = ("zstd", "snappy", "gzip", "lz4")
 _OF_A_DATASET = re.compile(r".*\.(parquet|pq|crc)|_SUCCESS|_(common_)?metadata", re.IGNORECASE)
 
 
@@ -113,7 +113,7 @@ def write_tensor(
     compression: str | None = "zstd",
 ) -> None:
     if compression is not None:
-        one_of(compression, "compression", _COMPRESSIONS)
+        one_of(compression, "compression", _CODECS)
     is_folder = as_flag(folder, "folder", path.endswith("/"))
     style = _Style(node.shape, node.dtype, tuple(column_names(node.shape, names)), compression)
     with draft(path, overwrite, storage_options, is_own_folder=_is_dataset) as place:

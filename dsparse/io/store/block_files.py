@@ -112,7 +112,6 @@ def read_block(folder: Folder, file: BlockFile, shape: Shape, dtype: DType) -> B
             _checked.clear()
         _checked.add(identity)
     if not is_checked and isinstance(content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        content.madvise(
-            mmap.MADV_DONTNEED
-        )  # pages touched only to check them count against a worker
+        # Pages that were touched only to check them would count against a worker.
+        content.madvise(mmap.MADV_DONTNEED)
     return block

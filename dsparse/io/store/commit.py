@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dsparse.io.drafts import claimed, sync
+from dsparse.io.drafts import STEM_LENGTH, claimed, sync
 from dsparse.io.store import manifest
 from dsparse.io.store.folder import Folder
 
@@ -79,7 +79,7 @@ def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder,
 @contextmanager
 def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
     target = Path(os.path.realpath(store.url))
-    stem = target.name[:48]  # leaves room within a file system's limit on names
+    stem = target.name[:STEM_LENGTH]
     drafts = re.compile(rf"\.{re.escape(stem)}\.{manifest.DATA_FOLDER.pattern}")
     root = target if target.exists() else target.with_name(f".{stem}.{name}")
     own = root / name if root == target else root

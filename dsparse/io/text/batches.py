@@ -4,18 +4,16 @@ An offset counts bytes of that UTF-8. A fault is found by its batch's offset, an
 counted only then, so that good files never pay for counting lines.
 """
 
-import bz2
 import codecs
-import gzip
 import io
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from dsparse.io.compression import COMPRESSIONS
 from dsparse.io.files import File
 
 Parsed = TypeVar("Parsed")
@@ -29,22 +27,6 @@ LONGEST_LINE = 1 << 24
 _DAMAGE_REACH = 1 << 26
 
 
-class Compression(NamedTuple):
-    ending: str
-    magic: bytes  # a pattern
-    open: Callable[..., Any]
-    compress: Callable[[bytes], bytes]  # what it gives can be concatenated
-    greatest_ratio: int
-
-
-# Deflate spends at least 2 bits on 258 bytes. A bz2 block spends at least 20 bytes on 900,000;
-# runs of one character shrink further, but a run holds no extra numbers.
-COMPRESSIONS = {
-    "gzip": Compression(
-        ".gz", b"\x1f\x8b", gzip.open, partial(gzip.compress, compresslevel=3, mtime=0), 1032
-    ),
-    "bz2": Compression(".bz2", rb"BZh\d(1AY|\x17r)|BZh\d1?A?$", bz2.open, bz2.compress, 45_000),
-}
 _DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error)
 
 _MARKS = {  # UTF-32's begins as UTF-16's does

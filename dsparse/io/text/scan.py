@@ -195,7 +195,7 @@ class ScannedReader(Reader):
     text: Text
     parser: Parser
     base: int
-    shares_labels: bool = False
+    shares_labels: bool = False  # read only by the repr, where it tells two sets of labels apart
     # For each axis. They follow from the other fields, which stand for them in tasks' keys.
     labels: tuple[pa.Array | None, ...] = field(default=(), repr=False)
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dsparse.io.compression import COMPRESSIONS
 from dsparse.io.formats import bare_name
 from dsparse.io.pieces import Pieces, entries_of
-from dsparse.io.text.batches import COMPRESSIONS
 from dsparse_blocks.block import Block, Box
 from dsparse_blocks.dtypes import INT64, Array, DType
 
