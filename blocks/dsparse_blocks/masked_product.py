@@ -56,10 +56,8 @@ def _lines(matrix: Block, picks: Array) -> tuple[Array, Array]:
 
 def _dense_by_dense(a: Block, b: Block, mask: Block, out: Array) -> None:
     indptr, indices, _ = mask.compressed
-    (left, rows), (right, columns) = (
-        _lines(a, mask.stored_row_ids()),
-        _lines(b.transpose((1, 0)), indices),
-    )
+    (left, rows) = _lines(a, mask.stored_row_ids())
+    (right, columns) = _lines(b.transpose((1, 0)), indices)
     dense = (as_operand(left), as_operand(right), as_operand(out))
     kernels.masked_dense(indptr, columns, rows.astype(INT64), *dense)
 

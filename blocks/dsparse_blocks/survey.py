@@ -79,11 +79,9 @@ def sketch(matrix: Block, origin: Shape) -> Array:
     out = np.zeros((2, BUCKETS), INT64)
     along, across = matrix.order
     if matrix.indices is None:
-        lengths, columns, height = (
-            np.array([matrix.columns]),
-            np.arange(matrix.columns),
-            matrix.stored_rows,
-        )
+        lengths = np.array([matrix.columns])
+        columns = np.arange(matrix.columns)
+        height = matrix.stored_rows
     else:
         lengths, columns, height = row_lengths(matrix), matrix.indices, 1
     tally(matrix.stored_row_ids(), origin[along], np.asarray(lengths, INT64), out[along])

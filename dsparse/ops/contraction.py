@@ -104,10 +104,8 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[Any] = 2) -> Tensor:
         )
     paired = dict(zip(theirs, ours, strict=True))
     left, right = range(ranks[0]), [paired.get(x, ranks[0] + x) for x in range(ranks[1])]
-    kept, dtype = (
-        [x for x in (*left, *right) if x not in ours],
-        np.result_type(*(own.dtype for own in nodes)),
-    )
+    kept = [x for x in (*left, *right) if x not in ours]
+    dtype = np.result_type(*(own.dtype for own in nodes))
     return _in_order(
         _contracted((cast(nodes[0], dtype), left), (cast(nodes[1], dtype), right), kept), kept
     )

@@ -32,10 +32,8 @@ def _checked(
     check_groups(images.shape[-1], per_group, count, groups, shapes)
     stride, padding, dilation = steps
     window = parse_window(sizes, tuple(kernel), stride, padding, dilation, f"the kernel {kernel}")
-    given, expected = (
-        as_node(grad_output),
-        layout.shown((images.shape[0], *window.outputs(sizes), count)),
-    )
+    given = as_node(grad_output)
+    expected = layout.shown((images.shape[0], *window.outputs(sizes), count))
     if given.shape != expected:
         raise ValueError(
             f"grad_output has shape {given.shape}, but the convolution gives {expected}: {shapes}"
@@ -60,11 +58,9 @@ def conv2d_grad_input(
     >>> ds.conv2d_grad_input((1, 1, 1, 3), [[[[1, 2]]]], [[[[1, 10]]]]).to_numpy()
     array([[[[ 1, 12, 20]]]])
     """
-    own, x, steps = (
-        Layout.named(layout, 2),
-        zeros(as_shape(input_size)),
-        (stride, padding, dilation),
-    )
+    own = Layout.named(layout, 2)
+    x = zeros(as_shape(input_size))
+    steps = (stride, padding, dilation)
     images, filters, gradient, window = _checked(
         "conv2d_grad_input", own, x, weight, grad_output, steps, groups
     )
@@ -89,11 +85,9 @@ def conv2d_grad_weight(
     >>> ds.conv2d_grad_weight([[[[1, 2, 3]]]], (1, 1, 1, 2), [[[[1, 10]]]]).to_numpy()
     array([[[[21, 32]]]])
     """
-    own, weight, steps = (
-        Layout.named(layout, 2),
-        zeros(as_shape(weight_size)),
-        (stride, padding, dilation),
-    )
+    own = Layout.named(layout, 2)
+    weight = zeros(as_shape(weight_size))
+    steps = (stride, padding, dilation)
     images, filters, gradient, window = _checked(
         "conv2d_grad_weight", own, input, weight, grad_output, steps, groups
     )
@@ -103,10 +97,8 @@ def conv2d_grad_weight(
         spans = map(window.overlap, (0, 1), taps, images.shape[1:-1], gradient.shape[1:-1])
         written, read = zip(*spans, strict=True)
         x, g = Tensor(images)[:, *read], Tensor(gradient)[:, *written]
-        x, g = (
-            x.reshape(*x.shape[:-1], groups, per_group),
-            g.reshape(*g.shape[:-1], groups, count // groups),
-        )
+        x = x.reshape(*x.shape[:-1], groups, per_group)
+        g = g.reshape(*g.shape[:-1], groups, count // groups)
         products.append(einsum("npqgc,npqgk->cgk", x, g))
     found = stack(products).reshape(filters.shape)
     return found.transpose(3, 2, 0, 1) if own.is_channels_first else found

@@ -186,10 +186,8 @@ class Spread(Node):
             tuple(cut * n for cut in own) for own, n in zip(grid.cuts, self.steps, strict=True)
         )
         for index, part in grid.parts.items():
-            source, shape = (
-                call("spread", spread, part, self.steps, fuses=True),
-                cell_shape(cuts, index),
-            )
+            source = call("spread", spread, part, self.steps, fuses=True)
+            shape = cell_shape(cuts, index)
             spans = zip(part.occupied(), self.steps, strict=True)
             bounds = tuple((low * n, high * n) for (low, high), n in spans)
             parts[index] = Part(source, shape, part.order, part.entries, part.nbytes, bounds)

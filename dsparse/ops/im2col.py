@@ -93,10 +93,8 @@ class Im2col(Node):
         parts = {}
         for cell, tile in ready_tiles(image, tiles, [*tiles], self.dtype).items():
             own = window.tile(sizes, cell_box(cuts, cell)[1:-1])[1]
-            source, index = (
-                call("im2col", blocks.im2col, tile, own, self.channel_major),
-                (*cell[:2], 0),
-            )
+            source = call("im2col", blocks.im2col, tile, own, self.channel_major)
+            index = (*cell[:2], 0)
             part = estimated(
                 source, cell_shape(own_cuts, index), _ORDER, self.dtype, tile.entries * copies
             )

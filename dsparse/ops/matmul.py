@@ -65,11 +65,9 @@ def as_mask(mask: Any, shape: Shape) -> Node:
 def _kept_product(
     a: Node, b: Node, dtype: DType, split: str, mask: Node | None, pruning: Pruning | None
 ) -> Node:
-    shape, has_rows, has_columns = (
-        result_shape(a.shape, b.shape),
-        len(a.shape) > 1,
-        len(b.shape) > 1,
-    )
+    shape = result_shape(a.shape, b.shape)
+    has_rows = len(a.shape) > 1
+    has_columns = len(b.shape) > 1
     a, b = with_rank(a, max(len(a.shape), 2)), b if has_columns else reshaped(b, (*b.shape, 1))
     full = result_shape(a.shape, b.shape)
     if mask is not None:

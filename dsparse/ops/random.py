@@ -106,12 +106,10 @@ class Random(Node):
         self.chunking, self.total, self.seed = chunking, total, seed
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape, dtype, total, order = (
-            self.shape,
-            self.dtype,
-            self.total,
-            tuple(range(len(self.shape))),
-        )
+        shape = self.shape
+        dtype = self.dtype
+        total = self.total
+        order = tuple(range(len(self.shape)))
         recipe = (self.seed, shape, dtype, total)
         if total <= _TILE_ENTRIES:  # made at once, so that no task is planned for an empty chunk
             block = _make_block(*recipe, whole_box(shape)) if total else Block.empty(shape, dtype)
@@ -124,10 +122,8 @@ class Random(Node):
         parts = {}
         for index in np.ndindex(*(len(own) - 1 for own in cuts)):
             box = cell_box(cuts, index)
-            source, entries = (
-                call("random", _make_block, *recipe, box),
-                _share(shape, total, box)[1],
-            )
+            source = call("random", _make_block, *recipe, box)
+            entries = _share(shape, total, box)[1]
             part = parts[index] = estimated(source, box_shape(box), order, dtype, entries)
             part.scratch = part.nbytes
         natural = Grid(shape, dtype, cuts, parts, least_bytes=lambda: total * dtype.itemsize)

@@ -122,11 +122,9 @@ class Grid:
         """For a grid whose entries lie where the other's do, and perhaps in more cells."""
         self.expected_row_length, self.spots = other.stored_row_length, other.spots
         if self.entries <= other.entries:
-            self.like, self.dimension, self.sketch = (
-                other.like or other,
-                other.dimension,
-                other.sketch,
-            )
+            self.like = other.like or other
+            self.dimension = other.dimension
+            self.sketch = other.sketch
 
     @staticmethod
     def zeros(shape: Shape, dtype: DType) -> "Grid":

@@ -209,11 +209,9 @@ def _given_twice(entries: Sequence[Entries]) -> tuple[int, ...] | None:
 
 class _Outline(Outline):
     def __init__(self, reader: _Reader) -> None:
-        self.reader, self.entries, self.can_seek = (
-            reader,
-            reader.header.entries,
-            reader.text.can_seek,
-        )
+        self.reader = reader
+        self.entries = reader.header.entries
+        self.can_seek = reader.text.can_seek
 
     def spans(self, count: int) -> list[Span]:
         return byte_spans(self.reader.text, count)

@@ -205,10 +205,8 @@ class ScannedReader(Reader):
             shift = first if self.parser.rows_are_lines and not axis else -self.base
             if not isinstance(given, np.ndarray):
                 labels: pa.Array = self.labels[axis]
-                given, shift = (
-                    np.asarray(pc.index_in(given.cast(labels.type), labels).fill_null(-1)),
-                    0,
-                )
+                given = np.asarray(pc.index_in(given.cast(labels.type), labels).fill_null(-1))
+                shift = 0
             own.append(np.add(given, shift, dtype=index_dtype(size + 1), casting="unsafe"))
         return own
 

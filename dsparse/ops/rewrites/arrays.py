@@ -126,10 +126,8 @@ def slice_before_reshape(node: Slice, again: Again) -> Node | None:
         run = math.lcm(ours, theirs)
         low, high = sorted((picks[0], picks[-1]))
         start, stop = low * ours // run * run, -(-(high + 1) * ours // run) * run
-        ranges[old[0]], shape[new[0]] = (
-            range(start // theirs, stop // theirs),
-            (stop - start) // ours,
-        )
+        ranges[old[0]] = range(start // theirs, stop // theirs)
+        shape[new[0]] = (stop - start) // ours
         rest[new[0]] = range(picks.start - start // ours, picks.stop - start // ours, picks.step)
     if tuple(shape) == inner.shape and all(
         len(own) == n for own, n in zip(ranges, source.shape, strict=True)

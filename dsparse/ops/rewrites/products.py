@@ -26,10 +26,8 @@ def slice_before_product(node: Slice, again: Again) -> Node | None:
     (a, b, *masks), (rows, columns) = inner.inputs, node.ranges
     if inner.pruning is not None and inner.pruning.k is not None and columns != range(b.shape[1]):
         return None
-    a, b = (
-        again(sliced(a, (rows, range(a.shape[1])))),
-        again(sliced(b, (range(b.shape[0]), columns))),
-    )
+    a = again(sliced(a, (rows, range(a.shape[1]))))
+    b = again(sliced(b, (range(b.shape[0]), columns)))
     mask = again(sliced(masks[0], node.ranges)) if masks else None
     return again(Matmul(a, b, inner.dtype, inner.split, mask, inner.pruning))
 
