@@ -159,7 +159,8 @@ class ArrayMethods:
         if (nbytes := self.size * self.dtype.itemsize) > _MOST_IMPLICIT_BYTES:
             raise TooLargeError(
                 f"A tensor of shape {self.shape} is {format_bytes(nbytes)} when dense, above the "
-                f"{_MOST_IMPLICIT_BYTES >> 20} MiB that convert implicitly. Call to_numpy() if you mean it."
+                f"{_MOST_IMPLICIT_BYTES >> 20} MiB that convert implicitly. Call to_numpy() if "
+                "you mean it."
             )
         return np.asarray(self.to_numpy(), dtype)
 

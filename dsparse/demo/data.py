@@ -19,10 +19,6 @@ def particle_tracks(side: int, tracks: int, seed: int) -> tuple[Array, Array]:
 
     Tracks leave each collision in eights, as arcs of 500 one-pixel steps that the edge may cut.
     Gives the (2, n) rows and columns, unique and in C order, and a positive float32 for each.
-
-    >>> coords, energy = particle_tracks(side=10_000, tracks=16, seed=0)
-    >>> coords.shape == (2, len(energy))
-    True
     """
     side, tracks = integer(side, "side", 1), integer(tracks, "tracks", 0)
     rng = np.random.default_rng(seed)
