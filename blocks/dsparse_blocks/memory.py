@@ -42,7 +42,7 @@ class TooLargeError(MemoryError):
     >>> try:
     ...     ds.eye(10**9).to_numpy()
     ... except ds.TooLargeError as error:
-    ...     print(error)  # doctest: +ELLIPSIS
+    ...     print(error)
     A dense array of shape (1000000000, 1000000000) needs at least 8 EB ... to_coo() ...
     """
 
