@@ -2,4 +2,5 @@
 
 Python allocates and kernels fill. A kernel trusts its indices, so callers check them first.
 Compressed rows are always `indptr`, `indices` and `values`, with `indptr[0] == 0`.
+Indexing with `at(i)` spares the check for a negative index, and `+ 0` widens a 32-bit one to 64.
 """
