@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from dsparse.arguments import integer, is_sequence
-from dsparse.display.facts import format_shape
+from dsparse.display.words import counted, format_shape
 from dsparse.extras import optional_module
 from dsparse.ops.asarray import as_node
 from dsparse.plan.execute import answer, evaluate
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call
+from dsparse.plan.part import call, shapeless
 from dsparse.plan.progress import progress_bar
 from dsparse_blocks.density import Bins, add_histograms, histogram
 from dsparse_blocks.dtypes import Array, Shape
@@ -50,7 +50,7 @@ def spy(
     if ax is None:
         ax = optional_module("matplotlib.pyplot", "spy()").subplots(layout="compressed")[1]
     _draw(ax, node.shape, sides, counts)
-    ax.set_title(f"{format_shape(node.shape)}\n{nnz:,} non-zero{'s' * (nnz != 1)}", size="medium")
+    ax.set_title(f"{format_shape(node.shape)}\n{counted(nnz, 'non-zero')}", size="medium")
     return ax
 
 
@@ -99,7 +99,7 @@ def _binned(node: Node, sides: tuple[Bins, ...]) -> tuple[Array, int]:
         return counts, 0
     while len(terms) > _FAN_IN:
         terms = [
-            Part(call("spy-sum", add_histograms, terms[first : first + _FAN_IN]), (), (), 0, 0)
+            shapeless(call("spy-sum", add_histograms, terms[first : first + _FAN_IN]))
             for first in range(0, len(terms), _FAN_IN)
         ]
     total = add_histograms(evaluate(terms, {}))

@@ -12,16 +12,16 @@ import numpy as np
 from dsparse.arguments import within_limits
 from dsparse.io import dealing
 from dsparse.io.entries import Outline, Reader, Span
-from dsparse.io.text import BATCH_BYTES
+from dsparse.io.text.batches import BATCH_BYTES
 from dsparse.ops.rechunk import as_asked
 from dsparse.ops.transpose import transposed
 from dsparse.plan.chunks import Chunks, block_count, parse_chunks
-from dsparse.plan.grid import Cuts, Grid, cell_box, uncut
+from dsparse.plan.grid import Cuts, Grid, cell_box, even_sample, uncut
 from dsparse.plan.lowering import work_shares
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, bytes_for, call, estimated
-from dsparse.plan.sample import POINTS, Sample, evenly_inside, share_out
+from dsparse.plan.part import Part, bytes_for, call, estimated, shapeless
+from dsparse.plan.sample import Sample, share_out
 from dsparse_blocks.block import Box, box_shape, whole_box
 from dsparse_blocks.dtypes import DType, index_dtype
 
@@ -35,7 +35,9 @@ _MOST_LOCAL_SPANS = 128
 _MANY = 128
 
 # Past that many, a block has this many entries however small a task's memory is.
-_LEAST_ENTRIES = 1 << 12
+_LEAST_BLOCK_ENTRIES = 1 << 12
+# There are never more than this on a cluster, even if a task then outgrows its memory.
+_MOST_DISTANT_PIECES = 1024
 
 # Parsing holds several copies of a batch, and sorting several of a block.
 _PARSING_COPIES, _SORTING_COPIES = 16, 4
@@ -57,7 +59,7 @@ def parallel_spans(entries: float, can_seek: bool, machine: Machine) -> int:
 def _tempered(count: float, nbytes: float, machine: Machine) -> int:
     """`count` pieces, or fewer if they are many and a task has room for larger ones."""
     least = nbytes * _SORTING_COPIES / machine.task_memory
-    return math.ceil(min(count, max(_MANY, min(least, 8 * _MANY))))
+    return math.ceil(min(count, max(_MANY, min(least, _MOST_DISTANT_PIECES))))
 
 
 class Shuffled(Node):
@@ -77,14 +79,15 @@ class Shuffled(Node):
         shape, entries, order = self.shape, self.outline.entries, tuple(range(len(self.shape)))
         # Entries take more room in a list than in a block, above all in a dense one.
         nbytes = max(bytes_for(shape, order, entries, self.dtype), self._listed_bytes * 3 / 4)
-        count = math.ceil(min(block_count(nbytes, machine), max(entries / _LEAST_ENTRIES, _MANY)))
+        count = math.ceil(
+            min(block_count(nbytes, machine), max(entries / _LEAST_BLOCK_ENTRIES, _MANY))
+        )
         count = _tempered(count, nbytes, machine) if machine.distant else count
         if count == 1 or not math.prod(shape):
             return uncut(shape), None
         sample = self.outline.sample()
         if sample is None or not len(sample.weights):
-            everywhere = np.broadcast_to(whole_box(shape), (POINTS, len(shape), 2))
-            sample = Sample(evenly_inside(everywhere), np.ones(POINTS))
+            sample = even_sample(shape)
         return tuple(share_out(sample, uncut(shape), order, count)), sample
 
     @property
@@ -104,7 +107,7 @@ class Shuffled(Node):
         cells = math.prod(len(own) - 1 for own in cuts)
         run_entries = min(cells << 12, machine.block_bytes // 16)
         counts = [
-            Part(call("count", dealing.count, reader, span, batch), (), (), 0, 0)
+            shapeless(call("count", dealing.count, reader, span, batch))
             for span in (spans[:-1] if reader.needs_first else ())
         ]
         # A cluster's job may be far too long to finish before a fault is told.
@@ -134,7 +137,7 @@ class Shuffled(Node):
                 taken = [taken[0].inlined()]
             elif machine.distant and len(cells) > 1:
                 picks = [call("pick", dealing.pick, hand, cell) for hand in taken]
-                taken = [Part(source, (), (), 0, listed / len(picks)) for source in picks]
+                taken = [shapeless(source, listed / len(picks)) for source in picks]
             source = call("read", dealing.collect, self.reader, taken, cell, box, dtype)
             bounds = tuple(
                 (min(low for low, _ in axis), max(high for _, high in axis))

@@ -1,0 +1,46 @@
+"""Running a command, and reporting a mistake."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from dsparse.cli.cluster import running_on
+from dsparse.cli.parser import make_parser
+from dsparse.display.report import one_line
+from dsparse.plan.progress import is_terminal
+
+# What bad input or a missing extra raises. Anything else is a fault, and keeps its traceback.
+_MISTAKES = (OSError, ValueError, TypeError, IndexError, OverflowError, MemoryError, ImportError)
+
+_FAILED, _INTERRUPTED = 1, 130
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, FileExistsError):
+        return str(error).replace("pass overwrite=True", "pass --overwrite")
+    if isinstance(error, FileNotFoundError) and " " not in str(error):  # fsspec gives only a path
+        return f"{error}: No such file or directory"
+    return str(error) or type(error).__name__
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    given = make_parser().parse_args(argv)
+    if given.progress is None:
+        given.progress = is_terminal()
+    try:
+        with running_on(given.workers, given.scheduler):
+            given.job(given)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`; Python would flush again on exit, and complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILED
+    except _MISTAKES as error:
+        print(f"dsparse: error: {one_line(_cause(error))}", file=sys.stderr)
+        return _FAILED
+    except KeyboardInterrupt:
+        print("dsparse: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    return 0
