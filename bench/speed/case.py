@@ -62,6 +62,7 @@ class Result(NamedTuple):
     outcomes: dict[str, Outcome]
     floor_seconds: float
     least_bytes: float
+    result_bytes: float  # ours
 
     @property
     def seconds(self) -> float:
@@ -145,7 +146,7 @@ def measure(workload: Workload, rounds: int, is_thorough: bool) -> Result:
     floor = max(
         case.least_bytes / bandwidth(), case.flops / gemm_rate(np.dtype(case.dtype).str[1:])
     )
-    return Result(workload, outcomes, floor, case.least_bytes)
+    return Result(workload, outcomes, floor, case.least_bytes, contenders[OURS].run().nbytes)
 
 
 def _checked(case: Case, name: str, entrant: Entrant, result: Any) -> None:

@@ -205,6 +205,10 @@ def workloads() -> Iterator[Workload]:
     for name in _PUBLIC if "DSPARSE_DATA" in os.environ else ():
         (path,) = Path(os.environ["DSPARSE_DATA"], "matrices").glob(f"{name}.*")
         yield Workload(SQUARES, name, 1.2, partial(_square, partial(_public, path)), False)
+    thin = partial(sp.random_array, (10**6, 10**6), density=3e-7, format="csr", rng=0)
+    yield Workload(
+        "ultra-sparse", "1M square, 300,000 entries", 1, partial(_square, thin, True), False
+    )
     yield Workload("hypersparse", "2^40 square, 1M entries", 2, _hypersparse)
     yield Workload(
         "small x large", "100 entries x 10M, allowing 1 ms", 1, _small_by_large, True, 1e-3

@@ -9,11 +9,18 @@ from typing import Any
 from bench.speed.case import OURS, Outcome, Result
 from dsparse_blocks.memory import format_bytes
 
-COLUMNS = ("workload", OURS, "peers", "ratio", "target", "above floor", "our added peak", "beside")
+COLUMNS = ("workload", OURS, "peers", "ratio", "target", "above floor", "our peak", "beside")
 
 
 def _shown(name: str, outcome: Outcome) -> str:
     return f"{name} {outcome.timing or outcome.remark}"
+
+
+def _peak(result: Result, added: int) -> str:
+    """What a run added to resident memory, and the peak against the operands and the result."""
+    held = result.least_bytes - result.result_bytes
+    ratio = (held + max(added, result.result_bytes)) / result.least_bytes
+    return f"+{format_bytes(added)}, {ratio:.2f}x"
 
 
 def row(result: Result) -> list[str]:
@@ -27,7 +34,7 @@ def row(result: Result) -> list[str]:
         ratio if (result.ratio or 0) >= workload.target else f"**{ratio}**",
         f"{workload.target:g}x",
         f"{result.seconds / result.floor_seconds:,.0f}x",
-        "" if ours.peak_bytes is None else format_bytes(ours.peak_bytes),
+        "" if ours.peak_bytes is None else _peak(result, ours.peak_bytes),
         "; ".join(_shown(*own) for own in others if not own[1].is_peer),
     ]
 

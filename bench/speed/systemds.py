@@ -53,12 +53,12 @@ def seconds_of(expression: str, operands: Mapping[str, Any], expected_sum: float
                 capture_output=True,
                 text=True,
                 timeout=TIME_OUT * 0.75,
-            ).stdout
+            )
         except subprocess.TimeoutExpired:
             raise RuntimeError(f"over {TIME_OUT * 0.75:.0f} s") from None
-    rounds = np.array(re.findall(r"RESULT (\S+) (\S+)", printed), float)
+    rounds = np.array(re.findall(r"RESULT (\S+) (\S+)", printed.stdout), float)
     if not len(rounds):
-        raise RuntimeError("failed")
+        raise RuntimeError("out of memory" if "OutOfMemoryError" in printed.stderr else "failed")
     seconds = float(rounds[:, 0].min()) * 1e-9
     if not np.allclose(rounds[:, 1], expected_sum, rtol=1e-4):
         raise AssertionError(f"wrong result in {seconds * 1000:,.0f} ms")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import Array, Shape, as_operand
+from dsparse_blocks.dtypes import Array, Shape, as_operand, has_nan
 from dsparse_blocks.ids import match, table_pays
 from dsparse_blocks.kernels.dense_product import (
     gather_rows,
@@ -56,10 +56,6 @@ class _Cells(NamedTuple):
         stored = compress(stored)
         indices = column_ids[stored.compressed[1]]
         return stored.replace(shape=shape, row_ids=row_ids, indices=indices)
-
-
-def has_nan(values: Array) -> bool:
-    return values.dtype.kind in "fc" and bool(np.isnan(values).any())
 
 
 def _shared(left: Array | None, right: Array | None) -> tuple[Array | None, Array | None]:

@@ -56,5 +56,9 @@ def as_operand(values: Array) -> Array:
     return as_bits(values) if values.dtype.kind == "i" else values
 
 
+def has_nan(values: Array) -> bool:
+    return values.dtype.kind in "fc" and bool(np.isnan(values).any())
+
+
 def is_finite(values: Array) -> bool:
     return values.dtype.kind not in "fc" or bool(np.isfinite(values).all())

@@ -15,6 +15,7 @@ import psutil
 from numpy.typing import DTypeLike
 
 from dsparse_blocks.dtypes import Array, Shape
+from dsparse_blocks.kernels.machine import CACHE_LINE
 
 # Asking the system takes some 200 microseconds, so it is asked once for each so many bytes.
 _UNCHECKED_BYTES = 32 << 20
@@ -22,7 +23,7 @@ _UNCHECKED_BYTES = 32 << 20
 # Of any limit, this share is left for all that is not counted here.
 _USABLE = 0.95
 
-_CACHE_LINE, _ALIGNED_FROM = 64, 1 << 18
+_ALIGNED_FROM = 1 << 18  # bytes, below which aligning takes longer than it saves
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -132,8 +133,8 @@ def aligned(cells: int, dtype: DTypeLike, what: str, *, zeros: bool = False) -> 
     """A flat array that starts on a cache line, so that each vector in it spans one line fewer."""
     nbytes = cells * np.dtype(dtype).itemsize
     require(nbytes, what)
-    raw = allocate(nbytes + _CACHE_LINE, np.uint8, what, zeros=zeros)
-    start = -raw.ctypes.data % _CACHE_LINE
+    raw = allocate(nbytes + CACHE_LINE, np.uint8, what, zeros=zeros)
+    start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + nbytes].view(dtype)
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from dsparse_blocks.block import Block, Order
 from dsparse_blocks.combine import add
-from dsparse_blocks.dense_product import THIN, dense_times_dense, has_nan, sparse_times_dense
-from dsparse_blocks.dtypes import INT64, Shape, is_finite
+from dsparse_blocks.dense_product import THIN, dense_times_dense, sparse_times_dense
+from dsparse_blocks.dtypes import INT64, DType, Shape, has_nan, is_finite
 from dsparse_blocks.export import dense_view
 from dsparse_blocks.formats import convert, settle
 from dsparse_blocks.gram import are_transposes, gram
@@ -16,9 +16,12 @@ from dsparse_blocks.reorder import from_matrix, to_matrix, view_as_matrix
 from dsparse_blocks.rows import compress, entry_rows, keep_entries
 from dsparse_blocks.sparse_product import sparse_times_sparse
 
-# BLAS beats compressed rows from this product of the two densities on. No side is made dense from
-# below the other density, which bounds the memory that it takes.
-_BLAS_FROM, _LEAST_EXPANDED = 0.03, 0.1
+# BLAS multiplies in this share of the time that compressed rows take, so it wins from this product
+# of the two densities on.
+BLAS_SHARE = 0.03
+
+# No side is made dense from below this density, which bounds the memory that it takes.
+_LEAST_EXPANDED = 0.1
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:
@@ -88,7 +91,7 @@ def block_diagonal(matrix: Block, batches: int) -> Block:
 
 def multiply(a: Block, b: Block) -> Block:
     """`matmul` for matrices with no fill. The result's format is not yet examined."""
-    if a.is_compressed and b.is_compressed and a.dtype.kind in "fc" and _are_crowded(a, b):
+    if a.is_compressed and b.is_compressed and are_crowded(_density(a), _density(b), a.dtype):
         right = convert(b, "dense")
         a, b = right.transpose((1, 0)) if are_transposes(a, b) else convert(a, "dense"), right
     product, suspect = _multiply_stored(a, b)
@@ -107,9 +110,13 @@ def multiply(a: Block, b: Block) -> Block:
     return add(terms)
 
 
-def _are_crowded(a: Block, b: Block) -> bool:
-    left, right = (side.entries / math.prod(side.shape) for side in (a, b))
-    return min(left, right) >= _LEAST_EXPANDED and left * right >= _BLAS_FROM
+def _density(matrix: Block) -> float:
+    return matrix.entries / math.prod(matrix.shape)
+
+
+def are_crowded(left: float, right: float, dtype: DType) -> bool:
+    """Whether compressed sides of these densities are made dense for BLAS."""
+    return dtype.kind in "fc" and min(left, right) >= _LEAST_EXPANDED and left * right >= BLAS_SHARE
 
 
 def _split_finite(matrix: Block) -> tuple[Block, Block]:

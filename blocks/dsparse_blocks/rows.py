@@ -5,7 +5,7 @@ import numpy as np
 from dsparse_blocks.block import Block, differs
 from dsparse_blocks.dtypes import INT64, Array, as_bits, as_operand, index_dtype
 from dsparse_blocks.ids import offsets
-from dsparse_blocks.kernels.structure import copy_runs, keep_marked
+from dsparse_blocks.kernels.structure import copy_runs, keep_marked, place_entries
 from dsparse_blocks.memory import allocate, allocate_entries, require
 
 
@@ -36,10 +36,9 @@ def expand(block: Block) -> Block:
     """The same block with its stored rows dense."""
     if not block.is_compressed:
         return block
-    _, indices, values = block.compressed
+    indptr, indices, values = block.compressed
     dense = _background(block, block.row_ids)
-    starts = np.arange(len(dense)) * block.columns
-    dense.ravel()[np.repeat(starts, row_lengths(block)) + indices] = values
+    place_entries(indptr, indices, as_bits(values), as_bits(dense))
     return block.replace(values=dense, indptr=None, indices=None, entries=len(values))
 
 

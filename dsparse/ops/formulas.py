@@ -12,8 +12,7 @@ import numpy as np
 
 from dsparse_blocks import elementwise
 from dsparse_blocks.block import Block
-from dsparse_blocks.dense_product import has_nan
-from dsparse_blocks.dtypes import Array, DType, Shape, value_dtype
+from dsparse_blocks.dtypes import Array, DType, Shape, has_nan, value_dtype
 from dsparse_blocks.export import count_nonzero
 
 _ZERO_BY_ZERO = (

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS, MOST_BLOCKS
 from dsparse.plan.costs import DISTANT_TASK, LOCAL_TASK, Cost, Job, Split, cost_of
-from dsparse.plan.grid import Choice, Cuts, Grid, uncut
+from dsparse.plan.grid import Choice, Cuts, Grid
 from dsparse.plan.machine import Machine
 from dsparse.plan.sample import share_out
 from dsparse_blocks.dtypes import DType, Shape
@@ -25,6 +26,8 @@ _NEAR = 1.1
 # Finer cuts must save this share of a task's memory to be worth their tasks.
 _LEAST_SAVING = 0.1
 
+# Spare tasks on a summed axis each hold a partial result: at most this share of the operands.
+_PARTIALS_SHARE = 0.25
 
 # Cutting for memory also stops before the operands are in this many pieces for each allowed task.
 _PIECES_PER_TASK = 8
@@ -167,6 +170,10 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
         return [math.ceil(tasks ** (1 / sum(named))) if own else 1 for own in named]
 
     rounds = min(job.seconds / _least_task(machine) / 2 // machine.threads, _TASKS_PER_THREAD)
+    is_summed = any(axis not in job.result_axes for axes in split.cuts for axis in axes)
+    partial_bytes = min(job.result_bytes * machine.threads * rounds, job.unsummed_bytes)
+    if is_summed and partial_bytes > _PARTIALS_SHARE * sum(own.grid.nbytes for own in job.operands):
+        rounds = 1
     pieces = evenly(machine.threads * (max(rounds, 1) if machine.threads > 1 else 1))
     best = candidate(pieces)
     # Spare tasks are worth having only where further cuts cost next to nothing.
@@ -234,6 +241,5 @@ def _reason(best: _Candidate, ranked: list[_Candidate], machine: Machine) -> str
 
 def all_zeros(shape: Shape, dtype: DType, split: str) -> Grid:
     """The result of an operation that has nothing to do."""
-    return Grid(
-        shape, dtype, uncut(shape), {}, choice=Choice(split, lambda: "an operand is all zeros")
-    )
+    choice = Choice(split, lambda: "an operand is all zeros")
+    return replace(Grid.zeros(shape, dtype), choice=choice)

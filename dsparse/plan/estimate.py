@@ -13,6 +13,7 @@ from dsparse.plan.grid import Grid
 from dsparse.plan.sample import Sample
 from dsparse_blocks.dtypes import INT64, Array, Shape
 from dsparse_blocks.formats import DENSE_FROM
+from dsparse_blocks.product import BLAS_SHARE
 from dsparse_blocks.survey import (
     Lines,
     count_lines,
@@ -40,9 +41,7 @@ _BIN = 16
 _MEETING, _SPARE_DIMENSION = 0.7, 0.4
 
 
-_FEW_PRODUCTS = 1 << 12  # which take less time than seeing how they meet
-
-_BLAS_SHARE = 0.03  # of a sparse multiplication's time, that a dense one takes
+_UNEXAMINED_PRODUCTS = 1 << 12  # which take less time than seeing how they meet
 
 
 class Estimate(NamedTuple):
@@ -90,7 +89,7 @@ def probe(a: Grid, b: Grid) -> Estimate:
     if not work.total:
         return Estimate(0, 0, Sample(np.stack([rows, 0 * rows, inner]), weights), "sampled")
 
-    if work.total <= _FEW_PRODUCTS:
+    if work.total <= _UNEXAMINED_PRODUCTS:
         return Estimate(work.total, min(work.total, a.shape[0] * b.shape[1]), work, "at most")
 
     picks = np.searchsorted(np.cumsum(work.weights), strata(_EXAMINED) * work.total)
@@ -210,4 +209,4 @@ def rough_product(
     products = a * b / max(min(shared, max(a, b)), 1)
     entries = min(products, a_cells * b_cells // shared**2 if cells is None else cells)
     is_dense = a >= DENSE_FROM * a_cells and b >= DENSE_FROM * b_cells
-    return products * (_BLAS_SHARE if is_dense else 1) + a + b + 2 * entries, entries
+    return products * (BLAS_SHARE if is_dense else 1) + a + b + 2 * entries, entries

@@ -18,7 +18,7 @@ from dsparse.plan.graph import Graph, build_graph, count_tasks, is_future, keyed
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Scheduler, client_of, find_scheduler
 from dsparse.plan.notice import listen_to
-from dsparse.plan.part import Part, call
+from dsparse.plan.part import Part, call, shapeless
 from dsparse.plan.progress import Bar, current_bar
 from dsparse.plan.stragglers import as_run
 from dsparse_blocks.block import Block
@@ -160,7 +160,7 @@ def answer(name: str, function: Callable[..., Any], part: Part, *arguments: Any)
     name = name.strip("_").replace("_", "-")
     if part.inline:  # the task makes the part too, which may be most of its time
         name = f"{part.source.key[0].rpartition('-')[0]}-{name}"
-    return Part(call(name, function, part, *arguments), (), (), 0, 0)
+    return shapeless(call(name, function, part, *arguments))
 
 
 def _worker_room(dask_worker: Any) -> int:

@@ -13,11 +13,16 @@ from dsparse_blocks.kernels.lanes import (
     no_lanes,
     store,
 )
-from dsparse_blocks.kernels.machine import multiply_add, prefetch, size_of, zero_of
+from dsparse_blocks.kernels.machine import (
+    CACHE_LINE,
+    TILE,
+    multiply_add,
+    prefetch,
+    size_of,
+    zero_of,
+)
 
 _ROWS_AHEAD = 20
-_CACHE_LINE = 64
-_TILE = 32
 
 
 @kernel
@@ -30,7 +35,7 @@ def gather_vector(
     for i in range(len(out)):
         total = zero
         for p in range(at(indptr[i]), at(indptr[i + 1])):
-            prefetch(values, p + at(_CACHE_LINE))  # which also keeps slow vector gathers out
+            prefetch(values, p + at(CACHE_LINE))  # which also keeps slow vector gathers out
             total = multiply_add(total, values[p], vector[at(indices[p])])
         out[i] = total
         entries += total != zero
@@ -56,7 +61,7 @@ def gather_rows(
         # The CPU itself fetches the rest of a row that is wider than this.
         for p in range(indptr[i] + 0, indptr[i + 1] + 0):
             ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns
-            for offset in range(0, len(width), _CACHE_LINE // size_of(values)):
+            for offset in range(0, len(width), CACHE_LINE // size_of(values)):
                 prefetch(dense, ahead + offset)
         first = 0
         while first < columns:
@@ -93,7 +98,7 @@ def scatter_rows(
     out: Array,
 ) -> None:
     """out[j, :] += sum over k of A[k, j] * dense[k, :]"""
-    line = _CACHE_LINE // size_of(values)
+    line = CACHE_LINE // size_of(values)
     last = len(indices) - 1
     for k in range(len(indptr) - 1):
         for first in range(0, columns, len(width)):
@@ -112,9 +117,9 @@ def scatter_rows(
 def transpose_columns(dense: Array, columns: int, picked: Array, out: Array) -> None:
     """out[j, i] = dense[i, picked[j]], in tiles that stay in the cache."""
     rows = len(dense) // columns
-    for first_j in range(0, len(picked), _TILE):
-        for first_i in range(0, rows, _TILE):
-            for j in range(first_j, min(first_j + _TILE, len(picked))):
+    for first_j in range(0, len(picked), TILE):
+        for first_i in range(0, rows, TILE):
+            for j in range(first_j, min(first_j + TILE, len(picked))):
                 column = picked[at(j)]
-                for i in range(first_i, min(first_i + _TILE, rows)):
+                for i in range(first_i, min(first_i + TILE, rows)):
                     out[at(j * rows + i)] = dense[at(i * columns + column)]

@@ -1,9 +1,8 @@
 """X.T @ X from the rows of X, into a dense square."""
 
 from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.machine import multiply_add, prefetch
+from dsparse_blocks.kernels.machine import TILE, multiply_add, prefetch
 
-_TILE = 32
 _AHEAD = 6
 
 
@@ -52,8 +51,8 @@ def add_upper_products(
 def mirror_upper(out: Array) -> None:
     """out[j, i] = out[i, j] for i < j, in tiles that stay in the cache."""
     size = len(out)
-    for top in range(0, size, _TILE):
-        for left in range(top, size, _TILE):
-            for j in range(left, min(left + _TILE, size)):
-                for i in range(top, min(top + _TILE, j)):
+    for top in range(0, size, TILE):
+        for left in range(top, size, TILE):
+            for j in range(left, min(left + TILE, size)):
+                for i in range(top, min(top + TILE, j)):
                     out[at(j), at(i)] = out[at(i), at(j)]

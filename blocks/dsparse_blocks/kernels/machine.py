@@ -11,6 +11,9 @@ from dsparse_blocks.kernels.jit import intrinsic
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
+CACHE_LINE = 64  # bytes
+TILE = 32  # the side of a square that is transposed within the first-level cache
+
 
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])

@@ -45,6 +45,14 @@ def copy_runs(
 
 
 @kernel
+def place_entries(indptr: Array, indices: Array, values: Array, out: Array) -> None:
+    """out[i, j] = A[i, j], for each entry of A."""
+    for i in range(len(out)):
+        for p in range(at(indptr[i]), at(indptr[i + 1])):
+            out[i, at(indices[p])] = values[p]
+
+
+@kernel
 def keep_marked(
     indptr: Array,
     indices: Array,

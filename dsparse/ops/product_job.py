@@ -1,0 +1,227 @@
+"""A product as a job for the planner: its estimates, its costs and the splits that it allows."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from dsparse.ops.keeping import kept_entries
+from dsparse.plan.costs import SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
+from dsparse.plan.estimate import (
+    Axes,
+    Estimate,
+    can_probe,
+    from_counts,
+    mesh_dimension,
+    mesh_entries,
+    probe,
+)
+from dsparse.plan.grid import Grid
+from dsparse.plan.machine import Machine
+from dsparse.plan.part import bytes_for
+from dsparse_blocks import product
+from dsparse_blocks.block import Order
+from dsparse_blocks.dtypes import DType, Shape
+from dsparse_blocks.formats import DENSE_FROM
+from dsparse_blocks.gram import gram_pays
+from dsparse_blocks.prune import Pruning
+from dsparse_blocks.sparse_product import goes_by_columns
+
+# Seconds, on the scale of `plan.costs`.
+_SPARSE_PRODUCT = 1.5e-9  # one multiplication of compressed rows
+_SPARSE_RESULT = 6e-9  # sorting and writing one entry of their result
+_ROW_VISIT = 1.2e-8  # one entry of the left side finding its row of the right
+_DENSE_VISIT = 5e-9  # the same, where that row is dense
+_VECTOR_VISIT = 2e-9  # the same, where it is one value
+_MIXED_BYTE = 6e-11  # one byte of a dense row, times one entry
+_BLAS_BYTE = 6e-12  # one multiplication, for each byte of the dtype
+_WRITE_BYTE = 3e-10
+_GRAM_PRODUCT = 5e-10  # one multiplication of X.T @ X, of which half are spared
+
+# A threshold is guessed to keep this share of a product, or as much as its operands hold.
+_THRESHOLD_SHARE = 0.01
+
+# X.T @ X goes by dense partial sums while one of those is at most this many times X.
+_GRAM_SHARE = 4
+
+# Up to this many multiplications for certain, estimating them would take longer than they do.
+_FEW_PRODUCTS = 1 << 17
+
+
+def _job_axes(a: Shape, b: Shape, result: Shape) -> tuple[Axes, Axes]:
+    """The job's axes are the result's, then the inner one. A batch axis of length 1 has none."""
+    rank, inner = max(len(a), len(b), 2) - 2, len(result)
+
+    def batch(shape: Shape) -> Axes:
+        first = rank - len(shape[:-2])
+        return tuple(first + i if size != 1 else None for i, size in enumerate(shape[:-2]))
+
+    return (
+        (*batch(a), rank, inner) if len(a) > 1 else (inner,),
+        (*batch(b), inner, inner - 1) if len(b) > 1 else (inner,),
+    )
+
+
+def _is_dense(grid: Grid) -> bool:
+    return grid.entries >= DENSE_FROM * math.prod(grid.shape)
+
+
+class ProductJob:
+    """Of `inputs`: the two sides, and perhaps a mask."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Grid],
+        shape: Shape,
+        dtype: DType,
+        pruning: Pruning | None,
+        is_gram: bool,
+    ) -> None:
+        a, b, *masks = inputs
+        self.sides, self.dtype, self.pruning = (a, b), dtype, pruning
+        self.drops = bool(masks or pruning)
+        self.is_gram = is_gram and not self.drops
+        self.axes = a_axes, b_axes = _job_axes(a.shape, b.shape, shape)
+        self.sizes, inner = (*shape, a.shape[-1]), len(shape)
+        self.rows = rows = tuple(axis for axis in a_axes[:-1] if axis is not None)
+        self.columns = columns = tuple(x for x in b_axes if x is not None and x not in a_axes)
+        self.dimension: float | None = None
+        self.is_dense = _is_dense(a), _is_dense(b)
+        self.by_columns = [side.order[-1] != len(side.shape) - 1 for side in self.sides]
+
+        # No entry meets more than a full line of the other side.
+        a_lines = math.prod(self.sizes[axis] for axis in rows if axis not in b_axes)
+        b_lines = math.prod(self.sizes[axis] for axis in columns)
+        self.products: float = min(
+            a.entries * min(b_lines, b.entries), b.entries * min(a_lines, a.entries)
+        )
+        self.entries: float = min(self.products, math.prod(shape))
+        self.basis = "at most"
+        if not any(self.is_dense) and self.products > _FEW_PRODUCTS:
+            self.products, self.entries, _, self.basis = self.estimate
+            if self.basis == "sampled":
+                longer = max(a.entries, b.entries)
+                self.dimension = mesh_dimension(self.entries, self.products, longer)
+        if self.basis != "sampled" and (like_mesh := mesh_entries(a, b)) < self.entries:
+            self.entries, self.basis = like_mesh, "as for a mesh"
+            self.dimension = max(a.dimension or 0, b.dimension or 0)
+
+        self.occupied_rows = min(math.prod(shape[:-1]), a.entries / a.row_length)
+        self.kept: float = kept_entries(self.entries, self.occupied_rows, self.pruning)
+        if masks and not masks[0].has_fill:
+            share = min(masks[0].entries / max(self.entries, 1), 1)
+            self.kept, self.entries = min(self.kept, masks[0].entries), self.entries * share
+            self.products *= share if any(self.is_dense) else 1
+
+        densities = [side.entries / math.prod(side.shape) for side in self.sides]
+        self.is_crowded = not (self.drops or any(self.is_dense)) and product.are_crowded(
+            densities[0], densities[1], dtype
+        )
+
+        flipped = self.is_flipped(1, 1)
+        operands = [self._operand(side, flipped) for side in (0, 1)]
+        operands += [Operand(mask, tuple(range(inner))) for mask in masks]
+        result_bytes, kept_bytes = (
+            bytes_for(shape, self.order(flipped), own, dtype) for own in (self.entries, self.kept)
+        )
+        if self.pruning is not None and self.pruning.k is None:
+            guess = max(a.nbytes + b.nbytes, kept_bytes * _THRESHOLD_SHARE)
+            kept_bytes = min(kept_bytes, int(guess))
+        # Partial sums cannot be pruned, so there the rows may have to be cut for memory too.
+        summed = ((inner,), rows) if self.pruning else ((inner,),)
+        splits = {
+            "rows": Split((rows,), (rows,)),
+            "columns": Split((columns,), (columns,)),
+            "inner": Split(summed, ((inner,),)),
+            "grid": Split((rows, columns, (inner,)), (rows, columns)),
+        }
+        self.job = Job(
+            self.sizes,
+            operands,
+            {"columns": splits["columns"]} | splits if flipped else splits,
+            lambda: self.estimate.work,
+            self._kernel_seconds(kept_bytes) + sum(operand.rescan for operand in operands),
+            tuple(range(inner)),
+            result_bytes,
+            self.products * (dtype.itemsize + 4),
+            kept_share=kept_bytes / max(result_bytes, 1),
+        )
+
+    def narrow_choice(self, machine: Machine) -> None:
+        """Two kinds of product have a best split that the cost model cannot see."""
+        job, dense_bytes = self.job, math.prod(self.sizes[:-1]) * self.dtype.itemsize
+        is_small = dense_bytes <= min(machine.piece_bytes / 2, _GRAM_SHARE * self.sides[0].nbytes)
+        if self.is_gram and is_small and gram_pays(self.sizes[0], self.products):
+            job.splits = {"inner": job.splits["inner"]}
+            job.seconds = min(job.seconds, self.products * _GRAM_PRODUCT)
+            for operand in job.operands:
+                operand.prepare = 0
+            return
+        for side, (name, other) in enumerate((("rows", self.columns), ("columns", self.rows))):
+            grid = self.sides[side]
+            if grid.has_given_cuts and self.is_dense[side] and not self.is_dense[1 - side]:
+                spans = zip(self.axes[side], grid.cuts, strict=True)
+                job.fixed = {x: own for x, own in spans if x is not None and x in job.result_axes}
+                free = tuple(axis for axis in other if axis not in job.fixed)
+                job.splits = {
+                    name: Split((free,), ()),
+                    "inner": Split((free, (len(job.shape) - 1,)), ()),
+                }
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        a, b = (side.like if side.like and side.like.parts else side for side in self.sides)
+        if not any(self.is_dense) and can_probe(a) and can_probe(b):
+            return probe(a, b)
+        return from_counts(a, self.axes[0], b, self.axes[1], self.sizes, not any(self.is_dense))
+
+    def _kernel_seconds(self, result_bytes: float) -> float:
+        if self.is_crowded:
+            cells = math.prod(self.sizes) * self.dtype.itemsize
+            return cells * _BLAS_BYTE + result_bytes * _WRITE_BYTE
+        if not any(self.is_dense):
+            return self.products * _SPARSE_PRODUCT + self.kept * _SPARSE_RESULT
+        per_byte = _BLAS_BYTE if all(self.is_dense) and self.dtype.kind in "fc" else _MIXED_BYTE
+        return self.products * self.dtype.itemsize * per_byte + result_bytes * _WRITE_BYTE
+
+    def is_flipped(self, row_pieces: int, column_pieces: int) -> bool:
+        """Whether kernels take (B.T @ A.T).T, going through B entry by entry instead of A."""
+        (a, b), (a_dense, b_dense) = self.sides, self.is_dense
+        if self.drops:
+            return False
+        if a_dense or b_dense:
+            return a_dense and not b_dense
+        flipped = goes_by_columns(self.by_columns[0], a.entries, self.by_columns[1], b.entries)
+        # Reordering both sides once costs less than going through a shared one many times.
+        scans = a.entries * column_pieces, b.entries * row_pieces
+        saved = (scans[flipped] - scans[not flipped] - self.products) * _ROW_VISIT
+        return flipped != (saved > 2 * (a.entries + b.entries) * SORT_ENTRY)
+
+    def order(self, flipped: bool) -> Order:
+        are_matrices = all(len(side.shape) == 2 for side in self.sides)
+        return (1, 0) if flipped and are_matrices else tuple(range(len(self.sizes) - 1))
+
+    def wanted_order(self, side: int, flipped: bool) -> Order | None:
+        """The order that a side must be put in, if it is not so already."""
+        grid, other = self.sides[side], self.sides[1 - side]
+        if self.drops and side and all(self.is_dense):
+            return None
+        if len(grid.shape) != 2 or self.by_columns[side] == flipped or self.is_dense[1 - side]:
+            return None  # a dense side's partner is taken either way round
+        if self.is_dense[side] and other.entries < self.sizes[-1]:
+            return None  # only the lines that are needed are picked
+        return (1, 0) if flipped else (0, 1)
+
+    def _operand(self, side: int, flipped: bool) -> Operand:
+        grid, is_dense = self.sides[side], self.is_dense[side]
+        operand = Operand(grid, self.axes[side])
+        if self.is_crowded:  # each task makes its tiles dense
+            operand.rescan = math.prod(grid.shape) * self.dtype.itemsize * _WRITE_BYTE
+        elif side == flipped and not is_dense:
+            other = self.sides[1 - side]
+            visit = _DENSE_VISIT if math.prod(other.shape) > self.sizes[-1] else _VECTOR_VISIT
+            operand.rescan = grid.entries * (visit if any(self.is_dense) else _ROW_VISIT)
+        if self.wanted_order(side, flipped):
+            operand.prepare = (
+                grid.nbytes * TRANSPOSE_BYTE if is_dense else grid.entries * SORT_ENTRY
+            )
+        return operand
