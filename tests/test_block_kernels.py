@@ -144,3 +144,20 @@ def test_rows_of_every_length_and_spread_in_one_product(columns, reach):
     assert np.isin(found.indices, ids).all()
     narrow = found.replace(shape=(150, len(ids)), indices=np.searchsorted(ids, found.indices))
     assert_same(settle(narrow), a @ b)
+
+
+@pytest.mark.parametrize("channels", [1, 9])
+def test_many_scattered_sites_at_every_edge(channels):
+    rng = np.random.default_rng(channels)
+    for _ in range(12):
+        x = random_dense(rng, (2, channels, 45, 60), "f4", 1) * (rng.random((2, 1, 45, 60)) < 0.05)
+        kernel, options = reference.random_window(rng, x.shape[2:])
+        options["stride"] = (1, 1)
+        w = random_dense(rng, (int(rng.choice([3, 40])), channels, *kernel), "f4", 1)
+        bias = random_dense(rng, (len(w),), "f4", 0.5)
+        image = block_of(x.transpose(TO_LAST), "rowsparse")
+        filters = block_of(w, "dense").transpose((2, 3, 1, 0))
+        y = convolve(
+            image, filters, block_of(bias, "dense"), Window(kernel, **options), 1, "direct"
+        )
+        assert_same(y.transpose(TO_FIRST), reference.conv2d(x, w, bias, **options))

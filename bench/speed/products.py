@@ -23,7 +23,10 @@ _PUBLIC = "Groebner_id2003_aug bodyy6 email-Enron pkustk02 usroads wave".split()
 
 def _bytes_of(*arrays: Any) -> float:
     return sum(
-        own.nnz * (own.dtype.itemsize + 4) if sp.issparse(own) else own.nbytes for own in arrays
+        own.nnz * (own.dtype.itemsize + 4) + 4 * min(own.shape[0], 3 * own.nnz)
+        if sp.issparse(own)
+        else own.nbytes
+        for own in arrays
     )
 
 

@@ -23,7 +23,7 @@ from dsparse_blocks.memory import (
     shrink,
 )
 from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import body, operands, store_rows, take_rows
+from dsparse_blocks.rows import body, drop_empty_rows, operands, store_rows, take_rows
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.
@@ -32,6 +32,9 @@ _CACHED_BYTES = 1 << 20
 
 # A drain may have to look at the marks of every column: it costs a product for this many.
 _DRAINED_COLUMNS = 1 << 14
+
+# With fewer entries than this for each row, listing the occupied rows costs less than visiting all.
+_MOSTLY_EMPTY = 0.5
 
 # A result stored by rows is the more useful, so that way round wins unless it costs this much more.
 _ROW_PREFERENCE = 4
@@ -81,6 +84,8 @@ def sparse_times_sparse(a: Block, b: Block) -> Block:
 def _by_rows(a: Block, b: Block) -> Block:
     shape = (a.shape[0], b.shape[1])
     a, b = (reorder(side, (0, 1), keep_compressed=True) for side in (a, b))
+    if a.entries < _MOSTLY_EMPTY * a.stored_rows:
+        a = drop_empty_rows(a)
     a, b = through_rows(a, b)
     before = np.empty(a.stored_rows + 1, INT64)
     least, most, longest = count_products(*a.compressed[:2], b.compressed[0], b.columns, before)
@@ -108,7 +113,10 @@ def _by_rows(a: Block, b: Block) -> Block:
             most = count_cells(*a.compressed[:2], *b.compressed[:2], 2**62, seen * 0)
 
     indptr = np.empty(a.stored_rows + 1, index_dtype(most))
-    indices, values = allocate_entries(most + GROUP, index_dtype(b.columns), a.dtype, what)
+    if must_count:
+        indices, values = allocate_entries(most + GROUP, index_dtype(b.columns), a.dtype, what)
+    else:
+        indices, values = (np.empty(most + GROUP, own) for own in (index_dtype(b.columns), a.dtype))
     short = _short_rows(b) if has_table else (_SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_WIDE)
     work = _workspace(b, accumulates=longest > min(short))
     multiply_compressed(

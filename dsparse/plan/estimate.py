@@ -89,8 +89,10 @@ def probe(a: Grid, b: Grid) -> Estimate:
     if not work.total:
         return Estimate(0, 0, Sample(np.stack([rows, 0 * rows, inner]), weights), "sampled")
 
-    if work.total <= _UNEXAMINED_PRODUCTS:
-        return Estimate(work.total, min(work.total, a.shape[0] * b.shape[1]), work, "at most")
+    # Finding rows of A that is stored by columns takes a pass, which a small result does not merit.
+    most = min(work.total, a.shape[0] * b.shape[1])
+    if work.total <= _UNEXAMINED_PRODUCTS or (a.order == (1, 0) and most <= a.entries):
+        return Estimate(work.total, most, work, "at most")
 
     picks = np.searchsorted(np.cumsum(work.weights), strata(_EXAMINED) * work.total)
     i, j, k = points[:, picks.clip(max=len(work.weights) - 1)]
@@ -101,7 +103,7 @@ def probe(a: Grid, b: Grid) -> Estimate:
     )
     others = np.logical_or.reduce(stored) & (row.position != k[row.line])
     meetings = 1 + np.bincount(row.line, row.weight * others, _EXAMINED)
-    entries = min(work.total * float(np.mean(1 / meetings)), a.shape[0] * b.shape[1])
+    entries = min(work.total * float(np.mean(1 / meetings)), most)
     return Estimate(work.total, entries, work, "sampled")
 
 

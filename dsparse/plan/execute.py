@@ -41,28 +41,30 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._runs = 0
-        self._limit: Any = None
+        self._before: list[tuple[Any, int]] = []
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._runs:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+                self._before = [(own, own.get_num_threads()) for own in _blas_libraries()]
+                for library, _ in self._before:
+                    library.set_num_threads(1)
             self._runs += 1
         try:
             yield
         finally:
             with self._lock:
                 self._runs -= 1
-                if not self._runs:
-                    self._limit.restore_original_limits()
+                for library, threads in () if self._runs else self._before:
+                    library.set_num_threads(threads)
 
 
 @cache
-def _thread_pools() -> Any:
+def _blas_libraries() -> Any:
     import threadpoolctl
 
-    return threadpoolctl.ThreadpoolController()
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 _one_blas_thread = _BlasLimit()
