@@ -5,9 +5,11 @@ import itertools
 import numpy as np
 import pytest
 import reference
+import scipy.sparse as sp
 from reference import DTYPES, FORMATS, any_block, assert_same, block_of, random_dense
 
 import dsparse_blocks.im2col
+import dsparse_blocks.sparse_product
 from dsparse_blocks.conv import convolve
 from dsparse_blocks.formats import settle
 from dsparse_blocks.im2col import im2col
@@ -161,3 +163,24 @@ def test_many_scattered_sites_at_every_edge(channels):
             image, filters, block_of(bias, "dense"), Window(kernel, **options), 1, "direct"
         )
         assert_same(y.transpose(TO_FIRST), reference.conv2d(x, w, bias, **options))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "wild"), [("f8", False), ("f8", True), ("c8", False), ("?", False)]
+)
+def test_rows_with_like_columns_go_in_bundles(dtype, wild, monkeypatch):
+    rng, verdicts = np.random.default_rng(0), []
+    tried = dsparse_blocks.sparse_product.multiplied_in_bundles
+    monkeypatch.setattr(
+        dsparse_blocks.sparse_product,
+        "multiplied_in_bundles",
+        lambda *given: verdicts.append(tried(*given)) or verdicts[-1],
+    )
+    nodes = np.abs(np.subtract.outer(*[np.arange(501) // 6] * 2)) < 9
+    a, b = (rng.integers(-9, 10, (2, *nodes.shape)) * nodes).astype(dtype)
+    a[40:57] = b[100:103] = 0
+    if wild:
+        b[200, 210] = np.inf  # which a row without that column must not meet
+    found = sparse_times_sparse(block_of(a, "csr"), block_of(b, "csr"))
+    assert_same(settle(found), (sp.csr_array(a) @ sp.csr_array(b)).toarray())
+    assert verdicts == [not wild]

@@ -3,13 +3,14 @@
 import numpy as np
 
 from dsparse_blocks.block import Block
+from dsparse_blocks.bundled_product import multiplied_in_bundles
 from dsparse_blocks.dtypes import INT64, Array, as_operand, index_dtype
 from dsparse_blocks.ids import compact, match, sieve_pays, table_pays
+from dsparse_blocks.kernels.marks import MARK_FANOUT
 from dsparse_blocks.kernels.ranking import RANK_LANES
 from dsparse_blocks.kernels.sparse_product import (
     BATCH,
     GROUP,
-    MARK_FANOUT,
     count_cells,
     count_products,
     multiply_compressed,
@@ -117,11 +118,11 @@ def _by_rows(a: Block, b: Block) -> Block:
         indices, values = allocate_entries(most + GROUP, index_dtype(b.columns), a.dtype, what)
     else:
         indices, values = (np.empty(most + GROUP, own) for own in (index_dtype(b.columns), a.dtype))
-    short = _short_rows(b) if has_table else (_SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_WIDE)
-    work = _workspace(b, accumulates=longest > min(short))
-    multiply_compressed(
-        *operands(a), *operands(b), before, *short, *work, indptr, indices, as_operand(values)
-    )
+    out = (indptr, indices, as_operand(values))
+    if not multiplied_in_bundles(a, b, before, out):
+        short = _short_rows(b) if has_table else (_SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_WIDE)
+        work = _workspace(b, accumulates=longest > min(short))
+        multiply_compressed(*operands(a), *operands(b), before, *short, *work, *out)
     indices, values = shrink(indices, indptr[-1]), shrink(values, indptr[-1])
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]

@@ -11,6 +11,7 @@ from dsparse_blocks.kernels.lanes import (
     store,
 )
 from dsparse_blocks.kernels.machine import lowest_bit, multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.marks import MARK_BITS, marked
 from dsparse_blocks.kernels.packing import store_chosen
 from dsparse_blocks.kernels.ranking import rank
 
@@ -21,10 +22,10 @@ BATCH = 512
 
 # Sums are drained a group of columns at a time. Touched groups are marked in a tree of bytes, 64 to
 # a node, so that a drain skips the rest.
-_GROUP_BITS, _MARK_BITS = 3, 6
-GROUP, MARK_FANOUT = 1 << _GROUP_BITS, 1 << _MARK_BITS
-_GROUP_WIDTH, _MARK_WIDTH = (0,) * GROUP, (0,) * MARK_FANOUT
-_TWIG_BITS = _GROUP_BITS + _MARK_BITS
+_GROUP_BITS = 3
+GROUP = 1 << _GROUP_BITS
+_GROUP_WIDTH = (0,) * GROUP
+_TWIG_BITS = _GROUP_BITS + MARK_BITS
 
 # With a product for this many columns, looking at every group, or at every twig, beats marking it.
 _EVERY_GROUP, _EVERY_TWIG = 2, 128
@@ -139,15 +140,6 @@ def _rank_rows(
 
 
 @inlined
-def _marked(marks: Array, node: int) -> int:
-    """The marked children of `node` as the bits of a word. Clears them."""
-    clear = no_lanes(marks, _MARK_WIDTH)
-    bits: int = differing(load(marks, node << _MARK_BITS, _MARK_WIDTH, MARK_FANOUT), clear)
-    store(marks, node << _MARK_BITS, clear, MARK_FANOUT)
-    return bits
-
-
-@inlined
 def _drain(sums: Array, group: int, indices: Array, values: Array, count: int) -> int:
     """Move a group's non-zero sums to the `count` entries so far. Returns the new count."""
     first, zeros = group << _GROUP_BITS, no_lanes(sums, _GROUP_WIDTH)
@@ -201,14 +193,14 @@ def _accumulate_row(
         if not marks_twigs:
             for twig in range(low, high + 1):
                 twigs[at(twig)] = 1
-        for root in range(low >> _MARK_BITS, (high >> _MARK_BITS) + 1):
-            nodes = _marked(twigs, root)
+        for root in range(low >> MARK_BITS, (high >> MARK_BITS) + 1):
+            nodes = marked(twigs, root)
             while nodes:
-                node = (root << _MARK_BITS) + lowest_bit(nodes)
+                node = (root << MARK_BITS) + lowest_bit(nodes)
                 nodes &= nodes - 1
-                groups = _marked(leaves, node)
+                groups = marked(leaves, node)
                 while groups:
-                    group = (node << _MARK_BITS) + lowest_bit(groups)
+                    group = (node << MARK_BITS) + lowest_bit(groups)
                     groups &= groups - 1
                     count = _drain(sums, group, indices, values, count)
     indptr[at(i + 1)] = count
