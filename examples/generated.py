@@ -1,0 +1,99 @@
+"""Data for the scripts when they are given no file. The largest kinds are lazy.
+
+Tasks hold only local functions, which travel by value, so workers need no copy of this folder.
+"""
+
+from typing import Any
+
+import numpy as np
+
+import dsparse as ds
+from bench import inputs
+from bench.inputs import Array
+from bench.inputs import names as names
+
+
+def counts(cells: int, genes: int = 20_000) -> ds.Tensor:
+    """Cells by genes, about 5% non-zero. Cells are of 12 kinds, and of every depth from none up."""
+    rng = np.random.default_rng(0)
+    rates = rng.lognormal(-0.5, 1, genes) * rng.lognormal(0, 0.6, (12, genes))
+
+    def drawn(chance: Array, cell: Array, gene: Array) -> Any:
+        depth = 2 * np.sqrt(cell * 0.618034 % 1)
+        return np.floor(-np.log(chance) * depth * rates[cell % len(rates), gene])
+
+    return ds.map_entries(ds.random((cells, genes), 0.15, seed=0), drawn, "float32")
+
+
+def field(steps: int, rows: int = 360, columns: int = 720) -> Any:
+    """A `dask.array` of waves that travel, with NaN for land and for drifting cloud."""
+    import dask.array as da
+
+    def waves(steps: Array) -> Any:
+        y, x = np.linspace(0, 9, rows, dtype="f4")[:, None], np.linspace(0, 18, columns, dtype="f4")
+        phase = steps.astype("f4")[:, None, None] / 7
+        is_hidden = (np.sin(y) * np.cos(x) > 0.4) | (np.sin(5 * y + phase) * np.sin(7 * x) > 0.7)
+        return np.where(is_hidden, np.nan, 15 + 10 * np.cos(y) * np.sin(x - phase))
+
+    time = da.arange(steps, chunks=16)
+    return time.map_blocks(waves, new_axis=[1, 2], chunks=(*time.chunks, rows, columns), dtype="f4")
+
+
+def edges(nodes: int) -> ds.Tensor:
+    """A directed graph: communities of 32 nodes, and from each node an edge to anywhere."""
+    nodes += -nodes % 32
+    inside = inputs.block_diagonal(nodes, 8, nodes // 32)
+    return ds.asarray(inside + inputs.uniform(nodes, nodes, 1, seed=1)) != 0
+
+
+def loop_anchors(bins: int) -> tuple[Array, Array]:
+    """The rows and columns at which `contacts` has its loops."""
+    rows = np.arange(20, bins - 200, 50)
+    return rows, rows + 30 + rows * 37 % 149
+
+
+def contacts(bins: int) -> ds.Tensor:
+    """A symmetric Hi-C map: counts that fall with distance, a few anywhere, and loops."""
+    reach = min(300, bins)
+    by_distance = ds.map_entries(
+        ds.random((bins, reach), 0.5, seed=0),
+        lambda chance, _, distance: np.floor(-np.log(chance) * 60 / (distance + 1)),
+        "int32",
+    )
+    # Rows one cell too long, laid end to end and cut again, each start a cell further right.
+    sheared = ds.pad(by_distance, [(0, 0), (0, bins + 1)]).ravel()
+    near = sheared[: bins * (bins + reach)].reshape(bins, -1)[:, :bins]
+    spot = np.outer(*2 * [np.array([1, 2, 3, 2, 1], "int32")])
+    loops = ds.convolve(ds.from_coo(loop_anchors(bins), 1, (bins, bins), dtype="int32"), spot)
+    upper = near + loops + (ds.random((bins, bins), min(5 / bins, 1), seed=1) != 0)
+    return upper + upper.T
+
+
+def events(frames: int, height: int = 240, width: int = 320) -> dict[str, Array]:
+    """A ring that circles before an event camera, and noise: 1,000 events in each 5 ms."""
+    rng = np.random.default_rng(0)
+    t = np.arange(1000 * frames, dtype=np.uint64) * 5
+    turn, angle = (t / 300_000).astype("f4"), rng.random(len(t), "f4") * 2 * np.pi
+    radius = np.where(rng.random(len(t), "f4") < 0.05, rng.random(len(t), "f4") * 0.7, 0.2)
+    y, x = (
+        (side / 2 + height * (0.2 * wave(turn) + radius * wave(angle)) + rng.normal(0, 1, len(t)))
+        .clip(0, side - 1)
+        .astype(np.uint16)
+        for side, wave in ((height, np.sin), (width, np.cos))
+    )
+    return {
+        "t": t,
+        "x": x,
+        "y": y,
+        "p": np.sin(angle - turn) > 0,
+        "shape": np.array([height, width]),
+    }
+
+
+def layers() -> dict[str, Array]:
+    """Untrained weights for three 3 x 3 convolutions, as PyTorch lays them out."""
+    rng, weights = np.random.default_rng(0), {}
+    for layer, (reads, makes) in enumerate([(2, 16), (16, 16), (16, 32)]):
+        weights[f"{layer}.weight"] = rng.normal(0, (4.5 * reads) ** -0.5, (makes, reads, 3, 3))
+        weights[f"{layer}.bias"] = rng.normal(0, 0.05, makes)
+    return {name: own.astype("f4") for name, own in weights.items()}

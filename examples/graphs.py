@@ -1,0 +1,61 @@
+"""PageRank, triangles and Markov clusters of a graph. Weights are ignored.
+
+Writes graph.npz: each node's `ranks` and `clusters`, and the number of `triangles`.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+import dsparse as ds
+from examples import command, generated
+
+
+def pagerank(edges: ds.Tensor, damping: float = 0.85) -> Any:
+    n = edges.shape[0]
+    walk = ds.normalize(edges, axis=1, ord=1).persist()
+    ranks, change = np.full(n, 1 / n), 1.0
+    while change > 1e-9:
+        passed = damping * (ranks @ walk).to_numpy()
+        passed += (1 - passed.sum()) / n  # from random jumps, and from nodes with no way out
+        ranks, change = passed, np.abs(passed - ranks).sum()
+    return ranks
+
+
+def count_triangles(links: ds.Tensor) -> int:
+    lower = ds.tril(links, -1).persist()
+    return int(ds.matmul(lower, lower, mask=lower, dtype="int64").sum())
+
+
+def markov_clusters(links: ds.Tensor, rounds: int = 30) -> Any:
+    """Flow spreads two steps, loses its trickles and is squared, until it settles into islands."""
+    flow = ds.normalize(links | ds.eye(links.shape[0], dtype=bool), axis=1, ord=1).persist()
+    for _ in range(rounds):
+        spread = ds.matmul(flow, flow, threshold=2**-8.5)
+        before, flow = flow, ds.normalize(spread**2, axis=1, ord=1).persist()
+        if abs(flow - before).max() < 1e-6:
+            break
+    return connected_components(flow.to_scipy(), directed=False)[1]
+
+
+def main(words: list[str] | None = None) -> None:
+    parser = command.options(__doc__, "an edge list or a square matrix", 100_000, "nodes")
+    parser.add_argument("--columns", nargs=2, help="the headers of an edge's source and target")
+    with command.running(parser, words) as given:
+        if given.file:
+            edges = ds.read(given.file, **{"columns": given.columns} if given.columns else {}) != 0
+        else:
+            edges = generated.edges(given.size)
+        if edges.shape != (len(edges), len(edges)):
+            raise SystemExit(f"A graph's matrix must be square, but has shape {edges.shape}.")
+        edges = edges.persist()
+        links = (edges | edges.T).persist()
+        ranks, triangles, clusters = pagerank(edges), count_triangles(links), markov_clusters(links)
+    np.savez(given.into / "graph.npz", ranks=ranks, triangles=triangles, clusters=clusters)
+    print(f"{edges.nnz:,} edges, {triangles:,} triangles and {clusters.max() + 1:,} clusters")
+    print("The nodes of highest rank:", np.argsort(-ranks)[:5])
+
+
+if __name__ == "__main__":
+    main()
