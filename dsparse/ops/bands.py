@@ -2,17 +2,22 @@
 
 import bisect
 import itertools
+import math
 from typing import Any
 
 from dsparse.arguments import as_axis, integer
 from dsparse.ops.asarray import as_node
 from dsparse.ops.transpose import transposed
-from dsparse.plan.grid import Grid, cell_box, uncut
+from dsparse.plan.grid import Grid, Spots, cell_box, uncut
 from dsparse.plan.machine import Machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, estimated
+from dsparse.plan.part import call, estimated
 from dsparse.tensor import Tensor
 from dsparse_blocks import band as blocks
+from dsparse_blocks.dtypes import Shape
+
+# A narrow band is described by boxes this tall, so that a window widens few of them.
+_LEAST_BOX_ROWS = 32
 
 
 def band(a: Any, low: int | None, high: int | None) -> Tensor:
@@ -93,11 +98,23 @@ class Band(Node):
                 parts[index] = part
             elif low <= high:
                 source = call("band", blocks.band, part, low, high, fuses=True)
-                counts = (part.entries, part.nbytes, part.bounds, part.entries * 8)
-                parts[index] = Part(source, part.shape, part.order, *counts)
+                cells = _cells_on(part.shape, high - low + 1)
+                kept = estimated(source, part.shape, part.order, self.dtype, cells, part.bounds)
+                if part.entries <= kept.entries:
+                    kept.entries, kept.nbytes = part.entries, part.nbytes
+                kept.scratch, parts[index] = part.entries * 8, kept
         made = Grid(self.shape, self.dtype, grid.cuts, parts, basis=grid.basis or "at most")
         made.fine_cuts, made.expected_row_length = grid.fine_cuts, grid.stored_row_length
+        width = self.high - self.low + 1
+        if width < min(self.shape[-2:]):
+            height = max(width, _LEAST_BOX_ROWS)
+            made.spots = Spots(_cells_on(self.shape, 1) / height, (height, height + width), (0, 0))
         return made
+
+
+def _cells_on(shape: Shape, diagonals: int) -> int:
+    """At least as many as so many diagonals have."""
+    return math.prod(shape[:-2]) * min(shape[-2:]) * diagonals
 
 
 class Diagonal(Node):

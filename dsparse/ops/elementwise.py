@@ -73,7 +73,7 @@ def where(condition: Any, x: Any, y: Any, /) -> Tensor:
     >>> ds.where(a > 0, a, 0).to_numpy()
     array([1, 0, 0])
     """
-    gates = [0] if _as_constant(y) == 0 else []
+    gates = [0, 1] if _as_constant(y) == 0 else []
     return cellwise("where", formulas.where, (condition, x, y), gates=gates)
 
 

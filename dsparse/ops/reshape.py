@@ -134,7 +134,9 @@ def _reshaped(grid: Grid, shape: Shape, machine: Machine) -> Grid:
     made = Grid(
         shape, grid.dtype, cuts_after, parts, least_bytes=grid.least_bytes, basis=grid.basis
     )
-    if all(len(old) == len(new) == 1 for old, new in groups) and grid.fine_cuts:
+    only_units = all(len(old) == len(new) == 1 for old, new in groups)
+    made.spots = grid.spots if only_units else None
+    if only_units and grid.fine_cuts:
         fine = dict(zip(long_axes(shape), long_axes(grid.shape), strict=True))
         made.fine_cuts = tuple(
             grid.fine_cuts[fine[axis]] if axis in fine else (0, 1) for axis in range(len(shape))
@@ -151,6 +153,9 @@ def _part(tile: Part, shape: Shape) -> Part:
     groups.sort(key=lambda group: max(map(tile.order.index, group[0])))
     units = (axis for axis, size in enumerate(shape) if size == 1)
     order = tuple(itertools.chain(units, *(new for _, new in groups)))
-    return Part(
-        source, shape, order, tile.entries, tile.nbytes, scratch=tile.nbytes * (not only_units)
-    )
+    bounds = None
+    if only_units and tile.bounds:
+        spans = (own for own, size in zip(tile.bounds, tile.shape, strict=True) if size > 1)
+        bounds = tuple(next(spans) if size > 1 else (0, 1) for size in shape)
+    scratch = tile.nbytes * (not only_units)
+    return Part(source, shape, order, tile.entries, tile.nbytes, bounds, scratch)

@@ -65,7 +65,7 @@ class Frame:
 
     def __init__(self, grid: Grid) -> None:
         self.shape, self.dtype, self.cuts = grid.shape, grid.dtype, grid.cuts
-        self.fine_cuts = grid.fine_cuts
+        self.fine_cuts, self.spots = grid.fine_cuts, grid.spots
         self.cells = [(index, part.source.key, part.axes) for index, part in grid.parts.items()]
 
     def of_blocks(self, blocks: Sequence[Block]) -> Node:
@@ -75,7 +75,7 @@ class Frame:
             for (index, _, axes), block in zip(self.cells, blocks, strict=True)
         }
         grid = Grid.of_blocks(self.shape, self.dtype, self.cuts, viewed)
-        return InMemory(replace(grid, fine_cuts=self.fine_cuts))
+        return InMemory(replace(grid, fine_cuts=self.fine_cuts, spots=self.spots))
 
     def of_graph(self, graph: Mapping[Any, Any], rename: Mapping[str, str] | None) -> Node:
         """From what Dask hands back: blocks, futures, or tasks that it has rewritten."""
@@ -115,7 +115,9 @@ class OnWorkers(Node):
             if summary.nnz or summary.entries:
                 known = summarised(part.source, frame.source_shape(index, axes), summary)
                 parts[index] = _viewed(known, axes)
-        return Grid(self.shape, self.dtype, frame.cuts, parts, fine_cuts=frame.fine_cuts)
+        return Grid(
+            self.shape, self.dtype, frame.cuts, parts, fine_cuts=frame.fine_cuts, spots=frame.spots
+        )
 
 
 class Rewritten(Node):
@@ -145,7 +147,8 @@ def compute_nodes(nodes: Sequence[Node], options: Options) -> list[Node]:
     for grid in grids:
         own = {index: next(blocks) for index in grid.parts}
         made = Grid.of_blocks(grid.shape, grid.dtype, grid.cuts, own)
-        computed.append(InMemory(replace(made, whole=grid.whole, fine_cuts=grid.fine_cuts)))
+        made = replace(made, whole=grid.whole, fine_cuts=grid.fine_cuts, spots=grid.spots)
+        computed.append(InMemory(made))
     return computed
 
 

@@ -172,16 +172,18 @@ def reached_count(sites: float, inputs: float, outputs: float, window: Window) -
 
 
 def widened_spots(x: Grid, window: Window) -> Spots:
-    """Each active site of the first layer's input is a spot, which each window widens.
+    """The spots that `x` is known to lie in, or its sites if those reach less, after the window.
 
     Where padding meets a background there is a rim, which widens likewise.
     """
     axes = len(window.kernel)
-    boxes, extents, rim = x.spots or (x.entries / x.row_length, (1,) * axes, (0,) * axes)
-    spans = zip(extents, window.extents, window.stride, strict=True)
-    ends = zip(rim, window.padding, window.stride, strict=True)
-    return Spots(
-        boxes,
-        tuple(-(-(own + wider - 1) // stride) for own, wider, stride in spans),
-        tuple(-(-(own + max(pads)) // stride) if x.has_fill else 0 for own, pads, stride in ends),
-    )
+    sites = Spots(x.entries / x.row_length, (1,) * axes, (0,) * axes)
+    known = x.spots if x.spots and len(x.spots.extents) == axes else sites
+    ends = zip(known.rim, window.padding, window.stride, strict=True)
+    rim = tuple(-(-(own + max(pads)) // stride) if x.has_fill else 0 for own, pads, stride in ends)
+
+    def widened(spots: Spots) -> Spots:
+        spans = zip(spots.extents, window.extents, window.stride, strict=True)
+        return Spots(spots.boxes, tuple(-(-(own + n - 1) // step) for own, n, step in spans), rim)
+
+    return min(widened(known), widened(sites), key=lambda own: own.boxes * math.prod(own.extents))
