@@ -142,3 +142,43 @@ def test_a_small_slice_spares_storing_a_fill_out():
     assert_same(ds.tril(y, 1)[1:5, 1:], np.tril(top, 1)[1:, 1:])
     assert_same(y.map_entries(lambda v, i, j: v * i)[2:5], (top * np.arange(5)[:, None])[2:])
     assert_same(ds.group_sum(y, [0, 1, 0, 1], axis=1)[:5], top[:, :2] + top[:, 2:])
+
+
+def test_reductions_that_wait_for_the_same_results_share_a_pass(tmp_path):
+    made = []
+    ds.random((1200, 5), 0.3, seed=0, chunks=(100, -1)).write(tmp_path / "x.dsparse")
+    source = ds.read(tmp_path / "x.dsparse")
+    x = ds.normalize(source.map_entries(lambda own, *_: made.append(1) or own, float), axis=1)
+    dense = source.to_numpy()
+    dense /= np.linalg.norm(dense, axis=1, keepdims=True).clip(min=1e-300)
+    with dask.config.set(num_workers=2):
+        centred = x - x.mean(axis=0)
+        found = ds.compute(x.var(axis=0), x.max(axis=0), centred.min(axis=0), centred.max(axis=0))
+    assert len(made) == 2 * 12
+    spans = [own(axis=0) - dense.mean(axis=0) for own in (dense.min, dense.max)]
+    expected = [dense.var(axis=0), dense.max(axis=0), *spans]
+    np.testing.assert_allclose([own.to_numpy() for own in found], expected, rtol=1e-12)
+
+
+def test_shared_passes_over_a_store_hold_few_blocks(tmp_path):
+    with dask.config.set({"dsparse.task-memory": "2 MB", "num_workers": 2}):
+        ds.random((200_000, 200), 0.04, seed=0).write(tmp_path / "x.dsparse")
+        x = ds.normalize(ds.read(tmp_path / "x.dsparse"), axis=1)
+        scaled = (x - x.mean(axis=0)) / x.std(axis=0)
+        (_, variances), peak = peak_of(lambda: ds.compute(scaled.max(axis=0), scaled.var(axis=0)))
+    assert peak < 2e7 / 3
+    np.testing.assert_allclose(variances.to_numpy(), np.ones(200))
+
+
+@pytest.mark.parametrize("persist", [False, True])
+def test_windows_over_a_band_are_planned_by_its_cells(persist):
+    n, box = 20_000, np.ones((11, 11))
+    band = ds.band(ds.diags([1.0] * 10, range(0, 100, 10), (n, n)), 0, 100)
+    filtered = ds.correlate(band.persist() if persist else band, box)
+    narrow = ds.band(filtered, 0, 9)
+    highest = ds.max_pool2d(narrow[None, None], 11, 1, 5)[0, 0]
+    steps = ds.where(narrow == highest, narrow, 0).explain().steps
+    entries = {step.op: step.entries for step in steps}
+    # The filter reaches 111 diagonals, and the pooling 30.
+    assert 100 * n < entries["correlate"] < 3 * 111 * n and entries["max_pool2d"] < 3 * 30 * n
+    assert entries["band"] == entries["where"] == 10 * n

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dsparse.plan.part import Key, Part, Source, call
+from dsparse.plan.part import Key, Part, Source, digest
 
 # A chain that is made again for a second pass has at most this many steps.
-_MOST_REMADE = 16
+_MOST_REMADE = 32
 
 
 def taken_keys(source: Source) -> Iterator[tuple[Key, bool]]:
@@ -59,27 +59,38 @@ def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
 
 
 def remade(part: Part) -> Part:
-    """The same part, made by its taker, if cheap steps make it from a file or from nothing.
+    """The same part under other keys, if cheap steps make it from a file or from nothing.
 
     A first pass that takes this shares nothing with a second, whose blocks would all be held.
+    Passes that wait for the same results get the same keys, and so go through the data together.
     """
-    steps = 0
+    is_remade: dict[Key, bool] = {}
+    awaited: set[str] = set()
+
+    def survey(own: Part) -> bool:
+        source = own.source
+        if source.key not in is_remade:
+            is_remade[source.key] = source.function is not None and not source.inputs
+            if source.inputs and (source.fuses or own.inline) and len(is_remade) <= _MOST_REMADE:
+                found = {id(taken): survey(taken) for taken in source.inputs}
+                is_remade[source.key] = found[id(max(source.inputs, key=lambda x: x.nbytes))]
+            if source.inputs and not is_remade[source.key]:
+                awaited.add(source.key[0])
+        return is_remade[source.key]
 
     def again(own: Any) -> Any:
-        nonlocal steps
         if type(own) is list:
             return list(map(again, own))
-        if type(own) is not Part or (source := own.source).function is None:
+        if type(own) is not Part or not is_remade[(source := own.source).key]:
             return own
-        steps += 1
-        if not source.inputs:
-            return own.inlined()
-        if steps > _MOST_REMADE or not (source.fuses or own.inline):
-            return own
-        arguments = list(map(again, source.arguments))
-        made = call(source.key[0].rpartition("-")[0], source.function, *arguments)
-        if not max(made.inputs, key=lambda taken: taken.nbytes).inline:
-            return own
-        return replace(own, source=replace(made, only_crops=source.only_crops), inline=True)
+        if source.key not in copies:
+            # What an earlier pass has remade drops that pass's mark.
+            key = source.key[0], f"{source.key[1].partition('-')[0]}-{mark}"
+            arguments, inputs = again(list(source.arguments)), again(list(source.inputs))
+            copies[source.key] = replace(source, key=key, arguments=tuple(arguments), inputs=inputs)
+        return replace(own, source=copies[source.key])
 
+    survey(part)
+    mark = digest(repr(sorted(awaited)))
+    copies: dict[Key, Source] = {}
     return again(part)  # type: ignore[no-any-return]
