@@ -113,3 +113,24 @@ def test_group_sum(dtype):
 def test_wrong_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call(ds.eye(3))
+
+
+@pytest.mark.parametrize("name", "sum var min max argmax".split())
+@pytest.mark.parametrize("axis", [0, 2, (0, 1), (1, 2), None])
+def test_sites_whose_channels_hold_the_fill(name, axis):
+    rng = np.random.default_rng(0)
+    sites = np.unravel_index(rng.choice(600, 40, replace=False), (20, 30))
+    features, dense = rng.integers(-2, 3, (40, 4)).astype(float), np.zeros((20, 30, 4))
+    dense[sites] = features
+    axis = axis[0] if name == "argmax" and isinstance(axis, tuple) else axis
+    for bias in (0, np.arange(4.0)):
+        x = (ds.from_sites(sites, features, dense.shape) + bias).compute()
+        assert x.formats == {"rowsparse": 1}
+        assert_close(getattr(x, name)(axis), getattr(dense + bias, name)(axis))
+
+
+def test_normalize_rounds_once_and_keeps_zeros():
+    dense = np.array([[3e38, 3e38, 0], [np.nan, 0, 1], [0, 0, 0], [1e-45, 0, 3e-45]], "f4")
+    expected = np.array([[0.5, 0.5, 0], [np.nan, 0, np.nan], [0, 0, 0], [1 / 3, 0, 2 / 3]], "f4")
+    assert_same(ds.normalize(dense, axis=1, ord=1), expected)
+    assert_same(ds.normalize([[0, 2.0], [1, 4]], ord=-np.inf), np.array([[0, 0], [1, 4.0]]))

@@ -8,11 +8,11 @@ import numpy as np
 
 from dsparse_blocks.block import Block, Order, long_axes
 from dsparse_blocks.cells import Cells, array_at, fill_array
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, is_finite
+from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, is_finite
 from dsparse_blocks.export import dense_view
 from dsparse_blocks.formats import settle
 from dsparse_blocks.groups import Axes, Groups, Keys, Runs
-from dsparse_blocks.ids import compact, ravel, run_starts, table_pays, union, unravel
+from dsparse_blocks.ids import compact, run_starts, table_pays, union, unravel
 from dsparse_blocks.memory import allocate
 from dsparse_blocks.reducers import Reducer, State, Sum, merged
 from dsparse_blocks.reorder import from_matrix, to_matrix
@@ -78,12 +78,12 @@ def reduce(reducer: Reducer, block: Block, axes: Order, strides: Shape, first: i
             return _reduce_dense(reducer, block, axes, kept, strides, first)
         varied = [axis for axis in long_axes(fill_array(block).shape) if axis in axes]
         if not varied:
-            return _reduce_entries(reducer, compress(block), axes, kept, strides, first)
+            return _reduce_entries(reducer, block, axes, kept, strides, first)
         if isinstance(reducer, Sum) and (total := _sum_by_difference(block, axes, kept)):
             return total
         # Along its own axis the fill varies, so that axis goes last and by itself.
         others = tuple(axis for axis in axes if axis not in varied)
-        lines = _reduce_entries(reducer, compress(block), others, (*kept, *varied), strides, first)
+        lines = _reduce_entries(reducer, block, others, (*kept, *varied), strides, first)
         return _reduce_lines(reducer, lines)
 
 
@@ -100,17 +100,22 @@ def _reduce_dense(
 
 
 def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | None, Groups]:
-    """The entries of compressed rows by their cell on the `kept` axes, and those cells' ids."""
+    """The stored values, flat, by their cell on the `kept` axes, and those cells' ids."""
     sizes = tuple(block.shape[axis] for axis in kept)
     extent, long = math.prod(sizes), [axis for axis in kept if block.shape[axis] > 1]
     if not long:
-        return None, Runs(np.array([0, block.entries]))
+        return None, Runs(np.array([0, block.values.size]))
     if long == [axis for axis in block.order[:-1] if block.shape[axis] > 1]:
+        if not block.is_compressed:
+            return block.row_ids, Runs(np.arange(block.stored_rows + 1) * block.columns)
         block = block if may_be_empty else drop_empty_rows(block)
         return block.row_ids, Runs(block.compressed[0])
-    cells = Cells(block)
-    keys = ravel([*map(cells.coordinate, long)], tuple(block.shape[x] for x in long), block.entries)
-    keys = np.broadcast_to(keys, block.entries)
+    cells, keys = Cells(block), None
+    for axis in long:  # coordinates of dense rows broadcast, so only the last step is full-sized
+        own = cells.coordinate(axis).astype(index_dtype(extent), copy=False)
+        keys = own if keys is None else keys * block.shape[axis] + own
+    assert keys is not None
+    keys = np.broadcast_to(keys, block.values.shape).reshape(-1)
     if table_pays(extent * 2, len(keys)):
         return None, Keys(keys, extent)
     ids, places = compact(keys, extent)
@@ -120,7 +125,7 @@ def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | Non
 def _reduce_entries(
     reducer: Reducer, block: Block, axes: Order, kept: Order, strides: Shape, first: int
 ) -> Partial:
-    """For compressed rows whose fill does not vary along `axes`."""
+    """For a block whose fill does not vary along `axes`. Dense rows count as entries throughout."""
     shape, sizes = (tuple(block.shape[axis] for axis in own) for own in (kept, axes))
     total, fill = _counts(math.prod(sizes)), fill_array(block).transpose(kept + axes)
     fill = fill.reshape(fill.shape[: len(kept)])
@@ -142,7 +147,7 @@ def _reduce_entries(
     positions = first_gaps = _NOWHERE
     ids: Array | None
     if reducer.takes_positions:
-        block = drop_empty_rows(to_matrix(block, kept, axes))
+        block = drop_empty_rows(to_matrix(compress(block), kept, axes))
         indptr, within, _ = block.compressed
         ids, groups = block.stored_row_ids(), Runs(indptr)
         lasts = ids % shape[-1] * step if step else np.zeros_like(ids)
@@ -152,7 +157,7 @@ def _reduce_entries(
         positions = position(within) + groups.spread(lasts)
     else:
         ids, groups = _grouped(block, kept, adds_zeros)  # type: ignore[assignment]
-    state = reducer.start(groups, block.values, positions)
+    state = reducer.start(groups, block.values.ravel(), positions)
     if not adds_zeros:
         missing = total - groups.sizes()
         places = np.flatnonzero(missing)

@@ -13,7 +13,7 @@ import numpy as np
 from dsparse_blocks import elementwise
 from dsparse_blocks.block import Block
 from dsparse_blocks.dense_product import has_nan
-from dsparse_blocks.dtypes import Array, DType, Shape, value_dtype
+from dsparse_blocks.dtypes import Array, DType, Shape, is_finite, value_dtype
 from dsparse_blocks.export import count_nonzero
 
 _ZERO_BY_ZERO = (
@@ -173,7 +173,11 @@ def times(a: Array, b: Array) -> Any:
 
 def scaled_entries(values: Array, norms: Array, to: DType) -> Any:
     """values / norms, where neither is zero."""
-    return np.where((values != 0) & (norms != 0), values / norms, 0).astype(to, copy=False)
+    scaled = np.empty(np.broadcast_shapes(values.shape, norms.shape), to)
+    np.divide(values, norms, out=scaled)  # which casts in small pieces, with no wide copy
+    if not is_finite(scaled):
+        np.copyto(scaled, 0, where=(values == 0) | (norms == 0))
+    return scaled
 
 
 def batch_norm(x: Array, mean: Array, variance: Array, weight: Any, bias: Any, eps: float) -> Any:

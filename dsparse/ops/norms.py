@@ -25,7 +25,9 @@ def _inexact(dtype: DType) -> DType:
 
 
 def _magnitudes(x: Tensor) -> Tensor:
-    return call_ufunc(np.absolute, x.astype(np.result_type(x.dtype, float)))  # type: ignore[no-any-return]
+    """Exact: an integer's may not fit its own dtype, and a complex value's would be rounded."""
+    wide = x if x.dtype.kind == "f" else x.astype(np.result_type(x.dtype, float))
+    return call_ufunc(np.absolute, wide)  # type: ignore[no-any-return]
 
 
 def _vector_norm(x: Tensor, ord: Any, axes: Order) -> Tensor:
@@ -35,12 +37,12 @@ def _vector_norm(x: Tensor, ord: Any, axes: Order) -> Tensor:
     if power == 0:
         return reductions.count_nonzero(x, axes, keepdims=True)
     if power == 1 or (power == math.inf and 0 in x.shape):
-        return reductions.sum(sizes, axes, keepdims=True)
+        return reductions.sum(sizes, axes, float, keepdims=True)
     if math.isinf(power):
         return (reductions.max if power > 0 else reductions.min)(sizes, axes, keepdims=True)
     if power > 0 and 0 not in x.shape:
         return Tensor(Reduce("norm", Norm(power), x._node, axes, True, np.dtype(float)))
-    return reductions.sum(sizes**power, axes, keepdims=True) ** (1 / power)  # type: ignore[no-any-return]
+    return reductions.sum(sizes.astype(float) ** power, axes, keepdims=True) ** (1 / power)
 
 
 def norm(
