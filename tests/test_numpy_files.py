@@ -126,3 +126,11 @@ def test_a_flipped_value_fails_its_checksum(tmp_path, pieces):
     (tmp_path / "a.npz").write_bytes(content.replace(b"\xf8?", b"\xf9?", 1))
     with pytest.raises(ValueError, match=r"a\.npz.*CRC"):
         ds.read(tmp_path / "a.npz").compute()
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("chunks", [(1, 2, -1), (2, -1, -1), (1, 1, 3), (2, 2, 2), (-1, -1, 1)])
+def test_npy_blocks_that_are_runs_of_the_file_or_not(tmp_path, order, chunks):
+    dense = np.arange(60, dtype=">i4").reshape(3, 5, 4)
+    np.save(tmp_path / "a.npy", np.asarray(dense, order=order))
+    assert_same(ds.read(tmp_path / "a.npy", chunks=chunks), dense.astype("i4"))

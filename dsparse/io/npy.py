@@ -23,6 +23,7 @@ from dsparse.plan.sample import POINTS, Sample, evenly_inside
 from dsparse_blocks import build
 from dsparse_blocks.block import Block, Box, box_shape, box_slices, slab_shape, whole_box
 from dsparse_blocks.dtypes import Array, DType, Shape, value_dtype
+from dsparse_blocks.memory import allocate
 
 
 class Header(NamedTuple):
@@ -77,17 +78,25 @@ def _read(file: File, header: Header, dtype: DType, box: Box) -> Block:
     with file.open() as opened:
         if read_header(opened, file.path, file.size) != header:
             raise file.changed()
-        if file.place.is_local:
+        if not _is_run(box[::-1] if header.fortran_order else box, header.stored_shape):
             mapped = np.memmap(opened, header.dtype, "r", header.offset, (math.prod(header.shape),))
             cells = np.asarray(mapped).reshape(header.shape, order=order)[box_slices(box)]
             return build.unshared(_block(cells, dtype, file), [cells])
+        # Reading a run costs less than faulting in its pages and then copying them.
         first = (
             np.ravel_multi_index([low for low, _ in box], header.shape, order=order) if box else 0
         )
         opened.seek(header.offset + int(first) * header.dtype.itemsize)
-        content = opened.read(math.prod(box_shape(box)) * header.dtype.itemsize)
-    cells = np.frombuffer(content, header.dtype).reshape(box_shape(box), order=order)
-    return _block(cells, dtype, file)
+        content = allocate(math.prod(box_shape(box)) * header.dtype.itemsize, "u1", "A block")
+        if opened.readinto(content.data) < len(content):
+            raise file.changed()
+    return _block(content.view(header.dtype).reshape(box_shape(box), order=order), dtype, file)
+
+
+def _is_run(box: Box, shape: Shape) -> bool:
+    """Whether the box's cells follow one another in C order."""
+    sizes = box_shape(box)
+    return slab_shape(shape, math.prod(sizes)) == sizes
 
 
 def _block(cells: Array, dtype: DType, file: File) -> Block:
