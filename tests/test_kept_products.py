@@ -194,3 +194,26 @@ def test_top_matches_among_company_names(data):
 def test_wrong_arguments(options, error, message):
     with pytest.raises(error, match=message):
         ds.matmul(ds.eye(3), ds.eye(3), **options)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i8", "?"])
+def test_long_rows_go_in_panels_of_columns(dtype, monkeypatch):
+    monkeypatch.setattr(pruned_product, "_PANEL_BYTES", 20 * np.dtype(dtype).itemsize)
+    monkeypatch.setattr(pruned_product, "_PANELS_FROM", 1)
+    widths, in_kernel = [], pruned_product._in_kernel
+    monkeypatch.setattr(
+        pruned_product,
+        "_in_kernel",
+        lambda a, b, *rest: widths.append(b.shape[1]) or in_kernel(a, b, *rest),
+    )
+    rng = np.random.default_rng(0)
+    for limits in [(None, 1), (None, 7), (1, None), (1, 3)]:
+        a, b = (random_dense(rng, shape, dtype, 0.3) for shape in ((30, 12), (12, 100)))
+        b[:, 40:60] = 0  # a whole panel
+        skipped = rng.random((30, 100)) < 0.1
+        mask = any_block(rng, skipped, "csr")
+        mask = mask.replace(values=~mask.values, fill=np.ones((1, 1), bool))
+        blocks = any_block(rng, a, "csr"), any_block(rng, b, "hypersparse")
+        found = pruned_product.pruned_matmul(*blocks, mask, Pruning(*limits))
+        assert_same(found, kept(reference.matmul(a, b), ~skipped, *limits))
+    assert widths == [20] * 20

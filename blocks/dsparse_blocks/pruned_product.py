@@ -22,7 +22,7 @@ from dsparse_blocks.product import block_diagonal, product_shape
 from dsparse_blocks.prune import Pruning, in_column_order, prune
 from dsparse_blocks.reorder import reorder
 from dsparse_blocks.reshape import reshape
-from dsparse_blocks.rows import compress
+from dsparse_blocks.rows import compress, row_lengths
 from dsparse_blocks.sparse_product import compact_columns, join, through_rows
 
 # Where no kernel prunes as it goes, the product is made and pruned this many cells at a time.
@@ -31,6 +31,12 @@ _MOST_SLABS = 1 << 20
 
 # The first outputs of the kernel have room for this many entries; each next, for twice as many.
 _FIRST_ROOM, _MOST_ROOM = 1 << 14, 1 << 22
+
+# A row's sums over this many bytes stay in the second-level cache, beside what streams through it.
+_PANEL_BYTES = 1 << 19
+
+# Panels pay from so many multiplications for each entry of B, and in each panel for each of A's.
+_PANELS_FROM = 16
 
 # A dense product by BLAS is faster than dot products from this share of wanted cells on.
 _BLAS_FROM = 0.1
@@ -71,7 +77,7 @@ def _of_matrices(a: Block, b: Block, mask: Block | None, pruning: Pruning | None
             return kept_of(multiply(a, b, mask), None, pruning)
     is_complement = mask is None or (mask.fill is not None and mask.fill.size == 1)
     if pruning and is_complement and "dense" not in (a.format, b.format) and not has_fill:
-        return _in_kernel(a, b, mask, pruning)
+        return _in_panels(a, b, mask, pruning)
     return _in_slabs(a, b, mask, pruning)
 
 
@@ -97,12 +103,34 @@ def _in_slabs(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -
     return assemble(shape, a.dtype, [(first, 0) for first in edges[:-1]], slabs)
 
 
+def _in_panels(a: Block, b: Block, complement: Block | None, pruning: Pruning) -> Block:
+    """Where rows are long, the best of each panel of columns, and then the best of those."""
+    a, b = (compress(reorder(own, (0, 1), keep_compressed=True)) for own in (a, b))
+    (rows, inner), columns = a.shape, b.shape[1]
+    count = -(-columns * a.dtype.itemsize // _PANEL_BYTES)
+    least = _PANELS_FROM * max(b.entries, count * a.entries)
+    if count == 1 or a.entries * b.entries < least or _products(a, b) < least:
+        return _in_kernel(a, b, complement, pruning)
+    edges, panels = [columns * own // count for own in range(count + 1)], []
+    for span in itertools.pairwise(edges):
+        own = None if complement is None else crop(complement, ((0, rows), span))
+        panels.append(_in_kernel(a, crop(b, ((0, inner), span)), own, pruning))
+    return prune(
+        assemble((rows, columns), a.dtype, [(0, at) for at in edges[:-1]], panels), pruning
+    )
+
+
+def _products(a: Block, b: Block) -> int:
+    a, b = through_rows(a, b)
+    return int(row_lengths(b).take(a.compressed[1]).sum(dtype=INT64))
+
+
 def _in_kernel(a: Block, b: Block, complement: Block | None, pruning: Pruning) -> Block:
     shape, index = (a.shape[0], b.shape[1]), index_dtype(b.shape[1])
-    a, b = through_rows(*(compress(reorder(own, (0, 1), keep_compressed=True)) for own in (a, b)))
+    a, b = through_rows(a, b)
     skipped = Block.empty(shape, np.dtype(bool)) if complement is None else complement
     skipped = compress(reorder(skipped, (0, 1), keep_compressed=True))
-    if not a.entries:
+    if not (a.entries and b.entries):
         return Block.empty(shape, a.dtype)
     column_ids = None
     if not table_pays(b.columns, b.entries):
