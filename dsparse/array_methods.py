@@ -32,7 +32,8 @@ class ArrayMethods:
     __truediv__, __rtruediv__ = both_ways(np.divide)
     __floordiv__, __rfloordiv__ = both_ways(np.floor_divide)
     __mod__, __rmod__ = both_ways(np.remainder)
-    __divmod__, __rdivmod__ = both_ways(np.divmod)
+    __divmod__: Any = binary(np.divmod)  # which gives a pair
+    __rdivmod__: Any = binary(np.divmod, reflected=True)
     __pow__, __rpow__ = both_ways(operator.pow)  # which squares faster than the ufunc
     __lshift__, __rlshift__ = both_ways(np.left_shift)
     __rshift__, __rrshift__ = both_ways(np.right_shift)
@@ -41,7 +42,7 @@ class ArrayMethods:
     __xor__, __rxor__ = both_ways(np.bitwise_xor)
     __lt__, __le__ = binary(np.less), binary(np.less_equal)
     __gt__, __ge__ = binary(np.greater), binary(np.greater_equal)
-    __eq__, __ne__ = binary(np.equal), binary(np.not_equal)
+    __eq__, __ne__ = binary(np.equal), binary(np.not_equal)  # type: ignore[assignment]
     __neg__, __pos__ = unary(np.negative), unary(np.positive)
     __abs__, __invert__ = unary(np.absolute), unary(np.invert)
 

@@ -10,6 +10,8 @@ import numpy as np
 
 import dsparse
 
+Operator = Callable[[Any, Any], "dsparse.Tensor"]
+
 _REDUCTIONS = {
     np.add: "sum",
     np.multiply: "prod",
@@ -83,7 +85,7 @@ def unary(ufunc: np.ufunc) -> Callable[[Any], "dsparse.Tensor"]:
     return lambda self: ufunc(self)
 
 
-def binary(function: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
+def binary(function: Any, reflected: bool = False) -> Operator:
     """An operator's method, from a ufunc or from the operator itself."""
 
     def method(self: Any, other: Any) -> Any:
@@ -102,7 +104,7 @@ def binary(function: Any, reflected: bool = False) -> Callable[[Any, Any], Any]:
     return method
 
 
-def both_ways(function: Any) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+def both_ways(function: Any) -> tuple[Operator, Operator]:
     return binary(function), binary(function, reflected=True)
 
 
