@@ -2,15 +2,16 @@
 
 import argparse
 import importlib
+import math
 import os
 import platform
 from importlib import metadata
 from pathlib import Path
 
-from bench import speed
+from bench import example_jobs, examples, speed
 
 SUITES = """
-arrays jobs files huge splits scaling overhead estimates out_of_core modelled sweep startup
+arrays jobs files huge splits scaling overhead estimates out_of_core modelled sweep startup examples
 """.split()
 _PACKAGES = """
 dask numba numpy scipy python-graphblas mkl sparse-dot-topn sparse spconv torch sparse-convolution
@@ -35,7 +36,18 @@ def main() -> None:
     )
     parser.add_argument("--quick", action="store_true", help="fewer rounds, workloads and peers")
     parser.add_argument("--into", type=Path, default=Path("bench/results"), help="JSON and chart")
+    suite = parser.add_argument_group("the suite examples")
+    suite.add_argument("--job", nargs="+", choices=example_jobs.JOBS, help="by default all")
+    suite.add_argument(
+        "--scale",
+        nargs="+",
+        type=float,
+        help="the work, in jobs of about ten seconds: by default 1 and 10, or with --quick 0.1",
+    )
+    suite.add_argument("--limit", type=float, default=math.inf, help="the most seconds for a run")
     arguments = parser.parse_args()
+    if (arguments.job or arguments.scale) and "examples" not in arguments.names:
+        parser.error("--job and --scale go with the suite examples")
     words = [name for name in arguments.names if name not in SUITES]
     if unknown := [word for word in words if not speed.named(word)]:
         parser.error(f"no workload or suite is called {', '.join(unknown)}")
@@ -55,7 +67,11 @@ def main() -> None:
     if chosen:
         speed.run(chosen, rounds, not arguments.quick, machine, arguments.into)
     for name in (name for name in arguments.names if name in SUITES):
-        importlib.import_module(f"bench.{name}").run(rounds)
+        if name == "examples":
+            scales = arguments.scale or ([0.1] if arguments.quick else [1, 10])
+            examples.run(arguments.job, scales, arguments.limit)
+        else:
+            importlib.import_module(f"bench.{name}").run(rounds)
 
 
 if __name__ == "__main__":

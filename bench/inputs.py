@@ -64,7 +64,8 @@ def names(count: int, seed: int = 0) -> list[str]:
     """Company-like names, from words whose frequencies follow a power law."""
     rng = np.random.default_rng(seed)
     syllables = [a + b + c for a in "bcdfghklmnprstvwz" for b in "aeiou" for c in ("", *"lnrst")]
-    words = np.array(["".join(rng.choice(syllables, rng.integers(1, 4))) for _ in range(30_000)])
+    drawn = (rng.integers(0, len(syllables), rng.integers(1, 4)) for _ in range(30_000))
+    words = np.array(["".join([syllables[place] for place in own]) for own in drawn])
     picks = (len(words) * rng.random((count, 3)) ** 3).astype(int)
     endings = rng.choice(["inc", "ltd", "group", "holdings", "", "", "", ""], count)
     return [
