@@ -27,7 +27,8 @@ def correlation(x: ds.Tensor, pattern: np.ndarray) -> ds.Tensor:
     centred, box = pattern - pattern.mean(), np.ones(pattern.shape)
     spread = ds.correlate(x**2, box) - ds.correlate(x, box) ** 2 / box.size
     covariance = ds.correlate(x, centred / np.linalg.norm(centred))
-    return ds.divide(covariance, ds.sqrt(abs(spread)), where=spread > 1e-6)
+    scores: ds.Tensor = ds.divide(covariance, ds.sqrt(abs(spread)), where=spread > 1e-6)
+    return scores
 
 
 def find_loops(contacts: ds.Tensor, reach: int, threshold: float) -> ds.Tensor:
@@ -43,6 +44,8 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--threshold", type=float, default=0.6, help="the least correlation (0.6)")
     with command.running(parser, words) as given:
         contacts = ds.read(given.file) if given.file else generated.contacts(given.size)
+        if contacts.shape != (len(contacts), len(contacts)):
+            raise SystemExit(f"A contact map must be square, but has shape {contacts.shape}.")
         loops = find_loops(contacts, given.reach, given.threshold).compute()
         columns = ["first", "second", "correlation"]
         loops.write(given.into / "loops.csv", columns=columns, overwrite=True)

@@ -3,12 +3,21 @@
 Writes regridded.npy. Each cell is the mean of the known values that it overlaps, or NaN if none is.
 """
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import dsparse as ds
 from examples import command, generated
+
+
+def read_field(path: str) -> Any:
+    if Path(path).suffix != ".zarr":
+        return ds.read(path)
+    import dask.array as da  # slow to import
+
+    return da.from_zarr(path)
 
 
 def overlaps(old: int, new: int) -> ds.Tensor:
@@ -29,12 +38,12 @@ def regrid(field: Any, grid: list[int]) -> ds.Tensor:
 
 
 def main(words: list[str] | None = None) -> None:
-    parser = command.options(__doc__, "a (time, y, x) array, such as a .npy", 365, "time steps")
+    parser = command.options(__doc__, "a (time, y, x) .zarr or .npy array", 365, "time steps")
     parser.add_argument(
         "--grid", type=command.positive, nargs=2, default=[96, 144], help="rows, columns (96 144)"
     )
     with command.running(parser, words) as given:
-        field = ds.read(given.file).to_dask() if given.file else generated.field(given.size)
+        field = read_field(given.file) if given.file else generated.field(given.size)
         if field.ndim != 3:
             raise SystemExit(f"The field must be (time, y, x), but has shape {field.shape}.")
         regridded = regrid(field, given.grid)

@@ -1,0 +1,268 @@
+"""Each script against dense NumPy: on generated data, and from a file on a cluster."""
+
+import csv
+import gzip
+import subprocess
+import sys
+from collections import Counter
+
+import h5py
+import numpy as np
+import pyarrow.parquet
+import pytest
+import scipy.io
+import scipy.ndimage
+import windows
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse.csgraph import connected_components
+
+import dsparse as ds
+from bench.processes import measure
+from examples import events, generated, graphs, hic, names, regrid, single_cell
+
+
+def run(script, into, *words):
+    script.main([*map(str, words), "--into", str(into)])
+
+
+@pytest.fixture(params=["generated", "file on a cluster"])
+def launch(request, tmp_path):
+    """Runs a script at a size, or on the file that `save` writes."""
+
+    def launch(script, size, name, save, *words):
+        if request.param == "generated":
+            return run(script, tmp_path, "--size", size, *words)
+        save(tmp_path / name)
+        address = request.getfixturevalue("cluster").scheduler_address
+        run(script, tmp_path, tmp_path / name, "--scheduler", address, *words)
+
+    return launch
+
+
+def unit_rows(dense, ord):
+    return dense / np.linalg.norm(dense, ord, 1, keepdims=True).clip(min=1e-300)
+
+
+def check_pca(folder, counts, min_genes, picked, components):
+    cells = np.flatnonzero((counts > 0).sum(axis=1) >= min_genes)
+    genes = np.flatnonzero((counts[cells] > 0).sum(axis=0) >= 3)
+    logs = np.log1p(1e4 * unit_rows(counts[np.ix_(cells, genes)].astype(float), 1))
+    variable = np.sort(np.argsort(-logs.var(axis=0) / logs.mean(axis=0))[:picked])
+    centred = logs[:, variable] - logs[:, variable].mean(axis=0)
+    u, s = (own[..., :components] for own in np.linalg.svd(centred, full_matrices=False)[:2])
+    found = np.load(folder / "pca.npz")
+    assert len(cells) < len(counts) and len(genes) < counts.shape[1]
+    assert_array_equal(found["cells"], cells)
+    assert_array_equal(found["genes"], genes[variable])
+    assert_allclose(np.linalg.norm(found["scores"], axis=0), s, rtol=1e-5)
+    assert_allclose(found["scores"] @ found["components"], u @ u.T @ centred, atol=1e-3)
+
+
+def test_single_cell(launch, tmp_path):
+    counts = generated.counts(80)
+    launch(single_cell, 80, "counts.h5ad", counts.write, "--genes", 100)
+    check_pca(tmp_path, counts.to_numpy(), 200, 100, 50)
+
+
+def test_single_cell_on_10x_files(data, tmp_path):
+    path = data / "tables/10x_v3/matrix.mtx.gz"
+    run(single_cell, tmp_path, path, "--transpose", "--min-genes", 10, "--genes", 80)
+    check_pca(tmp_path, scipy.io.mmread(path).toarray().T, 10, 80, 50)
+
+
+def check_matches(folder, texts, threshold):
+    padded = [f" {text.casefold()} " for text in texts]
+    grams = [Counter(own[p : p + 3] for p in range(len(own) - 2)) for own in padded]
+    columns = {gram: place for place, gram in enumerate(sorted(set().union(*grams)))}
+    counts = np.zeros((len(texts), len(columns)))
+    for row, own in zip(counts, grams, strict=True):
+        row[[columns[gram] for gram in own]] = [*own.values()]
+    x = unit_rows(counts * (1 + np.log((1 + len(texts)) / (1 + (counts > 0).sum(axis=0)))), 2)
+    scores = x @ x.T - 2 * np.eye(len(texts))
+    table = pyarrow.parquet.read_table(folder / "matches.parquet").to_pydict()
+    found = np.zeros_like(scores)
+    found[table["name"], table["match"]] = table["similarity"]
+    assert_allclose(found[found != 0], scores[found != 0], atol=1e-5)
+    best = np.sort(scores * (scores >= threshold))
+    assert best[:, -11].any() and not best[:, -10].all()  # both limits bite
+    best[:, :-10] = 0
+    assert_allclose(np.sort(found), best, atol=1e-5)
+
+
+def saver_of(texts):
+    def save(path):
+        with path.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([("id", "name"), *enumerate(texts)])
+
+    return save
+
+
+def test_names(launch, tmp_path):
+    texts = generated.names(300)
+    launch(names, 300, "names.csv", saver_of(texts), "--threshold", 0.2)
+    check_matches(tmp_path, texts, 0.2)
+
+
+def test_odd_names_stay_text(tmp_path):
+    texts = ["", "NA", "7", "007", 'a,"b"\nc', "Straße 株式", "STRASSE 株式"]
+    texts += [f"acme {'xyz' * n}" for n in range(1, 14)]
+    saver_of(texts)(tmp_path / "names.csv")
+    run(names, tmp_path, tmp_path / "names.csv")
+    check_matches(tmp_path, texts, 0.5)
+
+
+def test_names_of_listed_companies(data, tmp_path):
+    with gzip.open(data / "tables/nasdaq-listed-symbols.csv.gz", "rb") as file:
+        content = b"".join(file.readlines()[:400])
+    (tmp_path / "some.csv.gz").write_bytes(gzip.compress(content))
+    run(names, tmp_path, tmp_path / "some.csv.gz", "--column", "Security Name", "--threshold", 0.2)
+    rows = csv.DictReader(content.decode().splitlines())
+    check_matches(tmp_path, [row["Security Name"] for row in rows], 0.2)
+
+
+def check_regridded(folder, field, rows, columns):
+    """On a grid fine enough for both, each new cell is a plain mean."""
+    fine = field.astype(float)
+    for axis, new in ((1, rows), (2, columns)):
+        fine = fine.repeat(np.lcm(field.shape[axis], new) // field.shape[axis], axis)
+    cells = np.ma.masked_invalid(fine).reshape(
+        len(fine), rows, -1, columns, fine.shape[2] // columns
+    )
+    expected = cells.mean(axis=(2, 4)).filled(np.nan)
+    assert 0 < np.isnan(expected).mean() < 0.5
+    assert_allclose(np.load(folder / "regridded.npy"), expected, rtol=1e-5)
+
+
+def test_regrid(launch, tmp_path):
+    field = generated.field(2)
+    launch(
+        regrid, 2, "field.zarr", lambda path: field.rechunk({0: 1}).to_zarr(path), "--grid", 48, 72
+    )
+    check_regridded(tmp_path, field.compute(), 48, 72)
+
+
+def test_regrid_of_a_numpy_file(tmp_path):
+    field = generated.field(3, 20, 30).compute()
+    np.save(tmp_path / "field.npy", field)
+    run(regrid, tmp_path, tmp_path / "field.npy", "--grid", 25, 12)
+    check_regridded(tmp_path, field, 25, 12)
+
+
+def check_graph(folder, edges):
+    n, found = len(edges), np.load(folder / "graph.npz")
+    walk = np.where(edges.any(axis=1, keepdims=True), unit_rows(edges * 1.0, 1), 1 / n)
+    ranks = np.linalg.solve(np.eye(n) - 0.85 * walk.T, np.full(n, 0.15 / n))
+    assert_allclose(found["ranks"], ranks, atol=1e-8)
+    links = (edges | edges.T) * (1 - np.eye(n))
+    assert found["triangles"] == np.trace(links @ links @ links) / 6 > 0
+    flow = unit_rows(links + np.eye(n), 1)
+    for _ in range(30):
+        flow = flow @ flow
+        flow = unit_rows((flow * (flow >= 2**-8.5)) ** 2, 1)
+    count, clusters = connected_components(flow > 0, directed=False)
+    assert 1 < count < n / 2
+    assert_array_equal(found["clusters"], clusters)
+
+
+def test_graphs(launch, tmp_path):
+    edges = generated.edges(64).to_numpy()
+    launch(graphs, 64, "edges.txt", lambda path: np.savetxt(path, np.argwhere(edges), "%d"))
+    check_graph(tmp_path, edges)
+
+
+def test_graph_of_ratings(data, tmp_path):
+    """Its first ratings, among which some people rate nobody."""
+    with gzip.open(data / "tables/soc-sign-bitcoinotc.csv.gz", "rb") as file:
+        (tmp_path / "some.csv").write_bytes(b"".join(file.readlines()[:600]))
+    run(graphs, tmp_path, tmp_path / "some.csv", "--columns", "v1", "v2")
+    pairs = np.loadtxt(tmp_path / "some.csv", int, delimiter=",", skiprows=1, usecols=(0, 1))
+    edges = np.zeros((pairs.max() + 1,) * 2, bool)
+    edges[*pairs.T] = True
+    check_graph(tmp_path, edges)
+
+
+def checked_loops(folder, contacts, reach, threshold):
+    n, x = len(contacts), np.zeros(contacts.shape)
+    for distance in range(reach + 11):
+        counts = contacts.diagonal(distance)
+        x[range(n - distance), range(distance, n)] = counts / max(counts.mean(), 1e-300)
+    i, j = np.nonzero(np.triu(np.tri(n, k=reach), 10))
+    around = sliding_window_view(np.pad(x, 5), (11, 11))[i, j].reshape(len(i), -1)
+    scores, spot = np.zeros_like(x), (hic.SPOT - hic.SPOT.mean()).reshape(1, -1)
+    scores[i, j] = unit_rows(around - around.mean(axis=1, keepdims=True), 2) @ unit_rows(spot, 2)[0]
+    is_peak = (scores >= threshold) & (scores == scipy.ndimage.maximum_filter(scores, 11))
+    found = np.loadtxt(folder / "loops.csv", delimiter=",", skiprows=1, ndmin=2)
+    assert_allclose(found, np.column_stack([*is_peak.nonzero(), scores[is_peak]]), rtol=1e-9)
+    return found[:, :2]
+
+
+def test_hic(launch, tmp_path):
+    contacts = generated.contacts(300)
+    launch(hic, 300, "map.mtx", contacts.write)
+    loops = checked_loops(tmp_path, contacts.to_numpy(), 200, 0.6)
+    assert_array_equal(loops.T, generated.loop_anchors(300))
+
+
+def test_hic_of_a_cool_file(data, tmp_path):
+    path = data / "images/hg19.GM12878-MboI.matrix.2000kb.cool"
+    run(hic, tmp_path, path, "--reach", 20, "--threshold", 0.35)
+    with h5py.File(path) as file:
+        upper = np.zeros((file.attrs["nbins"],) * 2)
+        upper[file["pixels/bin1_id"][:], file["pixels/bin2_id"][:]] = file["pixels/count"][:]
+    assert len(checked_loops(tmp_path, upper, 20, 0.35))
+
+
+def check_features(folder, recording, weights):
+    frames = (recording["t"] - recording["t"].min()) // 5000
+    counts = np.zeros((int(frames.max()) + 1, 2, *recording["shape"]), "f4")
+    np.add.at(counts, (frames, recording["p"].astype(int), recording["y"], recording["x"]), 1)
+    found, pooling = np.load(folder / "features.npz"), ((2, 2), (2, 2), [(0, 0)] * 2, (1, 1), False)
+    for name, sites in (
+        ("ordinary", 1 + 0 * counts[:, :1]),
+        ("submanifold", counts.any(1, keepdims=True)),
+    ):
+        x, sites = counts, sites.astype("f4")
+        for layer in range(3):
+            if layer == 2:
+                x, sites = (windows.pool("max", own, *pooling) for own in (x, sites))
+            patches = sliding_window_view(windows.padded(x, [(1, 1)] * 2), (3, 3), (2, 3))
+            y = np.einsum("nchwrs,kcrs->nkhw", patches, weights[f"{layer}.weight"], optimize=True)
+            x = np.maximum(y + weights[f"{layer}.bias"][:, None, None], 0) * sites
+        assert_allclose(found[name], x.mean(axis=(2, 3), dtype=float), rtol=1e-4, atol=1e-8)
+    assert (folder / "events.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_events(launch, tmp_path):
+    recording = generated.events(2)
+    launch(events, 2, "events.npz", lambda path: np.savez(path, **recording))
+    check_features(tmp_path, recording, generated.layers())
+
+
+def test_events_of_a_camera(data, tmp_path):
+    recording = dict(np.load(data / "images/dvs_320x240_events.npz"))
+    recording |= {name: recording[name][:600] for name in "txyp"}
+    weights = {name: -own for name, own in generated.layers().items()}
+    np.savez(tmp_path / "some.npz", **recording)
+    np.savez(tmp_path / "weights.npz", **weights)
+    run(events, tmp_path, tmp_path / "some.npz", "--weights", tmp_path / "weights.npz")
+    check_features(tmp_path, recording, weights)
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [(single_cell, "--min-genes"), (regrid, "time, y, x"), (graphs, "square"), (hic, "square")],
+)
+def test_a_file_of_the_wrong_kind_is_refused(script, message, tmp_path):
+    ds.eye(3, 4).write(tmp_path / "a.npy")
+    with pytest.raises(SystemExit, match=message):
+        run(script, tmp_path, tmp_path / "a.npy")
+
+
+def test_the_benchmark_counts_and_stops_a_whole_process_tree():
+    child = "import sys, signal; held = b'x' * 10**8; signal.pause()"
+    parent = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}])"
+    usage = measure([sys.executable, "-c", parent], 1e8)
+    assert usage.peak_bytes > 1e8 and usage.stopped_by == "memory"
+    with pytest.raises(subprocess.SubprocessError, match="the cause"):
+        measure([sys.executable, "-c", "raise SystemExit('the ' + 'cause')"], 1e9)
