@@ -15,6 +15,7 @@ import psutil
 from numpy.typing import DTypeLike
 
 from dsparse_blocks.dtypes import Array, Shape
+from dsparse_blocks.kernels.machine import CACHE_LINE
 
 # Asking the system takes some 200 microseconds, so it is asked once for each so many bytes.
 _UNCHECKED_BYTES = 32 << 20
@@ -22,7 +23,7 @@ _UNCHECKED_BYTES = 32 << 20
 # Of any limit, this share is left for all that is not counted here.
 _USABLE = 0.95
 
-_CACHE_LINE, _ALIGNED_FROM = 64, 1 << 18
+_ALIGNED_FROM = 1 << 18  # bytes, below which aligning takes longer than it saves
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -36,7 +37,15 @@ _claiming = threading.Lock()
 
 
 class TooLargeError(MemoryError):
-    """An allocation was counted and cannot fit. The message gives its size and a way out."""
+    """An allocation was counted and cannot fit. The message gives its size and a way out.
+
+    >>> import dsparse as ds
+    >>> try:
+    ...     ds.eye(10**9).to_numpy()
+    ... except ds.TooLargeError as error:
+    ...     print(error)
+    A dense array of shape (1000000000, 1000000000) needs at least 8 EB ... to_coo() ...
+    """
 
 
 def format_bytes(count: float) -> str:
@@ -56,9 +65,14 @@ def total_bytes() -> int:
     return int(min(limits))
 
 
+@cache
+def _process(pid: int) -> psutil.Process:
+    return psutil.Process(pid)
+
+
 def available_bytes() -> int:
     """How much more this process can take: the least that the machine or any limit leaves."""
-    used = psutil.Process().memory_info()
+    used = _process(os.getpid()).memory_info()
     limits = [total_bytes(), psutil.virtual_memory().available + used.rss]
     limits += [limit for ask in process_limits if (limit := ask())]
     room = min(limits) * _USABLE - used.rss
@@ -103,11 +117,7 @@ def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = F
     cells = math.prod(shape) if isinstance(shape, tuple) else int(shape)
     nbytes, make = cells * np.dtype(dtype).itemsize, np.zeros if zeros else np.empty
     if isinstance(shape, tuple) and nbytes >= _ALIGNED_FROM:
-        require(nbytes, what)
-        # Rows that start on a cache line span one line fewer.
-        raw = allocate(nbytes + _CACHE_LINE, np.uint8, what, zeros=zeros)
-        start = -raw.ctypes.data % _CACHE_LINE
-        return raw[start : start + nbytes].view(dtype).reshape(shape)
+        return aligned(cells, dtype, what, zeros=zeros).reshape(shape)
     if fits_on_every_core(nbytes):
         require(nbytes, what)
         return make(shape, dtype)
@@ -117,6 +127,15 @@ def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = F
         array = make(shape, dtype)
         array.reshape(-1)[:: mmap.PAGESIZE // array.itemsize] = 0
     return array
+
+
+def aligned(cells: int, dtype: DTypeLike, what: str, *, zeros: bool = False) -> Array:
+    """A flat array that starts on a cache line, so that each vector in it spans one line fewer."""
+    nbytes = cells * np.dtype(dtype).itemsize
+    require(nbytes, what)
+    raw = allocate(nbytes + CACHE_LINE, np.uint8, what, zeros=zeros)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + nbytes].view(dtype)
 
 
 def allocate_entries(

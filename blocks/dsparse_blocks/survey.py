@@ -79,11 +79,9 @@ def sketch(matrix: Block, origin: Shape) -> Array:
     out = np.zeros((2, BUCKETS), INT64)
     along, across = matrix.order
     if matrix.indices is None:
-        lengths, columns, height = (
-            np.array([matrix.columns]),
-            np.arange(matrix.columns),
-            matrix.stored_rows,
-        )
+        lengths = np.array([matrix.columns])
+        columns = np.arange(matrix.columns)
+        height = matrix.stored_rows
     else:
         lengths, columns, height = row_lengths(matrix), matrix.indices, 1
     tally(matrix.stored_row_ids(), origin[along], np.asarray(lengths, INT64), out[along])
@@ -93,7 +91,8 @@ def sketch(matrix: Block, origin: Shape) -> Array:
 
 def scattered(count: int, phase: int = 1) -> Array:
     """Fractions that cover [0, 1) evenly, in an order that falls into step with no pattern."""
-    return np.asarray((np.arange(1, count + 1) * (_GOLDEN * math.sqrt(phase)) + 0.5) % 1)
+    steps = np.arange(1, count + 1) * (_GOLDEN * math.sqrt(phase)) + 0.5
+    return np.asarray(steps - np.floor(steps))
 
 
 def strata(count: int) -> Array:

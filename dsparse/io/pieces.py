@@ -24,13 +24,13 @@ from dsparse.plan.execute import evaluate, scheduler_for
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import client_of, current_machine
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, zero_part
+from dsparse.plan.part import Part, call, shapeless, zero_part
 from dsparse.plan.progress import reserve_tasks
 from dsparse.plan.sample import POINTS, Sample, evenly_inside, refine
 from dsparse.plan.tiles import cut_tiles
 from dsparse_blocks.block import Block, Box, box_shape, boxes, slab_shape, whole_box
 from dsparse_blocks.dtypes import INT64, Array
-from dsparse_blocks.export import count_nonzero, entries, write_dense
+from dsparse_blocks.export import entries, write_dense
 from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.memory import TooLargeError, require_within
 from dsparse_blocks.reorder import reorder
@@ -38,9 +38,10 @@ from dsparse_blocks.reorder import reorder
 # A field of an entry takes about this much while it is turned into text.
 _FIELD_BYTES = 256
 
-_MOST_AT_ONCE = 8
+# This process holds each wave of pieces until it has written them, however large the cluster.
+_MOST_HELD_PIECES = 8
 
-_WAY_OUT = "A .dsparse store holds only what it must."
+_USE_A_STORE = "A .dsparse store holds only what it must."
 
 
 def entries_of(block: Block, box: Box) -> tuple[list[Array], Array]:
@@ -57,10 +58,6 @@ def cells_of(block: Block) -> Array:
     return cells
 
 
-def _nnz(part: Part) -> int:
-    return part.summary.nnz if part.summary else count_nonzero(part.source.value)
-
-
 class Pieces:
     """Valid within its `with` block. `file` is the one being written."""
 
@@ -75,7 +72,7 @@ class Pieces:
         with ExitStack() as cleanup:
             self.node = self._computed(self.node, cleanup)
             self.grid = self.node.plan()
-            self.nnz = sum(map(_nnz, self.grid.parts.values()))
+            self.nnz = sum(part.nnz for part in self.grid.parts.values())
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -103,13 +100,13 @@ class Pieces:
         if self.folder:
             what = f"A file for a tensor of shape {self.shape} with {self.nnz:,} non-zeros"
             free = shutil.disk_usage(self.folder).free
-            require_within(nbytes, free, what, _WAY_OUT)
+            require_within(nbytes, free, what, _USE_A_STORE)
 
     def _check_count(self, count: float) -> None:
         if count > MOST_BLOCKS:
             raise TooLargeError(
                 f"A file for a tensor of shape {self.shape} would be written in {count:,.0f} "
-                f"pieces, and the limit is {MOST_BLOCKS:,}. {_WAY_OUT}"
+                f"pieces, and the limit is {MOST_BLOCKS:,}. {_USE_A_STORE}"
             )
 
     def _piece_entries(self, fields: int) -> int:
@@ -136,7 +133,7 @@ class Pieces:
     def _sample(self) -> Sample:
         """Of the non-zeros, whether they are stored or are a block's fill."""
         grid, stored = self.grid, self.grid.sample
-        filled = np.array([max(_nnz(own) - own.entries, 0) for own in grid.parts.values()], float)
+        filled = np.array([max(own.nnz - own.entries, 0) for own in grid.parts.values()], float)
         if not filled.any():
             return stored
         shares = (np.arange(POINTS) + 0.5) / POINTS * filled.sum()
@@ -154,12 +151,12 @@ class Pieces:
         """function(block, box, *arguments) for each box in turn; a block of each of any `grids`."""
         reserve_tasks(len(boxes := list(boxes)))
         grids, left = list(grids) or [self.grid], iter(boxes)
-        while wave := list(itertools.islice(left, min(self.machine.threads, _MOST_AT_ONCE))):
+        while wave := list(itertools.islice(left, min(self.machine.threads, _MOST_HELD_PIECES))):
             tasks = [
                 call("write", function, *(self._tile(grid, box) for grid in grids), box, *arguments)
                 for box in wave
             ]
-            yield from evaluate([Part(task, (), (), 0, 0) for task in tasks], {})
+            yield from evaluate([shapeless(task) for task in tasks], {})
 
     def _tile(self, grid: Grid, box: Box) -> Part:
         tiles = cut_tiles(grid, [np.array([span], INT64) for span in box], self.machine)

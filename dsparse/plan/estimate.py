@@ -13,6 +13,7 @@ from dsparse.plan.grid import Grid
 from dsparse.plan.sample import Sample
 from dsparse_blocks.dtypes import INT64, Array, Shape
 from dsparse_blocks.formats import DENSE_FROM
+from dsparse_blocks.product import BLAS_SHARE
 from dsparse_blocks.survey import (
     Lines,
     count_lines,
@@ -40,9 +41,7 @@ _BIN = 16
 _MEETING, _SPARE_DIMENSION = 0.7, 0.4
 
 
-_FEW_PRODUCTS = 1 << 12  # which take less time than seeing how they meet
-
-_BLAS_SHARE = 0.03  # of a sparse multiplication's time, that a dense one takes
+_UNEXAMINED_PRODUCTS = 1 << 12  # which take less time than seeing how they meet
 
 
 class Estimate(NamedTuple):
@@ -90,8 +89,10 @@ def probe(a: Grid, b: Grid) -> Estimate:
     if not work.total:
         return Estimate(0, 0, Sample(np.stack([rows, 0 * rows, inner]), weights), "sampled")
 
-    if work.total <= _FEW_PRODUCTS:
-        return Estimate(work.total, min(work.total, a.shape[0] * b.shape[1]), work, "at most")
+    # Finding rows of A that is stored by columns takes a pass, which a small result does not merit.
+    most = min(work.total, a.shape[0] * b.shape[1])
+    if work.total <= _UNEXAMINED_PRODUCTS or (a.order == (1, 0) and most <= a.entries):
+        return Estimate(work.total, most, work, "at most")
 
     picks = np.searchsorted(np.cumsum(work.weights), strata(_EXAMINED) * work.total)
     i, j, k = points[:, picks.clip(max=len(work.weights) - 1)]
@@ -102,7 +103,7 @@ def probe(a: Grid, b: Grid) -> Estimate:
     )
     others = np.logical_or.reduce(stored) & (row.position != k[row.line])
     meetings = 1 + np.bincount(row.line, row.weight * others, _EXAMINED)
-    entries = min(work.total * float(np.mean(1 / meetings)), a.shape[0] * b.shape[1])
+    entries = min(work.total * float(np.mean(1 / meetings)), most)
     return Estimate(work.total, entries, work, "sampled")
 
 
@@ -130,19 +131,14 @@ def from_counts(
     """From counts and sampled coordinates alone. The job's last axis is the inner one."""
     inner = len(shape) - 1
     ours, theirs = a.sample, b.sample
-    ascending = np.argsort(theirs.points[b_axes.index(inner)])
-    ks, before = theirs.points[b_axes.index(inner), ascending], np.cumsum(theirs.weights[ascending])
-    before = np.append(0, before)
-
-    # How long B's rows are around each sampled entry of A, and one of B's entries from there.
     k = ours.points[a_axes.index(inner)]
-    low = (np.searchsorted(ks, k) - _BIN // 2).clip(0, max(len(ks) - _BIN, 0))
-    high = np.maximum(low + _BIN, np.searchsorted(ks, k, "right")).clip(max=len(ks))
-    low, high = np.searchsorted(ks, ks[low]), np.searchsorted(ks, ks[high - 1], "right")
-    span = (ks[high - 1] - ks[low]) * (1 + 1 / np.maximum(high - low - 1, 1)) + 1.0
     shared = math.prod(shape[axis] for axis in b_axes[:-2] if axis is not None and axis in a_axes)
-    lengths = np.maximum((before[high] - before[low]) / span / shared, b.row_length)
-    partners = ascending[low + (scattered(len(k), 2) * (high - low)).astype(INT64)]
+    if b.entries >= math.prod(b.shape):
+        lengths = np.full(len(k), b.entries / shape[inner])
+        partners = (scattered(len(k), 2) * len(theirs.weights)).astype(INT64)
+    else:
+        lengths, partners = _rows_around(k, theirs.points[b_axes.index(inner)], theirs.weights)
+    lengths = np.maximum(lengths / shared, b.row_length)
 
     points = np.zeros((len(shape), len(k)), INT64)
     for axes, own in ((b_axes, theirs.points[:, partners]), (a_axes, ours.points)):
@@ -156,6 +152,18 @@ def from_counts(
     rows = min(math.prod(a.shape[:-1]), a.entries / a.row_length)
     entries = min(work.total, rows * min(columns, b.entries))  # as if products seldom met
     return Estimate(work.total, entries, work, "from counts; fewer if products meet")
+
+
+def _rows_around(k: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
+    """From a sample of a matrix: how long its rows are around each `k`, and a point from there."""
+    ascending = np.argsort(rows)
+    ks, before = rows[ascending], np.append(0, np.cumsum(weights[ascending]))
+    low = (np.searchsorted(ks, k) - _BIN // 2).clip(0, max(len(ks) - _BIN, 0))
+    high = np.maximum(low + _BIN, np.searchsorted(ks, k, "right")).clip(max=len(ks))
+    low, high = np.searchsorted(ks, ks[low]), np.searchsorted(ks, ks[high - 1], "right")
+    span = (ks[high - 1] - ks[low]) * (1 + 1 / np.maximum(high - low - 1, 1)) + 1.0
+    partners = ascending[low + (scattered(len(k), 2) * (high - low)).astype(INT64)]
+    return (before[high] - before[low]) / span, partners
 
 
 def _sketched_products(a: Grid, b: Grid, guess: float) -> float:
@@ -203,4 +211,4 @@ def rough_product(
     products = a * b / max(min(shared, max(a, b)), 1)
     entries = min(products, a_cells * b_cells // shared**2 if cells is None else cells)
     is_dense = a >= DENSE_FROM * a_cells and b >= DENSE_FROM * b_cells
-    return products * (_BLAS_SHARE if is_dense else 1) + a + b + 2 * entries, entries
+    return products * (BLAS_SHARE if is_dense else 1) + a + b + 2 * entries, entries

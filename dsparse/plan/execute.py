@@ -18,7 +18,7 @@ from dsparse.plan.graph import Graph, build_graph, count_tasks, is_future, keyed
 from dsparse.plan.grid import Grid
 from dsparse.plan.machine import Scheduler, client_of, find_scheduler
 from dsparse.plan.notice import listen_to
-from dsparse.plan.part import Part, call
+from dsparse.plan.part import Part, call, shapeless
 from dsparse.plan.progress import Bar, current_bar
 from dsparse.plan.stragglers import as_run
 from dsparse_blocks.block import Block
@@ -41,28 +41,30 @@ class _BlasLimit:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._runs = 0
-        self._limit: Any = None
+        self._before: list[tuple[Any, int]] = []
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._runs:
-                self._limit = _thread_pools().limit(limits=1, user_api="blas")
+                self._before = [(own, own.get_num_threads()) for own in _blas_libraries()]
+                for library, _ in self._before:
+                    library.set_num_threads(1)
             self._runs += 1
         try:
             yield
         finally:
             with self._lock:
                 self._runs -= 1
-                if not self._runs:
-                    self._limit.restore_original_limits()
+                for library, threads in () if self._runs else self._before:
+                    library.set_num_threads(threads)
 
 
 @cache
-def _thread_pools() -> Any:
+def _blas_libraries() -> Any:
     import threadpoolctl
 
-    return threadpoolctl.ThreadpoolController()
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 _one_blas_thread = _BlasLimit()
@@ -126,9 +128,21 @@ def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], passed: Optio
     if scheduler is not dask.threaded.get:
         return list(scheduler(graph, keys, **passed))
     if count_tasks(graph) <= 1:
+        if not passed and not dask.callbacks.Callback.active and (ran := _run_alone(graph, keys)):
+            return ran
         return list(dask.local.get_sync(graph, keys, **passed))
     with _one_blas_thread(), as_run():
         return list(scheduler(graph, keys, **passed))
+
+
+def _run_alone(graph: Graph, keys: list[Any]) -> list[Any] | None:
+    """The keys of a graph of data and one task, which takes less time to run than to order."""
+    values = {key: node.value for key, node in graph.items() if isinstance(node, DataNode)}
+    tasks = {key: node for key, node in graph.items() if isinstance(node, Task)}
+    if len(values) + len(tasks) < len(graph):  # another collection's, with aliases or literals
+        return None
+    values |= {key: task(values) for key, task in tasks.items()}
+    return [values[key] for key in keys]
 
 
 def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:
@@ -148,7 +162,7 @@ def answer(name: str, function: Callable[..., Any], part: Part, *arguments: Any)
     name = name.strip("_").replace("_", "-")
     if part.inline:  # the task makes the part too, which may be most of its time
         name = f"{part.source.key[0].rpartition('-')[0]}-{name}"
-    return Part(call(name, function, part, *arguments), (), (), 0, 0)
+    return shapeless(call(name, function, part, *arguments))
 
 
 def _worker_room(dask_worker: Any) -> int:

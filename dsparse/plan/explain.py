@@ -5,6 +5,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
+from dsparse.display.words import counted, format_shape, hedged
 from dsparse.plan.graph import build_graph, count_tasks, keyed_parts, task_groups
 from dsparse.plan.machine import current_machine
 from dsparse.plan.node import Node, bottom_up
@@ -19,7 +20,25 @@ _FUSION = "fuse element-wise steps into the task that makes their input"
 
 @dataclass(frozen=True)
 class Step:
-    """One operation of a plan. `split` is None where there is nothing to choose."""
+    """One operation of a plan. The wording of `reason` and `basis` may change between releases.
+
+    op: the operation's name
+    split: how its work is cut, or None where there is nothing to choose
+    reason: why it is cut so
+    shape: of its result
+    dtype: of its result
+    blocks: how many of the result's may hold something
+    tasks: how many it adds to the plan
+    entries: how many values the result stores
+    basis: what `entries` rests on if it is an estimate or a bound, and else empty
+    moved_bytes: an estimate of what travels between processes
+    peak_bytes: an estimate of the largest working set of one of its tasks
+
+    >>> import dsparse as ds
+    >>> step = ds.matmul(ds.eye(4), ds.eye(4, 2), split="rows").explain().steps[-1]
+    >>> step.op, step.split, step.shape
+    ('matmul', 'rows', (4, 2))
+    """
 
     op: str
     split: str | None
@@ -34,15 +53,11 @@ class Step:
     peak_bytes: int
 
     def __str__(self) -> str:
-        known = f"{self.entries:,} entries"
-        if self.basis:
-            known = (
-                f"at most {known}" if self.basis == "at most" else f"about {known} ({self.basis})"
-            )
-        shape = " x ".join(f"{size:,}" for size in self.shape) or "scalar"
+        entries, basis = hedged(self.entries, self.basis)
+        known = f"{entries} entries ({basis})" if basis else f"{entries} entries"
         lines = [
-            f"{self.op} -> {shape} {self.dtype}",
-            f"{known} in {_counted(self.blocks, 'block')}",
+            f"{self.op} -> {format_shape(self.shape)} {self.dtype}",
+            f"{known} in {counted(self.blocks, 'block')}",
         ]
         if self.split is not None:
             lines.append(f"split by {self.split}: {self.reason}")
@@ -56,7 +71,21 @@ class Step:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """What computing a tensor would run. `peak_bytes` is the largest working set of one task."""
+    """What computing a tensor would run. The wording of its text may change between releases.
+
+    steps: the operations, inputs first
+    tasks: how many Dask would run
+    moved_bytes: an estimate of what travels between processes
+    peak_bytes: an estimate of the largest working set of one task
+    runs_on: the threads or workers that it was made for, in words
+    rewrites: the names of those that were applied to the expression
+
+    >>> import dsparse as ds
+    >>> a = ds.asarray([[1.0, 2.0], [0.0, 3.0]])
+    >>> plan = (a.T.T @ a).explain()
+    >>> [step.op for step in plan.steps], plan.rewrites
+    (['in memory', 'matmul'], ('merge transposes',))
+    """
 
     steps: tuple[Step, ...]
     tasks: int
@@ -79,13 +108,9 @@ class Plan:
         return plan_html(self)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _costs(tasks: int, moved_bytes: int, peak_bytes: int) -> str:
     return (
-        f"{_counted(tasks, 'task')}, {format_bytes(moved_bytes)} moved between processes, "
+        f"{counted(tasks, 'task')}, {format_bytes(moved_bytes)} moved between processes, "
         f"peak memory {format_bytes(peak_bytes)} a task"
     )
 

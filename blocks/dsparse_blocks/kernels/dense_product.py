@@ -13,11 +13,16 @@ from dsparse_blocks.kernels.lanes import (
     no_lanes,
     store,
 )
-from dsparse_blocks.kernels.machine import multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.machine import (
+    CACHE_LINE,
+    TILE,
+    multiply_add,
+    prefetch,
+    size_of,
+    zero_of,
+)
 
 _ROWS_AHEAD = 20
-_CACHE_LINE = 64
-_TILE = 32
 
 
 @kernel
@@ -30,7 +35,7 @@ def gather_vector(
     for i in range(len(out)):
         total = zero
         for p in range(at(indptr[i]), at(indptr[i + 1])):
-            prefetch(values, p + at(_CACHE_LINE))  # which also keeps slow vector gathers out
+            prefetch(values, p + at(CACHE_LINE))  # which also keeps slow vector gathers out
             total = multiply_add(total, values[p], vector[at(indices[p])])
         out[i] = total
         entries += total != zero
@@ -50,23 +55,25 @@ def gather_rows(
 ) -> tuple[int, bool]:
     """out[i, :] = sum over k of A[i, k] * dense[k, :]. Returns as `gather_vector` does."""
     zeros = no_lanes(values, width)
-    line = _CACHE_LINE // values.itemsize
     last = len(indices) - 1
     entries = nans = 0
     for i in range(len(indptr) - 1):
-        for first in range(0, columns, len(width)):
+        # The CPU itself fetches the rest of a row that is wider than this.
+        for p in range(indptr[i] + 0, indptr[i + 1] + 0):
+            ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns
+            for offset in range(0, len(width), CACHE_LINE // size_of(values)):
+                prefetch(dense, ahead + offset)
+        first = 0
+        while first < columns:
             count = min(len(width), columns - first)
             total = zeros
             for p in range(indptr[i] + 0, indptr[i + 1] + 0):
-                ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns + first
-                for offset in range(0, len(width), line):
-                    prefetch(dense, ahead + min(offset, count - 1))
-                prefetch(dense, ahead + count - 1)
                 row = load(dense, indices[at(p)] * columns + first, width, count)
                 total = add_scaled(total, values[at(p)], row)
             store(out, i * columns + first, total, count)
             entries += count_bits(differing(total, zeros))
             nans |= differing(total, total)
+            first += len(width)
     return entries, nans != 0
 
 
@@ -91,7 +98,7 @@ def scatter_rows(
     out: Array,
 ) -> None:
     """out[j, :] += sum over k of A[k, j] * dense[k, :]"""
-    line = _CACHE_LINE // values.itemsize
+    line = CACHE_LINE // size_of(values)
     last = len(indices) - 1
     for k in range(len(indptr) - 1):
         for first in range(0, columns, len(width)):
@@ -110,9 +117,9 @@ def scatter_rows(
 def transpose_columns(dense: Array, columns: int, picked: Array, out: Array) -> None:
     """out[j, i] = dense[i, picked[j]], in tiles that stay in the cache."""
     rows = len(dense) // columns
-    for first_j in range(0, len(picked), _TILE):
-        for first_i in range(0, rows, _TILE):
-            for j in range(first_j, min(first_j + _TILE, len(picked))):
+    for first_j in range(0, len(picked), TILE):
+        for first_i in range(0, rows, TILE):
+            for j in range(first_j, min(first_j + TILE, len(picked))):
                 column = picked[at(j)]
-                for i in range(first_i, min(first_i + _TILE, rows)):
+                for i in range(first_i, min(first_i + TILE, rows)):
                     out[at(j * rows + i)] = dense[at(i * columns + column)]

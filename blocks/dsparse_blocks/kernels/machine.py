@@ -11,6 +11,9 @@ from dsparse_blocks.kernels.jit import intrinsic
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
+CACHE_LINE = 64  # bytes
+TILE = 32  # the side of a square that is transposed within the first-level cache
+
 
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
@@ -49,6 +52,16 @@ def zero_of(typing: Any, array: Any) -> Any:
         return context.get_constant_null(array.dtype)
 
     return array.dtype(array), emit
+
+
+@intrinsic
+def size_of(typing: Any, array: Any) -> Any:
+    """`array.itemsize` as a constant, so that loops which depend on it are unrolled."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return I64(context.get_abi_sizeof(context.get_data_type(array.dtype)))
+
+    return types.int64(array), emit
 
 
 @intrinsic

@@ -10,19 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from dsparse import arrow_tables
+from dsparse.arguments import as_duplicates
 from dsparse.arrow_tables import Heading, Layout
 from dsparse.blame import blaming
 from dsparse.io.casting import fitted
 from dsparse.io.entries import Entries, Outline, Reader, Span
 from dsparse.io.files import Place
-from dsparse.io.options import as_duplicates
 from dsparse.io.parquet import members as dataset
 from dsparse.io.parquet.members import Group, Member, Range
 from dsparse.io.shuffle import Shuffled
 from dsparse.plan.chunks import Chunks
 from dsparse.plan.execute import evaluate
 from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call
+from dsparse.plan.part import call, shapeless
 from dsparse.plan.sample import POINTS, Sample, evenly_inside
 from dsparse_blocks.block import Box
 from dsparse_blocks.build import OutOfRangeError
@@ -145,7 +145,7 @@ def _scanned(
     """With the ranges that the footers lack, found on the workers."""
     unknown = [group for group, stated in ranges.items() if None in stated]
     scans = [call("scan", dataset.found_ranges, group, layout.axes) for group in unknown]
-    found = evaluate([Part(scan, (), (), 0, 0) for scan in scans], {})
+    found = evaluate([shapeless(scan) for scan in scans], {})
     return ranges | dict(zip(unknown, found, strict=True))
 
 
@@ -183,8 +183,7 @@ def open_tensor(
             sizes = layout.shape_for(list(map(max, ends)) or [None] * len(layout.axes))
         if ranges and 0 in sizes:
             raise OutOfRangeError(f"its coordinates are out of range for shape {sizes}")
-        if rule == "max" and dtype.kind == "c":
-            raise TypeError(f"duplicates='max' needs values that have an order, not {dtype}")
+        as_duplicates(rule, dtype)
     counts = (sum(group.rows for group in own.ranges) for own in footers)
     files = tuple(own.member for own in footers), (0, *itertools.accumulate(counts))
     reader = _Reader(name, sizes, dtype, rule, layout._replace(shape=sizes), *files)
