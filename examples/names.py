@@ -46,7 +46,7 @@ def main(words: list[str] | None = None) -> None:
         matches = nearest(count_grams(names), given.threshold).persist()
         columns = ["name", "match", "similarity"]
         matches.write(given.into / "matches.parquet", names=columns, overwrite=True)
-        print(f"{matches.nnz:,} matches among {len(names):,} names, such as:")
+        print(f"{matches.nnz:,} matches among {len(names):,} names")
         coords, similarities = ds.top_k(matches[:100], 1).to_coo()
     for name, match, similarity in [*zip(*coords, similarities, strict=True)][:5]:
         print(f"  {similarity:.2f}  {names[name]!r} and {names[match]!r}")

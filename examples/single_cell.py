@@ -13,10 +13,10 @@ from examples import command, generated
 
 def pca(counts: ds.Tensor, min_genes: int, variable_genes: int, components: int) -> dict[str, Any]:
     cells = np.flatnonzero(counts.count_nonzero(axis=1).to_numpy() >= min_genes)
-    if not len(cells):
-        raise SystemExit(f"No cell has {min_genes} genes. Lower --min-genes.")
     counts = counts[cells]
     genes = np.flatnonzero(counts.count_nonzero(axis=0).to_numpy() >= 3)
+    if not len(genes):
+        raise SystemExit(f"No gene is in 3 cells that have {min_genes} genes. Lower --min-genes.")
     logs = ds.log1p(10_000 * ds.normalize(counts[:, genes], axis=1, ord=1))
 
     dispersion = (logs.var(axis=0) / logs.mean(axis=0)).to_numpy()

@@ -9,7 +9,7 @@ import pyarrow.csv
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-STRIPE = 1 << 16
+STRIPES = 32  # few, since each product sets up arrays as long as a row
 
 
 def stochastic(a: Any) -> Any:
@@ -28,7 +28,7 @@ def main(file: Path, into: Path) -> None:
     sources, targets = (own.to_numpy().astype(np.int32) for own in pyarrow.csv.read_csv(file))
     n = int(max(sources.max(), targets.max())) + 1
     edges = sp.csr_array((np.ones(len(sources), bool), (sources, targets)), (n, n))
-    stripes = [slice(first, first + STRIPE) for first in range(0, n, STRIPE)]
+    stripes = [slice(n * own // STRIPES, n * (own + 1) // STRIPES) for own in range(STRIPES)]
 
     walk, ranks, change = stochastic(edges).T, np.full(n, 1 / n), 1.0
     while change > 1e-9:
