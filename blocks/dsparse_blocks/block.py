@@ -16,6 +16,8 @@ Box = tuple[tuple[int, int], ...]  # (start, stop) on each axis
 
 BUFFERS = ("values", "indptr", "indices", "row_ids", "fill")
 
+_RUN = 1 << 19
+
 
 def inverse(order: Order) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
@@ -66,6 +68,14 @@ def differs(values: Array, fill: Array | None) -> Array:
     if fill.dtype.kind != "f" or not np.isnan(fill).any():
         return np.asarray(values != fill)
     return np.asarray((values != fill) & ((values == values) | (fill == fill)))
+
+
+def _count_nonzero(values: Array) -> int:
+    """NumPy counts only booleans quickly, so others are compared first, a cached run at a time."""
+    if values.dtype.kind == "b":
+        return int(np.count_nonzero(values))
+    runs = (values[first : first + _RUN] for first in range(0, len(values), _RUN))
+    return sum([int(np.count_nonzero(differs(own, None))) for own in runs])
 
 
 class Block:
@@ -157,7 +167,9 @@ class Block:
     def entries(self) -> int:
         """How many values differ from the fill."""
         if self.known_entries is None:
-            self.known_entries = int(np.count_nonzero(differs(self.values, self.fill_of_rows())))
+            fill = self.fill_of_rows()
+            values = self.values if fill is None else differs(self.values, fill)
+            self.known_entries = _count_nonzero(values.ravel())
         return self.known_entries
 
     @property

@@ -25,6 +25,8 @@ from dsparse_blocks.sparse_product import compact_columns, join
 # Against a side this thin, multiplying by zeros costs less than looking for them.
 THIN = 4
 
+_RUN_BYTES = 1 << 19
+
 _WHAT = "A dense block of a product"
 
 
@@ -123,11 +125,18 @@ def _scatter(a: Block, cells: _Cells, shape: Shape) -> tuple[Block, bool]:
         return Block.empty(shape, a.dtype), False
     if not table_pays(a.columns * columns, a.entries):
         a, row_ids = compact_columns(a)
-    dense = as_operand(cells.take_rows(in_cells)).ravel()
     out = allocate((a.columns, columns), a.dtype, _WHAT, zeros=True)
-    flat = as_operand(out).ravel()
-    if columns == 1:
-        scatter_vector(*operands(a), dense, flat)
-    else:
-        scatter_rows(*operands(a), dense, columns, width_for(columns, a.dtype.itemsize), flat)
+    (indptr, *entries), flat = operands(a), as_operand(out).ravel()
+    # Rows that must be copied out of `cells` go in runs that stay in the cache until they are used.
+    is_copied = in_cells is not None or not cells.array.flags.c_contiguous
+    step = max(_RUN_BYTES // (columns * a.dtype.itemsize), 64) if is_copied else a.rows
+    for first in range(0, a.rows, step):
+        stop = min(first + step, a.rows)
+        run = np.arange(first, stop) if is_copied and in_cells is None else None
+        dense = as_operand(cells.take_rows(run if in_cells is None else in_cells[first:stop]))
+        given = (indptr[first : stop + 1], entries[0], entries[1], dense.ravel())
+        if columns == 1:
+            scatter_vector(*given, flat)
+        else:
+            scatter_rows(*given, columns, width_for(columns, a.dtype.itemsize), flat)
     return _Cells(out, row_ids, cells.column_ids).as_block(shape), has_nan(out)
