@@ -38,7 +38,8 @@ def run(
         own.ratio for own in results if own.workload.group == products.SQUARES and own.ratio
     ]:
         print(
-            f"\nSparse x sparse, geometric mean of {len(squares)}: {geometric_mean(squares):.1f}x"
+            f"\nSparse x sparse, geometric mean of the {len(squares)} matrices above:",
+            f"{geometric_mean(squares):.1f}x",
         )
     rates = {
         "bytes_a_second": bandwidth(),

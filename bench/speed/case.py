@@ -27,13 +27,14 @@ _HOPELESS = 6
 class Entrant(NamedTuple):
     run: Callable[[], Any]  # from resident operands to a finished result
     convert: Callable[[Any], Any] = lambda result: result  # to what the case's check takes
+    operands: tuple[Any, ...] = ()  # our tensors
 
 
 @dataclass
 class Case:
     check: Callable[[Any], bool]
     entrants: dict[str, Callable[[], Entrant]]  # ours, and the peers of the ratio
-    least_bytes: float  # of the operands and the result
+    least_bytes: float  # that must be read and written
     flops: float
     dtype: Any
     beside: dict[str, Callable[[], Entrant]] = field(default_factory=dict)  # outside the ratio
@@ -61,8 +62,8 @@ class Result(NamedTuple):
     workload: Workload
     outcomes: dict[str, Outcome]
     floor_seconds: float
-    least_bytes: float
-    result_bytes: float  # ours
+    operand_bytes: int  # as we hold them
+    result_bytes: int
 
     @property
     def seconds(self) -> float:
@@ -128,12 +129,14 @@ def _apart(workload: Workload, name: str) -> Outcome:
 def measure(workload: Workload, rounds: int, is_thorough: bool) -> Result:
     """Without `is_thorough`, only the contenders that take turns for the ratio."""
     case, outcomes, contenders, peaks = workload.make(), dict[str, Outcome](), {}, {}
+    operand_bytes = 0
     for name, enter in (case.entrants | (case.beside if is_thorough else {})).items():
         try:
             entrant = enter()
         except ImportError:
             outcomes[name] = Outcome(None, remark="not installed")
             continue
+        operand_bytes += sum(own.nbytes for own in entrant.operands)
         contenders[name] = Contender(entrant.run, partial(_checked, case, name, entrant))
     times = race(contenders, rounds, hopeless=_HOPELESS)
     for name, own in contenders.items():
@@ -146,7 +149,7 @@ def measure(workload: Workload, rounds: int, is_thorough: bool) -> Result:
     floor = max(
         case.least_bytes / bandwidth(), case.flops / gemm_rate(np.dtype(case.dtype).str[1:])
     )
-    return Result(workload, outcomes, floor, case.least_bytes, contenders[OURS].run().nbytes)
+    return Result(workload, outcomes, floor, operand_bytes, contenders[OURS].run().nbytes)
 
 
 def _checked(case: Case, name: str, entrant: Entrant, result: Any) -> None:

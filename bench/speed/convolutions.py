@@ -113,6 +113,7 @@ def _case(
         return Entrant(
             lambda: ds.conv2d(x, w, padding=1, layout="NHWC", mask=mask).compute(),
             ds.Tensor.to_sites,
+            (x, w) if mask is None else (x, w, mask),
         )
 
     given, cells = (sites, features, weight, shape, is_masked), int(np.prod(shape))
@@ -170,11 +171,11 @@ def _every_site(shape: Shape) -> Array:
 def _map() -> Case:
     side, kernel = 4000, inputs.dense(11, 11)
     x = sp.random_array((side, side), density=1e-3, format="csr", rng=0)
-    expected = scipy.signal.convolve(x[:600].toarray(), kernel, "same")[:590]
+    expected = scipy.signal.oaconvolve(x.toarray(), kernel, "same")
 
     def ours() -> Entrant:
         a, k = ds.asarray(x), ds.asarray(kernel)
-        return Entrant(lambda: ds.convolve(a, k).compute(), ds.Tensor.to_scipy)
+        return Entrant(lambda: ds.convolve(a, k).compute(), ds.Tensor.to_scipy, (a, k))
 
     def theirs(method: str) -> Entrant:
         from sparse_convolution import Toeplitz_convolution2d
@@ -186,7 +187,7 @@ def _map() -> Case:
         return Entrant(lambda: convolve(given, batching=False))
 
     def check(found: Any) -> bool:
-        return bool(np.allclose(sp.csr_array(found)[:590].toarray(), expected))
+        return bool(np.allclose(sp.csr_array(found).toarray(), expected))
 
     entrants: Any = {
         f"sparse-convolution, {own}": partial(theirs, own)

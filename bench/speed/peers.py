@@ -17,7 +17,9 @@ def ours(a: Any, b: Any, **options: Any) -> Entrant:
     x = ds.asarray(a)
     y = x if b is a else ds.asarray(b)
     convert = ds.Tensor.to_scipy if sp.issparse(a) and sp.issparse(b) else ds.Tensor.to_numpy
-    return Entrant(lambda: ds.matmul(x, y, **options).compute(), convert)
+    return Entrant(
+        lambda: ds.matmul(x, y, **options).compute(), convert, (x,) if y is x else (x, y)
+    )
 
 
 def ours_from_scipy(a: Any, b: Any) -> Entrant:
@@ -46,11 +48,34 @@ def mkl_module() -> Any:
     return sparse_dot_mkl
 
 
+class _MklMatrix:
+    """A handle of MKL's own, which sparse_dot_mkl's public calls would copy out to SciPy."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle, self._calls = handle, mkl_module()._sparse_sparse
+
+    def to_scipy(self) -> Any:
+        return self._calls._export_mkl(self.handle, True, output_type="csr_array")
+
+    def __del__(self) -> None:
+        self._calls._destroy_mkl_handle(self.handle)
+
+
 def mkl(a: Any, b: Any, is_sorted: bool = True) -> Entrant:
-    multiply = mkl_module().dot_product_mkl
-    return Entrant(
-        lambda: multiply(a, b, reorder_output=is_sorted), (lambda c: c) if is_sorted else _sorted
-    )
+    """For float64. With a dense side, MKL reads and writes NumPy's buffers as they are."""
+    module = mkl_module()
+    if not (sp.issparse(a) and sp.issparse(b)):
+        return Entrant(lambda: module.dot_product_mkl(a, b))
+    calls = module._sparse_sparse
+    x, y = (_MklMatrix(calls._create_mkl_sparse(own)[0]) for own in (a, b))
+
+    def multiply() -> _MklMatrix:
+        product = _MklMatrix(calls._matmul_mkl(x.handle, y.handle))
+        if is_sorted:
+            calls._order_mkl_handle(product.handle)
+        return product
+
+    return Entrant(multiply, lambda c: c.to_scipy() if is_sorted else _sorted(c.to_scipy()))
 
 
 def in_graphblas(matrix: Any) -> Any:

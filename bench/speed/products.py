@@ -96,7 +96,7 @@ def _hypersparse() -> Case:
 
     def ours() -> Entrant:
         a = ds.from_coo(coords, coo.data, shape)
-        return Entrant(lambda: (a @ a).compute(), ds.Tensor.to_coo)
+        return Entrant(lambda: (a @ a).compute(), ds.Tensor.to_coo, (a,))
 
     def theirs() -> Entrant:
         import graphblas
@@ -135,7 +135,7 @@ def _gram() -> Case:
 
     def ours() -> Entrant:
         own = ds.asarray(x)
-        return Entrant(lambda: (own.T @ own).compute(), ds.Tensor.to_numpy)
+        return Entrant(lambda: (own.T @ own).compute(), ds.Tensor.to_numpy, (own,))
 
     def graphblas() -> Entrant:
         own = peers.in_graphblas(x)
@@ -158,8 +158,8 @@ def _gram() -> Case:
 def _triangles() -> Case:
     graph = inputs.rmat(16, 16)
     lower = sp.csr_array(sp.tril(graph + graph.T, -1) != 0, dtype=np.int64)
-    rows = np.arange(0, lower.shape[0], 97)
-    expected = (lower[rows] @ lower) * lower[rows]
+    stripes = (lower[first : first + 1024] for first in range(0, lower.shape[0], 1024))
+    expected = sp.vstack([(own @ lower) * own for own in stripes])
 
     def graphblas() -> Entrant:
         import graphblas
@@ -171,10 +171,10 @@ def _triangles() -> Case:
 
     def ours() -> Entrant:
         own = ds.asarray(lower)
-        return Entrant(lambda: ds.matmul(own, own, mask=own).compute(), ds.Tensor.to_scipy)
+        return Entrant(lambda: ds.matmul(own, own, mask=own).compute(), ds.Tensor.to_scipy, (own,))
 
     def check(found: Any) -> bool:
-        return not (sp.csr_array(found)[rows] != expected).nnz
+        return not (sp.csr_array(found) != expected).nnz
 
     entrants = {OURS: ours, "GraphBLAS": graphblas}
     return Case(check, entrants, 2 * _bytes_of(lower), _products(lower, lower), float)
@@ -191,7 +191,11 @@ def _names() -> Case:
         return Entrant(lambda: sp_matmul_topn(left, right, 10, n_threads=os.cpu_count()))
 
     def check(found: Any) -> bool:
-        return bool(np.allclose(np.sort(found[::500].toarray())[:, -10:], best, atol=1e-6))
+        """Every value is its two rows' product, and in sampled rows they are the largest."""
+        pairs = sp.coo_array(found)
+        are_true = np.allclose((x[pairs.row] * x[pairs.col]).sum(axis=1), pairs.data, atol=1e-6)
+        kept = np.sort(found[::500].toarray())[:, -10:]
+        return bool(are_true and np.allclose(kept, best, atol=1e-6))
 
     entrants = {OURS: partial(peers.ours, x, columns, top_k=10), "sparse_dot_topn": theirs}
     return Case(check, entrants, 2 * _bytes_of(x) + 80 * 50_000, 2 * _products(x, columns), "f4")  # type: ignore[arg-type]

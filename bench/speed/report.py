@@ -18,8 +18,8 @@ def _shown(name: str, outcome: Outcome) -> str:
 
 def _peak(result: Result, added: int) -> str:
     """What a run added to resident memory, and the peak against the operands and the result."""
-    held = result.least_bytes - result.result_bytes
-    ratio = (held + max(added, result.result_bytes)) / result.least_bytes
+    held, made = result.operand_bytes, result.result_bytes
+    ratio = (held + max(added, made)) / (held + made)
     return f"+{format_bytes(added)}, {ratio:.2f}x"
 
 
@@ -43,7 +43,7 @@ def write_json(results: Sequence[Result], machine: dict[str, Any], path: Path) -
     def described(own: Outcome) -> dict[str, Any]:
         seconds, spread = own.timing or (None, math.nan)
         rest = {"added_peak_bytes": own.peak_bytes, "in_ratio": own.is_peer, "remark": own.remark}
-        return {"median_seconds": seconds, "spread": None if math.isnan(spread) else spread} | rest
+        return {"seconds": seconds, "spread": None if math.isnan(spread) else spread} | rest
 
     workloads = [
         {
@@ -52,7 +52,8 @@ def write_json(results: Sequence[Result], machine: dict[str, Any], path: Path) -
             "target": result.workload.target,
             "ratio": result.ratio,
             "floor_seconds": result.floor_seconds,
-            "operand_and_result_bytes": result.least_bytes,
+            "operand_bytes": result.operand_bytes,
+            "result_bytes": result.result_bytes,
             "contenders": {name: described(own) for name, own in result.outcomes.items()},
         }
         for result in results

@@ -28,11 +28,15 @@ from dsparse_blocks.rows import body, drop_empty_rows, operands, store_rows, tak
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.
-_SHORT_ROW, _SHORT_ROW_IF_WIDE = 32, 256
+# Where products meet there is little to drain, and only the shortest rows are ranked.
+_SHORT_ROW, _SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_MEETING = 32, 256, 8
 _CACHED_BYTES = 1 << 20
 
 # A drain may have to look at the marks of every column: it costs a product for this many.
-_DRAINED_COLUMNS = 1 << 14
+_DRAINED_COLUMNS = 1 << 16
+
+# Clearing an accumulator for the sake of short rows pays from this many products for each column.
+_CLEARED_FROM = 3
 
 # With fewer entries than this for each row, listing the occupied rows costs less than visiting all.
 _MOSTLY_EMPTY = 0.5
@@ -120,20 +124,21 @@ def _by_rows(a: Block, b: Block) -> Block:
         indices, values = (np.empty(most + GROUP, own) for own in (index_dtype(b.columns), a.dtype))
     out = (indptr, indices, as_operand(values))
     if not multiplied_in_bundles(a, b, before, out):
-        short = _short_rows(b) if has_table else (_SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_WIDE)
+        short = _short_rows(b, before[-1]) if has_table else (_SHORT_ROW_IF_WIDE,) * 2
         work = _workspace(b, accumulates=longest > min(short))
-        multiply_compressed(*operands(a), *operands(b), before, *short, *work, *out)
+        multiply_compressed(*operands(a), *operands(b), before, short[0], short[1], *work, *out)
     indices, values = shrink(indices, indptr[-1]), shrink(values, indptr[-1])
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]
     return Block(shape, (0, 1), values, indptr, indices, a.row_ids)
 
 
-def _short_rows(b: Block) -> tuple[int, int]:
+def _short_rows(b: Block, products: int) -> tuple[int, int]:
     """The most products of a row that is ranked: where products meet, and where they do not."""
-    if_meeting = min(max(b.columns // _DRAINED_COLUMNS, _SHORT_ROW), _SHORT_ROW_IF_WIDE)
+    least = _SHORT_ROW_IF_MEETING if products >= _CLEARED_FROM * b.columns else _SHORT_ROW
+    if_meeting = min(max(b.columns // _DRAINED_COLUMNS, least), _SHORT_ROW_IF_WIDE)
     is_cached = b.columns * b.dtype.itemsize <= _CACHED_BYTES
-    return if_meeting, if_meeting if is_cached else _SHORT_ROW_IF_WIDE
+    return if_meeting, _SHORT_ROW if is_cached else _SHORT_ROW_IF_WIDE
 
 
 def _workspace(b: Block, accumulates: bool) -> tuple[Array, Array, Array, Array, Array]:
