@@ -1,1 +1,8 @@
 """Benchmarks against other libraries and of the planner. Run `python -m bench --help`."""
+
+import sys
+from pathlib import Path
+
+# The examples are scripts, and no package. Their generators make some of the inputs here.
+EXAMPLES = Path(__file__).parents[1] / "examples"
+sys.path.append(str(EXAMPLES))

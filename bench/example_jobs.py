@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+import generated
 from bench.harness import expect
 from bench.inputs import Array
-from examples import generated
 
 
 class Job(NamedTuple):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from bench import EXAMPLES
 from bench.example_jobs import JOBS
 from bench.harness import expect, print_table
 from bench.processes import Usage, measure
@@ -31,7 +32,7 @@ def _saved(name: str, scale: float, folder: Path) -> Path:
 def _ours(name: str, file: Path, into: Path, *more: str) -> list[str | Path]:
     weights = file.with_name("weights.npz")
     given: list[str | Path] = ["--weights", weights] if weights.exists() else []
-    return [sys.executable, "-m", f"examples.{name}", file, "--into", into, *given, *more]
+    return [sys.executable, EXAMPLES / f"{name}.py", file, "--into", into, *given, *more]
 
 
 def _cell(usage: Usage) -> str:

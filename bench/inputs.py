@@ -6,6 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from generated import names as names
+
 Array = NDArray[Any]
 
 
@@ -58,20 +60,6 @@ def block_diagonal(side: int, per_row: int, blocks: int, seed: int = 0) -> Any:
 
 def dense(*shape: int, dtype: str = "f8") -> Array:
     return (1 - np.random.default_rng(0).random(shape)).astype(dtype)
-
-
-def names(count: int, seed: int = 0) -> list[str]:
-    """Company-like names, from words whose frequencies follow a power law."""
-    rng = np.random.default_rng(seed)
-    syllables = [a + b + c for a in "bcdfghklmnprstvwz" for b in "aeiou" for c in ("", *"lnrst")]
-    drawn = (rng.integers(0, len(syllables), rng.integers(1, 4)) for _ in range(30_000))
-    words = np.array(["".join([syllables[place] for place in own]) for own in drawn])
-    picks = (len(words) * rng.random((count, 3)) ** 3).astype(int)
-    endings = rng.choice(["inc", "ltd", "group", "holdings", "", "", "", ""], count)
-    return [
-        " ".join([*own[: 2 + n % 2], end]).strip()
-        for n, (own, end) in enumerate(zip(words[picks], endings, strict=True))
-    ]
 
 
 def tf_idf(texts: list[str]) -> Any:

@@ -9,14 +9,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure  # of the plot extra
 
+import command
 import dsparse as ds
-from examples import command, generated
+import generated
+
+
+def read_events(path: str) -> dict[str, Any]:
+    return dict(np.load(path)) if Path(path).suffix == ".npz" else {}
 
 
 def frames_of(events: Mapping[str, Any], microseconds: int = 5000) -> ds.Tensor:
     """(frame, polarity, y, x) counts of events."""
-    frame = (events["t"] - events["t"].min()) // microseconds
+    if not all(name in events for name in (*"txyp", "shape")) or not len(events["t"]):
+        raise SystemExit("A recording is an .npz of t, x, y, p and shape, with at least one event.")
+    frame = ((events["t"] - events["t"].min()) // microseconds).astype(np.int64)
     coords = frame, (events["p"] > 0).astype(np.uint8), events["y"], events["x"]
     return ds.from_coo(coords, 1, (int(frame.max()) + 1, 2, *events["shape"]), dtype="float32")
 
@@ -33,8 +41,6 @@ def network(x: ds.Tensor, weights: Mapping[str, Any], is_submanifold: bool) -> d
 
 
 def draw(images: Mapping[str, ds.Tensor], path: Path) -> None:
-    from matplotlib.figure import Figure
-
     figure = Figure((12, 3.4), layout="constrained")
     for ax, (title, image) in zip(figure.subplots(1, len(images)), images.items(), strict=True):
         ax.imshow(image.max(axis=0).to_numpy(), cmap="magma")
@@ -46,7 +52,7 @@ def main(words: list[str] | None = None) -> None:
     parser = command.options(__doc__, "an .npz of t (µs), x, y, p and shape", 200, "frames of 5 ms")
     parser.add_argument("--weights", help="an .npz of 0.weight, 0.bias, ... 2.bias; else random")
     with command.running(parser, words) as given:
-        x = frames_of(dict(np.load(given.file)) if given.file else generated.events(given.size))
+        x = frames_of(read_events(given.file) if given.file else generated.events(given.size))
         weights = dict(np.load(given.weights)) if given.weights else generated.layers()
         x = x.persist()
         maps = {"ordinary": network(x, weights, False), "submanifold": network(x, weights, True)}

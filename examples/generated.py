@@ -6,11 +6,25 @@ Tasks hold only local functions, which travel by value, so workers need no copy 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import dsparse as ds
-from bench import inputs
-from bench.inputs import Array
-from bench.inputs import names as names
+
+Array = NDArray[Any]
+
+
+def names(count: int, seed: int = 0) -> list[str]:
+    """Company-like names, from words whose frequencies follow a power law."""
+    rng = np.random.default_rng(seed)
+    syllables = [a + b + c for a in "bcdfghklmnprstvwz" for b in "aeiou" for c in ("", *"lnrst")]
+    drawn = (rng.integers(0, len(syllables), rng.integers(1, 4)) for _ in range(30_000))
+    words = np.array(["".join([syllables[place] for place in own]) for own in drawn])
+    picks = (len(words) * rng.random((count, 3)) ** 3).astype(int)
+    endings = rng.choice(["inc", "ltd", "group", "holdings", "", "", "", ""], count)
+    return [
+        " ".join([*own[: 2 + n % 2], end]).strip()
+        for n, (own, end) in enumerate(zip(words[picks], endings, strict=True))
+    ]
 
 
 def counts(cells: int, genes: int = 20_000) -> ds.Tensor:
@@ -42,8 +56,10 @@ def field(steps: int, rows: int = 360, columns: int = 720) -> Any:
 def edges(nodes: int) -> ds.Tensor:
     """A directed graph: communities of 32 nodes, and from each node an edge to anywhere."""
     nodes += -nodes % 32
-    inside = inputs.block_diagonal(nodes, 8, nodes // 32)
-    return ds.asarray(inside + inputs.uniform(nodes, nodes, 1, seed=1)) != 0
+    rng, sources = np.random.default_rng(0), np.arange(nodes).repeat(9)
+    targets = sources // 32 * 32 + rng.integers(0, 32, len(sources))
+    targets[::9] = rng.integers(0, nodes, nodes)
+    return ds.from_coo((sources, targets), True, (nodes, nodes))
 
 
 def loop_anchors(bins: int) -> tuple[Array, Array]:

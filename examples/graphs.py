@@ -1,15 +1,20 @@
-"""PageRank, triangles and Markov clusters of a graph. Weights are ignored.
+"""PageRank, triangles and Markov clusters of a graph. Any weight but zero is an edge.
 
-Writes graph.npz: each node's `ranks` and `clusters`, and the number of `triangles`.
+Writes graph.npz: the `nodes` that have an edge, their `ranks` and `clusters`, and the number of
+`triangles`.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
+import command
 import dsparse as ds
-from examples import command, generated
+import generated
+
+TRICKLE = 2**-6.5  # of a node's largest flow. Less keeps more, and takes longer.
 
 
 def pagerank(edges: ds.Tensor, damping: float = 0.85) -> Any:
@@ -32,7 +37,7 @@ def markov_clusters(links: ds.Tensor, rounds: int = 30) -> Any:
     """Flow spreads two steps, loses its trickles and is squared, until it settles into islands."""
     flow = ds.normalize(links | ds.eye(links.shape[0], dtype=bool), axis=1, ord=1).persist()
     for _ in range(rounds):
-        spread = ds.matmul(flow, flow, threshold=2**-8.5)
+        spread = ds.matmul(ds.normalize(flow, axis=1, ord=np.inf), flow, threshold=TRICKLE)
         before, flow = flow, ds.normalize(spread**2, axis=1, ord=1).persist()
         if abs(flow - before).max() < 1e-6:
             break
@@ -41,20 +46,24 @@ def markov_clusters(links: ds.Tensor, rounds: int = 30) -> Any:
 
 def main(words: list[str] | None = None) -> None:
     parser = command.options(__doc__, "an edge list or a square matrix", 100_000, "nodes")
-    parser.add_argument("--columns", nargs=2, help="the headers of an edge's source and target")
+    parser.add_argument("--columns", nargs="+", help="the headers of source, target and any weight")
     with command.running(parser, words) as given:
-        if given.file:
-            edges = ds.read(given.file, **{"columns": given.columns} if given.columns else {}) != 0
-        else:
-            edges = generated.edges(given.size)
+        options = {"columns": given.columns} if given.columns else {}
+        edges = ds.read(given.file, **options) != 0 if given.file else generated.edges(given.size)
+        labels = None
+        with suppress(ValueError):  # only some formats have labels
+            labels = ds.read_labels(given.file, **options)[0] if given.file else None
         if edges.shape != (len(edges), len(edges)):
             raise SystemExit(f"A graph's matrix must be square, but has shape {edges.shape}.")
-        edges = edges.persist()
+        edges, nodes = ds.compact(edges.persist(), axis=(0, 1))
+        edges, nodes = edges.persist(), nodes if labels is None else np.array([*labels[nodes]])
         links = (edges | edges.T).persist()
         ranks, triangles, clusters = pagerank(edges), count_triangles(links), markov_clusters(links)
-    np.savez(given.into / "graph.npz", ranks=ranks, triangles=triangles, clusters=clusters)
+    np.savez(
+        given.into / "graph.npz", nodes=nodes, ranks=ranks, triangles=triangles, clusters=clusters
+    )
     print(f"{edges.nnz:,} edges, {triangles:,} triangles and {clusters.max() + 1:,} clusters")
-    print("The nodes of highest rank:", np.argsort(-ranks)[:5])
+    print("The nodes of highest rank:", nodes[np.argsort(-ranks)[:5]])
 
 
 if __name__ == "__main__":

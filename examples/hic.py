@@ -5,8 +5,9 @@ Writes loops.csv: the bins `first` and `second` of each loop, and its `correlati
 
 import numpy as np
 
+import command
 import dsparse as ds
-from examples import command, generated
+import generated
 
 RADIUS = 5
 BELL = np.exp(-(np.arange(-RADIUS, RADIUS + 1) ** 2) / 4)
@@ -15,7 +16,10 @@ SPOT = np.outer(BELL, BELL)
 
 def enrichment(contacts: ds.Tensor, reach: int) -> ds.Tensor:
     """The counts up to `reach` above the diagonal, each over the mean at its distance."""
-    n, band = len(contacts), ds.band(contacts, 0, reach).persist()
+    n, band = len(contacts), ds.band(contacts, 0, reach)
+    band = ds.where(ds.isnan(band), 0, band).persist()  # balancing leaves NaN in unmapped bins
+    if not ds.triu(band, 1).any():
+        raise SystemExit("The map has no contacts just above its diagonal. Is it a lower triangle?")
     # In rows one cell longer, each diagonal becomes a column.
     totals = ds.pad(band.ravel(), (0, n)).reshape(n, n + 1).sum(axis=0)[: min(reach + 1, n)]
     means = totals.to_numpy() / (n - np.arange(len(totals)))

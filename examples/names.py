@@ -1,14 +1,18 @@
 """Each name's ten nearest others, by the cosine of their TF-IDF vectors of 3-grams.
 
-Writes matches.parquet: `name` and `match`, which number the names from 0, and `similarity`.
+Writes matches.parquet: `name` and `match`, which number the names from 0 and count no blank
+line, and `similarity`.
 """
+
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+import command
 import dsparse as ds
-from examples import command, generated
+import generated
 
 HASH_BITS = 24
 
@@ -16,11 +20,14 @@ HASH_BITS = 24
 def read_names(path: str, column: str) -> list[str]:
     only = pyarrow.csv.ConvertOptions(include_columns=[column], column_types={column: pa.string()})
     quoted = pyarrow.csv.ParseOptions(newlines_in_values=True)
-    return list(pyarrow.csv.read_csv(path, None, quoted, only)[column].to_pylist())
+    try:
+        return list(pyarrow.csv.read_csv(path, None, quoted, only)[column].to_pylist())
+    except pa.ArrowException as error:
+        raise SystemExit(f"{path} needs commas, and a header with {column!r}: {error}") from None
 
 
 def count_grams(names: list[str]) -> ds.Tensor:
-    padded = [f" {name.casefold()} " for name in names]
+    padded = [f" {normalize('NFKC', name).casefold()} " for name in names]
     letters = np.frombuffer("".join(padded).encode("utf-32-le"), np.uint32).astype(np.uint64)
     rows = np.repeat(np.arange(len(names)), [len(name) for name in padded])
     grams = letters[:-2] << 42 | letters[1:-1] << 21 | letters[2:]

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+import command
 import dsparse as ds
-from examples import command, generated
+import generated
 
 
 def read_field(path: str) -> Any:

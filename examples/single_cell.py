@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+import command
 import dsparse as ds
-from examples import command, generated
+import generated
 
 
 def pca(counts: ds.Tensor, min_genes: int, variable_genes: int, components: int) -> dict[str, Any]:
@@ -20,6 +21,8 @@ def pca(counts: ds.Tensor, min_genes: int, variable_genes: int, components: int)
     logs = ds.log1p(10_000 * ds.normalize(counts[:, genes], axis=1, ord=1))
 
     dispersion = (logs.var(axis=0) / logs.mean(axis=0)).to_numpy()
+    if not (dispersion >= 0).all():
+        raise SystemExit("The values are not counts: some are negative or NaN. Try --key raw/X.")
     variable = np.sort(np.argsort(-dispersion, kind="stable")[:variable_genes])
     x = logs[:, variable].persist()
 
@@ -40,6 +43,8 @@ def main(words: list[str] | None = None) -> None:
             counts = counts.T if given.transpose else counts
         else:
             counts = generated.counts(given.size).persist()
+        if counts.ndim != 2:
+            raise SystemExit(f"Counts must be cells by genes, but have shape {counts.shape}.")
         found = pca(counts, given.min_genes, given.genes, given.components)
     np.savez(given.into / "pca.npz", **found)
     print(f"Kept {len(found['cells']):,} of {counts.shape[0]:,} cells")

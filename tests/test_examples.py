@@ -18,8 +18,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse.csgraph import connected_components
 
 import dsparse as ds
+import events
+import generated
+import graphs
+import hic
+import names
+import regrid
+import single_cell
 from bench.processes import measure
-from examples import events, generated, graphs, hic, names, regrid, single_cell
 
 
 def run(script, into, *words):
@@ -150,7 +156,9 @@ def test_regrid_of_a_numpy_file(tmp_path):
 
 
 def check_graph(folder, edges):
-    n, found = len(edges), np.load(folder / "graph.npz")
+    nodes, found = np.flatnonzero((edges | edges.T).any(axis=1)), np.load(folder / "graph.npz")
+    assert_array_equal(found["nodes"], nodes)
+    n, edges = len(nodes), edges[np.ix_(nodes, nodes)]
     walk = np.where(edges.any(axis=1, keepdims=True), unit_rows(edges * 1.0, 1), 1 / n)
     ranks = np.linalg.solve(np.eye(n) - 0.85 * walk.T, np.full(n, 0.15 / n))
     assert_allclose(found["ranks"], ranks, atol=1e-8)
@@ -158,8 +166,8 @@ def check_graph(folder, edges):
     assert found["triangles"] == np.trace(links @ links @ links) / 6 > 0
     flow = unit_rows(links + np.eye(n), 1)
     for _ in range(30):
-        flow = flow @ flow
-        flow = unit_rows((flow * (flow >= 2**-8.5)) ** 2, 1)
+        flow = unit_rows(flow, np.inf) @ flow
+        flow = unit_rows((flow * (flow >= graphs.TRICKLE)) ** 2, 1)
     count, clusters = connected_components(flow > 0, directed=False)
     assert 1 < count < n / 2
     assert_array_equal(found["clusters"], clusters)
@@ -169,6 +177,21 @@ def test_graphs(launch, tmp_path):
     edges = generated.edges(64).to_numpy()
     launch(graphs, 64, "edges.txt", lambda path: np.savetxt(path, np.argwhere(edges), "%d"))
     check_graph(tmp_path, edges)
+
+
+def test_large_cliques_of_named_nodes_are_clusters(tmp_path):
+    pairs = [
+        (f"{c}{i}", f"{c}{j}")
+        for c, n in (("a", 400), ("b", 5))
+        for i, j in np.argwhere(np.tri(n, k=-1))
+    ]
+    (tmp_path / "edges.csv").write_text(
+        "".join(f"{i},{j}\n" for i, j in [("from", "to"), ("a0", "b0"), *pairs])
+    )
+    run(graphs, tmp_path, tmp_path / "edges.csv")
+    found = np.load(tmp_path / "graph.npz")
+    assert found["clusters"].tolist() == [name[0] == "b" for name in found["nodes"]]
+    assert len(found["nodes"]) == 405
 
 
 def test_graph_of_ratings(data, tmp_path):
@@ -202,6 +225,14 @@ def test_hic(launch, tmp_path):
     launch(hic, 300, "map.mtx", contacts.write)
     loops = checked_loops(tmp_path, contacts.to_numpy(), 200, 0.6)
     assert_array_equal(loops.T, generated.loop_anchors(300))
+
+
+def test_unmapped_bins_hold_no_contacts(tmp_path):
+    contacts = generated.contacts(300).to_numpy().astype(float)
+    contacts[290] = contacts[:, 290] = np.nan
+    np.save(tmp_path / "map.npy", contacts)
+    run(hic, tmp_path, tmp_path / "map.npy")
+    assert len(checked_loops(tmp_path, np.nan_to_num(contacts), 200, 0.6)) == 2
 
 
 def test_hic_of_a_cool_file(data, tmp_path):
@@ -251,7 +282,14 @@ def test_events_of_a_camera(data, tmp_path):
 
 @pytest.mark.parametrize(
     ("script", "message"),
-    [(single_cell, "--min-genes"), (regrid, "time, y, x"), (graphs, "square"), (hic, "square")],
+    [
+        (single_cell, "--min-genes"),
+        (regrid, "time, y, x"),
+        (graphs, "square"),
+        (hic, "square"),
+        (events, "t, x, y"),
+        (names, "header"),
+    ],
 )
 def test_a_file_of_the_wrong_kind_is_refused(script, message, tmp_path):
     ds.eye(3, 4).write(tmp_path / "a.npy")

@@ -198,7 +198,7 @@ def test_wrong_arguments(options, error, message):
 
 @pytest.mark.parametrize("dtype", ["f8", "i8", "?"])
 def test_long_rows_go_in_panels_of_columns(dtype, monkeypatch):
-    monkeypatch.setattr(pruned_product, "_PANEL_BYTES", 20 * np.dtype(dtype).itemsize)
+    monkeypatch.setattr(pruned_product, "CACHED_BYTES", 20 * np.dtype(dtype).itemsize)
     monkeypatch.setattr(pruned_product, "_PANELS_FROM", 1)
     widths, in_kernel = [], pruned_product._in_kernel
     monkeypatch.setattr(

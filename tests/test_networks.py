@@ -8,7 +8,7 @@ from dask.callbacks import Callback
 from reference import assert_same
 
 import dsparse as ds
-from examples import resnet18
+import resnet18
 
 SAME = {"stride": (1, 1), "padding": [(1, 1)] * 2, "dilation": (1, 1)}
 

@@ -17,8 +17,10 @@ def stochastic(a: Any) -> Any:
     return sp.csr_array((values, a.indices, a.indptr), a.shape)
 
 
-def inflated(spread: Any) -> Any:
-    spread.data[spread.data < 2**-8.5] = 0
+def inflated(rows: Any, flow: Any) -> Any:
+    largest = np.repeat(rows.max(axis=1).toarray(), np.diff(rows.indptr))
+    spread = sp.csr_array((rows.data / largest, rows.indices, rows.indptr), rows.shape) @ flow
+    spread.data[spread.data < 2**-6.5] = 0
     spread.eliminate_zeros()
     spread.data **= 2
     return stochastic(spread.copy())
@@ -42,7 +44,7 @@ def main(file: Path, into: Path) -> None:
 
     flow = stochastic(links + sp.eye_array(n, dtype=bool))
     for _ in range(30):
-        before, flow = flow, sp.vstack([inflated(flow[own] @ flow) for own in stripes])
+        before, flow = flow, sp.vstack([inflated(flow[own], flow) for own in stripes])
         if np.abs((flow - before).data).max(initial=0) < 1e-6:
             break
     clusters = connected_components(flow, directed=False)[1]

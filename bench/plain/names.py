@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ import scipy.sparse as sp
 
 
 def main(file: Path, into: Path) -> None:
-    names = [f" {name.casefold()} " for name in pyarrow.csv.read_csv(file)["name"].to_pylist()]
+    given = pyarrow.csv.read_csv(file)["name"].to_pylist()
+    names = [f" {normalize('NFKC', name).casefold()} " for name in given]
     n = len(names)
     letters = np.frombuffer("".join(names).encode("utf-32-le"), np.uint32).astype(np.uint64)
     rows = np.repeat(np.arange(n, dtype=np.int32), [len(name) for name in names])

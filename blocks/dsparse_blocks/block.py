@@ -9,14 +9,13 @@ import numpy as np
 
 from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype
 from dsparse_blocks.kernels.jit import frozen
+from dsparse_blocks.kernels.machine import CACHED_BYTES
 
 Format = Literal["dense", "csr", "hypersparse", "rowsparse"]
 Order = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]  # (start, stop) on each axis
 
 BUFFERS = ("values", "indptr", "indices", "row_ids", "fill")
-
-_RUN = 1 << 19
 
 
 def inverse(order: Order) -> Order:
@@ -74,7 +73,8 @@ def _count_nonzero(values: Array) -> int:
     """NumPy counts only booleans quickly, so others are compared first, a cached run at a time."""
     if values.dtype.kind == "b":
         return int(np.count_nonzero(values))
-    runs = (values[first : first + _RUN] for first in range(0, len(values), _RUN))
+    step = CACHED_BYTES  # booleans
+    runs = (values[first : first + step] for first in range(0, len(values), step))
     return sum([int(np.count_nonzero(differs(own, None))) for own in runs])
 
 

@@ -17,6 +17,7 @@ from dsparse_blocks.kernels.dense_product import (
     scatter_vector,
 )
 from dsparse_blocks.kernels.lanes import width_for
+from dsparse_blocks.kernels.machine import CACHED_BYTES
 from dsparse_blocks.memory import allocate
 from dsparse_blocks.reorder import columns_as_rows
 from dsparse_blocks.rows import body, compress, drop_empty_rows, operands, store_rows, take_rows
@@ -24,8 +25,6 @@ from dsparse_blocks.sparse_product import compact_columns, join
 
 # Against a side this thin, multiplying by zeros costs less than looking for them.
 THIN = 4
-
-_RUN_BYTES = 1 << 19
 
 _WHAT = "A dense block of a product"
 
@@ -129,7 +128,7 @@ def _scatter(a: Block, cells: _Cells, shape: Shape) -> tuple[Block, bool]:
     (indptr, *entries), flat = operands(a), as_operand(out).ravel()
     # Rows that must be copied out of `cells` go in runs that stay in the cache until they are used.
     is_copied = in_cells is not None or not cells.array.flags.c_contiguous
-    step = max(_RUN_BYTES // (columns * a.dtype.itemsize), 64) if is_copied else a.rows
+    step = max(CACHED_BYTES // (columns * a.dtype.itemsize), 64) if is_copied else a.rows
     for first in range(0, a.rows, step):
         stop = min(first + step, a.rows)
         run = np.arange(first, stop) if is_copied and in_cells is None else None

@@ -14,6 +14,7 @@ from dsparse_blocks.fill_product import matmul, product_with_fills
 from dsparse_blocks.fills import store_out_fill
 from dsparse_blocks.formats import DENSE_FROM
 from dsparse_blocks.ids import locate, offsets, table_pays
+from dsparse_blocks.kernels.machine import CACHED_BYTES
 from dsparse_blocks.kernels.pruning import multiply_pruned
 from dsparse_blocks.masked_product import masked_product
 from dsparse_blocks.memory import allocate_entries, require, shrink
@@ -31,9 +32,6 @@ _MOST_SLABS = 1 << 20
 
 # The first outputs of the kernel have room for this many entries; each next, for twice as many.
 _FIRST_ROOM, _MOST_ROOM = 1 << 14, 1 << 22
-
-# A row's sums over this many bytes stay in the second-level cache, beside what streams through it.
-_PANEL_BYTES = 1 << 19
 
 # Panels pay from so many multiplications for each entry of B, and in each panel for each of A's.
 _PANELS_FROM = 16
@@ -107,7 +105,7 @@ def _in_panels(a: Block, b: Block, complement: Block | None, pruning: Pruning) -
     """Where rows are long, the best of each panel of columns, and then the best of those."""
     a, b = (compress(reorder(own, (0, 1), keep_compressed=True)) for own in (a, b))
     (rows, inner), columns = a.shape, b.shape[1]
-    count = -(-columns * a.dtype.itemsize // _PANEL_BYTES)
+    count = -(-columns * a.dtype.itemsize // CACHED_BYTES)
     least = _PANELS_FROM * max(b.entries, count * a.entries)
     if count == 1 or a.entries * b.entries < least or _products(a, b) < least:
         return _in_kernel(a, b, complement, pruning)

@@ -6,6 +6,7 @@ from dsparse_blocks.block import Block
 from dsparse_blocks.bundled_product import multiplied_in_bundles
 from dsparse_blocks.dtypes import INT64, Array, as_operand, index_dtype
 from dsparse_blocks.ids import compact, match, sieve_pays, table_pays
+from dsparse_blocks.kernels.machine import CACHED_BYTES
 from dsparse_blocks.kernels.marks import MARK_FANOUT
 from dsparse_blocks.kernels.ranking import RANK_LANES
 from dsparse_blocks.kernels.sparse_product import (
@@ -30,7 +31,6 @@ from dsparse_blocks.rows import body, drop_empty_rows, operands, store_rows, tak
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.
 # Where products meet there is little to drain, and only the shortest rows are ranked.
 _SHORT_ROW, _SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_MEETING = 32, 256, 8
-_CACHED_BYTES = 1 << 20
 
 # A drain may have to look at the marks of every column: it costs a product for this many.
 _DRAINED_COLUMNS = 1 << 16
@@ -137,7 +137,7 @@ def _short_rows(b: Block, products: int) -> tuple[int, int]:
     """The most products of a row that is ranked: where products meet, and where they do not."""
     least = _SHORT_ROW_IF_MEETING if products >= _CLEARED_FROM * b.columns else _SHORT_ROW
     if_meeting = min(max(b.columns // _DRAINED_COLUMNS, least), _SHORT_ROW_IF_WIDE)
-    is_cached = b.columns * b.dtype.itemsize <= _CACHED_BYTES
+    is_cached = b.columns * b.dtype.itemsize <= 2 * CACHED_BYTES  # as little else goes through
     return if_meeting, _SHORT_ROW if is_cached else _SHORT_ROW_IF_WIDE
 
 

@@ -12,6 +12,7 @@ from dsparse_blocks.kernels.jit import intrinsic
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
 CACHE_LINE = 64  # bytes
+CACHED_BYTES = 1 << 19  # stay in the second-level cache, beside what streams through it
 TILE = 32  # the side of a square that is transposed within the first-level cache
 
 
