@@ -44,7 +44,7 @@ def main() -> None:
         type=float,
         help="the work, in jobs of about ten seconds: by default 1 and 10, or with --quick 0.1",
     )
-    suite.add_argument("--limit", type=float, default=math.inf, help="the most seconds for a run")
+    suite.add_argument("--limit", type=float, default=math.inf, help="seconds for a plain script")
     arguments = parser.parse_args()
     if (arguments.job or arguments.scale) and "examples" not in arguments.names:
         parser.error("--job and --scale go with the suite examples")

@@ -109,11 +109,11 @@ def _save_events(frames: int, path: Path) -> None:
 
 
 JOBS = {
-    "single_cell": Job(120_000, "cells", "counts.h5ad", _save_counts, _check_pca),
-    "names": Job(140_000, "names", "names.csv", _save_names, _check_matches, growth=2),
+    "single_cell": Job(90_000, "cells", "counts.h5ad", _save_counts, _check_pca),
+    "names": Job(110_000, "names", "names.csv", _save_names, _check_matches, growth=2),
     # Smaller, since ten times ten seconds of it would be a file of 70 GB.
-    "regrid": Job(2000, "steps", "field.npy", _save_field, _check_fields),
-    "graphs": Job(300_000, "nodes", "edges.csv", _save_edges, _check_graphs),
-    "hic": Job(600_000, "bins", "contacts.npz", _save_contacts, _check_loops),
-    "events": Job(4000, "frames", "events.npz", _save_events, _check_features),
+    "regrid": Job(1500, "steps", "field.npy", _save_field, _check_fields),
+    "graphs": Job(200_000, "nodes", "edges.csv", _save_edges, _check_graphs),
+    "hic": Job(360_000, "bins", "contacts.npz", _save_contacts, _check_loops),
+    "events": Job(2400, "frames", "events.npz", _save_events, _check_features),
 }

@@ -1,11 +1,12 @@
 """The scripts in examples/ against those in bench/plain/, each run as a command.
 
 A time runs from the start of Python to its exit, so it includes imports and starting any workers.
-Memory is the most that all the command's processes held together. The largest input takes 21 GB
+Memory is the most that all the command's processes held together. The largest input takes 16 GB
 of disk in the temporary folder.
 """
 
 import multiprocessing
+import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,7 @@ def _saved(name: str, scale: float, folder: Path) -> Path:
     job = JOBS[name]
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(job.save, (job.size(scale), folder / job.file))
+    os.sync()  # or the first contender would share the machine with the writing
     return folder / job.file
 
 
@@ -51,7 +53,8 @@ def _row(name: str, scale: float, limit: float, folder: Path) -> list[str]:
         _ours(name, file, workers, "--workers", "2"),
         [sys.executable, "-m", f"bench.plain.{name}", file, plain],
     ]
-    usages = [measure(command, room, limit) for command in commands]
+    usages = [measure(command, room) for command in commands[:-1]]
+    usages.append(measure(commands[-1], room, limit))
     answers = [own for own, usage in zip(folders, usages, strict=True) if not usage.stopped_by]
     expect(len(answers) > 1, f"{name} has no two answers to compare: {usages}")
     for answer in answers[:-1]:
