@@ -224,3 +224,18 @@ def test_a_plan_is_made_again_for_a_cluster_or_another_task_memory(client):
     assert set(product.__dask_keys__()) <= set(product.__dask_graph__())
     with dask.config.set({"dsparse.task-memory": "20 MB"}):
         assert product.explain().peak_bytes < 30e6
+
+
+def test_threads_share_the_cost_of_an_operand_that_all_take(monkeypatch):
+    a = ds.random((20_000, 20_000), 2e-3, seed=0).compute()
+    b = a.rechunk((2500, -1)).compute()  # joined for the tasks, and so held twice
+    budget = int(1.5 * b.nbytes)
+    monkeypatch.setattr("dsparse.plan.machine._automatic_task_memory", lambda threads: budget)
+
+    def split():
+        return ds.matmul(a, b, top_k=1).explain().steps[-1].split
+
+    with dask.config.set(num_workers=8):
+        assert split() == "rows"
+        with dask.config.set({"dsparse.task-memory": budget + 1}):
+            assert split() != "rows"

@@ -171,7 +171,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
         seconds,
         round(tasks + extra_tasks),
         moved,
-        shared + own,
+        shared / machine.sharers + own,
         own,
         roams,
         sum(tiling.pieces for tiling in tilings),

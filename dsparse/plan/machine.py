@@ -44,11 +44,21 @@ class Machine:
     def block_bytes(self) -> int:
         return max(self.piece_bytes // _BLOCKS_PER_PIECE, 1)
 
+    @property
+    def sharers(self) -> int:
+        """How many tasks' budgets pay for an operand that all take. One that was set is kept to."""
+        is_automatic = self.task_memory == _automatic_task_memory(self.threads)
+        return self.threads if is_automatic and not self.distant else 1
+
     def __str__(self) -> str:
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
         if not self.distant:
             return f"{threads} sharing this process's memory"
         return f"{self.workers} worker{'s' * (self.workers != 1)} with {threads} in all"
+
+
+def _automatic_task_memory(threads: int) -> int:
+    return int(total_bytes() / threads * _TASK_SHARE)
 
 
 def find_scheduler(options: Mapping[str, Any]) -> Scheduler:
@@ -96,5 +106,5 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     threads = options.get("num_workers") or dask.config.get("num_workers", None)
     threads = 1 if scheduler is dask.local.get_sync else threads or dask.system.CPU_COUNT
     distant = client is not None or scheduler is dask.multiprocessing.get
-    task_memory = setting or int(total_bytes() / threads * _TASK_SHARE)
+    task_memory = setting or _automatic_task_memory(threads)
     return Machine(threads if distant else 1, threads, task_memory, distant)
