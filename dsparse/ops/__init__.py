@@ -1,1 +1,0 @@
-"""A module per operation: its checks, its node and its lowering to tasks."""
