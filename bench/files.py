@@ -16,7 +16,7 @@ import scipy.sparse
 
 import dsparse as ds
 from bench.harness import Contender, expect, print_table, race
-from dsparse_blocks.memory import format_bytes
+from dsparse_blocks.core.memory import format_bytes
 
 _SIDE, _ENTRIES = 10**6, 10**7
 ORDERS = ("by rows", "by columns", "shuffled")

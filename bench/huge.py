@@ -10,7 +10,7 @@ import numpy as np
 import dsparse as ds
 from bench import inputs
 from bench.harness import Contender, Timing, expect, peak_resident_bytes, print_table, race
-from dsparse_blocks.memory import format_bytes
+from dsparse_blocks.core.memory import format_bytes
 
 
 def _product() -> Contender:

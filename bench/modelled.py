@@ -3,9 +3,9 @@
 import numpy as np
 
 import dsparse as ds
-from dsparse.plan.machine import Machine
+from dsparse.model.machine import Machine
 
-_CLUSTER = Machine(workers=100, threads=400, task_memory=1_600_000_000, distant=True)
+_CLUSTER = Machine(workers=100, threads=400, task_memory=1_600_000_000, on_cluster=True)
 
 
 def run(rounds: int) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 import dsparse as ds
 from bench.harness import expect, print_table, two_workers
 from bench.inputs import dense
-from dsparse_blocks.memory import format_bytes
+from dsparse_blocks.core.memory import format_bytes
 
 _WORKER_BYTES = 800_000_000
 

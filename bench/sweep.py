@@ -10,17 +10,17 @@ import dsparse as ds
 from bench import inputs
 from bench.checks import convolution_check, product_check
 from bench.harness import Contender, print_table, race
-from dsparse.export import gather
-from dsparse.ops.resident import InMemory
-from dsparse.plan.grid import Grid
-from dsparse_blocks.block import Format
-from dsparse_blocks.formats import convert
+from dsparse.interop.export import gather
+from dsparse.model.grid import Grid
+from dsparse.nodes.sources.resident import InMemory
+from dsparse_blocks.core.block import Format
+from dsparse_blocks.core.formats import convert
 
 _DENSITIES = (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.2, 0.35, 0.6, 1)
 _FORMATS: tuple[Format, ...] = ("hypersparse", "csr", "dense")
 
 # Sizes shrink as density grows, so that each job takes some tens of milliseconds.
-_PRODUCTS, _SITES, _MOST_DENSE = 2e6, 60_000, 1 << 23
+_PRODUCTS, _SITES, _MAX_DENSE = 2e6, 60_000, 1 << 23
 
 
 def _row(
@@ -49,7 +49,7 @@ def _products(by_dense: bool, rounds: int) -> Iterator[list[object]]:
         a = ds.asarray(ds.random((side, side), density, seed=0).to_scipy())
         b = ds.asarray(inputs.dense(side, 64)) if by_dense else a
         sides = {
-            own: _in_format(a, own) for own in _FORMATS if own != "dense" or side**2 <= _MOST_DENSE
+            own: _in_format(a, own) for own in _FORMATS if own != "dense" or side**2 <= _MAX_DENSE
         }
         jobs = {
             name: partial(_multiplied, own, b if by_dense else own)
@@ -70,7 +70,7 @@ def _convolutions(channels: int, filters: int, rounds: int) -> Iterator[list[obj
         def convolved(method: Any, x: ds.Tensor = x) -> Any:
             return ds.conv2d(x, weight, padding=2, layout="NHWC", method=method).compute()
 
-        methods = ["auto", "direct", "im2col", *["dense"] * (side**2 <= _MOST_DENSE / 4)]
+        methods = ["auto", "direct", "im2col", *["dense"] * (side**2 <= _MAX_DENSE / 4)]
         jobs = {method: partial(convolved, method) for method in methods}
         yield _row(f"{density:g}, {side:,} square", jobs, convolution_check(x, weight), rounds)
 

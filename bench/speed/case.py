@@ -34,7 +34,7 @@ class Entrant(NamedTuple):
 class Case:
     check: Callable[[Any], bool]
     entrants: dict[str, Callable[[], Entrant]]  # ours, and the peers of the ratio
-    least_bytes: float  # that must be read and written
+    min_bytes: float  # that must be read and written
     flops: float
     dtype: Any
     beside: dict[str, Callable[[], Entrant]] = field(default_factory=dict)  # outside the ratio
@@ -146,9 +146,7 @@ def measure(workload: Workload, rounds: int, is_thorough: bool) -> Result:
             timing, peaks[name], is_peer=name in case.entrants and name != OURS
         )
     outcomes |= {name: _apart(workload, name) for name in case.apart if is_thorough}
-    floor = max(
-        case.least_bytes / bandwidth(), case.flops / gemm_rate(np.dtype(case.dtype).str[1:])
-    )
+    floor = max(case.min_bytes / bandwidth(), case.flops / gemm_rate(np.dtype(case.dtype).str[1:]))
     return Result(workload, outcomes, floor, operand_bytes, contenders[OURS].run().nbytes)
 
 

@@ -13,12 +13,12 @@ from bench import inputs
 from bench.inputs import Array
 from bench.speed import systemds
 from bench.speed.case import OURS, Case, Entrant, Workload
-from dsparse.demo.data import particle_tracks
+from dsparse.cli.demo.data import particle_tracks
 
 Shape = tuple[int, int, int]  # images, rows and columns
 
 # PyTorch enters where the dense result has no more cells than this.
-_MOST_DENSE = 1 << 28
+_MAX_DENSE = 1 << 28
 
 
 def _reference(sites: Array, features: Array, weight: Array, shape: Shape) -> tuple[Array, Array]:
@@ -123,7 +123,7 @@ def _case(
             "spconv": partial(_spconv, *given, None),
             "spconv, 1 thread": partial(_spconv, *given, 1),
         }
-    if cells * filters <= _MOST_DENSE:
+    if cells * filters <= _MAX_DENSE:
         entrants |= {
             "PyTorch": partial(_pytorch, *given, False),
             "PyTorch, channels last": partial(_pytorch, *given, True),

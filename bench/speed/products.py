@@ -111,7 +111,7 @@ def _hypersparse() -> Case:
 def _small_by_large() -> Case:
     few = sp.random_array((1000, 10**6), density=1e-7, format="csr", rng=0)
     case = _case(few, inputs.uniform(10**6, 10**6, 10), "GraphBLAS", "SciPy")
-    case.least_bytes = 12 * (few.nnz + case.flops)
+    case.min_bytes = 12 * (few.nnz + case.flops)
     return case
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.speed.case import OURS, Outcome, Result
-from dsparse_blocks.memory import format_bytes
+from dsparse_blocks.core.memory import format_bytes
 
 COLUMNS = ("workload", OURS, "peers", "ratio", "target", "above floor", "our peak", "beside")
 

@@ -1,57 +1,91 @@
 """The part of `Tensor` that makes it behave as a NumPy array does."""
 
 import math
-import operator
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-import dsparse
-from dsparse import protocols
-from dsparse.protocols import Method, binary, both_ways, unary
-from dsparse_blocks.dtypes import Array
-from dsparse_blocks.memory import TooLargeError, format_bytes
+from dsparse_blocks.core.dtypes import Array
+from dsparse_blocks.core.memory import TooLargeError, format_bytes
 
 # Libraries call `np.asarray` on whatever they are given, which must not fill memory unasked.
-_MOST_IMPLICIT_BYTES = 256 << 20
+_MAX_IMPLICIT_BYTES = 256 << 20
 
 
-class ArrayMethods:
-    sum, prod, mean, var, std = Method(), Method(), Method(), Method(), Method()
-    min, max, argmin, argmax = Method(), Method(), Method(), Method()
-    any, all, count_nonzero = Method(), Method(), Method()
-    astype, clip, round = Method(), Method(), Method()
-    conjugate, conj, dot, nonzero = Method(), Method(), Method(), Method()
-    ravel, flatten, squeeze, swapaxes = Method(), Method("ravel"), Method(), Method()
-    take, diagonal, map_entries, map_blocks = Method(), Method(), Method(), Method()
-
-    __add__, __radd__ = both_ways(np.add)
-    __sub__, __rsub__ = both_ways(np.subtract)
-    __mul__, __rmul__ = both_ways(np.multiply)
-    __truediv__, __rtruediv__ = both_ways(np.divide)
-    __floordiv__, __rfloordiv__ = both_ways(np.floor_divide)
-    __mod__, __rmod__ = both_ways(np.remainder)
-    __divmod__: Any = binary(np.divmod)  # which gives a pair
-    __rdivmod__: Any = binary(np.divmod, reflected=True)
-    __pow__, __rpow__ = both_ways(operator.pow)  # which squares faster than the ufunc
-    __lshift__, __rlshift__ = both_ways(np.left_shift)
-    __rshift__, __rrshift__ = both_ways(np.right_shift)
-    __and__, __rand__ = both_ways(np.bitwise_and)
-    __or__, __ror__ = both_ways(np.bitwise_or)
-    __xor__, __rxor__ = both_ways(np.bitwise_xor)
-    __lt__, __le__ = binary(np.less), binary(np.less_equal)
-    __gt__, __ge__ = binary(np.greater), binary(np.greater_equal)
-    __eq__, __ne__ = binary(np.equal), binary(np.not_equal)  # type: ignore[assignment]
-    __neg__, __pos__ = unary(np.negative), unary(np.positive)
-    __abs__, __invert__ = unary(np.absolute), unary(np.invert)
-
-    def __matmul__(self, other: Any) -> "dsparse.Tensor":
-        return dsparse.matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> "dsparse.Tensor":
-        return dsparse.matmul(other, self)
+class ArrayLike:
+    # These are public functions, which return tensors and so lie above this module.
+    # `api.methods` attaches them, and here they are declared for type checkers.
+    sum: ClassVar[Callable[..., Self]]
+    prod: ClassVar[Callable[..., Self]]
+    mean: ClassVar[Callable[..., Self]]
+    var: ClassVar[Callable[..., Self]]
+    std: ClassVar[Callable[..., Self]]
+    min: ClassVar[Callable[..., Self]]
+    max: ClassVar[Callable[..., Self]]
+    argmin: ClassVar[Callable[..., Self]]
+    argmax: ClassVar[Callable[..., Self]]
+    any: ClassVar[Callable[..., Self]]
+    all: ClassVar[Callable[..., Self]]
+    count_nonzero: ClassVar[Callable[..., Self]]
+    astype: ClassVar[Callable[..., Self]]
+    clip: ClassVar[Callable[..., Self]]
+    round: ClassVar[Callable[..., Self]]
+    conjugate: ClassVar[Callable[..., Self]]
+    conj: ClassVar[Callable[..., Self]]
+    dot: ClassVar[Callable[..., Self]]
+    ravel: ClassVar[Callable[..., Self]]
+    flatten: ClassVar[Callable[..., Self]]
+    reshape: ClassVar[Callable[..., Self]]
+    squeeze: ClassVar[Callable[..., Self]]
+    swapaxes: ClassVar[Callable[..., Self]]
+    take: ClassVar[Callable[..., Self]]
+    diagonal: ClassVar[Callable[..., Self]]
+    map_entries: ClassVar[Callable[..., Self]]
+    map_blocks: ClassVar[Callable[..., Self]]
+    nonzero: ClassVar[Callable[..., tuple[Array, ...]]]
+    real: Self
+    imag: Self
+    __getitem__: ClassVar[Callable[[Self, Any], Self]]
+    __add__: ClassVar[Callable[[Self, Any], Self]]
+    __radd__: ClassVar[Callable[[Self, Any], Self]]
+    __sub__: ClassVar[Callable[[Self, Any], Self]]
+    __rsub__: ClassVar[Callable[[Self, Any], Self]]
+    __mul__: ClassVar[Callable[[Self, Any], Self]]
+    __rmul__: ClassVar[Callable[[Self, Any], Self]]
+    __truediv__: ClassVar[Callable[[Self, Any], Self]]
+    __rtruediv__: ClassVar[Callable[[Self, Any], Self]]
+    __floordiv__: ClassVar[Callable[[Self, Any], Self]]
+    __rfloordiv__: ClassVar[Callable[[Self, Any], Self]]
+    __mod__: ClassVar[Callable[[Self, Any], Self]]
+    __rmod__: ClassVar[Callable[[Self, Any], Self]]
+    __pow__: ClassVar[Callable[[Self, Any], Self]]
+    __rpow__: ClassVar[Callable[[Self, Any], Self]]
+    __matmul__: ClassVar[Callable[[Self, Any], Self]]
+    __rmatmul__: ClassVar[Callable[[Self, Any], Self]]
+    __lshift__: ClassVar[Callable[[Self, Any], Self]]
+    __rlshift__: ClassVar[Callable[[Self, Any], Self]]
+    __rshift__: ClassVar[Callable[[Self, Any], Self]]
+    __rrshift__: ClassVar[Callable[[Self, Any], Self]]
+    __and__: ClassVar[Callable[[Self, Any], Self]]
+    __rand__: ClassVar[Callable[[Self, Any], Self]]
+    __or__: ClassVar[Callable[[Self, Any], Self]]
+    __ror__: ClassVar[Callable[[Self, Any], Self]]
+    __xor__: ClassVar[Callable[[Self, Any], Self]]
+    __rxor__: ClassVar[Callable[[Self, Any], Self]]
+    __lt__: ClassVar[Callable[[Self, Any], Self]]
+    __le__: ClassVar[Callable[[Self, Any], Self]]
+    __gt__: ClassVar[Callable[[Self, Any], Self]]
+    __ge__: ClassVar[Callable[[Self, Any], Self]]
+    __eq__: ClassVar[Callable[[Self, Any], Self]]  # type: ignore[assignment]
+    __ne__: ClassVar[Callable[[Self, Any], Self]]  # type: ignore[assignment]
+    __neg__: ClassVar[Callable[[Self], Self]]
+    __pos__: ClassVar[Callable[[Self], Self]]
+    __abs__: ClassVar[Callable[[Self], Self]]
+    __invert__: ClassVar[Callable[[Self], Self]]
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     @property
     def size(self: Any) -> int:
@@ -63,41 +97,16 @@ class ArrayMethods:
         """
         return int(math.prod(self.shape))
 
-    @property
-    def real(self) -> "dsparse.Tensor":
-        """The real part.
-
-        >>> import dsparse as ds
-        >>> ds.asarray([1 + 2j]).real.to_numpy()
-        array([1.])
-        """
-        return dsparse.real(self)
-
-    @property
-    def imag(self) -> "dsparse.Tensor":
-        """The imaginary part.
-
-        >>> import dsparse as ds
-        >>> ds.asarray([1 + 2j]).imag.to_numpy()
-        array([2.])
-        """
-        return dsparse.imag(self)
-
-    def __getitem__(self, index: Any) -> "dsparse.Tensor":
-        from dsparse.ops.indexing import getitem
-
-        return getitem(self, index)
-
     def __len__(self: Any) -> int:
         if not self.shape:
             raise TypeError("A tensor with no axes has no len()")
         return int(self.shape[0])
 
-    def __iter__(self) -> Iterator["dsparse.Tensor"]:
+    def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
-        return bool(dsparse.any(self == value))
+        return bool((self == value).any())
 
     def item(self: Any) -> Any:
         """Compute a tensor of one cell, and give its value as a Python number.
@@ -153,22 +162,32 @@ class ArrayMethods:
         return self
 
     def __array__(self: Any, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if protocols.is_asked_by_scipy_operator():
+        if _is_asked_by_scipy_operator():
             return np.empty((), object)
         if copy is False:
             raise ValueError("A tensor cannot become an ndarray without a copy")
-        if (nbytes := self.size * self.dtype.itemsize) > _MOST_IMPLICIT_BYTES:
+        if (nbytes := self.size * self.dtype.itemsize) > _MAX_IMPLICIT_BYTES:
             raise TooLargeError(
                 f"A tensor of shape {self.shape} is {format_bytes(nbytes)} when dense, above the "
-                f"{_MOST_IMPLICIT_BYTES >> 20} MiB that convert implicitly. Call to_numpy() if "
+                f"{_MAX_IMPLICIT_BYTES >> 20} MiB that convert implicitly. Call to_numpy() if "
                 "you mean it."
             )
         return np.asarray(self.to_numpy(), dtype)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return protocols.apply_ufunc(ufunc, method, inputs, options)
 
-    def __array_function__(
-        self, function: Any, types: Any, arguments: Sequence[Any], options: Mapping[str, Any]
-    ) -> Any:
-        return protocols.apply_function(function, arguments, options)
+def _is_asked_by_scipy_operator() -> bool:
+    """Whether `__array__` was called by an operator of SciPy's, with the tensor on its right.
+
+    Those defer only to what NumPy cannot convert, and would otherwise make the tensor dense.
+    """
+    frame: Any = sys._getframe(2)
+    while frame and frame.f_globals.get("__name__", "").startswith("scipy.sparse._"):
+        if frame.f_code.co_name in _SCIPY_OPERATORS:
+            return True
+        frame = frame.f_back
+    return False
+
+
+_SCIPY_OPERATORS = frozenset(
+    f"__{name}__" for name in "matmul mul truediv add sub eq ne lt le gt ge".split()
+)

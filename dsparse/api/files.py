@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from dsparse.io.formats import format_of, handler
+from dsparse.api.tensor import Tensor
+from dsparse.io.registry import format_of, handler
 from dsparse.plan.chunks import Chunks
-from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import Array, value_dtype
+from dsparse_blocks.core.dtypes import Array, value_dtype
 
 
 def read(

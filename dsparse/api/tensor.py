@@ -8,27 +8,30 @@ from typing import Any, Literal
 
 import dask.threaded
 
-import dsparse
-from dsparse import export
-from dsparse.arguments import as_axes
-from dsparse.array_methods import ArrayMethods
+from dsparse.api.array_like import ArrayLike
+from dsparse.common.arguments import as_axes
+from dsparse.display.explain import explain
 from dsparse.display.facts import tensor_text
+from dsparse.display.plan import Plan
+from dsparse.display.tensor_html import tensor_html
+from dsparse.engine.compute import compute_nodes, persist_node
+from dsparse.engine.planning import plan_node
+from dsparse.interop import export, pickling
 from dsparse.io.write import write
-from dsparse.ops.rechunk import Rechunk
-from dsparse.ops.resident import Frame, compute_nodes, persist_node
-from dsparse.ops.transpose import transposed
+from dsparse.model.grid import Grid
+from dsparse.model.node import Node, bottom_up
+from dsparse.model.settings import rewrites_are_on
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse.nodes.exchange.rechunk import Rechunk
+from dsparse.nodes.sources.resident import GridTemplate
 from dsparse.plan.chunks import KEEP, Chunks, parse_chunks
-from dsparse.plan.explain import Plan, explain
-from dsparse.plan.graph import Graph, build_graph
-from dsparse.plan.grid import Grid
-from dsparse.plan.node import Node, bottom_up
-from dsparse.plan.progress import progress_bar
-from dsparse.plan.rewrite import rewrites_are_on
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import Array, DType, Shape
+from dsparse.run.graph import Graph, build_graph
+from dsparse.run.progress import progress_bar
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import Array, DType, Shape
 
 
-class Tensor(ArrayMethods):
+class Tensor(ArrayLike):
     """A lazy, immutable N-dimensional array in dense, sparse and ultra-sparse blocks.
 
     Make one with `asarray`, `from_coo`, `read` and the like. It is a Dask collection.
@@ -84,14 +87,14 @@ class Tensor(ArrayMethods):
         >>> ds.eye(5, chunks=(2, -1)).chunks
         ((2, 2, 1), (5,))
         """
-        return self._node.plan().chunks
+        return plan_node(self._node).chunks
 
     def _resident(self, name: str) -> Grid:
         if not self._node.is_resident:
             raise AttributeError(
                 f"{name} is not known for a lazy tensor; call persist() or compute() first"
             )
-        return self._node.plan()
+        return plan_node(self._node)
 
     @property
     def nnz(self) -> int:
@@ -169,15 +172,6 @@ class Tensor(ArrayMethods):
         """
         return Tensor(Rechunk(self._node, parse_chunks(chunks, self.shape, unnamed=KEEP)))
 
-    def reshape(self, *shape: Any, order: str = "C") -> "Tensor":
-        """The same cells in C order under another shape, given as a tuple or size by size.
-
-        >>> import dsparse as ds
-        >>> ds.eye(2).reshape(1, -1).to_numpy()
-        array([[1., 0., 0., 1.]])
-        """
-        return dsparse.reshape(self, shape[0] if len(shape) == 1 else shape, order)
-
     def explain(self) -> Plan:
         """What computing the tensor would run, and why. Print it, or read its fields.
 
@@ -200,7 +194,8 @@ class Tensor(ArrayMethods):
         >>> ds.eye(3).sum().compute(scheduler="sync")
         np.float64(3.0)
         """
-        return compute(self, progress=progress, **dask_options)[0]
+        with progress_bar("compute", progress):
+            return as_result(compute_nodes([self._node], dask_options)[0])
 
     def persist(self, *, progress: bool = False, **dask_options: Any) -> "Tensor":
         """The same tensor with its blocks held where they were computed. It waits for them.
@@ -315,6 +310,8 @@ class Tensor(ArrayMethods):
             write(self._node, path, format=format, overwrite=overwrite, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if (state := pickling.state_of(self._node)) is not None:
+            return _load_pickle, (state,)
         # Inputs first, so that pickling a long chain never recurses along it.
         return _from_nodes, (list(bottom_up([self._node])),)
 
@@ -322,22 +319,20 @@ class Tensor(ArrayMethods):
         return tensor_text(self._node)
 
     def _repr_html_(self) -> str:
-        from dsparse.display.tensor_html import tensor_html
-
         return tensor_html(self._node)
 
     def __dask_graph__(self) -> Graph:
         # Dask asks several times for each compute.
-        grid, fuses = self._node.plan(), rewrites_are_on()
-        if self._graph is None or self._graph[:2] != (grid, fuses):
-            self._graph = grid, fuses, build_graph(grid.parts.values())
+        grid, is_fusible = plan_node(self._node), rewrites_are_on()
+        if self._graph is None or self._graph[:2] != (grid, is_fusible):
+            self._graph = grid, is_fusible, build_graph(grid.parts.values())
         return self._graph[2]
 
     def __dask_keys__(self) -> list[Any]:
-        return [part.source.key for part in self._node.plan().parts.values()]
+        return [part.source.key for part in plan_node(self._node).parts.values()]
 
     def __dask_tokenize__(self) -> Any:
-        frame = Frame(self._node.plan())
+        frame = GridTemplate(plan_node(self._node))
         return "dsparse", frame.cuts, frame.fine_cuts, frame.dtype.str, frame.cells
 
     @property
@@ -348,10 +343,18 @@ class Tensor(ArrayMethods):
     __dask_scheduler__ = staticmethod(dask.threaded.get)
 
     def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _from_blocks, (Frame(self._node.plan()),)
+        return _from_blocks, (GridTemplate(plan_node(self._node)),)
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _from_graph, (Frame(self._node.plan()),)
+        return _from_graph, (GridTemplate(plan_node(self._node)),)
+
+
+def _load_pickle(state: dict[str, Any]) -> Tensor:
+    """Stored pickles of in-memory tensors name this as `dsparse._load_pickle`, for good."""
+    return Tensor(pickling.node_of(state))
+
+
+_load_pickle.__module__ = "dsparse"
 
 
 def _from_nodes(nodes: Sequence[Node]) -> Tensor:
@@ -362,39 +365,15 @@ def _unchanged(graph: Any, keys: Any, **options: Any) -> Any:
     return graph
 
 
-def _as_result(node: Node) -> Any:
+def as_result(node: Node) -> Any:
     return Tensor(node) if node.shape else export.to_numpy(node)[()]
 
 
-def _from_blocks(blocks: Sequence[Block], frame: Frame) -> Any:
-    return _as_result(frame.of_blocks(blocks))
+def _from_blocks(blocks: Sequence[Block], frame: GridTemplate) -> Any:
+    return as_result(frame.of_blocks(blocks))
 
 
 def _from_graph(
-    graph: Mapping[Any, Any], frame: Frame, *, rename: Mapping[str, str] | None = None
+    graph: Mapping[Any, Any], frame: GridTemplate, *, rename: Mapping[str, str] | None = None
 ) -> Tensor:
     return Tensor(frame.of_graph(graph, rename))
-
-
-def compute(*tensors: Any, progress: bool = False, **dask_options: Any) -> tuple[Any, ...]:
-    """Compute several tensors at once, doing the work that they share only once.
-
-    >>> import dsparse as ds
-    >>> a = ds.eye(3)
-    >>> square, cube = ds.compute(a @ a, a @ a @ a)
-    >>> cube.nnz
-    3
-    """
-    nodes = [(own if isinstance(own, Tensor) else dsparse.asarray(own))._node for own in tensors]
-    with progress_bar("compute", progress):
-        return tuple(map(_as_result, compute_nodes(nodes, dask_options)))
-
-
-def transpose(a: Any, axes: Sequence[int] | None = None) -> Tensor:
-    """`a` with its axes permuted; reversed if `axes` is None.
-
-    >>> import dsparse as ds
-    >>> ds.transpose(ds.zeros((2, 3, 4)), (1, 2, 0)).shape
-    (3, 4, 2)
-    """
-    return dsparse.asarray(a).transpose(axes)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from dsparse.cli.cluster import running_on
 from dsparse.cli.parser import make_parser
-from dsparse.display.report import one_line
-from dsparse.plan.progress import is_terminal
+from dsparse.cli.report import one_line
+from dsparse.run.progress import is_terminal
 
 # What bad input or a missing extra raises. Anything else is a fault, and keeps its traceback.
 _MISTAKES = (OSError, ValueError, TypeError, IndexError, OverflowError, MemoryError, ImportError)

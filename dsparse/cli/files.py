@@ -6,21 +6,22 @@ from argparse import Namespace
 
 import dsparse as ds
 from dsparse.cli.inputs import open_files, output_format, stage, write_output
+from dsparse.cli.report import counts_table, one_line, wrote
+from dsparse.common.extras import optional_module
 from dsparse.display.facts import Counts, count_block, known_counts, total_counts
-from dsparse.display.report import counts_table, one_line, wrote
-from dsparse.extras import optional_module
-from dsparse.io.drafts import new_file
-from dsparse.plan.execute import answer, evaluate
+from dsparse.engine.planning import plan_node
+from dsparse.io.common.drafts import new_file
+from dsparse.run.execute import evaluate, summary_task
 
 _PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 _DOTS_PER_INCH = 150
 
 
 def _counted(tensor: ds.Tensor) -> Counts | None:
-    grid = tensor._node.plan()
+    grid = plan_node(tensor._node)
     known = [known_counts(part) for part in grid.parts.values()]
     unknown = [part for part, own in zip(grid.parts.values(), known, strict=True) if own is None]
-    made = evaluate([answer("count", count_block, part.inlined()) for part in unknown], {})
+    made = evaluate([summary_task("count", count_block, part.inlined()) for part in unknown], {})
     return total_counts(grid, [*known, *made])
 
 

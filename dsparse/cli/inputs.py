@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import dsparse as ds
-from dsparse.io.formats import format_of, handler, keywords_of
-from dsparse.plan.progress import progress_bar
+from dsparse.io.registry import format_of, handler, keywords_of
+from dsparse.run.progress import progress_bar
 
 
 def open_files(paths: Sequence[str], options: Mapping[str, Any]) -> list[ds.Tensor]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import dsparse as ds
 from dsparse.cli.inputs import open_files, output_format, stage, write_output
-from dsparse.display.report import format_seconds, tensor_table, wrote
-from dsparse.plan.machine import current_machine
+from dsparse.cli.report import format_seconds, tensor_table, wrote
+from dsparse.engine.planning import plan_node
+from dsparse.model.machine import current_machine
 
 # For each number of axes that a file may have, which of the operation's four they are.
 _IMAGE_AXES = {"NCHW": {2: "HW", 3: "CHW", 4: "NCHW"}, "NHWC": {2: "HW", 3: "HWC", 4: "NHWC"}}
@@ -34,7 +35,7 @@ class _Operand(NamedTuple):
     def load(self) -> ds.Tensor:
         """Held if it is small, since plans are better with real counts; else streamed."""
         tensor, machine = self.viewed(), current_machine()
-        is_small = tensor._node.plan().nbytes <= machine.task_memory * machine.threads / 2
+        is_small = plan_node(tensor._node).nbytes <= machine.task_memory * machine.threads / 2
         return tensor.persist() if is_small else tensor
 
 

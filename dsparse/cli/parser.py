@@ -5,12 +5,13 @@ import re
 from typing import Any, NoReturn
 
 import dsparse
-from dsparse.arguments import DUPLICATE_RULES
 from dsparse.cli import files, operations, values
-from dsparse.demo.run import run_demo
-from dsparse.display.report import one_line
-from dsparse.io.formats import FORMATS
-from dsparse.ops import conv_node, product
+from dsparse.cli.demo.run import run_demo
+from dsparse.cli.report import one_line
+from dsparse.common.arguments import DUPLICATE_RULES
+from dsparse.io.registry import FORMATS
+from dsparse.nodes.products import matmul as product
+from dsparse.nodes.windows import conv as conv_node
 
 _MISUSED = 2
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsparse_blocks.dtypes import DType, value_dtype
+from dsparse_blocks.core.dtypes import DType, value_dtype
 
 
 def _refused(wanted: str, text: str) -> argparse.ArgumentTypeError:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dsparse_blocks.build import Duplicates
-from dsparse_blocks.dtypes import MAX_EXTENT, DType, Shape
+from dsparse_blocks.core.build import Duplicates
+from dsparse_blocks.core.dtypes import MAX_EXTENT, DType, Shape
 
 DUPLICATE_RULES = ("sum", "max", "error")
 
@@ -102,3 +102,9 @@ def as_duplicates(duplicates: Any, dtype: DType | None = None) -> Duplicates:
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(shape[::-1], target[::-1], strict=False)
     return len(shape) <= len(target) and all(own in (1, size) for own, size in pairs)
+
+
+def as_base(index_base: Any) -> int:
+    if integer(index_base, "index_base") not in (0, 1):
+        raise ValueError(f"index_base must be 0 or 1, not {index_base}")
+    return int(index_base)

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dsparse.plan.execute import running_nothing
-from dsparse.plan.grid import Grid
-from dsparse.plan.node import Node, bottom_up
-from dsparse.plan.part import Part
-from dsparse_blocks.block import Block
-from dsparse_blocks.export import count_nonzero
-from dsparse_blocks.memory import format_bytes
+from dsparse.engine.planning import plan_node
+from dsparse.model.grid import Grid
+from dsparse.model.node import Node, bottom_up
+from dsparse.model.part import Part
+from dsparse.run.execute import running_nothing
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.export import count_nonzero
+from dsparse_blocks.core.memory import format_bytes
 
 _LISTED_CHUNKS = 4
 
@@ -55,7 +56,7 @@ def planned_grid(node: Node) -> Grid | None:
     """The grid, unless planning would have to run tasks, or fails."""
     try:
         with running_nothing():
-            return node.plan()
+            return plan_node(node)
     except Exception:  # a repr must not raise; computing the tensor will
         return None
 

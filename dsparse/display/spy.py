@@ -1,4 +1,4 @@
-"""A picture of where a tensor's non-zeros are."""
+"""Counting a tensor's non-zeros in bins, and drawing them."""
 
 import math
 from collections.abc import Sequence
@@ -6,42 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import integer, is_sequence
+from dsparse.common.arguments import integer, is_sequence
+from dsparse.common.extras import optional_module
 from dsparse.display.words import counted, format_shape
-from dsparse.extras import optional_module
-from dsparse.ops.asarray import as_node
-from dsparse.plan.execute import answer, evaluate
-from dsparse.plan.node import Node
-from dsparse.plan.part import call, shapeless
-from dsparse.plan.progress import progress_bar
-from dsparse_blocks.density import Bins, add_histograms, histogram
-from dsparse_blocks.dtypes import Array, Shape
+from dsparse.engine.planning import plan_node
+from dsparse.model.node import Node
+from dsparse.model.part import new_task, opaque_part
+from dsparse.plan.tree import tree_reduce
+from dsparse.run.execute import evaluate, summary_task
+from dsparse.run.progress import progress_bar
+from dsparse_blocks.arrays.histogram import Bins, add_histograms, histogram
+from dsparse_blocks.core.dtypes import Array, Shape
 
-_MOST_BINS = 4096
+_MAX_BINS = 4096
 _FAN_IN = 16
-_MOST_ELONGATED = 4  # a longer picture is stretched to this ratio of its sides
+_MAX_ELONGATED = 4  # a longer picture is stretched to this ratio of its sides
 
 
-def spy(
-    a: Any,
-    *,
-    bins: int = 160,
-    axes: Sequence[int] | None = None,
-    ax: Any = None,
-    progress: bool = False,
-) -> Any:
-    """Draw the density of the non-zeros, and return the matplotlib `Axes`: `ax`, or a new one.
-
-    The longer side has up to `bins` bins, counted where the blocks are. `axes` names the axes
-    that run down and across, by default the two longest; the others are summed over.
-
-    >>> import dsparse as ds
-    >>> ds.spy(ds.random((10**9, 10**9), 1e-15, seed=0)).get_title()
-    '1,000,000,000 x 1,000,000,000\\n1,000 non-zeros'
-    """
-    node = as_node(a)
-    if integer(bins, "bins", 1) > _MOST_BINS:
-        raise ValueError(f"bins may be at most {_MOST_BINS}, not {bins}")
+def draw_density(node: Node, bins: int, axes: Sequence[int] | None, ax: Any, progress: bool) -> Any:
+    if integer(bins, "bins", 1) > _MAX_BINS:
+        raise ValueError(f"bins may be at most {_MAX_BINS}, not {bins}")
     sides = _sides(node.shape, _shown_axes(node.shape, axes), int(bins))
     if not isinstance(ax, optional_module("matplotlib.axes", "spy()", "plot").Axes | None):
         raise TypeError(f"ax must be a matplotlib Axes, not {ax!r}")
@@ -72,7 +56,7 @@ def _extents(shape: Shape, axes: Sequence[int | None]) -> list[int]:
 
 def _side_lengths(extents: Sequence[int]) -> list[float]:
     """As shares of the longer side."""
-    return [max(extent / max(extents), 1 / _MOST_ELONGATED) for extent in extents]
+    return [max(extent / max(extents), 1 / _MAX_ELONGATED) for extent in extents]
 
 
 def _sides(shape: Shape, axes: Sequence[int | None], bins: int) -> tuple[Bins, ...]:
@@ -90,19 +74,19 @@ def _sides(shape: Shape, axes: Sequence[int | None], bins: int) -> tuple[Bins, .
 
 def _binned(node: Node, sides: tuple[Bins, ...]) -> tuple[Array, int]:
     """The non-zeros in each bin, and in all."""
-    grid, counts = node.plan(), np.zeros([side.number for side in sides])
+    grid, counts = plan_node(node), np.zeros([side.number for side in sides])
     terms = [
-        answer("spy", histogram, part.inlined(), tuple(origin), sides)
+        summary_task("spy", histogram, part.inlined(), tuple(origin), sides)
         for part, origin in zip(grid.parts.values(), grid.boxes[:, :, 0].tolist(), strict=True)
     ]
     if not terms:
         return counts, 0
-    while len(terms) > _FAN_IN:
-        terms = [
-            shapeless(call("spy-sum", add_histograms, terms[first : first + _FAN_IN]))
-            for first in range(0, len(terms), _FAN_IN)
-        ]
-    total = add_histograms(evaluate(terms, {}))
+    root = tree_reduce(
+        terms,
+        lambda _: _FAN_IN,
+        lambda group: opaque_part(new_task("spy-sum", add_histograms, group)),
+    )
+    (total,) = evaluate([root], {})
     counts.flat[total.ids] = total.counts
     return counts, total.nnz
 

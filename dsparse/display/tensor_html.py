@@ -11,10 +11,10 @@ from dsparse.display import facts
 from dsparse.display.facts import BlockCounts, Counts
 from dsparse.display.markup import FAINT, FONT, RULE, Markup, cell, table, tag
 from dsparse.display.words import format_shape, hedged
-from dsparse.plan.grid import Grid
-from dsparse.plan.node import Node
-from dsparse_blocks.dtypes import Array
-from dsparse_blocks.memory import format_bytes
+from dsparse.model.grid import Grid
+from dsparse.model.node import Node
+from dsparse_blocks.core.dtypes import Array
+from dsparse_blocks.core.memory import format_bytes
 
 _UNKNOWN, _EMPTY = "not computed", "empty"
 
@@ -28,8 +28,8 @@ COLOURS = {
     _EMPTY: "transparent",
 }
 
-_LONG_SIDE, _LEAST_SIDE = 160, 24  # pixels
-_MOST_DRAWN = 24  # drawn along an axis; beyond that, neighbours merge
+_LONG_SIDE, _MIN_SIDE = 160, 24  # pixels
+_MAX_DRAWN = 24  # drawn along an axis; beyond that, neighbours merge
 _EVEN_SHARE = 0.4  # of a side is shared evenly, so that the thinnest block still shows
 
 
@@ -60,9 +60,9 @@ def _described(node: Node, grid: Grid | None, counts: Counts | None) -> list[tup
         density = f" (density {counts.nnz / cells:.3g})" if cells else ""
         rows.append(("Non-zeros", f"{counts.nnz:,}{density}"))
         rows.append(("Stored", format_bytes(counts.nbytes)))
-    elif grid and grid.basis not in ("", "a guess"):
+    elif grid and grid.statistics.basis not in ("", "a guess"):
         # Not the non-zeros, since a background such as that of x + 1 is not stored.
-        rows.append(("Stored entries", hedged(round(grid.entries), grid.basis)[0]))
+        rows.append(("Stored entries", hedged(round(grid.entries), grid.statistics.basis)[0]))
     return [*rows, ("If dense", format_bytes(cells * node.dtype.itemsize))]
 
 
@@ -74,7 +74,7 @@ def _drawn_axes(grid: Grid) -> list[int | None]:
 
 def _bands(cuts: Sequence[int], pixels: float) -> tuple[Array, Array]:
     """The cuts to draw, by their places in `cuts`, and where each goes in the picture."""
-    kept = np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_DRAWN + 1)).round().astype(int)
+    kept = np.linspace(0, len(cuts) - 1, min(len(cuts), _MAX_DRAWN + 1)).round().astype(int)
     true = np.array([cuts[place] / cuts[-1] for place in kept])
     return kept, pixels * ((1 - _EVEN_SHARE) * true + _EVEN_SHARE * np.linspace(0, 1, len(kept)))
 
@@ -84,7 +84,7 @@ def _picture(grid: Grid, blocks: Sequence[BlockCounts | None]) -> Markup:
     cuts = [(0, 1) if axis is None else grid.cuts[axis] for axis in axes]
     longest = max(own[-1] for own in cuts)
     height, width = (
-        max(_LONG_SIDE * own[-1] / longest, _LEAST_SIDE, 5 * min(len(own) - 1, _MOST_DRAWN))
+        max(_LONG_SIDE * own[-1] / longest, _MIN_SIDE, 5 * min(len(own) - 1, _MAX_DRAWN))
         for own in cuts
     )
     (rows, tops), (columns, lefts) = _bands(cuts[0], height), _bands(cuts[1], width)

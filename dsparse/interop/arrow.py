@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dsparse.arguments import as_shape, integer
-from dsparse.io.column_names import VALUE_NAME, axis_names, is_unusual_order
-from dsparse.io.options import as_base
-from dsparse_blocks.build import OutOfRangeError
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
+from dsparse.common.arguments import as_base, as_shape, integer
+from dsparse.interop.column_names import VALUE_NAME, axis_names, is_unusual_order
+from dsparse_blocks.core.build import OutOfRangeError
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
 
 Entries = tuple[list[Array], Array]
 
@@ -73,7 +72,7 @@ def heading_of(schema: Any) -> Heading:
     return Heading(names, record, not set(indexes) & set(names))
 
 
-class Layout(NamedTuple):
+class ColumnRoles(NamedTuple):
     """Which columns of a table are what."""
 
     axes: tuple[str, ...]
@@ -96,9 +95,9 @@ def _are_axis_names(names: Sequence[str]) -> bool:
     return all(map(_AXIS_NAME.fullmatch, names))
 
 
-def find_layout(
+def find_column_roles(
     heading: Heading, columns: Sequence[str | int] | None, shape: Any, index_base: int
-) -> Layout:
+) -> ColumnRoles:
     names, record, is_ordered = heading
     base = as_base(index_base)
     given = None if shape is None else as_shape(shape)
@@ -142,7 +141,7 @@ def find_layout(
     axes = tuple(chosen[:rank])
     if kept is not None:
         given = _kept_sizes(kept, kept_axes, axes)
-    return Layout(axes, chosen[rank] if rank < len(chosen) else None, given, base)
+    return ColumnRoles(axes, chosen[rank] if rank < len(chosen) else None, given, base)
 
 
 def _kept_sizes(shape: Shape, names: Sequence[str] | None, axes: Sequence[str]) -> Shape | None:
@@ -187,7 +186,7 @@ def _number_dtype(kind: Any) -> DType | None:
     return np.dtype(np.float64) if pa.types.is_null(kind) else None
 
 
-def dtype_of(types: Mapping[str, Any], layout: Layout) -> DType:
+def dtype_of(types: Mapping[str, Any], layout: ColumnRoles) -> DType:
     """The dtype of the values, once every column is seen to have a type that can serve."""
     for name in layout.axes:
         own = _number_dtype(types[name])
@@ -236,7 +235,7 @@ def coordinates(table: Any, name: str, first_row: int = 0) -> Array:
     return found.astype(INT64)
 
 
-def entries_of(table: Any, layout: Layout, dtype: DType, first_row: int = 0) -> Entries:
+def entries_of(table: Any, layout: ColumnRoles, dtype: DType, first_row: int = 0) -> Entries:
     """The 0-based coordinates, checked against the layout's shape, and the values."""
     assert layout.shape is not None
     coords, base = [], layout.index_base

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import within_limits
-from dsparse_blocks import build
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import Array, DType, Shape, value_dtype
-from dsparse_blocks.export import cast
+from dsparse.common.arguments import within_limits
+from dsparse_blocks.core import build
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import Array, DType, Shape, value_dtype
+from dsparse_blocks.core.export import cast
 
 Converted = tuple[Block, list[Array]]  # a block, and the arrays whose memory it may share
 

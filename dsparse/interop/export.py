@@ -13,34 +13,36 @@ import dask.utils
 import numpy as np
 from dask.task_spec import Task
 
-from dsparse.arguments import one_of
-from dsparse.extras import optional_module
-from dsparse.plan.chunks import MOST_BLOCKS
-from dsparse.plan.execute import evaluate, require_room
-from dsparse.plan.graph import build_graph, reference
-from dsparse.plan.grid import Cuts, Grid, cell_box, cell_shape
-from dsparse.plan.machine import current_machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import digest, zero_part
+from dsparse.common.arguments import one_of
+from dsparse.common.extras import optional_module
+from dsparse.engine.planning import plan_node
+from dsparse.interop.arrow import column_names, to_table
+from dsparse.model.grid import Cuts, Grid, cell_box, cell_shape
+from dsparse.model.machine import current_machine
+from dsparse.model.node import Node
+from dsparse.model.part import digest, zero_part
+from dsparse.plan.chunks import MAX_BLOCKS
 from dsparse.plan.tiles import cut_tiles, spans_of
-from dsparse_blocks.block import Block, box_slices, slab_shape
-from dsparse_blocks.combine import assemble
-from dsparse_blocks.dtypes import INT64, Array, Shape, index_dtype
-from dsparse_blocks.export import entries, write_dense
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.formats import convert
-from dsparse_blocks.ids import unravel
-from dsparse_blocks.memory import TooLargeError, allocate, allocate_entries, require
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import drop_empty_rows, expand
+from dsparse.run.execute import evaluate, require_room
+from dsparse.run.graph import build_graph, reference
+from dsparse_blocks.core.block import Block, box_slices, slab_shape
+from dsparse_blocks.core.combine import assemble
+from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
+from dsparse_blocks.core.export import entries, write_dense
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.formats import convert
+from dsparse_blocks.core.ids import unravel
+from dsparse_blocks.core.memory import TooLargeError, allocate, allocate_entries, require
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import drop_empty_rows, expand
 
 _STAY_SPARSE = "to_coo() and to_sites() give only the non-zeros."
 
-_LEAST_THREAD_ENTRIES = 1 << 20
+_MIN_THREAD_ENTRIES = 1 << 20
 
 
 def _placed_blocks(node: Node) -> tuple[list[Shape], list[Block]]:
-    grid = node.plan().joined
+    grid = plan_node(node).joined
     require_room([grid], {})
     origins = [tuple(origin) for origin in grid.boxes[:, :, 0].tolist()]
     return origins, evaluate(list(grid.parts.values()), {})
@@ -59,7 +61,7 @@ def gather(node: Node) -> tuple[Block, list[Block]]:
 
 
 def _in_c_order(block: Block) -> Block:
-    return reorder(store_out_fill(block), tuple(range(block.ndim)))
+    return reorder(materialize_fill(block), tuple(range(block.ndim)))
 
 
 def _own(array: Array, blocks: Sequence[Block]) -> Array:
@@ -76,7 +78,7 @@ def _own(array: Array, blocks: Sequence[Block]) -> Array:
 def to_numpy(node: Node) -> Array:
     what = f"A dense array of shape {node.shape}"
     require(math.prod(node.shape) * node.dtype.itemsize, what, _STAY_SPARSE)
-    grid = node.plan().joined
+    grid = plan_node(node).joined
     blocks = evaluate(list(grid.parts.values()), {})
     out = allocate(node.shape, node.dtype, what, zeros=True)
     for index, block in zip(grid.parts, blocks, strict=True):
@@ -119,7 +121,7 @@ def _stacked_stripes(blocks: Sequence[Block]) -> tuple[Array, Array, Array]:
         ends = indptr[rows[place] + 1 : rows[place + 1] + 1]
         np.add(pointers[1:], run.start, out=ends, dtype=index, casting="unsafe")
 
-    threads = min(dask.system.CPU_COUNT, 1 + starts[-1] // _LEAST_THREAD_ENTRIES)
+    threads = min(dask.system.CPU_COUNT, 1 + starts[-1] // _MIN_THREAD_ENTRIES)
     with ThreadPoolExecutor(threads) as pool:
         list((pool.map if threads > 1 else map)(copy, range(len(blocks))))
     return values, indices, indptr
@@ -167,8 +169,6 @@ def to_sites(node: Node) -> tuple[Array, Array]:
 
 
 def to_arrow(node: Node, names: Sequence[str] | None) -> Any:
-    from dsparse.arrow_tables import column_names, to_table
-
     columns = column_names(node.shape, names)
     coords, values = to_coo(node)
     return to_table(list(coords), values, node.shape, columns)
@@ -178,7 +178,7 @@ def to_pydata(node: Node) -> Any:
     optional_module("sparse", "to_pydata()")
     block, sources = _assembled(node)
     if block.fill is not None and block.fill.size > 1:  # pydata/sparse has only a scalar fill
-        block = store_out_fill(block)
+        block = materialize_fill(block)
     return _pydata_of(reorder(block, tuple(range(block.ndim))), sources)
 
 
@@ -231,10 +231,10 @@ def _dense_cuts(grid: Grid) -> Cuts:
     count = math.prod(
         sum(-(-n // step) for n in own) for own, step in zip(grid.chunks, slab, strict=True)
     )
-    if count > MOST_BLOCKS:
+    if count > MAX_BLOCKS:
         raise TooLargeError(
             f"A dense dask.array of shape {grid.shape} needs {count:,} chunks, and the limit is "
-            f"{MOST_BLOCKS:,}. Use chunk_type='sparse'."
+            f"{MAX_BLOCKS:,}. Use chunk_type='sparse'."
         )
     return tuple(
         (
@@ -252,9 +252,9 @@ def to_dask(node: Node, chunk_type: str) -> Any:
     if chunk_type == "scipy":
         _check_matrix(node.shape, "chunk_type='scipy'", (2,))
     meta = _as_chunk(Block.empty((0,) * len(node.shape), node.dtype), chunk_type)
-    grid = node.plan()
+    grid = plan_node(node)
     cuts = _dense_cuts(grid) if chunk_type == "numpy" else grid.fine_cuts or grid.cuts
-    if (count := math.prod(len(own) - 1 for own in cuts)) > MOST_BLOCKS:
+    if (count := math.prod(len(own) - 1 for own in cuts)) > MAX_BLOCKS:
         raise ValueError(f"The tensor has {count:,} chunks, too many for Dask; rechunk it first")
     tiles = cut_tiles(grid, [spans_of(own) for own in cuts], current_machine())
     graph = build_graph(tiles.values())

@@ -15,8 +15,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
-from dsparse.arguments import one_of
-from dsparse.io.compression import COMPRESSIONS
+from dsparse.common.arguments import one_of
+from dsparse.io.common.compression import COMPRESSIONS
+from dsparse.io.common.files import bare_name
 
 Action = Literal["open_tensor", "write_tensor", "read_labels"]
 
@@ -31,30 +32,22 @@ class Format(NamedTuple):
 
 FORMATS = {
     "dsparse": Format("store.tensors", (".dsparse",)),
-    "mtx": Format("matrix_market", (".mtx", ".mm"), is_text=True),
-    "csv": Format("tables", (".csv",), is_text=True),
-    "tsv": Format("tables", (".tsv",), is_text=True),
-    "txt": Format("tables", (".txt", ".edges", ".edgelist"), is_text=True),
-    "tns": Format("frostt", (".tns",), is_text=True),
-    "svmlight": Format("svmlight", (".svm", ".svmlight", ".libsvm"), is_text=True),
-    "npy": Format("npy", (".npy",)),
-    "npz": Format("npz", (".npz",)),
-    "parquet": Format("parquet", (".parquet", ".pq")),
-    "h5ad": Format("anndata", (".h5ad",)),
-    "zarr": Format("anndata", (".zarr",)),
-    "cool": Format("cool", (".cool",)),
+    "mtx": Format("formats.matrix_market", (".mtx", ".mm"), is_text=True),
+    "csv": Format("formats.tables", (".csv",), is_text=True),
+    "tsv": Format("formats.tables", (".tsv",), is_text=True),
+    "txt": Format("formats.tables", (".txt", ".edges", ".edgelist"), is_text=True),
+    "tns": Format("formats.frostt", (".tns",), is_text=True),
+    "svmlight": Format("formats.svmlight", (".svm", ".svmlight", ".libsvm"), is_text=True),
+    "npy": Format("formats.npy", (".npy",)),
+    "npz": Format("formats.npz", (".npz",)),
+    "parquet": Format("formats.parquet", (".parquet", ".pq")),
+    "h5ad": Format("formats.anndata", (".h5ad",)),
+    "zarr": Format("formats.anndata", (".zarr",)),
+    "cool": Format("formats.cool", (".cool",)),
 }
 
 _VERBS = {"open_tensor": "Reading", "write_tensor": "Writing", "read_labels": "Reading labels of"}
 _LACKS = {"write_tensor": "can be read but not written", "read_labels": "holds no labels"}
-
-
-def bare_name(path: str) -> str:
-    """The path in lower case, less what may follow its ending: a slash, or a URL's query."""
-    path = next((link for link in path.split("::") if "://" in link), path)  # of a chained URL
-    if path.lower().startswith(("http://", "https://")):
-        path = path.partition("?")[0]
-    return path.rstrip("/\\").lower()
 
 
 def format_of(path: str, given: str | None) -> str:

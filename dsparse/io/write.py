@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from dsparse.arguments import boolean
-from dsparse.io.formats import format_of, handler
-from dsparse.plan.node import Node
+from dsparse.common.arguments import boolean
+from dsparse.io.registry import format_of, handler
+from dsparse.model.node import Node
 
 
 def write(

@@ -5,7 +5,11 @@
 np.float64(2.0)
 """
 
-from dsparse.ops.norms import norm
-from dsparse.ops.solvers import aslinearoperator, svds
+from dsparse.api.arrays.norms import norm
+from dsparse.linalg.solvers import aslinearoperator, svds
 
 __all__ = ["aslinearoperator", "norm", "svds"]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *(name for name in globals() if name.startswith("__"))]

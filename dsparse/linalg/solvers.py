@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import integer
-from dsparse.ops.asarray import as_node, asarray
-from dsparse.plan.machine import current_machine
-from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import Array, DType, inexact_dtype, real_dtype
-from dsparse_blocks.memory import fits, require
+from dsparse.api.sources.asarray import as_node, asarray
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import integer
+from dsparse.engine.planning import plan_node
+from dsparse.model.machine import current_machine
+from dsparse_blocks.core.dtypes import Array, DType, inexact_dtype, real_dtype
+from dsparse_blocks.core.memory import fits, require
 
 # Up to this shorter side, one Gram matrix and LAPACK cost less than ARPACK's many passes.
-_MOST_DIRECT = 2048
+_MAX_DIRECT = 2048
 
 # Of the largest singular value, this share is lost to rounding whatever the method.
 _ROUNDING = 1e-13
@@ -32,8 +33,10 @@ def _matrix(a: Any, call: str) -> Tensor:
 def _kept_ready(matrix: Tensor, dtype: DType) -> Tensor:
     """Persisted for many passes, unless it is too large for this process and must be read again."""
     node = asarray(matrix, dtype=dtype)._node
-    is_distant = current_machine().distant
-    if (node.is_resident and not is_distant) or not (is_distant or fits(2 * node.plan().nbytes)):
+    on_cluster = current_machine().on_cluster
+    if (node.is_resident and not on_cluster) or not (
+        on_cluster or fits(2 * plan_node(node).nbytes)
+    ):
         return Tensor(node)
     return Tensor(node).persist()
 
@@ -123,7 +126,7 @@ def _decomposed(
 
     size = tall.shape[1]
     basis, settled = np.eye(size, size if size <= 2 * k + 1 else 0, dtype=tall.dtype), -1
-    if size > max(_MOST_DIRECT, 2 * k + 1):
+    if size > max(_MAX_DIRECT, 2 * k + 1):
         basis, settled = _further_vectors(tall, basis, k, tol, maxiter, rng), 0
     elif not basis.size:
         gram = _adjoint_times(tall, tall).to_numpy()

@@ -4,18 +4,21 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from dsparse.plan.part import Part, fresh_name, held
-from dsparse.plan.sample import POINTS, Sample, evenly_inside
-from dsparse_blocks.block import Block, Box, Order, box_shape, whole_box
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape
-from dsparse_blocks.survey import strata
+from dsparse.model.part import Part, fresh_name, in_memory_part
+from dsparse.model.sample import POINTS, Sample, points_inside
+from dsparse.model.statistics import Statistics
+from dsparse_blocks.core.block import Block, Box, Order, box_shape, whole_box
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.core.survey import strata
 
 Index = tuple[int, ...]
 Cuts = tuple[tuple[int, ...], ...]  # on each axis, rising from 0 to its size
+
+_NOTHING_KNOWN = Statistics()
 
 
 def uncut(shape: Shape) -> Cuts:
@@ -31,7 +34,7 @@ def slab_cuts(shape: Shape, slab: Shape) -> Cuts:
 def even_sample(shape: Shape) -> Sample:
     """For entries of which nothing is known but the shape that holds them."""
     everywhere = np.broadcast_to(whole_box(shape), (POINTS, len(shape), 2))
-    return Sample(evenly_inside(everywhere), np.ones(POINTS))
+    return Sample(points_inside(everywhere), np.ones(POINTS))
 
 
 def count_cells(cuts: Cuts) -> int:
@@ -69,19 +72,7 @@ class Choice:
     split: str
     reason: Callable[[], str]  # may cost further splits, which only `explain` waits for
     moved_bytes: float = 0
-    roams: bool = False
-
-
-class Spots(NamedTuple):
-    """Sites in so many boxes of these extents, and in a rim so thick along each axis's two ends."""
-
-    boxes: float
-    extents: Shape
-    rim: Shape
-
-    def rim_share(self, sizes: Shape) -> float:
-        inner = math.prod(max(size - 2 * own, 0) for size, own in zip(sizes, self.rim, strict=True))
-        return (math.prod(sizes) - inner) / max(math.prod(sizes), 1)
+    runs_anywhere: bool = False
 
 
 @dataclass(eq=False)
@@ -92,50 +83,27 @@ class Grid:
     dtype: DType
     cuts: Cuts
     parts: dict[Index, Part]
+    statistics: Statistics = _NOTHING_KNOWN
     # The same values as one block in this process, of which the parts are views.
     whole: Part | None = None
-    # Bytes that the parts certainly take, asked only when their estimate does not fit.
-    least_bytes: Callable[[], float] | None = None
     choice: Choice | None = None
-    basis: str = ""  # what the estimate of its entries rests on
-    expected_row_length: float = 1
     # Chunks that the user asked for, where they are too fine to be blocks of their own.
     fine_cuts: Cuts | None = None
-    # What keeps estimates from compounding along a chain. For a matrix, the dimension of the mesh
-    # that it is like; for images, where their stored sites lie.
-    dimension: float | None = None
-    spots: Spots | None = None
-    sketch: Array | None = None  # of a stored matrix's counts by row and by column
-    like: "Grid | None" = None  # a grid with entries in about the same cells, and known better
-    # Hints, which a grid that leaves them None takes from its inputs: whether its blocks are likely
-    # to have a fill, and whether its cuts are the chunks of a user's dense Dask array.
-    has_fill: bool | None = None
-    has_given_cuts: bool | None = None
-
-    def take_hints_from(self, inputs: Sequence["Grid"]) -> None:
-        if self.has_fill is None:
-            self.has_fill = any(own.has_fill for own in inputs or self.parts.values())
-        if self.has_given_cuts is None:
-            self.has_given_cuts = any(own.has_given_cuts for own in inputs)
-
-    def take_pattern_from(self, other: "Grid") -> None:
-        """For a grid whose entries lie where the other's do, and perhaps in more cells."""
-        self.expected_row_length, self.spots = other.stored_row_length, other.spots
-        if self.entries <= other.entries:
-            self.like = other.like or other
-            self.dimension = other.dimension
-            self.sketch = other.sketch
 
     @staticmethod
     def zeros(shape: Shape, dtype: DType) -> "Grid":
         return Grid(shape, dtype, uncut(shape), {})
 
     @staticmethod
-    def of_blocks(shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block]) -> "Grid":
+    def of_blocks(
+        shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block], **known: Any
+    ) -> "Grid":
         name = fresh_name()
         kept = ((index, block) for index, block in blocks.items() if not block.is_zero)
-        parts = {index: held(block, (name, place)) for place, (index, block) in enumerate(kept)}
-        return Grid(shape, dtype, cuts, parts)
+        parts = {
+            index: in_memory_part(block, (name, place)) for place, (index, block) in enumerate(kept)
+        }
+        return Grid(shape, dtype, cuts, parts, measured(parts, **known))
 
     @staticmethod
     def of_block(block: Block) -> "Grid":
@@ -186,7 +154,13 @@ class Grid:
             return float(max(part.entries / max(part.source.value.stored_rows, 1), 1))
         if part.summary is not None:
             return max(part.entries / max(part.summary.occupied_rows, 1), 1)
-        return self.expected_row_length
+        return self.statistics.expected_row_length
+
+    @property
+    def best_known(self) -> "Grid":
+        """The grid to sample for where this one's entries lie: its proxy, or itself."""
+        proxy: Grid | None = self.statistics.proxy
+        return proxy if proxy and proxy.parts else self
 
     @cached_property
     def joined(self) -> "Grid":
@@ -217,14 +191,14 @@ class Grid:
         """Where the entries lie: real ones where parts are known, else even within their bounds."""
         if self.whole is not None:
             return self.joined.sample
-        if self.like is not None and self.like.parts:
-            return self.like.sample
+        if self.best_known is not self:
+            return self.best_known.sample
         parts = list(self.parts.values())
         ends = np.cumsum([max(part.entries, 1e-9) for part in parts])
         if not parts:
             return Sample(np.zeros((len(self.shape), 0), INT64), np.zeros(0))
         owners = np.searchsorted(ends, strata(POINTS) * ends[-1]).clip(max=len(parts) - 1)
-        points = evenly_inside(self.bounds[owners])
+        points = points_inside(self.bounds[owners])
         weights = np.full(POINTS, ends[-1] / POINTS)
         places, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
         # Among very many parts, their bounds already say where the entries are.
@@ -246,13 +220,33 @@ class Grid:
                 tuple([index[axis] for axis in order]): part.transpose(order)
                 for index, part in self.parts.items()
             },
+            self.statistics.transpose(order),
             self.whole and self.whole.transpose(order),
-            self.least_bytes,
-            basis=self.basis,
-            expected_row_length=self.expected_row_length,
             fine_cuts=self.fine_cuts and tuple(self.fine_cuts[axis] for axis in order),
-            dimension=self.dimension,
-            sketch=None if self.sketch is None else self.sketch[list(order)],
-            spots=self.spots,
-            like=self.like and self.like.transpose(order),
         )
+
+
+def measured(parts: dict[Index, Part], **known: Any) -> Statistics:
+    """The statistics of a source whose blocks exist or have been summarised."""
+    return Statistics(has_fill=any(part.has_fill for part in parts.values()), **known)
+
+
+def derived(inputs: Sequence[Grid], **known: Any) -> Statistics:
+    """The statistics of an operation's result: what it knows, and its inputs' flags otherwise."""
+    inherited: dict[str, Any] = {
+        "has_fill": any(grid.statistics.has_fill for grid in inputs),
+        "has_given_cuts": any(grid.statistics.has_given_cuts for grid in inputs),
+    }
+    return Statistics(**inherited | known)
+
+
+def derived_like(
+    pattern: Grid, parts: dict[Index, Part], inputs: Sequence[Grid], **known: Any
+) -> Statistics:
+    """As `derived`, for `parts` with entries where `pattern` has them, and perhaps elsewhere."""
+    like = pattern.statistics
+    known |= {"expected_row_length": pattern.stored_row_length, "site_boxes": like.site_boxes}
+    if sum(part.entries for part in parts.values()) <= pattern.entries:
+        known |= {"mesh_dimension": like.mesh_dimension, "sketch": like.sketch}
+        known["proxy"] = like.proxy or pattern
+    return derived(inputs, basis=like.basis or "at most", **known)

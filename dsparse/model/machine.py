@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import dask
@@ -14,7 +13,8 @@ import dask.system
 import dask.threaded
 import dask.utils
 
-from dsparse_blocks.memory import total_bytes
+from dsparse.model.settings import task_memory_setting
+from dsparse_blocks.core.memory import total_bytes
 
 Scheduler = Callable[..., Any]
 
@@ -34,7 +34,7 @@ class Machine:
     workers: int  # processes; tasks in one process share memory
     threads: int  # in all
     task_memory: int
-    distant: bool  # whether tasks run outside this process
+    on_cluster: bool  # whether tasks run outside this process
 
     @property
     def piece_bytes(self) -> int:
@@ -48,11 +48,11 @@ class Machine:
     def sharers(self) -> int:
         """How many tasks' budgets pay for an operand that all take. One that was set is kept to."""
         is_automatic = self.task_memory == _automatic_task_memory(self.threads)
-        return self.threads if is_automatic and not self.distant else 1
+        return self.threads if is_automatic and not self.on_cluster else 1
 
     def __str__(self) -> str:
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
-        if not self.distant:
+        if not self.on_cluster:
             return f"{threads} sharing this process's memory"
         return f"{self.workers} worker{'s' * (self.workers != 1)} with {threads} in all"
 
@@ -75,22 +75,6 @@ def client_of(scheduler: Scheduler) -> Any:
     return owner if hasattr(owner, "scheduler_info") else None
 
 
-def task_memory_setting() -> int | None:
-    setting = dask.config.get("dsparse.task-memory", None)
-    if setting is None or setting == "auto":
-        return None
-    return parse_size(setting, "dsparse.task-memory")
-
-
-def parse_size(size: Any, name: str) -> int:
-    try:
-        if isinstance(size, str | Real) and (count := int(dask.utils.parse_bytes(size))) > 0:
-            return count
-    except (ValueError, OverflowError):
-        pass
-    raise ValueError(f"{name} must be a positive size such as '256 MiB', not {size!r}")
-
-
 def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     options = options or {}
     scheduler = find_scheduler(options)
@@ -100,11 +84,11 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     if workers:
         room = min((w["memory_limit"] or total_bytes()) / w["nthreads"] for w in workers)
         threads = sum(worker["nthreads"] for worker in workers)
-        return Machine(len(workers), threads, setting or int(room * _TASK_SHARE), distant=True)
+        return Machine(len(workers), threads, setting or int(room * _TASK_SHARE), on_cluster=True)
 
     # A cluster that has no workers yet is taken to be like this machine.
     threads = options.get("num_workers") or dask.config.get("num_workers", None)
     threads = 1 if scheduler is dask.local.get_sync else threads or dask.system.CPU_COUNT
-    distant = client is not None or scheduler is dask.multiprocessing.get
+    on_cluster = client is not None or scheduler is dask.multiprocessing.get
     task_memory = setting or _automatic_task_memory(threads)
-    return Machine(threads if distant else 1, threads, task_memory, distant)
+    return Machine(threads if on_cluster else 1, threads, task_memory, on_cluster)

@@ -1,21 +1,14 @@
 """A node: one operation of a tensor's expression."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dsparse.plan.grid import Grid
-from dsparse.plan.machine import (
-    Machine,
-    client_of,
-    current_machine,
-    find_scheduler,
-    task_memory_setting,
-)
-from dsparse.plan.part import uncollected
-from dsparse.plan.rewrite import Rewriting, rewrite, rewrites_are_on
-from dsparse_blocks.dtypes import DType, Shape
+from dsparse.model.grid import Grid
+from dsparse.model.machine import Machine, client_of, current_machine, find_scheduler
+from dsparse.model.part import gc_paused
+from dsparse.model.settings import task_memory_setting
+from dsparse_blocks.core.dtypes import DType, Shape
 
 
 class Node:
@@ -25,7 +18,6 @@ class Node:
     # Whether the blocks exist already, here or on a cluster, so that their counts are real.
     is_resident = False
     is_shown = True  # as a step of `explain`
-    is_shared = False  # whether an expression was seen to take it in several places
     is_finite: bool | None = None  # as far as its sources show, once somebody has asked
 
     def __init__(self, shape: Shape, dtype: DType, *inputs: "Node") -> None:
@@ -34,7 +26,7 @@ class Node:
         self.inputs = inputs
         self.grid: Grid | None = None
         self.machine: Machine | None = None
-        self.rewriting: Rewriting | None = None
+        self.rewriting: Any = None  # a memo of `rewrites.simplify`
         self._task_memory = task_memory_setting()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -50,50 +42,27 @@ class Node:
         assert self.grid is not None
         return self.grid
 
-    def _needs_plan(self, is_distant: bool, task_memory: int | None) -> bool:
+    def _needs_plan(self, on_cluster: bool, task_memory: int | None) -> bool:
         if self.grid is None or self.machine is None:
             return self.grid is None
         wanted = self._task_memory or task_memory or self.machine.task_memory
-        return is_distant > self.machine.distant or wanted != self.machine.task_memory
-
-    def simplest(self) -> "Node":
-        """The expression that is planned in this one's place."""
-        if not self.inputs or not rewrites_are_on():
-            return self
-        if self.rewriting is None:
-            nodes = list(bottom_up([self], lambda own: own.rewriting is None))
-            takers = Counter(taken for node in nodes for taken in set(node.inputs))
-            for node in nodes:
-                for taken in node.inputs:
-                    taken._rewritten.is_shared |= takers[taken] > 1
-                made = rewrite(node, [own._rewritten for own in node.inputs])
-                node.rewriting = node.rewriting or made  # threads must all go on with one
-        return self._rewritten
-
-    @property
-    def _rewritten(self) -> "Node":
-        assert self.rewriting is not None
-        return self.rewriting.node or self
-
-    def plan(self, options: Mapping[str, Any] | None = None) -> Grid:
-        """The grid. It is made once, and again only for a cluster or a new task memory."""
-        return self.simplest().plan_as_written(options)
+        return on_cluster > self.machine.on_cluster or wanted != self.machine.task_memory
 
     def plan_as_written(self, options: Mapping[str, Any] | None = None) -> Grid:
+        """The grid, without rewrites. It is made again only for a cluster or a new task memory."""
         if self.grid is None or self.machine is not None:
-            is_distant = client_of(find_scheduler(options or {})) is not None
-            if self._needs_plan(is_distant, task_memory_setting()):
+            on_cluster = client_of(find_scheduler(options or {})) is not None
+            if self._needs_plan(on_cluster, task_memory_setting()):
                 self.plan_for(current_machine(options))
         return self.planned
 
     def plan_for(self, machine: Machine) -> None:
         setting = task_memory_setting()
-        with uncollected():
-            for node in bottom_up([self], lambda own: own._needs_plan(machine.distant, setting)):
+        with gc_paused():
+            for node in bottom_up([self], lambda own: own._needs_plan(machine.on_cluster, setting)):
                 own = replace(machine, task_memory=node._task_memory or machine.task_memory)
                 inputs = [taken.planned for taken in node.inputs]
                 stale, grid = node.grid, node.lower(own, *inputs)
-                grid.take_hints_from(inputs)
                 # Threads may plan a node at once; all must go on with the same grid.
                 if node.grid is stale:
                     node.grid, node.machine = grid, own

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Box, Order, inverse, whole_box
-from dsparse_blocks.dtypes import Array, DType, Shape
-from dsparse_blocks.export import count_nonzero
-from dsparse_blocks.formats import expected_bytes
-from dsparse_blocks.survey import Summary, sample_points, thin
+from dsparse_blocks.core.block import Block, Box, Order, inverse, whole_box
+from dsparse_blocks.core.dtypes import Array, DType, Shape
+from dsparse_blocks.core.export import count_nonzero
+from dsparse_blocks.core.formats import expected_bytes
+from dsparse_blocks.core.survey import Summary, sample_points, thin
 
 Key = tuple[str, Any]
 
-_GUESSED_DENSITY, _MOST_GUESSED_ENTRIES = 0.01, 1 << 20
+_GUESSED_DENSITY, _MAX_GUESSED_ENTRIES = 0.01, 1 << 20
 
 
 @dataclass(slots=True, eq=False)
@@ -35,8 +35,8 @@ class Source:
     graph: Mapping[Any, Any] | None = field(default=None, repr=False)  # made by another collection
     inputs: Sequence["Part"] = ()  # the parts among the arguments
     only_crops: bool = False  # so that of its inputs it holds no more than it gives
-    roams: bool = False  # runs on whichever worker is idle
-    fuses: bool = False  # is cheap, so it may run in the task that makes its input
+    runs_anywhere: bool = False  # runs on whichever worker is idle
+    is_fusible: bool = False  # is cheap, so it may run in the task that makes its input
 
 
 @dataclass(slots=True, eq=False)
@@ -117,7 +117,7 @@ class Part:
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pause Python's cycle collector, which would go through thousands of new parts many times."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -149,19 +149,21 @@ def _group(name: str, parent: str) -> str:
     return f"{name}-{digest(parent)}"
 
 
-def call(
+def new_task(
     name: str,
     function: Callable[..., Any],
     *arguments: Any,
-    roams: bool = False,
-    fuses: bool = False,
+    runs_anywhere: bool = False,
+    is_fusible: bool = False,
 ) -> Source:
     """A task. Its arguments are parts, lists of parts, arrays, or values with a faithful repr.
 
     The key hashes all of them. Tasks of one name on one input share a prefix, by which Dask
     groups them for scheduling and in its dashboard.
     """
-    identity = repr((function.__module__, function.__name__, roams, *map(_fingerprint, arguments)))
+    identity = repr(
+        (function.__module__, function.__name__, runs_anywhere, *map(_fingerprint, arguments))
+    )
     inputs: list[Part] = []
     for argument in arguments:
         if type(argument) in (Part, list):
@@ -169,11 +171,16 @@ def call(
     parent = inputs[0].source.key[0] if inputs else repr(_fingerprint(arguments[0]))
     key = (_group(name, parent), digest(identity))
     return Source(
-        key, function=function, arguments=arguments, inputs=inputs, roams=roams, fuses=fuses
+        key,
+        function=function,
+        arguments=arguments,
+        inputs=inputs,
+        runs_anywhere=runs_anywhere,
+        is_fusible=is_fusible,
     )
 
 
-def estimated(
+def estimated_part(
     source: Source,
     shape: Shape,
     order: Order,
@@ -188,15 +195,15 @@ def estimated(
     )
 
 
-def shapeless(source: Source, nbytes: float = 0) -> Part:
+def opaque_part(source: Source, nbytes: float = 0) -> Part:
     """A value that tasks pass on, but that is no block or of which nothing is known."""
     return Part(source, (), (), 0, nbytes)
 
 
-def of_unknown_size(source: Source, shape: Shape, dtype: DType) -> Part:
+def part_of_unknown_size(source: Source, shape: Shape, dtype: DType) -> Part:
     """A sparse part that somebody else makes."""
-    entries = min(math.prod(shape) * _GUESSED_DENSITY + 1, _MOST_GUESSED_ENTRIES)
-    return estimated(source, shape, tuple(range(len(shape))), dtype, entries)
+    entries = min(math.prod(shape) * _GUESSED_DENSITY + 1, _MAX_GUESSED_ENTRIES)
+    return estimated_part(source, shape, tuple(range(len(shape))), dtype, entries)
 
 
 def bytes_for(shape: Shape, order: Order, entries: float, dtype: DType) -> int:
@@ -209,7 +216,7 @@ def fresh_name() -> str:
     return f"block-{uuid.uuid4().hex}"
 
 
-def held(block: Block, key: Key) -> Part:
+def in_memory_part(block: Block, key: Key) -> Part:
     # A view of a dense block has not been counted, and planning is no reason to.
     entries = block.values.size if block.known_entries is None else block.known_entries
     return Part(Source(key, value=block), block.shape, block.order, entries, block.nbytes)
@@ -217,15 +224,15 @@ def held(block: Block, key: Key) -> Part:
 
 def zero_part(shape: Shape, dtype: DType) -> Part:
     """Stands in a task's arguments for a cell that has no part."""
-    source = call("zeros", Block.empty, shape, dtype)
+    source = new_task("zeros", Block.empty, shape, dtype)
     return Part(source, shape, tuple(range(len(shape))), 0, 0, inline=True)
 
 
-def borrowed(key: Key, graph: Mapping[Any, Any]) -> Part:
+def foreign_part(key: Key, graph: Mapping[Any, Any]) -> Part:
     """A chunk of another Dask collection, which is no block."""
-    return shapeless(Source(key, graph=graph))
+    return opaque_part(Source(key, graph=graph))
 
 
-def summarised(source: Source, shape: Shape, summary: Summary) -> Part:
+def summarized_part(source: Source, shape: Shape, summary: Summary) -> Part:
     counts = (summary.order, summary.entries, summary.nbytes, summary.bounds)
     return Part(source, shape, *counts, summary=summary)

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from dsparse_blocks.dtypes import INT64, Array
-from dsparse_blocks.survey import scattered
+from dsparse_blocks.core.dtypes import INT64, Array
+from dsparse_blocks.core.survey import scattered
 
 POINTS = 1024
 
@@ -18,7 +18,7 @@ _TOLERANCE = 1.5
 _PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)
 
 
-def evenly_inside(boxes: Array) -> Array:
+def points_inside(boxes: Array) -> Array:
     """(ndim, n) points, one in each of the (n, ndim, 2) boxes, with no pattern among them."""
     points = np.empty(boxes.shape[1::-1], INT64)
     for axis in range(len(points)):
@@ -112,7 +112,7 @@ def refine(sample: Sample, axis: int, cuts: Sequence[int], pieces: float) -> tup
     return tuple(sorted({*cuts, *found.clip(0, size).tolist()}))
 
 
-def share_out(
+def balanced_cuts(
     sample: Sample, cuts: Sequence[Sequence[int]], axes: Sequence[int], pieces: float
 ) -> list[tuple[int, ...]]:
     """`cuts` refined into about `pieces` even cells: along the first of `axes`, then as needed."""

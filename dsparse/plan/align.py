@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from dsparse.plan.grid import Cuts, Grid, count_cells
-from dsparse_blocks.block import Order
-from dsparse_blocks.dtypes import Shape
+from dsparse.model.grid import Cuts, Grid, count_cells
+from dsparse_blocks.core.block import Order
+from dsparse_blocks.core.dtypes import Shape
 
 # All the operands' cuts are kept up to this many cells, which spares joining any blocks.
 _FEW_CELLS = 32

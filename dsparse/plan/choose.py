@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
-from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS, MOST_BLOCKS
-from dsparse.plan.costs import DISTANT_TASK, LOCAL_TASK, Cost, Job, Split, cost_of
-from dsparse.plan.grid import Choice, Cuts, Grid
-from dsparse.plan.machine import Machine
-from dsparse.plan.sample import share_out
-from dsparse_blocks.dtypes import DType, Shape
-from dsparse_blocks.memory import format_bytes
+from dsparse.model.grid import Choice, Cuts, Grid
+from dsparse.model.machine import Machine
+from dsparse.model.sample import balanced_cuts
+from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS, MAX_BLOCKS
+from dsparse.plan.costs import CLUSTER_TASK, LOCAL_TASK, Cost, Job, Split, cost_of
+from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse_blocks.core.memory import format_bytes
 
 # Several tasks for each thread make up for errors in the estimates.
 _TASKS_PER_THREAD = 4
@@ -24,7 +24,7 @@ _WORTH_A_TASK = 8
 _NEAR = 1.1
 
 # Finer cuts must save this share of a task's memory to be worth their tasks.
-_LEAST_SAVING = 0.1
+_MIN_SAVING = 0.1
 
 # Spare tasks on a summed axis each hold a partial result: at most this share of the operands.
 _PARTIALS_SHARE = 0.25
@@ -47,9 +47,9 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
     """The cuts for a named split, or for the best one if `split` is "auto"."""
     if split != "auto":
         _, cuts, cost = _fit(job, split, machine, is_forced=True)
-        return cuts, Choice(split, lambda: "it was asked for", cost.moved_bytes, cost.roams)
+        return cuts, Choice(split, lambda: "it was asked for", cost.moved_bytes, cost.runs_anywhere)
 
-    first, whole = next(iter(job.splits)), job.least_cuts
+    first, whole = next(iter(job.splits)), job.coarsest_cuts
     operand_bytes = sum(operand.grid.nbytes for operand in job.operands)
     if (
         job.seconds < _least_task(machine) * 2
@@ -57,7 +57,7 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
         <= machine.task_memory
         and all(operand.grid.joined.cells == 1 for operand in job.operands)
     ):
-        moved = cost_of(job, whole, machine).moved_bytes if machine.distant else 0
+        moved = cost_of(job, whole, machine).moved_bytes if machine.on_cluster else 0
         return whole, Choice(first, lambda: "left uncut, as the work is too small to share", moved)
 
     if (obvious := _by_stored_rows(job, machine)) is not None:
@@ -81,7 +81,7 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
         first if best is one_task else best.name,
         lambda: _reason(best, ranked(names), machine),
         best.cost.moved_bytes,
-        best.cost.roams,
+        best.cost.runs_anywhere,
     )
 
 
@@ -89,7 +89,7 @@ def _by_stored_rows(job: Job, machine: Machine) -> tuple[str, Cuts] | None:
     """A stripe for each thread, where stripes are views and comparing splits would not pay."""
     largest = max(job.operands, key=lambda operand: operand.rescan)
     is_short = job.seconds < _SHORT_JOB * machine.threads and machine.threads > 1
-    if machine.distant or not is_short or job.fixed or any(own.prepare for own in job.operands):
+    if machine.on_cluster or not is_short or job.fixed or any(own.prepare for own in job.operands):
         return None
     held = sum(own.grid.nbytes for own in job.operands) + job.result_bytes * (1 + job.scratch)
     if held > machine.piece_bytes or any(own.grid.joined.cells > 1 for own in job.operands):
@@ -104,7 +104,7 @@ def _by_stored_rows(job: Job, machine: Machine) -> tuple[str, Cuts] | None:
     if name is None or not job.work().total:
         return None
     within, heaviest = job.work().quantiles(axis, machine.threads)
-    cuts = list(job.least_cuts)
+    cuts = list(job.coarsest_cuts)
     cuts[axis] = tuple(sorted({*cuts[axis], *within}))
     return (name, tuple(cuts)) if heaviest <= _NEAR / machine.threads else None
 
@@ -114,12 +114,12 @@ def _can_cut(job: Job, split: Split) -> bool:
 
 
 def _least_task(machine: Machine) -> float:
-    return _WORTH_A_TASK * (DISTANT_TASK if machine.distant else LOCAL_TASK)
+    return _WORTH_A_TASK * (CLUSTER_TASK if machine.on_cluster else LOCAL_TASK)
 
 
 def _rank(cost: Cost, machine: Machine) -> tuple[float, float]:
     """What fits a task's memory goes first, then what nearly does; time decides among equals."""
-    if max(cost.pieces, cost.tasks) > MOST_BLOCKS / 4:
+    if max(cost.pieces, cost.tasks) > MAX_BLOCKS / 4:
         return math.inf, cost.seconds
     return math.ceil(2 * math.log2(max(cost.peak_bytes / machine.task_memory, 1))), cost.seconds
 
@@ -131,7 +131,7 @@ def _excess(cost: Cost, machine: Machine) -> float:
 
 def _present_cuts(job: Job, split: Split) -> list[tuple[int, ...]]:
     """On the split's axes, the cuts of the largest operand that has any: keeping them is free."""
-    cuts = list(job.least_cuts)
+    cuts = list(job.coarsest_cuts)
     cuttable = {axis for group in split.groups for axis in group}
     for operand in sorted(job.operands, key=lambda operand: operand.grid.nbytes):
         for own, axis in enumerate(operand.axes):
@@ -152,10 +152,10 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
     def candidate(pieces: list[float]) -> _Candidate:
         cuts = present
         for group, count in zip(split.groups, pieces, strict=True):
-            cuts = share_out(job.work(), cuts, group, count)
+            cuts = balanced_cuts(job.work(), cuts, group, count)
         for axes in split.cuts:
             if all(len(cuts[axis]) == 2 for axis in axes):
-                cuts = share_out(job.work(), cuts, axes, 2)
+                cuts = balanced_cuts(job.work(), cuts, axes, 2)
             longest = max(axes, key=job.shape.__getitem__, default=None)
             if (
                 longest is not None
@@ -185,7 +185,7 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
         if _NEAR * coarser.cost.seconds < best.cost.seconds:
             pieces, best = evenly(machine.threads), coarser
 
-    most = max(MOST_AUTOMATIC_BLOCKS, 1024 * machine.threads)
+    most = max(MAX_AUTOMATIC_BLOCKS, 1024 * machine.threads)
     while (excess := _excess(best.cost, machine)) > 1:
         factor = 2 if len(pieces) > 1 else max(excess, 1.25)
         factor = min(factor, most / max(best.cost.tasks, 1))
@@ -204,7 +204,7 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
         helpful = [
             (trial, found)
             for trial, found in zip(trials, map(candidate, trials), strict=True)
-            if _excess(found.cost, machine) <= max(excess * (1 - _LEAST_SAVING), 1)
+            if _excess(found.cost, machine) <= max(excess * (1 - _MIN_SAVING), 1)
             and found.cost.pieces <= _PIECES_PER_TASK * most
         ]
         if not helpful:

@@ -7,22 +7,23 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from dsparse.plan.grid import Cuts, uncut
-from dsparse.plan.machine import Machine, parse_size
-from dsparse.plan.sample import Sample, share_out
-from dsparse_blocks.block import Order
-from dsparse_blocks.dtypes import Shape
+from dsparse.model.grid import Cuts, uncut
+from dsparse.model.machine import Machine
+from dsparse.model.sample import Sample, balanced_cuts
+from dsparse.model.settings import parse_size
+from dsparse_blocks.core.block import Order
+from dsparse_blocks.core.dtypes import Shape
 
 Chunks = int | str | Sequence[Any] | Mapping[int, Any] | None
 
 # More blocks than this on an axis, or tasks in a step, would take minutes just to list.
-MOST_BLOCKS = 1 << 22
+MAX_BLOCKS = 1 << 22
 
 # Automatic cuts stop here; blocks then grow instead.
-MOST_AUTOMATIC_BLOCKS = 1 << 14
+MAX_AUTOMATIC_BLOCKS = 1 << 14
 
 # A cluster gets a few blocks for each thread, unless they would be smaller than this.
-_LEAST_SPREAD_BYTES = 1 << 20
+_MIN_SPREAD_BYTES = 1 << 20
 
 KEEP = "keep"
 
@@ -58,17 +59,17 @@ class Chunking:
         pieces /= math.prod(len(own) - 1 for own in cuts)
         if not free or pieces <= 1:
             return tuple(cuts)
-        return tuple(share_out(sample(), cuts, free, math.ceil(pieces)))
+        return tuple(balanced_cuts(sample(), cuts, free, math.ceil(pieces)))
 
 
 def block_count(nbytes: float, machine: Machine, block_bytes: int | None = None) -> float:
     """How many blocks a tensor of `nbytes` should have."""
     count = nbytes / (block_bytes or machine.block_bytes)
-    if machine.distant and block_bytes is None:
-        count = max(count, min(2 * machine.threads, nbytes // _LEAST_SPREAD_BYTES))
+    if machine.on_cluster and block_bytes is None:
+        count = max(count, min(2 * machine.threads, nbytes // _MIN_SPREAD_BYTES))
     if count > machine.threads:  # so that the last round of tasks leaves no thread idle
         count = math.ceil(count / machine.threads) * machine.threads
-    return min(max(math.ceil(count), 1), MOST_AUTOMATIC_BLOCKS)
+    return min(max(math.ceil(count), 1), MAX_AUTOMATIC_BLOCKS)
 
 
 def parse_chunks(chunks: Chunks, shape: Shape, unnamed: Any = -1) -> Chunking:
@@ -117,9 +118,9 @@ def _axis_cuts(own: Any, size: int, chunks: Chunks) -> tuple[int, ...]:
         return (0, size)
     if own < 1:
         raise ValueError(f"chunks={chunks!r} must be positive, or -1 for a whole axis")
-    if size // own > MOST_BLOCKS:
+    if size // own > MAX_BLOCKS:
         raise ValueError(
             f"chunks={chunks!r} cuts an axis of size {size} into {size // own:,} blocks; the limit "
-            f"is {MOST_BLOCKS:,}. Use larger chunks, or 'auto'."
+            f"is {MAX_BLOCKS:,}. Use larger chunks, or 'auto'."
         )
     return (*range(0, size, int(own)), size)

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse.plan.grid import Cuts, Grid
-from dsparse.plan.machine import Machine
-from dsparse.plan.sample import Sample
+from dsparse.model.grid import Cuts, Grid
+from dsparse.model.machine import Machine
+from dsparse.model.sample import Sample
 from dsparse.plan.tiles import spans_of, tile_ranges
-from dsparse_blocks.dtypes import Array, Shape
+from dsparse_blocks.core.dtypes import Array, Shape
 
 # Seconds, measured on two cores of a 2.6 GHz Xeon. Plans depend on their ratios only.
 LOCAL_TASK = 2.5e-4  # Dask's share and the Python around the kernels, which hold the GIL
-DISTANT_TASK = 2.5e-3
+CLUSTER_TASK = 2.5e-3
 THREAD_START = 6e-4  # a run of more than one task leaves the calling thread
 COPY_BYTE = 4e-10
 SEARCH_ROW = 1.2e-8  # looking through one stored row for the part that a tile wants
@@ -28,7 +28,7 @@ ADD_BYTE = 8e-10
 READ_BYTE = 3e-10
 WIRE_BYTE = 1.5e-9
 
-_MOST_TERMS = 4
+_MAX_TERMS = 4
 
 # Dask queues a task at its largest input, and evens the queues out only once a second. A job
 # shorter than this would be over first, with some workers idle throughout.
@@ -37,7 +37,7 @@ _STEALING_SECONDS = 5
 
 def sum_fan_in(block_bytes: float, machine: Machine) -> int:
     """How many partial results one task adds. It also holds their sum, and a sum of some."""
-    return int(min(max(machine.piece_bytes // max(block_bytes, 1) - 2, 2), _MOST_TERMS))
+    return int(min(max(machine.piece_bytes // max(block_bytes, 1) - 2, 2), _MAX_TERMS))
 
 
 @dataclass(eq=False)
@@ -82,7 +82,7 @@ class Job:
     fixed: dict[int, tuple[int, ...]] = field(default_factory=dict)  # the cuts of some axes
 
     @property
-    def least_cuts(self) -> Cuts:
+    def coarsest_cuts(self) -> Cuts:
         return tuple(self.fixed.get(axis, (0, size)) for axis, size in enumerate(self.shape))
 
 
@@ -92,7 +92,7 @@ class Cost(NamedTuple):
     moved_bytes: float
     peak_bytes: float
     own_bytes: float  # of the peak, what a task does not share with others
-    roams: bool  # whether tasks should go to any idle worker, and not to their inputs
+    runs_anywhere: bool  # whether tasks should go to any idle worker, and not to their inputs
     pieces: float  # of the operands' parts, each of which takes time to plan
 
 
@@ -115,15 +115,15 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
         grid = operand.grid
         if grid.largest is None:
             continue
-        takers, nbytes = tasks / tiling.tiles, grid.nbytes * tiling.overlap
-        used = min(takers, 1)
+        consumers, nbytes = tasks / tiling.tiles, grid.nbytes * tiling.overlap
+        used = min(consumers, 1)
         seconds = (tiling.seconds + operand.prepare) * used
-        parallel += operand.rescan * max(takers - 1, 0)
+        parallel += operand.rescan * max(consumers - 1, 0)
         tile_bytes = nbytes * max(tiling.share, share(operand.axes) if tiling.tiles > 1 else 1)
         if grid.largest.inline and tiling.searches:  # each piece is found by reading its block
             tile_bytes += grid.largest.nbytes / (1 + tiling.copies)
             seconds += tiling.pieces * grid.largest.nbytes * READ_BYTE * used
-        if takers > 1.5:
+        if consumers > 1.5:
             # A shared tile is made first, by a task of its own, while the other threads wait.
             before += seconds / min(tiling.tiles, machine.threads)
             extra_tasks += tiling.tiles * (seconds > 0)
@@ -131,20 +131,22 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
         else:
             parallel += seconds
             own += tile_bytes * (1 + tiling.copies)
-        if grid.largest.inline and not (tiling.copies and takers > 1.5):
-            parallel += nbytes * takers * READ_BYTE
-        elif machine.distant:
+        if grid.largest.inline and not (tiling.copies and consumers > 1.5):
+            parallel += nbytes * consumers * READ_BYTE
+        elif machine.on_cluster:
             extra_tasks += tiling.crops
-            replicas = min(takers, machine.workers)
+            replicas = min(consumers, machine.workers)
             if grid.largest.source.value is not None:
                 moved += nbytes * (used + replicas)  # through the scheduler, then to the workers
             else:
                 moved += nbytes * (max(replicas - 1, 0) + spread * used * tiling.regrouped)
-                settled += nbytes * used * (takers <= 1.5 and not tiling.regrouped)
+                settled += nbytes * used * (consumers <= 1.5 and not tiling.regrouped)
 
     is_brief = tasks <= 8 * machine.threads and job.seconds < _STEALING_SECONDS * machine.threads
-    roams = machine.distant and tasks > 1 and is_brief and job.seconds > 4 * settled * WIRE_BYTE
-    moved += settled * spread * roams
+    runs_anywhere = (
+        machine.on_cluster and tasks > 1 and is_brief and job.seconds > 4 * settled * WIRE_BYTE
+    )
+    moved += settled * spread * runs_anywhere
 
     blocks = math.prod(pieces[axis] for axis in job.result_axes)
     block_bytes = job.result_bytes * share(job.result_axes)
@@ -157,7 +159,9 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
         summed = min(partial_bytes * levels, 2 * job.result_bytes * terms) * ADD_BYTE
         after = summed / min(blocks * math.ceil(terms / fan_in), machine.threads)
         extra_tasks += blocks * math.ceil((terms - 1) / (fan_in - 1))
-        moved += min(partial_bytes, job.result_bytes * machine.workers) * spread * machine.distant
+        moved += (
+            min(partial_bytes, job.result_bytes * machine.workers) * spread * machine.on_cluster
+        )
         term_bytes = min(partial_bytes / tasks * fan_in, block_bytes * fan_in)
         own = max(own, max(term_bytes, block_bytes) + block_bytes * (1 + (fan_in > 2)))
 
@@ -165,7 +169,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     rounds = math.ceil(tasks / machine.threads) / tasks if tasks < 4 * machine.threads else 0
     seconds = before + parallel * max(1 / machine.threads, heaviest, rounds) + after
     seconds += moved * WIRE_BYTE / max(machine.workers / 2, 1)
-    seconds += (tasks + extra_tasks) * (DISTANT_TASK if machine.distant else LOCAL_TASK)
+    seconds += (tasks + extra_tasks) * (CLUSTER_TASK if machine.on_cluster else LOCAL_TASK)
     seconds += THREAD_START * (tasks > 1)
     return Cost(
         seconds,
@@ -173,7 +177,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
         moved,
         shared / machine.sharers + own,
         own,
-        roams,
+        runs_anywhere,
         sum(tiling.pieces for tiling in tilings),
     )
 

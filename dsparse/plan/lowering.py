@@ -5,16 +5,17 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from dsparse.model.grid import Cuts, Index
+from dsparse.model.machine import Machine
+from dsparse.model.part import Part, bytes_for, estimated_part, new_task
+from dsparse.model.sample import Sample
 from dsparse.plan.costs import Operand, sum_fan_in
-from dsparse.plan.grid import Cuts, Index
-from dsparse.plan.machine import Machine
-from dsparse.plan.part import Part, bytes_for, call, estimated
-from dsparse.plan.sample import Sample
-from dsparse_blocks import elementwise
-from dsparse_blocks.block import Block, Box, Order
-from dsparse_blocks.dtypes import INT64, DType
-from dsparse_blocks.export import cast
-from dsparse_blocks.reorder import reorder
+from dsparse.plan.tree import tree_reduce
+from dsparse_blocks.arrays import elementwise
+from dsparse_blocks.core.block import Block, Box, Order
+from dsparse_blocks.core.dtypes import INT64, DType
+from dsparse_blocks.core.export import cast
+from dsparse_blocks.core.reorder import reorder
 
 # With this many sampled points to a task, the sample and the prior count alike.
 _POINTS_TO_TRUST = 8
@@ -25,7 +26,7 @@ def prepare(block: Block, dtype: DType, order: Order | None) -> Block:
     return block if order is None else reorder(block, order)
 
 
-def ready_tiles(
+def prepared_tiles(
     operand: Operand,
     tiles: dict[Index, Part],
     taken: Iterable[Index],
@@ -37,18 +38,18 @@ def ready_tiles(
     A shared tile is made once, by a task of its own. Any other is made inside its only taker.
     """
     ready = {}
-    for index, takers in Counter(taken).items():
+    for index, consumers in Counter(taken).items():
         tile = tiles[index]
         is_new = id(tile) not in operand.grid.part_ids
-        wanted = order if takers > 1 and order != tile.order else None
+        wanted = order if consumers > 1 and order != tile.order else None
         if wanted is not None or operand.grid.dtype != dtype:
-            source = call("prepare", prepare, tile.inlined() if is_new else tile, dtype, wanted)
+            source = new_task("prepare", prepare, tile.inlined() if is_new else tile, dtype, wanted)
             scratch = tile.nbytes if wanted else 0
-            tile = estimated(
+            tile = estimated_part(
                 source, tile.shape, wanted or tile.order, dtype, tile.entries, tile.bounds, scratch
             )
             is_new = True
-        ready[index] = tile.inlined() if is_new and takers == 1 else tile
+        ready[index] = tile.inlined() if is_new and consumers == 1 else tile
     return ready
 
 
@@ -69,7 +70,7 @@ def work_shares(
     return [float(share) for share in shares]
 
 
-def hull(parts: Sequence[Part]) -> Box:
+def bounding_box(parts: Sequence[Part]) -> Box:
     spans = zip(*(part.occupied() for part in parts), strict=True)
     return tuple((min(low for low, _ in own), max(high for _, high in own)) for own in spans)
 
@@ -78,20 +79,23 @@ def tree_sum(
     terms: list[Part], dtype: DType, entries: float, machine: Machine, in_one_task: bool = False
 ) -> Part:
     """The sum of parts of one shape, which has about `entries`."""
-    if len(terms) == 1:
-        return terms[0]
-    fan_in = sum_fan_in(bytes_for(terms[0].shape, terms[0].order, entries, dtype), machine)
-    while len(terms) > 1:
-        terms = [term.inlined() for term in terms] if in_one_task else terms
-        groups = [terms[i : i + fan_in] for i in range(0, len(terms), fan_in)]
-        terms = [group[0] if len(group) == 1 else _sum(group, dtype, entries) for group in groups]
-    return terms[0]
+
+    def add(group: list[Part]) -> Part:
+        return _sum([term.inlined() for term in group] if in_one_task else group, dtype, entries)
+
+    nbytes = bytes_for(terms[0].shape, terms[0].order, entries, dtype)
+    return tree_reduce(terms, lambda _: sum_fan_in(nbytes, machine), add)
 
 
 def _sum(terms: list[Part], dtype: DType, most: float) -> Part:
     first, entries = terms[0], min(sum(term.entries for term in terms), most)
-    total = estimated(
-        call("sum", elementwise.total, terms), first.shape, first.order, dtype, entries, hull(terms)
+    total = estimated_part(
+        new_task("sum", elementwise.total, terms),
+        first.shape,
+        first.order,
+        dtype,
+        entries,
+        bounding_box(terms),
     )
     total.scratch = total.nbytes * (len(terms) > 2)
     return total

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS, MOST_BLOCKS
-from dsparse.plan.grid import Cuts, Grid, Index
-from dsparse.plan.machine import Machine
-from dsparse.plan.part import Part, call, held
-from dsparse_blocks.block import Block, Box, box_shape
-from dsparse_blocks.combine import assemble
-from dsparse_blocks.crop import crop, crops_as_view
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape
-from dsparse_blocks.formats import settle
-from dsparse_blocks.ids import offsets
-from dsparse_blocks.survey import sample_points
+from dsparse.model.grid import Cuts, Grid, Index
+from dsparse.model.machine import Machine
+from dsparse.model.part import Part, in_memory_part, new_task
+from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS, MAX_BLOCKS
+from dsparse_blocks.core.block import Block, Box, box_shape
+from dsparse_blocks.core.combine import assemble
+from dsparse_blocks.core.crop import crop, crops_as_view
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.ids import offsets
+from dsparse_blocks.core.survey import sample_points
 
 Spans = Sequence[Array]  # on each axis, (tiles, 2) rising starts and stops, which may overlap
 
@@ -26,10 +26,10 @@ _PLACED_ENTRIES = 1 << 14
 _SHARING_POINTS = 256
 
 # Beyond a few blocks, most must hold something; beyond very many, this much on average.
-_FEW_BLOCKS, _LEAST_ENTRIES = 256, 64
+_FEW_BLOCKS, _MIN_ENTRIES = 256, 64
 
 # Among more divided parts than this, bounds alone say how entries divide among the tiles.
-_MOST_EXAMINED_PARTS = 256
+_MAX_EXAMINED_PARTS = 256
 
 # Each stripe of a sparse block numbers its rows anew. Beyond this many, tasks do that in parallel.
 _RENUMBERED_ROWS = 1 << 20
@@ -57,18 +57,18 @@ def are_too_fine(grid: Grid, cuts: Cuts) -> bool:
     blocks = float(counts.prod(axis=1, dtype=float).sum())
     if grid.cells == 1 and grid.largest.block:  # its empty cells can be seen, and left out
         blocks = min(blocks, grid.entries, 1 / grid.sample.heaviest_share(cuts))
-    if blocks > MOST_AUTOMATIC_BLOCKS:
-        return grid.entries < _LEAST_ENTRIES * blocks
+    if blocks > MAX_AUTOMATIC_BLOCKS:
+        return grid.entries < _MIN_ENTRIES * blocks
     return blocks > max(_FEW_BLOCKS, 4 * grid.entries, len(grid.parts))
 
 
 def _meetings(boxes: Array, spans: Spans) -> tuple[Array, Array]:
     """Every (box, tile index) that overlap."""
     firsts, counts = tile_ranges(boxes, spans)
-    if (total := counts.prod(axis=1, dtype=float).sum()) > MOST_BLOCKS:
+    if (total := counts.prod(axis=1, dtype=float).sum()) > MAX_BLOCKS:
         raise ValueError(
             f"These chunks would cut a tensor into {total:,.0f} pieces whose emptiness is not "
-            f"known; the limit is {MOST_BLOCKS:,}. Use larger chunks, or compute() it first."
+            f"known; the limit is {MAX_BLOCKS:,}. Use larger chunks, or compute() it first."
         )
     each = counts.prod(axis=1)
     owners = np.repeat(np.arange(len(boxes)), each)
@@ -114,7 +114,7 @@ def _pieces(grid: Grid, spans: Spans) -> tuple[Array, Array, Array]:
     parts = list(grid.parts.values())
     met = tile_ranges(grid.bounds, spans)[1].prod(axis=1, dtype=float)
     divided = np.flatnonzero(met > 1).tolist()
-    examined = divided if len(divided) <= _MOST_EXAMINED_PARTS else []
+    examined = divided if len(divided) <= _MAX_EXAMINED_PARTS else []
 
     found, by_bounds = [], np.ones(len(parts), bool)
     for place in examined:
@@ -184,7 +184,7 @@ def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
     lows = np.minimum.reduceat(occupied[..., 0], firsts).tolist()
     highs = np.maximum.reduceat(occupied[..., 1], firsts).tolist()
     taken_parts = [parts[owner] for owner in owners.tolist()]
-    if machine.distant:
+    if machine.on_cluster:
         for place in np.flatnonzero(np.logical_not(is_whole)).tolist():
             box = tuple((start, stop) for start, stop, _ in geometry[place].tolist())
             piece = _cropped_at_source(taken_parts[place], box, float(shares[place]))
@@ -207,7 +207,7 @@ def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
         if len(own) == 1 and is_whole[first] and own[0].shape == shape:
             made[tuple(index)] = own[0]
             continue
-        source = call("tile", make_tile, shape, grid.dtype, geometry[first:stop], own)
+        source = new_task("tile", make_tile, shape, grid.dtype, geometry[first:stop], own)
         source.only_crops = True
         pieces = nbytes * (len(own) > 1) + own[0].nbytes * (own[0].inline and not is_whole[first])
         bounds = tuple(zip(low, high, strict=True))
@@ -227,14 +227,16 @@ def _views(grid: Grid, spans: Spans) -> dict[Index, Part] | None:
     boxes = list(itertools.product(*(map(tuple, own.tolist()) for own in spans)))
     if not all(crops_as_view(block, box) for box in boxes):
         return None
-    views = (held(crop(block, box), call("crop", crop, part, box).key) for box in boxes)
+    views = (
+        in_memory_part(crop(block, box), new_task("crop", crop, part, box).key) for box in boxes
+    )
     pairs = zip(indices, views, strict=True)
     return {index: view for index, view in pairs if not view.source.value.is_zero}
 
 
-def settled(tile: Part) -> Part:
+def reformatted_tile(tile: Part) -> Part:
     """A new tile as a block of a tensor, in the format that suits it."""
-    source = call("rechunk", settle, tile.inlined(), fuses=True)
+    source = new_task("rechunk", reformat, tile.inlined(), is_fusible=True)
     return Part(source, tile.shape, tile.order, tile.entries, tile.nbytes, tile.bounds)
 
 
@@ -242,10 +244,10 @@ def _cropped_at_source(part: Part, box: Box, share: float) -> Part | None:
     """A box of a part, cut out where the part is, so that only the box travels."""
     if part.inline:
         return None
-    source = call("crop", crop, part, box)
+    source = new_task("crop", crop, part, box)
     source.only_crops, block = True, part.block
     if block is not None and crops_as_view(block, box):
-        return held(crop(block, box), source.key)
+        return in_memory_part(crop(block, box), source.key)
     return Part(source, box_shape(box), part.order, part.entries * share, part.nbytes * share)
 
 

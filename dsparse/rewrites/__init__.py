@@ -1,5 +1,1 @@
-"""The rules that `plan.rewrite` applies. Importing a module registers its own."""
-
-from dsparse.ops.rewrites import arrays, products, windows
-
-__all__ = ["arrays", "products", "windows"]
+"""Rules that replace an expression by an equal, cheaper one before it is planned."""

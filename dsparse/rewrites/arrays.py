@@ -2,32 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
-from dsparse.ops.bands import Band
-from dsparse.ops.cellwise import Cellwise
-from dsparse.ops.mapping import MapEntries
-from dsparse.ops.reduce import Reduce
-from dsparse.ops.reshape import Reshape, reshaped
-from dsparse.ops.slices import Slice, Take, sliced
-from dsparse.ops.transpose import Transpose, transposed
-from dsparse.plan.node import Node
-from dsparse.plan.rewrite import Again, rule, with_inputs
-from dsparse_blocks.block import inverse, long_axes
-from dsparse_blocks.dtypes import Shape
-from dsparse_blocks.reshape import axis_groups
-from dsparse_blocks.select import as_slice
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.bands import Band
+from dsparse.nodes.arrays.elementwise import Elementwise
+from dsparse.nodes.arrays.indexing import Slice, Take, sliced
+from dsparse.nodes.arrays.mapping import MapEntries
+from dsparse.nodes.arrays.reduction import Reduce
+from dsparse.nodes.arrays.reshape import Reshape, reshaped
+from dsparse.nodes.arrays.transpose import Transpose, transposed
+from dsparse.rewrites.rules import Rewriter, rule, with_inputs
+from dsparse_blocks.arrays.indexing import as_slice
+from dsparse_blocks.arrays.reshape import axis_groups
+from dsparse_blocks.core.block import inverse, long_axes
+from dsparse_blocks.core.dtypes import Shape
 
 PUSH_SLICE = "push a slice toward the source"
-
-
-Kind = TypeVar("Kind", bound=Node)
-
-
-def sole_input(node: Node, kind: type[Kind]) -> Kind | None:
-    """The node's input, if it is of `kind` and no other needs it: else its work would double."""
-    inner = node.inputs[0]
-    return inner if isinstance(inner, kind) and not inner.is_shared else None
 
 
 def sliced_operand(node: Node, ranges: Sequence[range]) -> Node:
@@ -42,7 +32,7 @@ def resized(node: Node, inputs: list[Node], shape: Shape, **changes: object) -> 
 
 
 @rule(Transpose, "merge transposes")
-def merge_transposes(node: Transpose, again: Again) -> Node | None:
+def merge_transposes(node: Transpose, rewrite: Rewriter) -> Node | None:
     if not isinstance(inner := node.inputs[0], Transpose):
         return None
     axes = tuple([inner.axes[axis] for axis in node.axes])
@@ -50,16 +40,20 @@ def merge_transposes(node: Transpose, again: Again) -> Node | None:
 
 
 @rule(Reshape, "merge reshapes")
-def merge_reshapes(node: Reshape, again: Again) -> Node | None:
+def merge_reshapes(node: Reshape, rewrite: Rewriter) -> Node | None:
     if not isinstance(inner := node.inputs[0], Reshape):
         return None
-    return again(reshaped(inner.inputs[0], node.shape, node.is_shown or inner.is_shown))
+    return rewrite(reshaped(inner.inputs[0], node.shape, node.is_shown or inner.is_shown))
 
 
 @rule(Reshape, "move a reshape through an element-wise operation")
-def move_reshape(node: Reshape, again: Again) -> Node | None:
+def move_reshape(node: Reshape, rewrite: Rewriter) -> Node | None:
     """Each operand must span all or none of the axes that are merged or split together."""
-    if (inner := sole_input(node, Cellwise)) is None or 0 in node.shape or not node.is_shown:
+    if (
+        (inner := rewrite.sole_input(node, Elementwise)) is None
+        or 0 in node.shape
+        or not node.is_shown
+    ):
         return None
     groups, shapes = axis_groups(inner.shape, node.shape), []
     for operand in inner.inputs:
@@ -69,7 +63,7 @@ def move_reshape(node: Reshape, again: Again) -> Node | None:
         if math.prod(shapes[-1]) != math.prod(operand.shape):
             return None
     inputs = [
-        again(
+        rewrite(
             reshaped(
                 operand,
                 shape,
@@ -86,33 +80,33 @@ def _long_sizes(shape: Shape) -> list[int]:
 
 
 @rule(Slice, "merge slices")
-def merge_slices(node: Slice, again: Again) -> Node | None:
+def merge_slices(node: Slice, rewrite: Rewriter) -> Node | None:
     if not isinstance(inner := node.inputs[0], Slice):
         return None
     ranges = [outer[as_slice(own)] for outer, own in zip(inner.ranges, node.ranges, strict=True)]
-    return again(sliced(inner.inputs[0], ranges))
+    return rewrite(sliced(inner.inputs[0], ranges))
 
 
 @rule(Slice, PUSH_SLICE)
-def slice_before_cellwise(node: Slice, again: Again) -> Node | None:
-    if (inner := sole_input(node, Cellwise)) is None or 0 in node.shape:
+def slice_before_elementwise(node: Slice, rewrite: Rewriter) -> Node | None:
+    if (inner := rewrite.sole_input(node, Elementwise)) is None or 0 in node.shape:
         return None
-    inputs = [again(sliced_operand(own, node.ranges)) for own in inner.inputs]
+    inputs = [rewrite(sliced_operand(own, node.ranges)) for own in inner.inputs]
     return resized(inner, inputs, node.shape)
 
 
 @rule(Slice, PUSH_SLICE)
-def slice_before_transpose(node: Slice, again: Again) -> Node | None:
-    if (inner := sole_input(node, Transpose)) is None:
+def slice_before_transpose(node: Slice, rewrite: Rewriter) -> Node | None:
+    if (inner := rewrite.sole_input(node, Transpose)) is None:
         return None
-    source = again(sliced(inner.inputs[0], [node.ranges[axis] for axis in inverse(inner.axes)]))
-    return again(transposed(source, inner.axes, inner.is_shown))
+    source = rewrite(sliced(inner.inputs[0], [node.ranges[axis] for axis in inverse(inner.axes)]))
+    return rewrite(transposed(source, inner.axes, inner.is_shown))
 
 
 @rule(Slice, PUSH_SLICE)
-def slice_before_reshape(node: Slice, again: Again) -> Node | None:
+def slice_before_reshape(node: Slice, rewrite: Rewriter) -> Node | None:
     """Of axes that are merged or split together, the whole runs around the slice go first."""
-    if (inner := sole_input(node, Reshape)) is None or 0 in node.shape:
+    if (inner := rewrite.sole_input(node, Reshape)) is None or 0 in node.shape:
         return None
     source, shape, rest = inner.inputs[0], list(inner.shape), list(node.ranges)
     ranges = [range(size) for size in source.shape]
@@ -134,40 +128,48 @@ def slice_before_reshape(node: Slice, again: Again) -> Node | None:
     ):
         return None
     return sliced(
-        again(reshaped(again(sliced(source, ranges)), tuple(shape), inner.is_shown)), rest
+        rewrite(reshaped(rewrite(sliced(source, ranges)), tuple(shape), inner.is_shown)), rest
     )
 
 
 @rule(Slice, PUSH_SLICE)
-def slice_before_take(node: Slice, again: Again) -> Node | None:
-    if (inner := sole_input(node, Take)) is None:
+def slice_before_take(node: Slice, rewrite: Rewriter) -> Node | None:
+    if (inner := rewrite.sole_input(node, Take)) is None:
         return None
     ranges, source = list(node.ranges), inner.inputs[0]
     picks, ranges[inner.axis] = ranges[inner.axis], range(source.shape[inner.axis])
-    return Take(again(sliced(source, ranges)), inner.axis, inner.picks[as_slice(picks)])
+    return Take(rewrite(sliced(source, ranges)), inner.axis, inner.picks[as_slice(picks)])
 
 
 @rule(Slice, PUSH_SLICE)
-def slice_before_band(node: Slice, again: Again) -> Node | None:
-    if (inner := sole_input(node, Band)) is None or any(own.step != 1 for own in node.ranges[-2:]):
+def slice_before_band(node: Slice, rewrite: Rewriter) -> Node | None:
+    if (inner := rewrite.sole_input(node, Band)) is None or any(
+        own.step != 1 for own in node.ranges[-2:]
+    ):
         return None
     shift = node.ranges[-2].start - node.ranges[-1].start
-    return Band(again(sliced(inner.inputs[0], node.ranges)), inner.low + shift, inner.high + shift)
+    return Band(
+        rewrite(sliced(inner.inputs[0], node.ranges)), inner.low + shift, inner.high + shift
+    )
 
 
 @rule(Slice, PUSH_SLICE)
-def slice_before_map(node: Slice, again: Again) -> Node | None:
-    if (inner := sole_input(node, MapEntries)) is None or any(own.step != 1 for own in node.ranges):
+def slice_before_map(node: Slice, rewrite: Rewriter) -> Node | None:
+    if (inner := rewrite.sole_input(node, MapEntries)) is None or any(
+        own.step != 1 for own in node.ranges
+    ):
         return None
     origin = tuple(first + own.start for first, own in zip(inner.origin, node.ranges, strict=True))
-    return resized(inner, [again(sliced(inner.inputs[0], node.ranges))], node.shape, origin=origin)
+    return resized(
+        inner, [rewrite(sliced(inner.inputs[0], node.ranges))], node.shape, origin=origin
+    )
 
 
 @rule(Slice, PUSH_SLICE)
-def slice_before_reduction(node: Slice, again: Again) -> Node | None:
-    if (inner := sole_input(node, Reduce)) is None or 0 in node.shape:
+def slice_before_reduction(node: Slice, rewrite: Rewriter) -> Node | None:
+    if (inner := rewrite.sole_input(node, Reduce)) is None or 0 in node.shape:
         return None
     ranges = [range(size) for size in inner.inputs[0].shape]
     for axis in long_axes(inner.shape):
         ranges[inner.origins[axis]] = node.ranges[axis]
-    return resized(inner, [again(sliced(inner.inputs[0], ranges))], node.shape)
+    return resized(inner, [rewrite(sliced(inner.inputs[0], ranges))], node.shape)

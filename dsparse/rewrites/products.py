@@ -2,23 +2,23 @@
 
 import math
 
-from dsparse.ops.product import Matmul
-from dsparse.ops.rewrites.arrays import PUSH_SLICE, sole_input
-from dsparse.ops.slices import Slice, sliced
-from dsparse.plan.ask import ask
+from dsparse.model.node import Node, bottom_up
+from dsparse.nodes.arrays.indexing import Slice, sliced
+from dsparse.nodes.products.matmul import Matmul
 from dsparse.plan.estimate import rough_product
-from dsparse.plan.node import Node, bottom_up
-from dsparse.plan.rewrite import Again, rule
-from dsparse_blocks.elementwise import is_all_finite
+from dsparse.rewrites.arrays import PUSH_SLICE
+from dsparse.rewrites.rules import Rewriter, rule
+from dsparse.run.query import query_blocks
+from dsparse_blocks.arrays.elementwise import is_all_finite
 
 # Another order must take at most this share of the work, since both are only estimates.
 _CLEAR_GAIN = 0.6
 
 
 @rule(Slice, PUSH_SLICE)
-def slice_before_product(node: Slice, again: Again) -> Node | None:
+def slice_before_product(node: Slice, rewrite: Rewriter) -> Node | None:
     """Only a small part: several large slices of one product had better share it."""
-    inner = sole_input(node, Matmul)
+    inner = rewrite.sole_input(node, Matmul)
     if inner is None or any(len(own.shape) != 2 for own in inner.inputs):
         return None
     if not 0 < math.prod(node.shape) <= math.prod(inner.shape) / 2:
@@ -26,10 +26,10 @@ def slice_before_product(node: Slice, again: Again) -> Node | None:
     (a, b, *masks), (rows, columns) = inner.inputs, node.ranges
     if inner.pruning is not None and inner.pruning.k is not None and columns != range(b.shape[1]):
         return None
-    a = again(sliced(a, (rows, range(a.shape[1]))))
-    b = again(sliced(b, (range(b.shape[0]), columns)))
-    mask = again(sliced(masks[0], node.ranges)) if masks else None
-    return again(Matmul(a, b, inner.dtype, inner.split, mask, inner.pruning))
+    a = rewrite(sliced(a, (rows, range(a.shape[1]))))
+    b = rewrite(sliced(b, (range(b.shape[0]), columns)))
+    mask = rewrite(sliced(masks[0], node.ranges)) if masks else None
+    return rewrite(Matmul(a, b, inner.dtype, inner.split, mask, inner.pruning))
 
 
 def _is_plain(node: Node) -> bool:
@@ -44,7 +44,7 @@ def _entries(node: Node) -> float:
     if isinstance(node, Matmul) and _is_plain(node):
         return _rough(node)[1]
     grid = node.plan_as_written()
-    return grid.entries + bool(grid.has_fill) * sum(node.shape)
+    return grid.entries + bool(grid.statistics.has_fill) * sum(node.shape)
 
 
 def _rough(node: Matmul) -> tuple[float, float]:
@@ -61,14 +61,14 @@ def _is_seen_to_be_finite(root: Node) -> bool:
     for node in bottom_up([root], lambda own: own.is_finite is None):
         if node.is_resident and not node.inputs and node.dtype.kind in "fc":
             parts = list(node.plan_as_written().parts.values())
-            node.is_finite = all(ask(parts, is_all_finite, [()] * len(parts)))
+            node.is_finite = all(query_blocks(parts, is_all_finite, [()] * len(parts)))
         else:
             node.is_finite = all(own.is_finite for own in node.inputs)
     return bool(root.is_finite)
 
 
 @rule(Matmul, "reorder a chain of products")
-def reorder_chain(node: Matmul, again: Again) -> Node | None:
+def reorder_chain(node: Matmul, rewrite: Rewriter) -> Node | None:
     """(A @ B) @ C and A @ (B @ C), whichever is clearly cheaper, where both work in one dtype."""
     for side, inner in enumerate(node.inputs if _is_plain(node) else ()):
         if not isinstance(inner, Matmul) or not _is_plain(inner) or inner.dtype != node.dtype:
@@ -84,5 +84,5 @@ def reorder_chain(node: Matmul, again: Again) -> Node | None:
         second = product(first, c) if side else product(a, first)
         work, present = _rough(first)[0] + _rough(second)[0], _rough(inner)[0] + _rough(node)[0]
         if work < _CLEAR_GAIN * present and _is_seen_to_be_finite(node):
-            return again(product(again(first), c) if side else product(a, again(first)))
+            return rewrite(product(rewrite(first), c) if side else product(a, rewrite(first)))
     return None

@@ -1,37 +1,22 @@
-"""Rewriting an expression before it is planned. The rules are in `ops.rewrites`."""
+"""What a rewrite rule is, and how one is registered and applied."""
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeVar
 
-import dask
+from dsparse.model.node import Node
 
-if TYPE_CHECKING:
-    from dsparse.plan.node import Node
-
-# A rule takes a node whose inputs are rewritten, and a function to rewrite each node that it
-# makes. It gives an equal expression, or None where it does not apply.
-Again = Callable[["Node"], "Node"]
-Rule = Callable[[Any, Again], "Node | None"]
+# A rule takes a node whose inputs are already rewritten. It gives an equal expression, or None
+# where it does not apply.
+Rule = Callable[[Any, "Rewriter"], Node | None]
 SomeRule = TypeVar("SomeRule", bound=Rule)
+Kind = TypeVar("Kind", bound=Node)
 
-# Rules stop after so many steps from one node, which bounds both recursion and planning time.
-_MOST_STEPS = 64
+# Rules stop after this many steps from one node, which bounds both recursion and planning time.
+_MAX_STEPS = 64
 
 _rules: dict[type, list[tuple[str, Rule]]] = defaultdict(list)
-
-
-class Rewriting(NamedTuple):
-    node: "Node | None"  # None if the node stands as it is
-    rules: tuple[str, ...]
-
-
-def rewrites_are_on() -> bool:
-    setting = dask.config.get("dsparse.rewrites", True)
-    if setting not in (True, False):
-        raise ValueError(f"dsparse.rewrites must be True or False, not {setting!r}")
-    return bool(setting)
 
 
 def rule(kind: type, name: str) -> Callable[[SomeRule], SomeRule]:
@@ -44,30 +29,34 @@ def rule(kind: type, name: str) -> Callable[[SomeRule], SomeRule]:
     return register
 
 
-def with_inputs(node: "Node", inputs: Sequence["Node"], **changes: Any) -> "Node":
+def with_inputs(node: Node, inputs: Sequence[Node], **changes: Any) -> Node:
     """The same operation, not yet planned, on other inputs."""
     made = copy.copy(node)
     vars(made).update(inputs=tuple(inputs), grid=None, machine=None, rewriting=None, **changes)
-    made.is_shared = False
     return made
 
 
-def rewrite(node: "Node", inputs: Sequence["Node"]) -> Rewriting:
-    """For a node whose inputs have been rewritten to `inputs`."""
-    applied: list[str] = []
-    steps = 0
+class Rewriter:
+    """Applies the rules to one node. A rule calls it on each node that the rule creates."""
 
-    def again(own: "Node") -> "Node":
-        nonlocal steps
-        for name, function in _rules.get(type(own), ()):
-            steps += 1
-            if steps <= _MOST_STEPS and (made := function(own, again)) is not None:
-                if own.is_shown:
-                    applied.append(name)
+    def __init__(self, shared: Container[Node]) -> None:
+        self._shared = shared  # nodes with several consumers in the expression being planned
+        self._steps = 0
+        self.applied: list[str] = []  # the names of rules
+        self.consulted: dict[Node, bool] = {}  # whether each node that a rule asked about is shared
+
+    def __call__(self, node: Node) -> Node:
+        for name, function in _rules.get(type(node), ()):
+            self._steps += 1
+            if self._steps <= _MAX_STEPS and (made := function(node, self)) is not None:
+                if node.is_shown:
+                    self.applied.append(name)
                 return made
-            steps -= 1
-        return own
+            self._steps -= 1
+        return node
 
-    is_same = all(old is new for old, new in zip(node.inputs, inputs, strict=True))
-    made = again(node if is_same else with_inputs(node, inputs))
-    return Rewriting(None if made is node else made, tuple(dict.fromkeys(applied)))
+    def sole_input(self, node: Node, kind: type[Kind]) -> Kind | None:
+        """The first input, if it is of `kind`. Not a shared one, whose work would be done twice."""
+        if not isinstance(child := node.inputs[0], kind):
+            return None
+        return None if self.consulted.setdefault(child, child in self._shared) else child

@@ -1,17 +1,17 @@
 """Rules for windows: a crop of the result is the same operation on the crop's halo."""
 
-from dsparse.ops.conv_node import Conv
-from dsparse.ops.conv_transpose import Spread
-from dsparse.ops.pool_node import Pool
-from dsparse.ops.rewrites.arrays import PUSH_SLICE, sliced_operand, sole_input
-from dsparse.ops.slices import Slice, sliced
-from dsparse.plan.node import Node
-from dsparse.plan.rewrite import Again, rule, with_inputs
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.indexing import Slice, sliced
+from dsparse.nodes.windows.conv import Conv
+from dsparse.nodes.windows.pool import Pool
+from dsparse.nodes.windows.spread import Spread
+from dsparse.rewrites.arrays import PUSH_SLICE, sliced_operand
+from dsparse.rewrites.rules import Rewriter, rule, with_inputs
 
 
 @rule(Slice, PUSH_SLICE)
-def crop_before_window(node: Slice, again: Again) -> Node | None:
-    inner = sole_input(node, Conv) or sole_input(node, Pool)
+def crop_before_window(node: Slice, rewrite: Rewriter) -> Node | None:
+    inner = rewrite.sole_input(node, Conv) or rewrite.sole_input(node, Pool)
     if inner is None or 0 in node.shape:
         return None
     (x, *others), (images, *space, channels) = inner.inputs, node.ranges
@@ -21,9 +21,9 @@ def crop_before_window(node: Slice, again: Again) -> Node | None:
     shape = tuple(map(len, crop))
     if shape == inner.shape or any(start == stop for start, stop in reads):
         return None
-    x = again(sliced(x, [images, *(range(*span) for span in reads), range(x.shape[-1])]))
+    x = rewrite(sliced(x, [images, *(range(*span) for span in reads), range(x.shape[-1])]))
     if isinstance(inner, Conv) and inner.is_masked:
-        others[-1] = again(sliced_operand(others[-1], crop))
+        others[-1] = rewrite(sliced_operand(others[-1], crop))
     cropped = with_inputs(inner, [x, *others], shape=shape, shown_shape=shape, window=window)
     rest = [
         range(own.start - low, own.stop - low, own.step)
@@ -33,8 +33,8 @@ def crop_before_window(node: Slice, again: Again) -> Node | None:
 
 
 @rule(Slice, PUSH_SLICE)
-def crop_before_spread(node: Slice, again: Again) -> Node | None:
-    if (inner := sole_input(node, Spread)) is None or 0 in node.shape:
+def crop_before_spread(node: Slice, rewrite: Rewriter) -> Node | None:
+    if (inner := rewrite.sole_input(node, Spread)) is None or 0 in node.shape:
         return None
     needed, rest = [], []
     for own, step in zip(node.ranges, inner.steps, strict=True):
@@ -44,4 +44,4 @@ def crop_before_spread(node: Slice, again: Again) -> Node | None:
         )
     if tuple(map(len, needed)) == inner.inputs[0].shape:
         return None
-    return sliced(Spread(again(sliced(inner.inputs[0], needed)), inner.steps), rest)
+    return sliced(Spread(rewrite(sliced(inner.inputs[0], needed)), inner.steps), rest)

@@ -14,15 +14,15 @@ import dask.local
 import dask.threaded
 from dask.task_spec import DataNode, Task
 
-from dsparse.plan.graph import Graph, build_graph, count_tasks, is_future, keyed_parts
-from dsparse.plan.grid import Grid
-from dsparse.plan.machine import Scheduler, client_of, find_scheduler
-from dsparse.plan.notice import listen_to
-from dsparse.plan.part import Part, call, shapeless
-from dsparse.plan.progress import Bar, current_bar
-from dsparse.plan.stragglers import as_run
-from dsparse_blocks.block import Block
-from dsparse_blocks.memory import available_bytes, fits, require, require_within, total_bytes
+from dsparse.model.grid import Grid
+from dsparse.model.machine import Scheduler, client_of, find_scheduler
+from dsparse.model.part import Part, new_task, opaque_part
+from dsparse.run.graph import Graph, build_graph, count_tasks, is_future, keyed_parts
+from dsparse.run.notice import listen_to
+from dsparse.run.progress import Bar, current_bar
+from dsparse.run.stragglers import as_run
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.memory import available_bytes, fits, require, require_within, total_bytes
 
 Options = Mapping[str, Any]
 
@@ -156,13 +156,13 @@ def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:
     return [part.view(values.get(part.source.key, part.source.value)) for part in parts]
 
 
-def answer(name: str, function: Callable[..., Any], part: Part, *arguments: Any) -> Part:
+def summary_task(name: str, function: Callable[..., Any], part: Part, *arguments: Any) -> Part:
     """A small value that is no block, worked out from a part."""
     # Dask's dashboard shows the words up to the first that is not all letters.
     name = name.strip("_").replace("_", "-")
     if part.inline:  # the task makes the part too, which may be most of its time
         name = f"{part.source.key[0].rpartition('-')[0]}-{name}"
-    return shapeless(call(name, function, part, *arguments))
+    return opaque_part(new_task(name, function, part, *arguments))
 
 
 def _worker_room(dask_worker: Any) -> int:
@@ -172,9 +172,10 @@ def _worker_room(dask_worker: Any) -> int:
 
 def require_cluster_room(grid: Grid, client: Any) -> None:
     """Refuse to persist a grid that the workers' memory and disks certainly cannot hold."""
-    if grid.least_bytes and not fits(grid.nbytes) and (rooms := client.run(_worker_room)):
+    min_bytes = grid.statistics.min_bytes
+    if min_bytes and not fits(grid.nbytes) and (rooms := client.run(_worker_room)):
         what = f"Holding a result of shape {grid.shape} in the workers' memory and on their disks"
-        require_within(int(grid.least_bytes()), sum(rooms.values()), what, "Add workers.")
+        require_within(int(min_bytes()), sum(rooms.values()), what, "Add workers.")
 
 
 def _size(block: Block) -> int:
@@ -188,13 +189,16 @@ def require_room(grids: Sequence[Grid], options: Options) -> None:
     if fits(estimate):
         return
     what = f"A result of shape {' and '.join(str(grid.shape) for grid in grids)}"
-    require(int(sum(grid.least_bytes() for grid in grids if grid.least_bytes)), what, _WAY_OUT)
+    bounds = filter(None, (grid.statistics.min_bytes for grid in grids))
+    require(int(sum(bound() for bound in bounds)), what, _WAY_OUT)
     # Count by making blocks and dropping them, a memory's worth at a time.
     counted = sum(part.summary.nbytes for part in parts if part.summary)
     unknown = [part for part in parts if not part.summary]
     batch = int(len(parts) * available_bytes() / estimate / 4) + 2
     for first in range(0, len(unknown) + 1, batch):
-        sizes = [answer("count", _size, part.inlined()) for part in unknown[first : first + batch]]
+        sizes = [
+            summary_task("count", _size, part.inlined()) for part in unknown[first : first + batch]
+        ]
         require(counted, what, _WAY_OUT)
         counted += sum(evaluate(sizes, options))
     require(counted, what, _WAY_OUT)

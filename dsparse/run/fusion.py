@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dsparse.plan.part import Key, Part, Source, digest
+from dsparse.model.part import Key, Part, Source, digest
 
 # A chain that is made again for a second pass has at most this many steps.
-_MOST_REMADE = 32
+_MAX_REMADE = 32
 
 
-def taken_keys(source: Source) -> Iterator[tuple[Key, bool]]:
+def input_keys(source: Source) -> Iterator[tuple[Key, bool]]:
     """Each key that a task reads, and whether the step that reads it is a cheap one."""
     pending = [source]
     while pending:
@@ -20,7 +20,7 @@ def taken_keys(source: Source) -> Iterator[tuple[Key, bool]]:
             if part.inline:
                 pending.append(part.source)
             else:
-                yield part.source.key, step.fuses
+                yield part.source.key, step.is_fusible
 
 
 def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
@@ -30,7 +30,7 @@ def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
     so that such steps still run side by side.
     """
     by_key = {part.source.key: part for part in parts}
-    reads = {key: list(taken_keys(part.source)) for key, part in by_key.items()}
+    reads = {key: list(input_keys(part.source)) for key, part in by_key.items()}
     if not any(is_cheap for own in reads.values() for _, is_cheap in own):
         return [[part] for part in parts]
     waiting: dict[Key, int] = defaultdict(int)
@@ -45,10 +45,10 @@ def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
     while ready:
         key = ready.pop()
         source, home = by_key[key].source, homes[key]
-        if home is None or source.function is None or (not source.fuses and home in costly):
+        if home is None or source.function is None or (not source.is_fusible and home in costly):
             home = key
         groups.setdefault(home, []).append(by_key[key])
-        if not source.fuses and home != key:
+        if not source.is_fusible and home != key:
             costly.add(home)
         for taken, is_cheap in reads[key]:
             homes[taken] = home if is_cheap and homes.get(taken, home) == home else None
@@ -58,7 +58,7 @@ def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
     return [group[::-1] for group in groups.values()]
 
 
-def remade(part: Part) -> Part:
+def recomputed(part: Part) -> Part:
     """The same part under other keys, if cheap steps make it from a file or from nothing.
 
     A first pass that takes this shares nothing with a second, whose blocks would all be held.
@@ -71,7 +71,11 @@ def remade(part: Part) -> Part:
         source = own.source
         if source.key not in is_remade:
             is_remade[source.key] = source.function is not None and not source.inputs
-            if source.inputs and (source.fuses or own.inline) and len(is_remade) <= _MOST_REMADE:
+            if (
+                source.inputs
+                and (source.is_fusible or own.inline)
+                and len(is_remade) <= _MAX_REMADE
+            ):
                 found = {id(taken): survey(taken) for taken in source.inputs}
                 is_remade[source.key] = found[id(max(source.inputs, key=lambda x: x.nbytes))]
             if source.inputs and not is_remade[source.key]:

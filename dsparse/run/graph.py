@@ -8,13 +8,13 @@ from typing import Any
 import dask.optimization
 from dask.task_spec import DataNode, List, Task, TaskRef
 
-from dsparse.plan.fusion import fused
-from dsparse.plan.part import Part, Source, uncollected
-from dsparse.plan.rewrite import rewrites_are_on
-from dsparse.plan.stragglers import as_task
-from dsparse_blocks.arrow import detached
-from dsparse_blocks.block import Block, Order
-from dsparse_blocks.memory import process_limits
+from dsparse.model.part import Part, Source, gc_paused
+from dsparse.model.settings import rewrites_are_on
+from dsparse.run.fusion import fused
+from dsparse.run.stragglers import as_task
+from dsparse_blocks.core.arrow import detached
+from dsparse_blocks.core.block import Block, Order
+from dsparse_blocks.core.memory import process_limits
 
 Graph = dict[Any, Any]
 
@@ -72,7 +72,7 @@ def _task(source: Source, key: Any) -> Any:
     # Dask holds a producer of data back until a worker is free for it.
     if any(part.inline for part in source.inputs):  # those too must be made inside `run`
         return _steps_task([source])
-    return Task(key, run, source.function, *arguments, _data_producer=source.roams)
+    return Task(key, run, source.function, *arguments, _data_producer=source.runs_anywhere)
 
 
 def keyed_parts(outputs: Iterable[Part], seen: set[Any] | None = None) -> Iterator[Part]:
@@ -121,11 +121,13 @@ class _Steps:
 
 
 def _steps_task(sources: Sequence[Source]) -> Any:
-    steps, roams = _Steps(sources), any(source.roams for source in sources)
-    return Task(sources[-1].key, run, steps, *map(TaskRef, steps.inputs), _data_producer=roams)
+    steps, runs_anywhere = _Steps(sources), any(source.runs_anywhere for source in sources)
+    return Task(
+        sources[-1].key, run, steps, *map(TaskRef, steps.inputs), _data_producer=runs_anywhere
+    )
 
 
-@uncollected()
+@gc_paused()
 def build_graph(outputs: Iterable[Part]) -> Graph:
     graph: Graph = {}
     borrowed: dict[int, tuple[Any, list[Any]]] = {}

@@ -8,8 +8,8 @@ from typing import Any
 
 import dask
 
-from dsparse.plan.progress import screen
-from dsparse_blocks.compiling import compile_listeners
+from dsparse.run.progress import screen
+from dsparse_blocks.core.compiling import compile_listeners
 
 NOTICE = "dsparse: compiling kernels on their first use; later runs load them from a cache"
 

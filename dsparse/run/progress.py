@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from dsparse.arguments import boolean
+from dsparse.common.arguments import boolean
 
 _CELLS = 24
 _TICK_SECONDS = 0.1

@@ -9,9 +9,9 @@ from pathlib import Path
 from public import PUBLIC, RECORDS
 
 import dsparse as ds
-from dsparse.io.formats import FORMATS, keywords_of
+from dsparse.io.registry import FORMATS, keywords_of
 
-LISTING = Path(__file__).with_name("public_api.txt")
+LISTING = Path(__file__).parents[1] / "public_api.txt"
 FILE_CALLS = {"open_tensor": "ds.read", "read_labels": "ds.read_labels", "write_tensor": "write"}
 
 

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_chunks, random_dense
 
 import dsparse as ds
+from dsparse.engine.planning import plan_node
 
 DENSE = np.array([[0, 1.5, 0, 0], [0, 0, 0, 0], [-2, 0, 0, 3]])
 
@@ -90,7 +91,7 @@ def test_automatic_chunks_follow_the_stored_bytes():
     coords = (rng.random((2, 40_000)) ** 4 * 10**9).astype(int)
     assert ds.from_coo(coords, 1.0, (10**9,) * 2).chunks == ((10**9,),) * 2
     tensor = ds.from_coo(coords, 1.0, (10**9,) * 2, chunks="100 kB")
-    sizes = [part.nbytes for part in tensor._node.plan().parts.values()]
+    sizes = [part.nbytes for part in plan_node(tensor._node).parts.values()]
     assert len(sizes) > 5 and max(sizes) < 150_000
 
 

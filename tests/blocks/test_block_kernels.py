@@ -8,15 +8,15 @@ import reference
 import scipy.sparse as sp
 from reference import DTYPES, FORMATS, any_block, assert_same, block_of, random_dense
 
-import dsparse_blocks.im2col
-import dsparse_blocks.sparse_product
-from dsparse_blocks.conv import convolve
-from dsparse_blocks.formats import settle
-from dsparse_blocks.im2col import im2col
-from dsparse_blocks.product import matmul
-from dsparse_blocks.sorting import sort_entries
-from dsparse_blocks.sparse_product import sparse_times_sparse
-from dsparse_blocks.window import Window
+import dsparse_blocks.products.sparse
+import dsparse_blocks.windows.im2col
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.sorting import sort_entries
+from dsparse_blocks.products.matmul import matmul
+from dsparse_blocks.products.sparse import sparse_times_sparse
+from dsparse_blocks.windows.conv import convolve
+from dsparse_blocks.windows.im2col import im2col
+from dsparse_blocks.windows.window import Window
 
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -114,7 +114,7 @@ def test_convolve_across_batches_of_pairs_and_slabs():
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_patches_by_sorting_agree(layout, monkeypatch):
-    monkeypatch.setattr(dsparse_blocks.im2col, "_SORTING_COST", 0)
+    monkeypatch.setattr(dsparse_blocks.windows.im2col, "_SORTING_COST", 0)
     test_im2col(layout)
     test_convolve(np.dtype("f8"), "im2col")
 
@@ -145,7 +145,7 @@ def test_rows_of_every_length_and_spread_in_one_product(columns, reach):
     )
     assert np.isin(found.indices, ids).all()
     narrow = found.replace(shape=(150, len(ids)), indices=np.searchsorted(ids, found.indices))
-    assert_same(settle(narrow), a @ b)
+    assert_same(reformat(narrow), a @ b)
 
 
 @pytest.mark.parametrize("channels", [1, 9])
@@ -170,9 +170,9 @@ def test_many_scattered_sites_at_every_edge(channels):
 )
 def test_rows_with_like_columns_go_in_bundles(dtype, wild, monkeypatch):
     rng, verdicts = np.random.default_rng(0), []
-    tried = dsparse_blocks.sparse_product.multiplied_in_bundles
+    tried = dsparse_blocks.products.sparse.multiplied_in_bundles
     monkeypatch.setattr(
-        dsparse_blocks.sparse_product,
+        dsparse_blocks.products.sparse,
         "multiplied_in_bundles",
         lambda *given: verdicts.append(tried(*given)) or verdicts[-1],
     )
@@ -182,5 +182,5 @@ def test_rows_with_like_columns_go_in_bundles(dtype, wild, monkeypatch):
     if wild:
         b[200, 210] = np.inf  # which a row without that column must not meet
     found = sparse_times_sparse(block_of(a, "csr"), block_of(b, "csr"))
-    assert_same(settle(found), (sp.csr_array(a) @ sp.csr_array(b)).toarray())
+    assert_same(reformat(found), (sp.csr_array(a) @ sp.csr_array(b)).toarray())
     assert verdicts == [not wild]

@@ -9,17 +9,17 @@ import pyarrow as pa
 import pytest
 from reference import DTYPES, FORMATS, any_block, assert_same, block_of, random_dense
 
-from dsparse_blocks import build
-from dsparse_blocks.arrow import from_record_batch, to_record_batch
-from dsparse_blocks.block import BUFFERS, Block, box_slices
-from dsparse_blocks.combine import add, assemble
-from dsparse_blocks.crop import crop, split
-from dsparse_blocks.export import cast, count_nonzero, write_dense
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.formats import convert, settle
-from dsparse_blocks.ids import compact, locate
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.survey import bounds
+from dsparse_blocks.core import build
+from dsparse_blocks.core.arrow import from_record_batch, to_record_batch
+from dsparse_blocks.core.block import BUFFERS, Block, box_slices
+from dsparse_blocks.core.combine import add, assemble
+from dsparse_blocks.core.crop import crop, split
+from dsparse_blocks.core.export import cast, count_nonzero, write_dense
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.formats import convert, reformat
+from dsparse_blocks.core.ids import compact, locate
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.survey import bounds
 
 
 def random_case(rng, dtype=np.float64, lowest_rank=0):
@@ -52,8 +52,8 @@ def test_format_and_order_never_change_the_values(dtype):
         assert reorder(block, order).order == order
         assert_same(reorder(block, order), dense)
         assert_same(block.transpose(order), dense.transpose(order))
-        assert_same(settle(block), dense)
-        assert_same(store_out_fill(block), dense)
+        assert_same(reformat(block), dense)
+        assert_same(materialize_fill(block), dense)
         assert np.count_nonzero(dense[box_slices(bounds(block))]) == np.count_nonzero(dense)
         assert count_nonzero(block) == np.count_nonzero(dense)
         out = np.zeros_like(dense)
@@ -131,7 +131,7 @@ def test_format_follows_the_counts():
         "hypersparse": few_entries,
     }
     for (expected, dense), form in itertools.product(cases.items(), FORMATS):
-        assert settle(block_of(dense, form)).format == expected
+        assert reformat(block_of(dense, form)).format == expected
 
 
 def test_indices_widen_only_where_they_must():

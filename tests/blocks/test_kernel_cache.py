@@ -8,12 +8,12 @@ from pathlib import Path
 
 import dsparse_blocks
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 # Prints a sum made by a kernel, and how many compilations that took.
 PROGRAM = """
 import sys, numpy as np
-from dsparse_blocks.kernels.dense_product import gather_vector
+from dsparse_blocks.kernels.products.dense import gather_vector
 for dtype in sys.argv[1:]:
     values, out = np.array([2, 3], dtype), np.zeros(1, dtype)
     gather_vector(np.array([0, 2]), np.array([0, 1]), values, values, out)
@@ -48,7 +48,7 @@ def test_processes_fill_the_cache_at_once(tmp_path):
 def test_a_change_to_a_callee_compiles_again(tmp_path):
     package = shutil.copytree(Path(dsparse_blocks.__file__).parent, tmp_path / "dsparse_blocks")
     assert output(start(tmp_path, "u2", PYTHONPATH=str(tmp_path))) == "13 1"
-    callee = package / "kernels" / "machine.py"
+    callee = package / "kernels" / "base" / "machine.py"
     callee.write_text(callee.read_text().replace("builder.mul(left, right)", "left"))
     assert output(start(tmp_path, "u2", PYTHONPATH=str(tmp_path))) == "5 1"
 
@@ -76,18 +76,18 @@ def test_property_tests_pass_with_every_index_checked():
 
     assert "IndexError" in run("-c", probe, "f8").stderr
     files = [
-        str(TESTS / f"test_{name}.py")
+        str(next(TESTS.rglob(f"test_{name}.py")))
         for name in ("blocks", "block_kernels", "matmul", "conv", "scale")
     ]
     files += [
-        f"{TESTS}/test_{name}"
+        f"{TESTS}/{name}"
         for name in (
-            "elementwise.py::test_every_pair_of_formats_and_orders",
-            "kept_products.py::test_every_pair_of_formats",
-            "product_plans.py::test_gram_matrices[f8]",
-            "conv_family.py::test_pooling[max-f8]",
-            "conv_family.py::test_maps_are_filtered_as_by_scipy[same-convolve]",
-            "networks.py::test_a_residual_network_stores_its_sites_and_a_thin_border[auto]",
+            "api/arrays/test_elementwise.py::test_every_pair_of_formats_and_orders",
+            "api/products/test_pruned_products.py::test_every_pair_of_formats",
+            "plan/test_product_plans.py::test_gram_matrices[f8]",
+            "api/windows/test_conv_family.py::test_pooling[max-f8]",
+            "api/windows/test_conv_family.py::test_maps_are_filtered_as_by_scipy[same-convolve]",
+            "api/windows/test_networks.py::test_a_residual_network_stores_its_sites_and_a_thin_border[auto]",
         )
     ]
     others = "int or bool or complex or float32 or f4 or c8 or i2 or cluster or workers"

@@ -21,9 +21,9 @@ from commands import assert_refused, run, saved, table_row
 
 import dsparse as ds
 from dsparse.cli.cluster import running_on
-from dsparse.demo import run as demo
-from dsparse.demo.check import CheckError, Reference, check
-from dsparse.demo.data import community_links, particle_tracks
+from dsparse.cli.demo import run as demo
+from dsparse.cli.demo.check import CheckError, Reference, check
+from dsparse.cli.demo.data import community_links, particle_tracks
 
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 

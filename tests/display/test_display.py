@@ -12,11 +12,11 @@ from reference import any_tensor, random_dense
 
 import dsparse as ds
 from dsparse.display.tensor_html import COLOURS
-from dsparse.ops.resident import InMemory
-from dsparse.plan.execute import evaluate
-from dsparse.plan.grid import Grid
-from dsparse.plan.node import Node
-from dsparse_blocks.block import Block
+from dsparse.model.grid import Grid
+from dsparse.model.node import Node
+from dsparse.nodes.sources.resident import InMemory
+from dsparse.run.execute import evaluate
+from dsparse_blocks.core.block import Block
 
 HOSTILE = "<script>alert(\"a\")</script> & 'b' $x$"
 

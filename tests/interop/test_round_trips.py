@@ -233,7 +233,7 @@ def test_importing_dsparse_imports_no_optional_library():
 
 @pytest.mark.parametrize("thread_entries", [8, 1 << 20])
 def test_stripes_of_rows_become_one_csr_array(monkeypatch, thread_entries):
-    monkeypatch.setattr("dsparse.export._LEAST_THREAD_ENTRIES", thread_entries)
+    monkeypatch.setattr("dsparse.interop.export._MIN_THREAD_ENTRIES", thread_entries)
     dense = np.eye(30, 200, 3) + 2 * np.eye(30, 200, 50)
     tensor = ds.asarray(dense, chunks=(12, -1)).compute()
     assert tensor.formats == {"csr": 3}

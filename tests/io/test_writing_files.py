@@ -18,7 +18,8 @@ from reference import any_tensor, assert_same, random_dense
 from saving import tiny_tasks
 
 import dsparse as ds
-from dsparse.io.drafts import draft
+from dsparse.engine.planning import plan_node
+from dsparse.io.common.drafts import draft
 
 NAMES = ["a.mtx", "a.MTX.GZ", "a.csv", "a.tsv.bz2", "a.txt", "a.tns.gz", "a.npz", "a.npy"]
 DENSE = (np.arange(35.0) * (np.arange(35) ** 2 % 7 < 2)).reshape(7, 5)
@@ -90,7 +91,7 @@ def test_a_fill_is_written_out(tmp_path, name):
     x[0, 0, 2, 3] = 2
     weights, bias = np.ones((3, 1, 1, 1)), np.array([0.5, 0, -2])
     y = ds.conv2d(ds.asarray(x, chunks=3), weights, bias).compute()
-    assert any(part.block.fill is not None for part in y._node.plan().parts.values())
+    assert any(part.block.fill is not None for part in plan_node(y._node).parts.values())
     with tiny_tasks(20_000):
         y.write(tmp_path / name)
     expected = x + bias[:, None, None]
@@ -236,7 +237,7 @@ def test_a_killed_write_leaves_the_old_file_and_the_next_one_tidies(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("old")
     script = (
-        "import os, sys\nfrom dsparse.io.drafts import new_file\n"
+        "import os, sys\nfrom dsparse.io.common.drafts import new_file\n"
         "with new_file(sys.argv[1], True, None) as file:\n"
         "    file.write(b'new'); file.flush(); os._exit(7)"
     )

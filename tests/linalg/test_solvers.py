@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from scipy.sparse.linalg import cg, eigsh, lsqr
 
 import dsparse as ds
-from dsparse.ops import solvers
+from dsparse.linalg import solvers
 
 
 @pytest.mark.parametrize("most_direct", [0, 2048])
@@ -15,7 +15,7 @@ from dsparse.ops import solvers
     ("shape", "dtype"), [((90, 40), "f8"), ((40, 90), "c16"), ((60, 60), "f4")]
 )
 def test_svds_of_centred_data(shape, dtype, most_direct, monkeypatch):
-    monkeypatch.setattr(solvers, "_MOST_DIRECT", most_direct)
+    monkeypatch.setattr(solvers, "_MAX_DIRECT", most_direct)
     x = ds.random(shape, 0.1, seed=0, dtype=dtype, chunks=35)
     centred = x - x.mean(axis=0)
     u, s, vt = ds.linalg.svds(centred, 5)
@@ -31,7 +31,7 @@ def test_svds_of_centred_data(shape, dtype, most_direct, monkeypatch):
 
 @pytest.mark.parametrize("most_direct", [0, 2048])
 def test_svds_of_low_rank_and_tiny_values(most_direct, monkeypatch):
-    monkeypatch.setattr(solvers, "_MOST_DIRECT", most_direct)
+    monkeypatch.setattr(solvers, "_MAX_DIRECT", most_direct)
     for values in ([0.0, 0, 0], [5.0, 0, 0], [3e-30, 2e-30, 1e-30]):
         u, s, _ = ds.linalg.svds(ds.diags(np.append(values, np.zeros(27))), 3)
         np.testing.assert_allclose(s, values, atol=1e-14 * values[0])
@@ -71,7 +71,7 @@ def test_wrong_arguments(a, k, message):
 
 @pytest.mark.parametrize("most_direct", [0, 2048])
 def test_svds_finds_small_values_beside_a_huge_one(most_direct, monkeypatch):
-    monkeypatch.setattr(solvers, "_MOST_DIRECT", most_direct)
+    monkeypatch.setattr(solvers, "_MAX_DIRECT", most_direct)
     dense = sp.random_array((200, 30), density=0.1, rng=0).toarray()
     stamped = np.column_stack([1.7e9 + np.arange(200), dense])
     for tensor, array in ((ds.asarray(dense) + 1e6, dense + 1e6), (stamped, stamped)):

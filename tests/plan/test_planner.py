@@ -13,12 +13,13 @@ from reference import assert_same
 import dsparse as ds
 from bench import estimates
 from bench.inputs import banded, block_diagonal, dense, rmat, scattered_sites, uniform
-from dsparse.plan.execute import evaluate
-from dsparse.plan.graph import keyed_parts
-from dsparse.plan.machine import Machine, current_machine
-from dsparse.plan.part import Part
+from dsparse.engine.planning import plan_node
+from dsparse.model.machine import Machine, current_machine
+from dsparse.model.part import Part
+from dsparse.run.execute import evaluate
+from dsparse.run.graph import keyed_parts
 
-THREADS = Machine(workers=1, threads=8, task_memory=2**30, distant=False)
+THREADS = Machine(workers=1, threads=8, task_memory=2**30, on_cluster=False)
 
 
 def planned(tensor, machine=THREADS):
@@ -88,7 +89,7 @@ def test_cuts_divide_one_crowded_image():
         [scattered_sites((1, 2000, 2000), 200_000), scattered_sites((6, 2000, 2000), 600)], axis=1
     )
     y = planned(convolved(ds.from_sites(coords, dense(coords.shape[1], 1), (6, 2000, 2000, 1)), 8))
-    sizes = [block.entries for block in evaluate(list(y._node.plan().parts.values()), {})]
+    sizes = [block.entries for block in evaluate(list(plan_node(y._node).parts.values()), {})]
     assert max(sizes) < sum(sizes) / 6
 
 
@@ -107,7 +108,7 @@ def test_a_tiny_side_touches_only_the_stripes_that_it_needs(tmp_path):
 def test_a_shared_operand_is_in_the_graph_once(client):
     b = uniform(1000, 1000, 50)
     product = ds.matmul(ds.asarray(uniform(2000, 1000, 1), chunks=(10, -1)), b.T, split="rows")
-    parts = list(keyed_parts(product._node.plan().parts.values()))
+    parts = list(keyed_parts(plan_node(product._node).parts.values()))
     assert sum(part.nbytes for part in parts if part.block) < 1.2 * (b.nnz + 2000) * 12
     assert product.explain().tasks == 200 + 1
 
@@ -144,14 +145,14 @@ def test_tasks_keep_to_their_memory(job):
             tracemalloc.stop()
         return values[key]
 
-    for part in tensor._node.plan().parts.values():
+    for part in plan_node(tensor._node).parts.values():
         value_of(part)
     assert peak_bytes < 1.5 * 4e6 and max(measured) < 1.5 * peak_bytes
 
 
 def test_the_machine_is_the_real_one(client):
     limit = min(worker["memory_limit"] for worker in client.scheduler_info()["workers"].values())
-    assert current_machine() == Machine(2, 2, limit // 5, distant=True)
+    assert current_machine() == Machine(2, 2, limit // 5, on_cluster=True)
     assert current_machine({"scheduler": "threads", "num_workers": 5}).threads == 5
     assert current_machine({"scheduler": "sync"}).threads == 1
     with dask.config.set({"dsparse.task-memory": "1 kB"}):
@@ -230,7 +231,7 @@ def test_threads_share_the_cost_of_an_operand_that_all_take(monkeypatch):
     a = ds.random((20_000, 20_000), 2e-3, seed=0).compute()
     b = a.rechunk((2500, -1)).compute()  # joined for the tasks, and so held twice
     budget = int(1.5 * b.nbytes)
-    monkeypatch.setattr("dsparse.plan.machine._automatic_task_memory", lambda threads: budget)
+    monkeypatch.setattr("dsparse.model.machine._automatic_task_memory", lambda threads: budget)
 
     def split():
         return ds.matmul(a, b, top_k=1).explain().steps[-1].split

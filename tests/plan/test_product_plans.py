@@ -11,7 +11,8 @@ from chains import with_fill
 from reference import any_tensor, assert_same, assert_tensor, random_dense
 
 import dsparse as ds
-from dsparse_blocks import gram, sorting
+from dsparse_blocks.core import sorting
+from dsparse_blocks.products import gram
 
 SPLITS = ("auto", "rows", "columns", "inner", "grid")
 

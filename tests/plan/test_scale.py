@@ -9,7 +9,8 @@ import scipy.sparse as sp
 from reference import assert_same, peak_of
 
 import dsparse as ds
-from dsparse_blocks import memory
+from dsparse.engine.planning import plan_node
+from dsparse_blocks.core import memory
 
 SPLITS = ["auto", "rows", "columns", "inner", "grid"]
 
@@ -42,8 +43,8 @@ def test_a_huge_square_product(side, nodes, split):
 @pytest.mark.parametrize("method", ["auto", "direct", "im2col"])
 def test_a_huge_image(method, split):
     rng, side = np.random.default_rng(1), 10**8
-    spots = np.append(rng.integers(0, side - 9, (2, 100)), [[0, side - 9]] * 2, axis=1)
-    places = (spots[:, :, None] + rng.integers(0, 9, (2, 102, 20))).reshape(2, -1)
+    site_boxes = np.append(rng.integers(0, side - 9, (2, 100)), [[0, side - 9]] * 2, axis=1)
+    places = (site_boxes[:, :, None] + rng.integers(0, 9, (2, 102, 20))).reshape(2, -1)
     x = ds.from_coo((0 * places[0], 0 * places[0], *places), 1.0, (1, 1, side, side))
     w = rng.integers(1, 9, (2, 1, 3, 3)) * 1.0
     y, peak = peak_of(
@@ -103,8 +104,8 @@ def test_chunks_finer_than_the_entries_take_no_tasks():
 def test_stored_zeros_and_casts_to_zero_are_not_certain_entries():
     f, g = np.zeros((2, 10**5, 2))
     f[:, 0] = g[:, 1] = g[0, 0] = 1
-    assert ds.matmul(f, g.T)._node.plan().least_bytes() == 10**5 * 8
-    assert ds.matmul(f / 2, f.T, dtype=int)._node.plan().least_bytes() == 0
+    assert plan_node(ds.matmul(f, g.T)._node).statistics.min_bytes() == 10**5 * 8
+    assert plan_node(ds.matmul(f / 2, f.T, dtype=int)._node).statistics.min_bytes() == 0
 
 
 def test_a_bias_is_a_background_that_is_not_stored():

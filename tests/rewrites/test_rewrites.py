@@ -3,6 +3,7 @@
 import dask
 import dask.array as da
 import numpy as np
+import pytest
 from dask.callbacks import Callback
 from reference import assert_same
 
@@ -142,6 +143,19 @@ def test_a_slice_does_not_go_before_what_is_shared():
         tensor, dense = (own[1:, 1:] + own[:-1, 1:] + own[1:, :-1] for own in (tensor, dense))
     assert [step.op for step in tensor.explain().steps].count("add") == 6
     assert_same(tensor, dense)
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_rewrite_does_not_depend_on_what_was_planned_before(order):
+    inner = ds.asarray(DENSE) * 2
+    rows = inner[:2]
+    cases = [
+        (rows, DENSE[:2] * 2, ["in memory", "slice", "multiply"]),
+        (rows + inner[2:4], (DENSE[:2] + DENSE[2:4]) * 2, ["in memory", "multiply", "slice"]),
+    ]
+    for tensor, expected, ops in (cases[place] for place in order):
+        assert [step.op for step in tensor.explain().steps][:3] == ops
+        assert_same(tensor, expected)
 
 
 def test_a_slice_goes_before_a_selection_a_band_or_a_map():

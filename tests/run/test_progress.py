@@ -14,10 +14,10 @@ import numpy as np
 import pytest
 
 import dsparse as ds
-from dsparse.plan import notice
-from dsparse.plan.progress import progress_bar, reserve_tasks
-from dsparse_blocks.compiling import compile_listeners
-from dsparse_blocks.kernels.jit import kernel
+from dsparse.run import notice
+from dsparse.run.progress import progress_bar, reserve_tasks
+from dsparse_blocks.core.compiling import compile_listeners
+from dsparse_blocks.kernels.base.jit import kernel
 
 PATIENCE = 120  # seconds, reached only when a test fails
 
@@ -187,7 +187,7 @@ def test_the_client_tells_of_compilation_on_workers(notice_is_due, client, monke
 
     def compiling(chunk):
         import dsparse  # noqa: F401
-        from dsparse_blocks.compiling import compile_listeners
+        from dsparse_blocks.core.compiling import compile_listeners
 
         for listener in compile_listeners:
             listener()

@@ -7,9 +7,10 @@ import dask.array as da
 import numpy as np
 
 import dsparse as ds
-from dsparse.plan.execute import evaluate
-from dsparse.plan.grid import cell_box
-from dsparse_blocks.block import Block, box_slices
+from dsparse.engine.planning import plan_node
+from dsparse.model.grid import cell_box
+from dsparse.run.execute import evaluate
+from dsparse_blocks.core.block import Block, box_slices
 
 FORMATS = ("dense", "csr", "hypersparse", "rowsparse")
 DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()]
@@ -196,7 +197,7 @@ def any_tensor(rng, dense):
 
 def assert_tensor(tensor, expected):
     """As `assert_same`, and every computed block is canonical and within its promised bounds."""
-    grid = tensor._node.plan()
+    grid = plan_node(tensor._node)
     assert tuple(map(sum, tensor.chunks)) == expected.shape
     actual = np.zeros(tensor.shape, tensor.dtype)
     parts = list(grid.parts.values())

@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block, whole_box
-from dsparse_blocks.build import from_dense, from_entries
-from dsparse_blocks.cells import Cells, values_at
-from dsparse_blocks.crop import crop
-from dsparse_blocks.dtypes import INT64
-from dsparse_blocks.export import dense_view, entries
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.formats import DENSE_FROM, settle
-from dsparse_blocks.ids import offsets
-from dsparse_blocks.memory import require
-from dsparse_blocks.outer import broadcast
-from dsparse_blocks.rows import keep_entries
+from dsparse_blocks.core.block import Block, whole_box
+from dsparse_blocks.core.build import from_dense, from_entries
+from dsparse_blocks.core.cells import Cells, values_at
+from dsparse_blocks.core.crop import crop
+from dsparse_blocks.core.dtypes import INT64
+from dsparse_blocks.core.export import dense_view, entries
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.formats import DENSE_FROM, reformat
+from dsparse_blocks.core.ids import offsets
+from dsparse_blocks.core.memory import require
+from dsparse_blocks.core.outer import broadcast
+from dsparse_blocks.core.rows import keep_entries
 
 
 def band(block: Block, low: int, high: int) -> Block:
@@ -23,14 +23,14 @@ def band(block: Block, low: int, high: int) -> Block:
     if block.fill is not None and block.format != "dense":
         if high - low < DENSE_FROM * block.shape[-1]:
             return _narrow_band(block, low, high)
-        block = store_out_fill(block)
+        block = materialize_fill(block)
     if not block.values.size:
         return block
     cells = Cells(block)
     across = np.subtract(*map(cells.coordinate, (block.ndim - 1, block.ndim - 2)), dtype=INT64)
     inside = np.broadcast_to((across >= low) & (across <= high), block.values.shape)
     if block.is_compressed:
-        return settle(keep_entries(block, inside))
+        return reformat(keep_entries(block, inside))
     return cells.filled(np.where(inside, block.values, block.dtype.type(0)), None)
 
 
@@ -47,7 +47,7 @@ def _narrow_band(block: Block, low: int, high: int) -> Block:
     indices = np.arange(indptr[-1]) + np.repeat(starts - indptr[:-1], lengths)
     shape, order = (*[1] * (block.ndim - 2), rows, columns), tuple(range(block.ndim))
     pattern = Block(shape, order, np.ones(len(indices), bool), indptr, indices, row_ids)
-    cells = Cells(store_out_fill(broadcast(pattern, block.shape)))
+    cells = Cells(materialize_fill(broadcast(pattern, block.shape)))
     values = values_at(block, cells.coordinate)
     return cells.filled(np.where(cells.pattern.values, values, block.dtype.type(0)), None)
 

@@ -7,13 +7,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.cells import Cells, cells_of, fill_array, main_order
-from dsparse_blocks.combine import add
-from dsparse_blocks.dtypes import Array, DType, Shape, is_finite
-from dsparse_blocks.memory import require
-from dsparse_blocks.outer import apply_densely, apply_outer, broadcast
-from dsparse_blocks.reorder import reorder
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.cells import Cells, cells_of, fill_array, main_order
+from dsparse_blocks.core.combine import add
+from dsparse_blocks.core.dtypes import Array, DType, Shape, is_finite
+from dsparse_blocks.core.memory import require
+from dsparse_blocks.core.outer import apply_densely, apply_outer, broadcast
+from dsparse_blocks.core.reorder import reorder
 
 
 class Formula(Protocol):

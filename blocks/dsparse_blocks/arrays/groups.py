@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dsparse_blocks.dtypes import INT64, Array, DType
-from dsparse_blocks.kernels.groups import extreme_by_key, sum_by_key, sum_runs
+from dsparse_blocks.core.dtypes import INT64, Array, DType
+from dsparse_blocks.kernels.arrays.groups import extreme_by_key, sum_by_key, sum_runs
 
 
 class Groups(Protocol):

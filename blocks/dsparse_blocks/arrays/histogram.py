@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.export import count_nonzero, entries
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.export import count_nonzero, entries
 
 
 class Bins(NamedTuple):

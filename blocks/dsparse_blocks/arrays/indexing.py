@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsparse_blocks.block import Block, long_axes
-from dsparse_blocks.crop import crop
-from dsparse_blocks.dtypes import INT64, Array, as_bits, index_dtype
-from dsparse_blocks.export import dense_view
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.formats import settle
-from dsparse_blocks.ids import locate, match, offsets, ravel, run_starts, table_pays, unravel
-from dsparse_blocks.kernels.structure import rename_columns
-from dsparse_blocks.memory import allocate_entries, require, shrink
-from dsparse_blocks.rows import compress, take_rows
-from dsparse_blocks.sorting import sort_rows
+from dsparse_blocks.core.block import Block, long_axes
+from dsparse_blocks.core.crop import crop
+from dsparse_blocks.core.dtypes import INT64, Array, as_bits, index_dtype
+from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.ids import locate, match, offsets, ravel, run_starts, table_pays, unravel
+from dsparse_blocks.core.memory import allocate_entries, require, shrink
+from dsparse_blocks.core.rows import compress, take_rows
+from dsparse_blocks.core.sorting import sort_rows
+from dsparse_blocks.kernels.arrays.structure import rename_columns
 
 Picks = range | Array  # positions along an axis, in any order; an array's may repeat
 
@@ -31,7 +31,7 @@ def take_ranges(block: Block, ranges: Sequence[range]) -> Block:
         own, low = ranges[axis], hull[axis][0]
         if own.step != 1 and len(own) > 1:
             block = take(block, axis, range(own.start - low, own.stop - low, own.step))
-    return settle(block)
+    return reformat(block)
 
 
 def take(block: Block, axis: int, picks: Picks) -> Block:
@@ -127,14 +127,14 @@ def _take_columns(block: Block, picks: Picks) -> Block:
 def spread(block: Block, steps: Sequence[int]) -> Block:
     """out[i * steps] = block[i], with zeros between."""
     shape = tuple(size * step for size, step in zip(block.shape, steps, strict=True))
-    block = store_out_fill(block)
+    block = materialize_fill(block)
     sizes = tuple(shape[axis] for axis in block.order[:-1])
     sites = zip(unravel(block.stored_row_ids(), block.row_shape), block.order, strict=False)
     row_ids = ravel(
         [own.astype(INT64) * steps[axis] for own, axis in sites], sizes, block.stored_rows
     )
     if (step := steps[block.order[-1]]) == 1:
-        return settle(block.replace(shape=shape, row_ids=row_ids))
+        return reformat(block.replace(shape=shape, row_ids=row_ids))
     block = compress(block)
     indices = block.compressed[1].astype(INT64) * step
-    return settle(block.replace(shape=shape, row_ids=row_ids, indices=indices))
+    return reformat(block.replace(shape=shape, row_ids=row_ids, indices=indices))

@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.cells import Cells
-from dsparse_blocks.dtypes import INT64, Array, DType, index_dtype
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.formats import settle
-from dsparse_blocks.kernels.pruning import prune_dense, prune_rows
-from dsparse_blocks.memory import allocate_entries, shrink
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import row_lengths
-from dsparse_blocks.sorting import sort_rows
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.cells import Cells
+from dsparse_blocks.core.dtypes import INT64, Array, DType, index_dtype
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.memory import allocate_entries, shrink
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import row_lengths
+from dsparse_blocks.core.sorting import sort_rows
+from dsparse_blocks.kernels.products.pruned import prune_dense, prune_rows
 
 
 class Pruning(NamedTuple):
@@ -32,7 +32,7 @@ class Pruning(NamedTuple):
 
 def in_column_order(block: Block) -> Block:
     """A block whose new rows a pruning kernel has left in no order."""
-    return settle(sort_rows(block, is_new=True) if block.entries else block)
+    return reformat(sort_rows(block, is_new=True) if block.entries else block)
 
 
 def prune(block: Block, pruning: Pruning) -> Block:
@@ -41,7 +41,7 @@ def prune(block: Block, pruning: Pruning) -> Block:
         is_kept = block.fill >= pruning.floor
         if not is_kept.all():  # what is dropped anyway need not be stored out
             block = _without(block, is_kept)
-    block = store_out_fill(block)
+    block = materialize_fill(block)
     if block.is_zero:
         return Block.empty(block.shape, block.dtype)
     if block.order[-1:] != (order := tuple(range(block.ndim)))[-1:]:

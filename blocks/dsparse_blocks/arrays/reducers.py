@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from dsparse_blocks.dtypes import INT64, Array, DType
-from dsparse_blocks.groups import Axes, Groups
+from dsparse_blocks.arrays.groups import Axes, Groups
+from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 State = tuple[Array, ...]  # arrays with a value for each group
 

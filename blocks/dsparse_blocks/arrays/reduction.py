@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order, long_axes
-from dsparse_blocks.cells import Cells, array_at, fill_array
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, is_finite
-from dsparse_blocks.export import dense_view
-from dsparse_blocks.formats import settle
-from dsparse_blocks.groups import Axes, Groups, Keys, Runs
-from dsparse_blocks.ids import compact, run_starts, table_pays, union, unravel
-from dsparse_blocks.memory import allocate
-from dsparse_blocks.reducers import Reducer, State, Sum, merged
-from dsparse_blocks.reorder import from_matrix, to_matrix
-from dsparse_blocks.rows import compress, drop_empty_rows
+from dsparse_blocks.arrays.groups import Axes, Groups, Keys, Runs
+from dsparse_blocks.arrays.reducers import Reducer, State, Sum, merged
+from dsparse_blocks.core.block import Block, Order, long_axes
+from dsparse_blocks.core.cells import Cells, array_at, fill_array
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype, is_finite
+from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.ids import compact, run_starts, table_pays, union, unravel
+from dsparse_blocks.core.memory import allocate
+from dsparse_blocks.core.reorder import from_matrix, to_matrix
+from dsparse_blocks.core.rows import compress, drop_empty_rows
 
 _NOWHERE: Array = np.zeros(1, INT64)
 
 # A sum of the fill less its covered part is trusted while this share of the magnitudes is left.
-_LEAST_LEFT = 2.0**-10
+_MIN_LEFT = 2.0**-10
 
 
 class Partial(NamedTuple):
@@ -192,7 +192,7 @@ def _sum_by_difference(block: Block, axes: Order, kept: Order) -> Partial | None
 
     if fill.dtype.kind in "fc":
         whole, under = sums(np.abs(fill), np.abs(covered))
-        if not is_finite(whole) or (whole - under < _LEAST_LEFT * whole).any():
+        if not is_finite(whole) or (whole - under < _MIN_LEFT * whole).any():
             return None
     whole, under = sums(fill, covered)
     total = whole - under + reducer.start(groups, block.values, _NOWHERE)[0]
@@ -260,7 +260,7 @@ def finish(reducer: Reducer, partials: Sequence[Partial], shape: Shape, dtype: D
         values, fill = (reducer.finish(own).astype(dtype, copy=False) for own in partial[2:])
     cells, axes = math.prod(shape), tuple(range(len(shape)))
     if partial.ids is None or len(partial.ids) == cells:
-        return settle(from_matrix(Block((1, cells), (0, 1), values[None]), shape, (), axes))
+        return reformat(from_matrix(Block((1, cells), (0, 1), values[None]), shape, (), axes))
     sizes = iter(own for own, size in zip(fill.shape, partial.shape, strict=True) if size > 1)
     fill = fill.reshape([next(sizes) if size > 1 else 1 for size in shape])
     line = Block((1, cells), (0, 1), values, np.array([0, len(values)]), partial.ids)

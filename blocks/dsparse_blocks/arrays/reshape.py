@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order, long_axes
-from dsparse_blocks.build import from_dense, from_entries
-from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, Shape
-from dsparse_blocks.export import dense_view, entries
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.formats import settle
-from dsparse_blocks.memory import fits, require
-from dsparse_blocks.outer import without_repeats
-from dsparse_blocks.reorder import from_matrix, to_matrix
+from dsparse_blocks.core.block import Block, Order, long_axes
+from dsparse_blocks.core.build import from_dense, from_entries
+from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT, Array, Shape
+from dsparse_blocks.core.export import dense_view, entries
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.memory import fits, require
+from dsparse_blocks.core.outer import without_repeats
+from dsparse_blocks.core.reorder import from_matrix, to_matrix
 
 Group = tuple[Order, Order]  # old and new axes that hold the same cells
 
@@ -37,7 +37,7 @@ def reshape(block: Block, shape: Shape) -> Block:
         return block
     groups, fill = axis_groups(block.shape, shape), None
     if block.fill is not None and (fill := _reshaped_fill(block, shape, groups)) is None:
-        block = store_out_fill(block)
+        block = materialize_fill(block)
     if not block.values.size:
         return Block.empty(shape, block.dtype, fill)
     groups.sort(key=lambda group: max(map(block.order.index, group[0])))
@@ -52,7 +52,7 @@ def reshape(block: Block, shape: Shape) -> Block:
     )
     matrix = to_matrix(block, old_rows, old_columns)
     moved = from_matrix(matrix, shape, new_rows, new_columns)
-    return settle(moved.replace(fill=fill, entries=block.known_entries))
+    return reformat(moved.replace(fill=fill, entries=block.known_entries))
 
 
 def _reshaped_fill(block: Block, shape: Shape, groups: list[Group]) -> Array | None:

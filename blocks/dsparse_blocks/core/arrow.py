@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.build import check_compressed, check_range, unshared
-from dsparse_blocks.dtypes import INT32, INT64, Array, value_dtype
-from dsparse_blocks.export import drop_fill_entries
-from dsparse_blocks.kernels.structure import CANONICAL, row_order
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.build import check_compressed, check_range, unshared
+from dsparse_blocks.core.dtypes import INT32, INT64, Array, value_dtype
+from dsparse_blocks.core.export import drop_fill_entries
+from dsparse_blocks.kernels.arrays.structure import CANONICAL, row_order
 
 _METADATA_KEY = b"dsparse.block"
 

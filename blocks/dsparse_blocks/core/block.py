@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype
-from dsparse_blocks.kernels.jit import frozen
-from dsparse_blocks.kernels.machine import CACHED_BYTES
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype
+from dsparse_blocks.kernels.base.jit import frozen
+from dsparse_blocks.kernels.base.machine import CACHED_BYTES
 
 Format = Literal["dense", "csr", "hypersparse", "rowsparse"]
 Order = tuple[int, ...]

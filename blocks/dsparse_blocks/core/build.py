@@ -5,14 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype
-from dsparse_blocks.export import drop_fill_entries
-from dsparse_blocks.formats import settle
-from dsparse_blocks.ids import ravel, run_starts, unravel
-from dsparse_blocks.kernels.structure import CANONICAL, UNSORTED, row_order
-from dsparse_blocks.memory import allocate, require
-from dsparse_blocks.sorting import sort_entries, sort_rows
+from dsparse_blocks.core.block import Block, Order
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype
+from dsparse_blocks.core.export import drop_fill_entries
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.ids import ravel, run_starts, unravel
+from dsparse_blocks.core.memory import allocate, require
+from dsparse_blocks.core.sorting import sort_entries, sort_rows
+from dsparse_blocks.kernels.arrays.structure import CANONICAL, UNSORTED, row_order
 
 # "wrap" sums as NumPy does, where "sum" refuses an integer overflow.
 Duplicates = Literal["sum", "max", "error", "wrap"]
@@ -54,7 +54,7 @@ def from_dense(array: Array, dtype: DType) -> Block:
     block = Block(array.shape, order, stored.reshape(-1, stored.shape[-1] if order else 1))
     if dtype.kind == "b" and stored.view(np.uint8).max() > 1:  # bytes viewed as booleans
         block = block.replace(values=block.values.view(np.uint8) != 0)
-    return settle(block)
+    return reformat(block)
 
 
 def unshared(block: Block, arrays: Sequence[Array]) -> Block:
@@ -139,7 +139,7 @@ def from_rows(coords: Sequence[Array], features: Array, shape: Shape) -> Block:
             if overflow is not None:
                 site = tuple(int(axis[0]) for axis in unravel(row_ids[[overflow]], shape[:-1]))
                 raise _overflow_error(site, features.dtype)
-    return settle(Block(shape, tuple(range(len(shape))), features, row_ids=row_ids))
+    return reformat(Block(shape, tuple(range(len(shape))), features, row_ids=row_ids))
 
 
 def _canonical(block: Block, duplicates: Duplicates) -> Block:
@@ -149,7 +149,7 @@ def _canonical(block: Block, duplicates: Duplicates) -> Block:
         state = row_order(*block.compressed[:2])
     if state != CANONICAL:
         block = _merge_duplicates(block, duplicates)
-    return settle(drop_fill_entries(block))
+    return reformat(drop_fill_entries(block))
 
 
 def _merge_duplicates(block: Block, duplicates: Duplicates) -> Block:

@@ -6,16 +6,16 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order, differs, long_axes
-from dsparse_blocks.dtypes import INT64, Array, as_bits, index_dtype
-from dsparse_blocks.export import dense_view
-from dsparse_blocks.formats import DENSE_FROM, settle
-from dsparse_blocks.ids import locate, ravel, union, unravel
-from dsparse_blocks.kernels.patterns import merge_rows, pick_entries
-from dsparse_blocks.kernels.search import find_cells
-from dsparse_blocks.memory import allocate, shrink
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import compress, expand, keep_entries, row_lengths, store_rows
+from dsparse_blocks.core.block import Block, Order, differs, long_axes
+from dsparse_blocks.core.dtypes import INT64, Array, as_bits, index_dtype
+from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.formats import DENSE_FROM, reformat
+from dsparse_blocks.core.ids import locate, ravel, union, unravel
+from dsparse_blocks.core.memory import allocate, shrink
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import compress, expand, keep_entries, row_lengths, store_rows
+from dsparse_blocks.kernels.arrays.patterns import merge_rows, pick_entries
+from dsparse_blocks.kernels.arrays.search import find_cells
 
 # Gives the coordinates of some cells on an axis. Those of different axes broadcast together.
 Coordinates = Callable[[int], Array]
@@ -153,7 +153,7 @@ class Cells:
         if block.is_compressed:
             background = None if block.fill is None else self.of_array(block.fill)
             block = keep_entries(block, differs(block.values, background))
-        return settle(block)
+        return reformat(block)
 
 
 def _places_of_rows(block: Block, pattern: Block) -> Array | None:

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.cells import all_row_ids, main_order
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, as_operand, index_dtype
-from dsparse_blocks.fills import Placed, with_one_fill
-from dsparse_blocks.formats import settle
-from dsparse_blocks.ids import offsets, ravel, union, unravel
-from dsparse_blocks.kernels.patterns import add_rows
-from dsparse_blocks.memory import allocate, allocate_entries, require, shrink
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import (
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.cells import all_row_ids, main_order
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, as_operand, index_dtype
+from dsparse_blocks.core.fills import Placed, with_one_fill
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.ids import offsets, ravel, union, unravel
+from dsparse_blocks.core.memory import allocate, allocate_entries, require, shrink
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import (
     compress,
     copy_entries,
     entry_rows,
@@ -23,6 +22,7 @@ from dsparse_blocks.rows import (
     row_lengths,
     store_rows,
 )
+from dsparse_blocks.kernels.arrays.patterns import add_rows
 
 
 def assemble(
@@ -40,12 +40,12 @@ def assemble(
     placed.sort(key=lambda piece: [piece[1][axis] for axis in order])
     frame = Block.empty(shape, dtype, fill).replace(order=order)
     if sum(block.values.size for block, _ in placed) == math.prod(shape):
-        return settle(_tile(frame, placed))
+        return reformat(_tile(frame, placed))
     dense_rows = all(not b.is_compressed and b.columns == frame.columns for b, _ in placed)
     if not dense_rows:
         placed = [(compress(block), origin) for block, origin in placed]
     stacked = _stack(frame, placed)
-    return settle(_interleave(frame, placed) if stacked is None else stacked)
+    return reformat(_interleave(frame, placed) if stacked is None else stacked)
 
 
 def _tile(frame: Block, placed: Placed) -> Block:
@@ -118,10 +118,10 @@ def add(blocks: Sequence[Block]) -> Block:
     order = main_order(terms)
     terms = [reorder(term, order) for term in terms]
     if any(term.format == "dense" for term in terms) or not any(t.is_compressed for t in terms):
-        return settle(_add_dense_rows(terms))
+        return reformat(_add_dense_rows(terms))
     while len(terms) > 1:
         terms = [*terms[2:], _add_compressed(compress(terms[0]), compress(terms[1]))]
-    return settle(terms[0])
+    return reformat(terms[0])
 
 
 def _add_dense_rows(terms: Sequence[Block]) -> Block:

@@ -1,5 +1,5 @@
 """How the layer above hears that a kernel is about to be compiled."""
 
-from dsparse_blocks.kernels.cache import compile_listeners
+from dsparse_blocks.kernels.base.cache import compile_listeners
 
 __all__ = ["compile_listeners"]

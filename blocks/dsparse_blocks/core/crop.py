@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Box, box_shape, box_slices, whole_box
-from dsparse_blocks.dtypes import INT64, Array
-from dsparse_blocks.export import dense_view
-from dsparse_blocks.fills import crop_fill
-from dsparse_blocks.ids import ravel, unravel
-from dsparse_blocks.kernels.search import find_column
-from dsparse_blocks.rows import take_rows, take_runs
+from dsparse_blocks.core.block import Block, Box, box_shape, box_slices, whole_box
+from dsparse_blocks.core.dtypes import INT64, Array
+from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.fills import crop_fill
+from dsparse_blocks.core.ids import ravel, unravel
+from dsparse_blocks.core.rows import take_rows, take_runs
+from dsparse_blocks.kernels.arrays.search import find_column
 
 
 def crops_as_view(block: Block, box: Box) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse_blocks.kernels.jit import Array as Array
+from dsparse_blocks.kernels.base.jit import Array as Array
 
 DType = np.dtype[Any]
 Shape = tuple[int, ...]

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block, differs, inverse
-from dsparse_blocks.dtypes import Array, DType
-from dsparse_blocks.formats import convert, settle
-from dsparse_blocks.ids import unravel
-from dsparse_blocks.memory import require
-from dsparse_blocks.rows import compress, entry_rows, keep_entries, row_lengths
+from dsparse_blocks.core.block import Block, differs, inverse
+from dsparse_blocks.core.dtypes import Array, DType
+from dsparse_blocks.core.formats import convert, reformat
+from dsparse_blocks.core.ids import unravel
+from dsparse_blocks.core.memory import require
+from dsparse_blocks.core.rows import compress, entry_rows, keep_entries, row_lengths
 
 
 def dense_view(block: Block) -> Array:
@@ -72,7 +72,7 @@ def cast(block: Block, dtype: DType) -> Block:
     )
     if block.is_compressed and not keeps_zeros:
         block = drop_fill_entries(block)
-    return settle(block)
+    return reformat(block)
 
 
 def drop_fill_entries(block: Block) -> Block:

@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Box, box_shape, differs, long_axes
-from dsparse_blocks.cells import Cells, cells_of, fill_array
-from dsparse_blocks.dtypes import Array, DType, Shape
-from dsparse_blocks.formats import DENSE_FROM, convert, settle
-from dsparse_blocks.memory import fits, require
-from dsparse_blocks.outer import apply_outer, common_value, without_repeats
-from dsparse_blocks.reorder import reorder
+from dsparse_blocks.core.block import Block, Box, box_shape, differs, long_axes
+from dsparse_blocks.core.cells import Cells, cells_of, fill_array
+from dsparse_blocks.core.dtypes import Array, DType, Shape
+from dsparse_blocks.core.formats import DENSE_FROM, convert, reformat
+from dsparse_blocks.core.memory import fits, require
+from dsparse_blocks.core.outer import apply_outer, common_value, without_repeats
+from dsparse_blocks.core.reorder import reorder
 
 Placed = list[tuple[Block, Shape]]  # blocks with the coordinates of their first cells
 
 # Beyond this many cells between the blocks' edges, gaps are not listed, so the fill is zero.
-_MOST_GAP_CELLS = 1 << 20
+_MAX_GAP_CELLS = 1 << 20
 
 
 def crop_fill(fill: Array | None, box: Box) -> Array | None:
@@ -32,7 +32,7 @@ def refill(block: Block, fill: Array | None) -> Block:
     own = fill_array(block)
     wanted = np.zeros((1,) * block.ndim, block.dtype) if fill is None else fill
     if block.format == "dense" or not block.ndim:
-        return settle(convert(block, "dense").replace(fill=fill))
+        return reformat(convert(block, "dense").replace(fill=fill))
     if (
         len({*long_axes(own.shape), *long_axes(wanted.shape)}) < 2
         and not differs(own, wanted).any()
@@ -50,7 +50,7 @@ def _where_different(first: Array, second: Array, shape: Shape) -> Block:
     return apply_outer(differs, layers, shape, may_fill=False)
 
 
-def store_out_fill(block: Block) -> Block:
+def materialize_fill(block: Block) -> Block:
     """The same values with no fill, for an operation that has no rule for one."""
     if block.fill is None:
         return block
@@ -65,7 +65,7 @@ def store_out_fill(block: Block) -> Block:
     return refill(block, None)
 
 
-def less_fill(block: Block) -> Block:
+def subtract_fill(block: Block) -> Block:
     """The block minus its fill, which leaves a block with none."""
     if block.fill is None:
         return block
@@ -99,7 +99,7 @@ def _gaps(shape: Shape, dtype: DType, placed: Placed) -> Placed | None:
         sorted({0, size, *(edge for box in boxes for edge in box[axis])})
         for axis, size in enumerate(shape)
     ]
-    if math.prod(map(len, edges)) > _MOST_GAP_CELLS:
+    if math.prod(map(len, edges)) > _MAX_GAP_CELLS:
         return None
     is_gap = np.ones([len(own) - 1 for own in edges], bool)
     for box in boxes:

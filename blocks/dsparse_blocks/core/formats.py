@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Format
-from dsparse_blocks.dtypes import INT64, DType, index_dtype
-from dsparse_blocks.rows import compress, drop_empty_rows, expand, row_lengths, store_rows
+from dsparse_blocks.core.block import Block, Format
+from dsparse_blocks.core.dtypes import INT64, DType, index_dtype
+from dsparse_blocks.core.rows import compress, drop_empty_rows, expand, row_lengths, store_rows
 
 # From this density on, dense rows take at most 1.7 times the bytes and multiply faster.
 DENSE_FROM = 0.4
@@ -54,7 +54,7 @@ def convert(block: Block, target: Format) -> Block:
     return expand(store_rows(block))
 
 
-def settle(block: Block) -> Block:
+def reformat(block: Block) -> Block:
     """The same block in the format that suits its real counts."""
     if not block.entries:
         return Block.empty(block.shape, block.dtype, block.fill)

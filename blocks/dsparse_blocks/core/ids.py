@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsparse_blocks.dtypes import INT64, Array, Shape, index_dtype
-from dsparse_blocks.kernels.ids import find_ids, merge_ids
-from dsparse_blocks.kernels.search import sift
-from dsparse_blocks.memory import allocate, shrink
+from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
+from dsparse_blocks.core.memory import allocate, shrink
+from dsparse_blocks.kernels.arrays.ids import find_ids, merge_ids
+from dsparse_blocks.kernels.arrays.search import sift
 
 # A table with a place for every id is used while it has at most this many places for each key.
 _TABLE_SLACK = 8

@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
-from dsparse_blocks.dtypes import Array, Shape
-from dsparse_blocks.kernels.machine import CACHE_LINE
+from dsparse_blocks.core.dtypes import Array, Shape
+from dsparse_blocks.kernels.base.machine import CACHE_LINE
 
 # Asking the system takes some 200 microseconds, so it is asked once for each so many bytes.
 _UNCHECKED_BYTES = 32 << 20

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order, differs, long_axes
-from dsparse_blocks.build import from_dense
-from dsparse_blocks.cells import Cells, array_at, cells_of, fill_array, values_at
-from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.export import dense_view, entries
-from dsparse_blocks.formats import settle
-from dsparse_blocks.ids import offsets, ravel, unravel
-from dsparse_blocks.memory import require
-from dsparse_blocks.rows import compress
-from dsparse_blocks.sorting import sort_entries
+from dsparse_blocks.core.block import Block, Order, differs, long_axes
+from dsparse_blocks.core.build import from_dense
+from dsparse_blocks.core.cells import Cells, array_at, cells_of, fill_array, values_at
+from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.export import dense_view, entries
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.ids import offsets, ravel, unravel
+from dsparse_blocks.core.memory import require
+from dsparse_blocks.core.rows import compress
+from dsparse_blocks.core.sorting import sort_entries
 
 Function = Callable[..., Array]
 
@@ -198,7 +198,7 @@ def broadcast(block: Block, shape: Shape) -> Block:
         fill = without_repeats(dense_view(block))
         if fill.size == 1 or (fill.size == max(fill.shape) and _is_varied(fill, shape)):
             return Block.empty(shape, block.dtype, fill)
-    return settle(apply_outer(np.asarray, [block], shape))
+    return reformat(apply_outer(np.asarray, [block], shape))
 
 
 def _is_varied(line: Array, shape: Shape) -> bool:

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order
-from dsparse_blocks.dtypes import Array, Shape, as_bits
-from dsparse_blocks.export import dense_view, entries
-from dsparse_blocks.formats import settle
-from dsparse_blocks.ids import ravel, unravel
-from dsparse_blocks.kernels.dense_product import transpose_columns
-from dsparse_blocks.memory import allocate, require
-from dsparse_blocks.rows import compress, entry_rows, take_rows
-from dsparse_blocks.sorting import flip, group_entries, sort_entries
+from dsparse_blocks.core.block import Block, Order
+from dsparse_blocks.core.dtypes import Array, Shape, as_bits
+from dsparse_blocks.core.export import dense_view, entries
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.ids import ravel, unravel
+from dsparse_blocks.core.memory import allocate, require
+from dsparse_blocks.core.rows import compress, entry_rows, take_rows
+from dsparse_blocks.core.sorting import flip, group_entries, sort_entries
+from dsparse_blocks.kernels.products.dense import transpose_columns
 
 
 def columns_as_rows(dense: Array, picked: Array) -> Array:
@@ -107,4 +107,4 @@ def reorder(block: Block, order: Order, *, keep_compressed: bool = False) -> Blo
         return block
     matrix = to_matrix(block, order[:-1], order[-1:])
     moved = matrix.replace(shape=block.shape, order=order, fill=block.fill)
-    return compress(moved) if keep_compressed else settle(moved).replace(order=order)
+    return compress(moved) if keep_compressed else reformat(moved).replace(order=order)

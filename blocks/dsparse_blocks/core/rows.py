@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from dsparse_blocks.block import Block, differs
-from dsparse_blocks.dtypes import INT64, Array, as_bits, as_operand, index_dtype
-from dsparse_blocks.ids import offsets
-from dsparse_blocks.kernels.structure import copy_runs, keep_marked, place_entries
-from dsparse_blocks.memory import allocate, allocate_entries, require
+from dsparse_blocks.core.block import Block, differs
+from dsparse_blocks.core.dtypes import INT64, Array, as_bits, as_operand, index_dtype
+from dsparse_blocks.core.ids import offsets
+from dsparse_blocks.core.memory import allocate, allocate_entries, require
+from dsparse_blocks.kernels.arrays.structure import copy_runs, keep_marked, place_entries
 
 
 def row_lengths(block: Block) -> Array:

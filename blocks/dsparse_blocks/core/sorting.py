@@ -5,23 +5,23 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order
-from dsparse_blocks.dtypes import Array, Shape, as_bits, index_dtype
-from dsparse_blocks.ids import compact, run_starts, table_pays
-from dsparse_blocks.kernels.ranking import RANK_LANES
-from dsparse_blocks.kernels.sorting import (
+from dsparse_blocks.core.block import Block, Order
+from dsparse_blocks.core.dtypes import Array, Shape, as_bits, index_dtype
+from dsparse_blocks.core.ids import compact, run_starts, table_pays
+from dsparse_blocks.core.memory import allocate, allocate_entries
+from dsparse_blocks.core.rows import entry_rows, row_lengths
+from dsparse_blocks.kernels.arrays.sorting import (
     LONGEST_RANKED,
     bucket_entries,
     deal_entries,
     end_rows,
     sort_short_rows,
 )
-from dsparse_blocks.kernels.structure import UNSORTED, row_order
-from dsparse_blocks.memory import allocate, allocate_entries
-from dsparse_blocks.rows import entry_rows, row_lengths
+from dsparse_blocks.kernels.arrays.structure import UNSORTED, row_order
+from dsparse_blocks.kernels.base.ranking import RANK_LANES
 
 # A pile fits the cache, and so do the ends of all the piles while they are dealt.
-_PILE_ENTRIES, _MOST_PILES = 1 << 15, 256
+_PILE_ENTRIES, _MAX_PILES = 1 << 15, 256
 
 
 def group_entries(shape: Shape, order: Order, rows: Array, columns: Array, values: Array) -> Block:
@@ -48,8 +48,8 @@ def group_entries(shape: Shape, order: Order, rows: Array, columns: Array, value
 
 def _bucket(keys: Array, columns: Array, values: Array, indptr: Array, *out: Array) -> None:
     """A large sort first deals its entries into piles, and sorts each in the cache."""
-    extent, piles = len(indptr) - 1, min(len(keys) // _PILE_ENTRIES, _MOST_PILES)
-    if piles < 8 or extent <= _MOST_PILES:
+    extent, piles = len(indptr) - 1, min(len(keys) // _PILE_ENTRIES, _MAX_PILES)
+    if piles < 8 or extent <= _MAX_PILES:
         bucket_entries(keys, columns, values, 0, indptr, *out)
         return
     shift = ((extent - 1) // piles).bit_length()

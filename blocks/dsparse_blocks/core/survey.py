@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Box, Format, Order, inverse, whole_box
-from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.export import count_nonzero
-from dsparse_blocks.ids import locate, match, offsets, unravel
-from dsparse_blocks.kernels.search import find_cells
-from dsparse_blocks.kernels.tally import BUCKETS as BUCKETS
-from dsparse_blocks.kernels.tally import tally
-from dsparse_blocks.rows import row_lengths
+from dsparse_blocks.core.block import Block, Box, Format, Order, inverse, whole_box
+from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.export import count_nonzero
+from dsparse_blocks.core.ids import locate, match, offsets, unravel
+from dsparse_blocks.core.rows import row_lengths
+from dsparse_blocks.kernels.arrays.search import find_cells
+from dsparse_blocks.kernels.arrays.tally import BUCKETS as BUCKETS
+from dsparse_blocks.kernels.arrays.tally import tally
 
 _SUMMARY_POINTS = 128
 _LONG_ROW = 32  # entries, from which reading a row's two ends costs less than reading it all

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import INT64, Array
-from dsparse_blocks.kernels.bundles import BUNDLE, multiply_bundles
-from dsparse_blocks.kernels.marks import MARK_FANOUT
-from dsparse_blocks.memory import aligned, fits_on_every_core
-from dsparse_blocks.rows import operands
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import INT64, Array
+from dsparse_blocks.core.memory import aligned, fits_on_every_core
+from dsparse_blocks.core.rows import operands
+from dsparse_blocks.kernels.base.marks import MARK_FANOUT
+from dsparse_blocks.kernels.products.bundled import BUNDLE, multiply_bundles
 
 # A trial is worth its time from this many products in all, for each entry of A, and for each column
 # of B, whose sums must be cleared.
-_LEAST_PRODUCTS, _PER_ENTRY, _PER_COLUMN = 1 << 20, 32, 32
+_MIN_PRODUCTS, _PER_ENTRY, _PER_COLUMN = 1 << 20, 32, 32
 
 # So many bundles are tried, evenly spread, and speak for the rest if they have this share of the
 # products of as many average ones.
@@ -25,7 +25,7 @@ _BUNDLED, _SINGLE = (100, 5, 30, 3), (2.2, 5)
 def multiplied_in_bundles(a: Block, b: Block, before: Array, out: tuple[Array, ...]) -> bool:
     """Whether `out` now holds the rows of A @ B. `before` counts the products ahead of each row."""
     products, rows, dtype = int(before[-1]), a.stored_rows, out[2].dtype
-    if products < max(_LEAST_PRODUCTS, _PER_ENTRY * a.entries, _PER_COLUMN * b.columns):
+    if products < max(_MIN_PRODUCTS, _PER_ENTRY * a.entries, _PER_COLUMN * b.columns):
         return False
     if rows < 8 * _TRIALS * BUNDLE or not fits_on_every_core(b.columns * BUNDLE * dtype.itemsize):
         return False

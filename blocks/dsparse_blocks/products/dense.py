@@ -7,21 +7,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import Array, Shape, as_operand, has_nan
-from dsparse_blocks.ids import match, table_pays
-from dsparse_blocks.kernels.dense_product import (
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import Array, Shape, as_operand, has_nan
+from dsparse_blocks.core.ids import match, table_pays
+from dsparse_blocks.core.memory import allocate
+from dsparse_blocks.core.reorder import columns_as_rows
+from dsparse_blocks.core.rows import (
+    body,
+    compress,
+    drop_empty_rows,
+    operands,
+    store_rows,
+    take_rows,
+)
+from dsparse_blocks.kernels.base.lanes import width_for
+from dsparse_blocks.kernels.base.machine import CACHED_BYTES
+from dsparse_blocks.kernels.products.dense import (
     gather_rows,
     gather_vector,
     scatter_rows,
     scatter_vector,
 )
-from dsparse_blocks.kernels.lanes import width_for
-from dsparse_blocks.kernels.machine import CACHED_BYTES
-from dsparse_blocks.memory import allocate
-from dsparse_blocks.reorder import columns_as_rows
-from dsparse_blocks.rows import body, compress, drop_empty_rows, operands, store_rows, take_rows
-from dsparse_blocks.sparse_product import compact_columns, join
+from dsparse_blocks.products.sparse import compact_columns, join
 
 # Against a side this thin, multiplying by zeros costs less than looking for them.
 THIN = 4

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import as_bits, as_operand
-from dsparse_blocks.kernels.gram import add_upper_products, mirror_upper
-from dsparse_blocks.memory import allocate
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import operands, row_lengths
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import as_bits, as_operand
+from dsparse_blocks.core.memory import allocate
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import operands, row_lengths
+from dsparse_blocks.kernels.products.gram import add_upper_products, mirror_upper
 
 _PANEL_ENTRIES = 1 << 18  # rows go in runs of this many entries, which stay in the cache
 
@@ -17,13 +17,6 @@ _PANEL_ENTRIES = 1 << 18  # rows go in runs of this many entries, which stay in 
 def gram_pays(columns: int, products: float) -> bool:
     """Whether there are enough multiplications to fill a dense result."""
     return columns * columns <= 2 * products
-
-
-def are_transposes(a: Block, b: Block) -> bool:
-    """Whether two matrices are one block's buffers, seen both ways round."""
-    shared = ("values", "indptr", "indices", "row_ids")
-    is_one = all(getattr(a, name) is getattr(b, name) for name in shared)
-    return is_one and a.order != b.order and a.shape == b.shape[::-1]
 
 
 def gram(x: Block) -> Block | None:

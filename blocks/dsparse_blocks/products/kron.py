@@ -4,18 +4,18 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.build import from_dense, from_entries
-from dsparse_blocks.dtypes import INT64, index_dtype, is_finite
-from dsparse_blocks.export import dense_view, entries
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.memory import require
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.build import from_dense, from_entries
+from dsparse_blocks.core.dtypes import INT64, index_dtype, is_finite
+from dsparse_blocks.core.export import dense_view, entries
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.memory import require
 
 
 def kron(a: Block, b: Block) -> Block:
     """out[i * b.shape + j] = a[i] * b[j], for one dtype and rank. A zero factor gives zero."""
     shape = tuple(x * y for x, y in zip(a.shape, b.shape, strict=True))
-    a, b, what = store_out_fill(a), store_out_fill(b), f"A block of shape {shape} of kron"
+    a, b, what = materialize_fill(a), materialize_fill(b), f"A block of shape {shape} of kron"
     with np.errstate(all="ignore"):
         if all(own.format == "dense" and is_finite(own.values) for own in (a, b)):
             require(math.prod(shape) * a.dtype.itemsize, what)

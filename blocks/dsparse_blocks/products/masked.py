@@ -4,16 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.cells import Cells
-from dsparse_blocks.dtypes import INT64, Array, as_operand
-from dsparse_blocks.export import dense_view
-from dsparse_blocks.ids import compact, locate, table_pays
-from dsparse_blocks.kernels import masked_product as kernels
-from dsparse_blocks.memory import allocate
-from dsparse_blocks.reorder import columns_as_rows, reorder
-from dsparse_blocks.rows import body, compress, operands, row_lengths, store_rows
-from dsparse_blocks.sparse_product import compact_columns, join, through_rows
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.cells import Cells
+from dsparse_blocks.core.dtypes import INT64, Array, as_operand
+from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.ids import compact, locate, table_pays
+from dsparse_blocks.core.memory import allocate
+from dsparse_blocks.core.reorder import columns_as_rows, reorder
+from dsparse_blocks.core.rows import body, compress, operands, row_lengths, store_rows
+from dsparse_blocks.kernels.products import masked as kernels
+from dsparse_blocks.products.sparse import compact_columns, join, through_rows
 
 _SORT_STEPS = 12  # moving an entry into another order takes as long as this many look-ups
 

@@ -4,24 +4,24 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block, Order
-from dsparse_blocks.combine import add
-from dsparse_blocks.dense_product import THIN, dense_times_dense, sparse_times_dense
-from dsparse_blocks.dtypes import INT64, DType, Shape, has_nan, is_finite
-from dsparse_blocks.export import dense_view
-from dsparse_blocks.formats import convert, settle
-from dsparse_blocks.gram import are_transposes, gram
-from dsparse_blocks.memory import allocate
-from dsparse_blocks.reorder import from_matrix, to_matrix, view_as_matrix
-from dsparse_blocks.rows import compress, entry_rows, keep_entries
-from dsparse_blocks.sparse_product import sparse_times_sparse
+from dsparse_blocks.core.block import Block, Order
+from dsparse_blocks.core.combine import add
+from dsparse_blocks.core.dtypes import INT64, DType, Shape, has_nan, is_finite
+from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.formats import convert, reformat
+from dsparse_blocks.core.memory import allocate
+from dsparse_blocks.core.reorder import from_matrix, to_matrix, view_as_matrix
+from dsparse_blocks.core.rows import compress, entry_rows, keep_entries
+from dsparse_blocks.products.dense import THIN, dense_times_dense, sparse_times_dense
+from dsparse_blocks.products.gram import gram
+from dsparse_blocks.products.sparse import sparse_times_sparse
 
 # BLAS multiplies in this share of the time that compressed rows take, so it wins from this product
 # of the two densities on.
 BLAS_SHARE = 0.03
 
 # No side is made dense from below this density, which bounds the memory that it takes.
-_LEAST_EXPANDED = 0.1
+_MIN_EXPANDED = 0.1
 
 
 def product_shape(a: Shape, b: Shape) -> Shape:
@@ -32,13 +32,16 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
-def matmul(a: Block, b: Block) -> Block:
-    """For one dtype and no fill. A zero factor contributes nothing, even against NaN."""
+def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
+    """For one dtype and no fill. A zero factor contributes nothing, even against NaN.
+
+    `is_gram` promises that `a` is the transpose of the matrix `b`.
+    """
     shape = product_shape(a.shape, b.shape)
     if a.is_zero or b.is_zero:
         return Block.empty(shape, a.dtype)
     if a.ndim == b.ndim == 2:
-        return settle(multiply(a, b))
+        return reformat(multiply(a, b, is_gram))
 
     # A batch axis that only A spans joins its rows, and one that only B spans joins its columns.
     rank = max(a.ndim, b.ndim, 2) - 2
@@ -67,7 +70,7 @@ def matmul(a: Block, b: Block) -> Block:
         y = to_matrix(b, b_rows, b_columns)
     rows = shared + left + ((rank,) if a.ndim > 1 else ())
     columns = right + ((len(shape) - 1,) if b.ndim > 1 else ())
-    return settle(from_matrix(multiply(x, y), shape, rows, columns))
+    return reformat(from_matrix(multiply(x, y), shape, rows, columns))
 
 
 def _batched_blas(a: Block, b: Block, shape: Shape) -> Block | None:
@@ -78,7 +81,7 @@ def _batched_blas(a: Block, b: Block, shape: Shape) -> Block | None:
         np.matmul(dense_view(a), dense_view(b), out=out)
     if has_nan(out):
         return None
-    return settle(Block(shape, tuple(range(len(shape))), out.reshape(-1, shape[-1])))
+    return reformat(Block(shape, tuple(range(len(shape))), out.reshape(-1, shape[-1])))
 
 
 def block_diagonal(matrix: Block, batches: int) -> Block:
@@ -89,12 +92,12 @@ def block_diagonal(matrix: Block, batches: int) -> Block:
     return matrix.replace(shape=(matrix.rows, batches * matrix.columns), indices=indices)
 
 
-def multiply(a: Block, b: Block) -> Block:
+def multiply(a: Block, b: Block, is_gram: bool = False) -> Block:
     """`matmul` for matrices with no fill. The result's format is not yet examined."""
     if a.is_compressed and b.is_compressed and are_crowded(_density(a), _density(b), a.dtype):
         right = convert(b, "dense")
-        a, b = right.transpose((1, 0)) if are_transposes(a, b) else convert(a, "dense"), right
-    product, suspect = _multiply_stored(a, b)
+        a, b = right.transpose((1, 0)) if is_gram else convert(a, "dense"), right
+    product, suspect = _multiply_stored(a, b, is_gram)
     if not suspect or all(
         other.is_compressed or is_finite(side.values) for side, other in ((a, b), (b, a))
     ):
@@ -116,7 +119,7 @@ def _density(matrix: Block) -> float:
 
 def are_crowded(left: float, right: float, dtype: DType) -> bool:
     """Whether compressed sides of these densities are made dense for BLAS."""
-    return dtype.kind in "fc" and min(left, right) >= _LEAST_EXPANDED and left * right >= BLAS_SHARE
+    return dtype.kind in "fc" and min(left, right) >= _MIN_EXPANDED and left * right >= BLAS_SHARE
 
 
 def _split_finite(matrix: Block) -> tuple[Block, Block]:
@@ -129,12 +132,12 @@ def _split_finite(matrix: Block) -> tuple[Block, Block]:
     return tame, compress(wild)
 
 
-def _multiply_stored(a: Block, b: Block) -> tuple[Block, bool]:
+def _multiply_stored(a: Block, b: Block, is_gram: bool = False) -> tuple[Block, bool]:
     """The product of the stored values, zeros included, and whether it holds a NaN."""
     if a.is_zero or b.is_zero:
         return Block.empty((a.shape[0], b.shape[1]), a.dtype), False
     if a.is_compressed and b.is_compressed:
-        return (gram(b) if are_transposes(a, b) else None) or sparse_times_sparse(a, b), False
+        return (gram(b) if is_gram else None) or sparse_times_sparse(a, b), False
     if a.is_compressed:
         return sparse_times_dense(a, b)
     if b.is_compressed:

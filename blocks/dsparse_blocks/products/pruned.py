@@ -5,33 +5,33 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.combine import assemble
-from dsparse_blocks.crop import crop
-from dsparse_blocks.dtypes import INT64, index_dtype
-from dsparse_blocks.elementwise import masked
-from dsparse_blocks.fill_product import matmul, product_with_fills
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.formats import DENSE_FROM
-from dsparse_blocks.ids import locate, offsets, table_pays
-from dsparse_blocks.kernels.machine import CACHED_BYTES
-from dsparse_blocks.kernels.pruning import multiply_pruned
-from dsparse_blocks.masked_product import masked_product
-from dsparse_blocks.memory import allocate_entries, require, shrink
-from dsparse_blocks.outer import broadcast
-from dsparse_blocks.product import block_diagonal, product_shape
-from dsparse_blocks.prune import Pruning, in_column_order, prune
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.reshape import reshape
-from dsparse_blocks.rows import compress, row_lengths
-from dsparse_blocks.sparse_product import compact_columns, join, through_rows
+from dsparse_blocks.arrays.elementwise import masked
+from dsparse_blocks.arrays.pruning import Pruning, in_column_order, prune
+from dsparse_blocks.arrays.reshape import reshape
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.combine import assemble
+from dsparse_blocks.core.crop import crop
+from dsparse_blocks.core.dtypes import INT64, index_dtype
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.formats import DENSE_FROM
+from dsparse_blocks.core.ids import locate, offsets, table_pays
+from dsparse_blocks.core.memory import allocate_entries, require, shrink
+from dsparse_blocks.core.outer import broadcast
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import compress, row_lengths
+from dsparse_blocks.kernels.base.machine import CACHED_BYTES
+from dsparse_blocks.kernels.products.pruned import multiply_pruned
+from dsparse_blocks.products.masked import masked_product
+from dsparse_blocks.products.matmul import block_diagonal, product_shape
+from dsparse_blocks.products.sparse import compact_columns, join, through_rows
+from dsparse_blocks.products.with_fill import matmul, product_with_fills
 
 # Where no kernel prunes as it goes, the product is made and pruned this many cells at a time.
 _SLAB_CELLS = 1 << 18
-_MOST_SLABS = 1 << 20
+_MAX_SLABS = 1 << 20
 
 # The first outputs of the kernel have room for this many entries; each next, for twice as many.
-_FIRST_ROOM, _MOST_ROOM = 1 << 14, 1 << 22
+_FIRST_ROOM, _MAX_ROOM = 1 << 14, 1 << 22
 
 # Panels pay from so many multiplications for each entry of B, and in each panel for each of A's.
 _PANELS_FROM = 16
@@ -59,7 +59,7 @@ def pruned_matmul(a: Block, b: Block, mask: Block | None, pruning: Pruning | Non
     a, b = (reshape(own, (1,) * (len(shape) - own.ndim) + own.shape) for own in (a, b))
     left = reshape(broadcast(a, (*batch, rows, inner)), (count * rows, inner))
     if math.prod(b.shape[:-2]) > 1:
-        left = block_diagonal(reorder(store_out_fill(left), (0, 1)), count)
+        left = block_diagonal(reorder(materialize_fill(left), (0, 1)), count)
         b = broadcast(b, (*batch, inner, columns))
     right = reshape(b, (left.shape[1], columns))
     flat = None if mask is None else reshape(mask, (count * rows, columns))
@@ -87,7 +87,7 @@ def _in_slabs(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -
         cells = min(cells, a.entries * b.entries // max(min(b.shape[0], b.entries), 1) + 1)
     # Going through the right side again must not cost more than the slab.
     count = min(-(-cells // max(_SLAB_CELLS, b.values.size // 4)), rows)
-    if not 1 < count <= _MOST_SLABS:
+    if not 1 < count <= _MAX_SLABS:
         return kept_of(matmul(a, b), mask, pruning)
     b = reorder(b, (0, 1)) if a.is_compressed else b
     mask = None if mask is None else reorder(mask, (0, 1))
@@ -153,7 +153,7 @@ def _in_kernel(a: Block, b: Block, complement: Block | None, pruning: Pruning) -
         )
         lengths.append(np.diff(ends[: rows + 1]))
         runs.append((shrink(indices, ends[rows]), shrink(values, ends[rows])))
-        done, room = done + rows, min(2 * room, _MOST_ROOM)
+        done, room = done + rows, min(2 * room, _MAX_ROOM)
     require(sum(own.nbytes for run in runs for own in run), "What is kept of a block of a product")
     indices, values = (np.concatenate(own) for own in zip(*runs, strict=True))
     del runs

@@ -2,21 +2,10 @@
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.bundled_product import multiplied_in_bundles
-from dsparse_blocks.dtypes import INT64, Array, as_operand, index_dtype
-from dsparse_blocks.ids import compact, match, sieve_pays, table_pays
-from dsparse_blocks.kernels.machine import CACHED_BYTES
-from dsparse_blocks.kernels.marks import MARK_FANOUT
-from dsparse_blocks.kernels.ranking import RANK_LANES
-from dsparse_blocks.kernels.sparse_product import (
-    BATCH,
-    GROUP,
-    count_cells,
-    count_products,
-    multiply_compressed,
-)
-from dsparse_blocks.memory import (
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import INT64, Array, as_operand, index_dtype
+from dsparse_blocks.core.ids import compact, match, sieve_pays, table_pays
+from dsparse_blocks.core.memory import (
     aligned,
     allocate_entries,
     available_bytes,
@@ -24,8 +13,19 @@ from dsparse_blocks.memory import (
     require,
     shrink,
 )
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import body, drop_empty_rows, operands, store_rows, take_rows
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import body, drop_empty_rows, operands, store_rows, take_rows
+from dsparse_blocks.kernels.base.machine import CACHED_BYTES
+from dsparse_blocks.kernels.base.marks import MARK_FANOUT
+from dsparse_blocks.kernels.base.ranking import RANK_LANES
+from dsparse_blocks.kernels.products.sparse import (
+    BATCH,
+    GROUP,
+    count_cells,
+    count_products,
+    multiply_compressed,
+)
+from dsparse_blocks.products.bundled import multiplied_in_bundles
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.

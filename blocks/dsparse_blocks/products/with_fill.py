@@ -8,52 +8,48 @@ import math
 
 import numpy as np
 
-from dsparse_blocks import product
-from dsparse_blocks.block import Block
-from dsparse_blocks.cells import fill_array
-from dsparse_blocks.dtypes import Array
-from dsparse_blocks.elementwise import Simple, apply, fill_block, is_all_finite
-from dsparse_blocks.export import cast
-from dsparse_blocks.fills import less_fill, store_out_fill
-from dsparse_blocks.formats import DENSE_FROM
-from dsparse_blocks.gram import are_transposes
-from dsparse_blocks.masked_product import masked_product
-from dsparse_blocks.reduce import finish, reduce
-from dsparse_blocks.reducers import Sum, wide_dtype
-from dsparse_blocks.reshape import reshape
+from dsparse_blocks.arrays.elementwise import Simple, apply, fill_block, is_all_finite
+from dsparse_blocks.arrays.reducers import Sum, wide_dtype
+from dsparse_blocks.arrays.reduction import finish, reduce
+from dsparse_blocks.arrays.reshape import reshape
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import Array
+from dsparse_blocks.core.export import cast
+from dsparse_blocks.core.fills import materialize_fill, subtract_fill
+from dsparse_blocks.core.formats import DENSE_FROM
+from dsparse_blocks.products.masked import masked_product
+from dsparse_blocks.products.matmul import matmul as matmul_without_fill
+from dsparse_blocks.products.matmul import product_shape
 
 
-def matmul(a: Block, b: Block) -> Block:
+def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
     """For blocks of one dtype, with NumPy's rules for vectors and batch axes."""
     if a.fill is None and b.fill is None:
-        return product.matmul(a, b)
-    shape = product.product_shape(a.shape, b.shape)
+        return matmul_without_fill(a, b, is_gram)
+    shape = product_shape(a.shape, b.shape)
     if a.is_zero or b.is_zero:
         return Block.empty(shape, a.dtype)
     left, right = ((1, *a.shape) if a.ndim == 1 else a.shape), (*b.shape, 1)[: max(b.ndim, 2)]
     rank = max(len(left), len(right))
     a, b = (reshape(x, (1,) * (rank - len(own)) + own) for x, own in ((a, left), (b, right)))
-    return reshape(product_with_fills(a, b, None), shape)
+    return reshape(product_with_fills(a, b, None, is_gram), shape)
 
 
-def product_with_fills(a: Block, b: Block, mask: Block | None) -> Block:
+def product_with_fills(a: Block, b: Block, mask: Block | None, is_gram: bool = False) -> Block:
     """For blocks with as many axes, two or more. A mask is as `masked_product` takes it."""
 
     def multiply(x: Block, y: Block) -> Block:
-        return product.matmul(x, y) if mask is None else masked_product(x, y, mask)
+        return matmul_without_fill(x, y, is_gram) if mask is None else masked_product(x, y, mask)
 
     dtype, is_finite = a.dtype, is_all_finite(a) and is_all_finite(b)
-    is_gram = (
-        a.ndim == 2 and are_transposes(a, b) and np.array_equal(fill_array(a).T, fill_array(b))
-    )
-    a, b = (own if is_finite and _is_sparse(own) else store_out_fill(own) for own in (a, b))
+    a, b = (own if is_finite and _is_sparse(own) else materialize_fill(own) for own in (a, b))
     if a.fill is None and b.fill is None:
         return multiply(a, b)
     # The terms may all but cancel, so they are kept wide. Booleans count.
     b = cast(b, wide := wide_dtype(dtype))
     a = b.transpose((1, 0)) if is_gram else cast(a, wide)
-    right = less_fill(b)
-    left = right.transpose((1, 0)) if is_gram else less_fill(a)
+    right = subtract_fill(b)
+    left = right.transpose((1, 0)) if is_gram else subtract_fill(a)
     factors = []
     if a.fill is not None:
         fill = fill_block(a)

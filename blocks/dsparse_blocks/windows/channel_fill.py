@@ -8,19 +8,19 @@ from functools import reduce
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.cells import fill_array
-from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.ids import compact, union, unravel
-from dsparse_blocks.memory import require
-from dsparse_blocks.window import Window
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.cells import fill_array
+from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.ids import compact, union, unravel
+from dsparse_blocks.core.memory import require
+from dsparse_blocks.windows.window import Window
 
 
 def with_channel_fill(x: Block) -> Block:
     """The image with a fill that varies by channel at most."""
     fill = fill_array(x)
-    return x if fill.size == fill.shape[-1] else store_out_fill(x)
+    return x if fill.size == fill.shape[-1] else materialize_fill(x)
 
 
 def channel_fill(x: Block) -> Array:

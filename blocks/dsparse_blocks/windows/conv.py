@@ -8,29 +8,34 @@ from typing import Literal
 
 import numpy as np
 
-from dsparse_blocks.background import border_sites, channel_fill, tap_sums, with_channel_fill
-from dsparse_blocks.block import Block, box_slices, boxes, slab_shape, whole_box
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, as_operand, is_finite
-from dsparse_blocks.elementwise import masked
-from dsparse_blocks.export import cast, dense_view, drop_fill_entries, write_dense
-from dsparse_blocks.fills import less_fill, store_out_fill
-from dsparse_blocks.formats import convert, settle
-from dsparse_blocks.ids import locate, match, union
-from dsparse_blocks.im2col import dense_patches, sparse_patches
-from dsparse_blocks.kernels.jit import frozen
-from dsparse_blocks.kernels.lanes import width_for
-from dsparse_blocks.kernels.scatter import CACHED_SITES, scatter_sites
-from dsparse_blocks.kernels.windows import CACHED_OUTPUTS, convolve_sites, convolve_taps
-from dsparse_blocks.map_filter import filter_map, is_map, map_costs
-from dsparse_blocks.memory import aligned, allocate
-from dsparse_blocks.outer import broadcast
-from dsparse_blocks.product import multiply
-from dsparse_blocks.reducers import wide_dtype
-from dsparse_blocks.reorder import reorder, to_matrix
-from dsparse_blocks.rows import compress, drop_empty_rows, entry_rows, expand, take_rows
-from dsparse_blocks.sites import can_scatter, neighbours, reached_sites, readers
-from dsparse_blocks.sorting import sort_entries
-from dsparse_blocks.window import Window
+from dsparse_blocks.arrays.elementwise import masked
+from dsparse_blocks.arrays.reducers import wide_dtype
+from dsparse_blocks.core.block import Block, box_slices, boxes, slab_shape, whole_box
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, as_operand, is_finite
+from dsparse_blocks.core.export import cast, dense_view, drop_fill_entries, write_dense
+from dsparse_blocks.core.fills import materialize_fill, subtract_fill
+from dsparse_blocks.core.formats import convert, reformat
+from dsparse_blocks.core.ids import locate, match, union
+from dsparse_blocks.core.memory import aligned, allocate
+from dsparse_blocks.core.outer import broadcast
+from dsparse_blocks.core.reorder import reorder, to_matrix
+from dsparse_blocks.core.rows import compress, drop_empty_rows, entry_rows, expand, take_rows
+from dsparse_blocks.core.sorting import sort_entries
+from dsparse_blocks.kernels.base.jit import frozen
+from dsparse_blocks.kernels.base.lanes import width_for
+from dsparse_blocks.kernels.windows.gather import CACHED_OUTPUTS, convolve_sites, convolve_taps
+from dsparse_blocks.kernels.windows.scatter import CACHED_SITES, scatter_sites
+from dsparse_blocks.products.matmul import multiply
+from dsparse_blocks.windows.channel_fill import (
+    border_sites,
+    channel_fill,
+    tap_sums,
+    with_channel_fill,
+)
+from dsparse_blocks.windows.im2col import dense_patches, sparse_patches
+from dsparse_blocks.windows.map_filter import filter_map, is_map, map_costs
+from dsparse_blocks.windows.sites import can_scatter, neighbours, reached_sites, readers
+from dsparse_blocks.windows.window import Window
 
 Method = Literal["direct", "im2col", "dense"]
 
@@ -41,14 +46,14 @@ _SLAB_BYTES = 1 << 21
 _MOSTLY = 0.5
 
 # With more channels than this for each entry of a site, the direct method is not favoured.
-MOST_EXPANDED = 64
+MAX_EXPANDED = 64
 
 # Sorting pairs by tap pays where each pair has much to multiply, and each tap has many pairs.
 _MANY_CHANNELS, _FEW_TAPS = 8, 128
 
 # With few channels, finding sites costs more than multiplying zeros once an output reads this many
 # active ones on average. Taps beyond the second number do not count, which bounds the memory.
-_FILLING, _MOST_FILLED = 1.2, 9
+_FILLING, _MAX_FILLED = 1.2, 9
 
 _WHAT = "A block of a convolution"
 
@@ -117,10 +122,10 @@ def convolve(
     """
     shape = (x.shape[0], *window.outputs(x.shape[1:-1]), weight.shape[-1])
     fill = None if bias is None else dense_view(bias).reshape((1,) * (x.ndim - 1) + (-1,))
-    x, weight = with_channel_fill(x), store_out_fill(weight)
+    x, weight = with_channel_fill(x), materialize_fill(weight)
     if x.fill is not None:
         if x.format == "dense" or not (is_finite(x.fill) and is_finite(weight.values)):
-            x = store_out_fill(x)
+            x = materialize_fill(x)
         elif x.dtype.kind == "b":  # which cannot be subtracted, but can be counted
             x, weight, bias = (own and cast(own, INT64) for own in (x, weight, bias))  # type: ignore[assignment]
             return cast(convolve(x, weight, bias, window, groups, method, mask), np.dtype(bool))
@@ -128,12 +133,12 @@ def convolve(
     if x.fill is None:
         y = _convolve_stored(x, weight, fill, window, groups, method, targets)
     else:
-        y = _convolve_stored(less_fill(x), weight, None, window, groups, method, targets)
+        y = _convolve_stored(subtract_fill(x), weight, None, window, groups, method, targets)
         y = _add_background(y, x, dense_view(weight), fill, window, groups, targets)
     is_at_targets = targets is not None and y.fill is None and y.row_ids is targets
     if mask is None or (is_at_targets and mask.shape[-1] == 1):
-        return settle(y)
-    return masked(settle(y), mask)
+        return reformat(y)
+    return masked(reformat(y), mask)
 
 
 def _masked_sites(mask: Block, shape: Shape) -> Array | None:
@@ -176,7 +181,7 @@ def _convolve_stored(
         costs = method_costs(
             x.shape, sites, x.entries, filters, weight.entries, window, groups, x.dtype
         )
-        if targets is not None and sites * x.shape[-1] <= MOST_EXPANDED * x.entries:
+        if targets is not None and sites * x.shape[-1] <= MAX_EXPANDED * x.entries:
             costs["direct"] *= min(
                 len(targets) / min(sites * window.taps, math.prod(shape[:-1])), 1
             )
@@ -246,7 +251,7 @@ def _direct(
     if (
         not by_taps
         and targets is None
-        and x.stored_rows * min(window.taps, _MOST_FILLED) >= _FILLING * x.rows
+        and x.stored_rows * min(window.taps, _MAX_FILLED) >= _FILLING * x.rows
     ):
         x = convert(x, "dense")
     sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
@@ -314,7 +319,7 @@ def _filter_matrix(weight: Block, groups: int) -> Block:
         tap, channel = np.divmod(entry_rows(matrix).astype(INT64), per_group)
         rows = (tap * groups + columns // (filters // groups)) * per_group + channel
         matrix = sort_entries((matrix.rows * groups, filters), (0, 1), rows, columns, values)
-    return settle(matrix)
+    return reformat(matrix)
 
 
 def _dense(x: Block, matrix: Block, window: Window) -> Block:

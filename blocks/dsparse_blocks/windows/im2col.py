@@ -5,18 +5,18 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import INT64, Array, index_dtype
-from dsparse_blocks.export import dense_view
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.formats import DENSE_FROM, settle
-from dsparse_blocks.ids import offsets, ravel, unravel
-from dsparse_blocks.memory import allocate, allocate_entries, require
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.rows import compress, copy_entries, drop_empty_rows, row_lengths, take_rows
-from dsparse_blocks.sites import neighbours, reached_sites
-from dsparse_blocks.sorting import sort_entries, sort_rows
-from dsparse_blocks.window import Window
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import INT64, Array, index_dtype
+from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.formats import DENSE_FROM, reformat
+from dsparse_blocks.core.ids import offsets, ravel, unravel
+from dsparse_blocks.core.memory import allocate, allocate_entries, require
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import compress, copy_entries, drop_empty_rows, row_lengths, take_rows
+from dsparse_blocks.core.sorting import sort_entries, sort_rows
+from dsparse_blocks.windows.sites import neighbours, reached_sites
+from dsparse_blocks.windows.window import Window
 
 _WHAT = "A block of patches"
 
@@ -32,13 +32,13 @@ def im2col(x: Block, window: Window, channel_major: bool) -> Block:
     shape = (x.shape[0], outputs, window.taps * x.shape[-1])
     if x.is_zero:
         return Block.empty(shape, x.dtype)
-    x = store_out_fill(x)
+    x = materialize_fill(x)
     copies = x.entries * window.taps / math.prod(window.stride)
     if x.format == "dense" and copies >= DENSE_FROM**2 * math.prod(shape):
         patches = dense_patches(dense_view(x), window, channel_major)
     else:
         patches = sparse_patches(x, window, channel_major)
-    return settle(patches.replace(shape=shape, order=(0, 1, 2)))
+    return reformat(patches.replace(shape=shape, order=(0, 1, 2)))
 
 
 def dense_patches(x: Array, window: Window, channel_major: bool = False) -> Block:

@@ -4,16 +4,22 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import INT64, Array, Shape, as_operand, index_dtype
-from dsparse_blocks.ids import compact, locate, table_pays, union
-from dsparse_blocks.kernels.lanes import width_for
-from dsparse_blocks.kernels.stamps import GROUP, GROUP_BITS, count_stamped, slide_rows, stamp_rows
-from dsparse_blocks.memory import allocate, allocate_entries, shrink
-from dsparse_blocks.reorder import from_matrix, to_matrix
-from dsparse_blocks.rows import compress, drop_empty_rows, expand
-from dsparse_blocks.sites import neighbours, reached_sites
-from dsparse_blocks.window import Window
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import INT64, Array, Shape, as_operand, index_dtype
+from dsparse_blocks.core.ids import compact, locate, table_pays, union
+from dsparse_blocks.core.memory import allocate, allocate_entries, shrink
+from dsparse_blocks.core.reorder import from_matrix, to_matrix
+from dsparse_blocks.core.rows import compress, drop_empty_rows, expand
+from dsparse_blocks.kernels.base.lanes import width_for
+from dsparse_blocks.kernels.windows.map_filter import (
+    GROUP,
+    GROUP_BITS,
+    count_stamped,
+    slide_rows,
+    stamp_rows,
+)
+from dsparse_blocks.windows.sites import neighbours, reached_sites
+from dsparse_blocks.windows.window import Window
 
 # Nanoseconds for each byte of a multiplication, and for each entry of a sparse result.
 _STAMP_BYTE, _SLIDE_BYTE, _WRITE_ENTRY = 0.04, 0.006, 4

@@ -6,24 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.background import border_sites, channel_fill, with_channel_fill
-from dsparse_blocks.block import Block
-from dsparse_blocks.build import from_dense
-from dsparse_blocks.cells import fill_array
-from dsparse_blocks.dtypes import Array, DType, Shape
-from dsparse_blocks.export import dense_view
-from dsparse_blocks.formats import convert, settle
-from dsparse_blocks.groups import identity_of
-from dsparse_blocks.ids import offsets, ravel, union, unravel
-from dsparse_blocks.kernels.pooling import max_sites, sum_sites
-from dsparse_blocks.memory import allocate, require
-from dsparse_blocks.reorder import reorder
-from dsparse_blocks.reshape import reshape
-from dsparse_blocks.sites import Pairs, neighbours, reached_sites
-from dsparse_blocks.window import Window
+from dsparse_blocks.arrays.groups import identity_of
+from dsparse_blocks.arrays.reshape import reshape
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.build import from_dense
+from dsparse_blocks.core.cells import fill_array
+from dsparse_blocks.core.dtypes import Array, DType, Shape
+from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.formats import convert, reformat
+from dsparse_blocks.core.ids import offsets, ravel, union, unravel
+from dsparse_blocks.core.memory import allocate, require
+from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.kernels.windows.pool import max_sites, sum_sites
+from dsparse_blocks.windows.channel_fill import border_sites, channel_fill, with_channel_fill
+from dsparse_blocks.windows.sites import Pairs, neighbours, reached_sites
+from dsparse_blocks.windows.window import Window
 
 # With more cells than this in the active sites for each entry, channels go as images of their own.
-_MOST_CELLS_AN_ENTRY = 16
+_MAX_CELLS_AN_ENTRY = 16
 
 _LONG_WINDOW = 64  # taps, beyond which going through them costs more than sorting the pairs
 
@@ -46,9 +46,9 @@ def pool(x: Block, window: Window, averaging: Averaging | None) -> Block:
     if fill_array(x).size == 1 and x.order[-1] == order[-1]:
         sites = min(sites, x.stored_rows)
     if (
-        channels > _MOST_CELLS_AN_ENTRY
+        channels > _MAX_CELLS_AN_ENTRY
         and fill_array(x).size == 1
-        and sites * channels > _MOST_CELLS_AN_ENTRY * x.entries
+        and sites * channels > _MAX_CELLS_AN_ENTRY * x.entries
     ):
         apart = reshape(x.transpose((0, order[-1], *order[1:-1])), (images * channels, *sizes, 1))
         y = pool(apart, window, averaging)
@@ -56,7 +56,7 @@ def pool(x: Block, window: Window, averaging: Averaging | None) -> Block:
     x = convert(reorder(x, order), "rowsparse").replace(order=order)
     for axis in reversed(range(len(sizes))):
         x = _pool_sites(x, window, axis, averaging)
-    return settle(x)
+    return reformat(x)
 
 
 def _divided(

@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, Shape, index_dtype
-from dsparse_blocks.ids import ravel, union, unravel
-from dsparse_blocks.kernels.scatter import merge_runs, reframe
-from dsparse_blocks.kernels.windows import find_neighbours, shift_sites
-from dsparse_blocks.memory import allocate, shrink
-from dsparse_blocks.window import Window
+from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT, Array, Shape, index_dtype
+from dsparse_blocks.core.ids import ravel, union, unravel
+from dsparse_blocks.core.memory import allocate, shrink
+from dsparse_blocks.kernels.windows.gather import find_neighbours, shift_sites
+from dsparse_blocks.kernels.windows.scatter import merge_runs, reframe
+from dsparse_blocks.windows.window import Window
 
 # Pairs are found and used in batches that stay in the second-level cache.
 _BATCH_PAIRS = 1 << 15
 
-_MOST_STREAMS = 9
+_MAX_STREAMS = 9
 _WHAT = "The sites of a convolution"
 
 
@@ -95,7 +95,7 @@ def can_scatter(images: int, sizes: Shape, window: Window) -> bool:
     """Whether `readers` applies, and its merge has few enough streams to be quick."""
     padded = math.prod(size + sum(pads) for size, pads in zip(sizes, window.padding, strict=True))
     is_plain = max(window.stride) == 1 and images * padded <= MAX_EXTENT // 2
-    return is_plain and window.taps // _run_of(window) <= _MOST_STREAMS
+    return is_plain and window.taps // _run_of(window) <= _MAX_STREAMS
 
 
 def readers(sites: Array, sizes: Shape, window: Window) -> tuple[Array, Array, Array]:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.block import Box
-from dsparse_blocks.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.block import Box
+from dsparse_blocks.core.dtypes import INT64, Array, Shape
 
 Span = tuple[int, int]
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_shape, broadcasts_to, integer, within_limits
-from dsparse.ops import formulas
-from dsparse.ops.asarray import as_node
-from dsparse.ops.cellwise import Cellwise, cast
-from dsparse.ops.formulas import formula_of
-from dsparse.ops.reshape import with_rank
-from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import Shape, value_dtype
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_shape, broadcasts_to, integer, within_limits
+from dsparse.nodes.arrays import formulas
+from dsparse.nodes.arrays.elementwise import Elementwise, cast
+from dsparse.nodes.arrays.formulas import formula_of
+from dsparse.nodes.arrays.reshape import with_rank
+from dsparse_blocks.core.dtypes import Shape, value_dtype
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
@@ -34,7 +34,7 @@ def _as_constant(value: Any) -> Any:
     return next((kind(value) for kind in kinds), None)
 
 
-def cellwise(
+def elementwise(
     op: str, function: Callable[..., Any], arguments: Sequence[Any], **details: Any
 ) -> Tensor:
     """function(*arguments) cell by cell. `details` go to `formula_of`."""
@@ -44,7 +44,7 @@ def cellwise(
     nodes = [as_node(own) for own, kept in zip(arguments, template, strict=True) if kept is None]
     shape = broadcast_shapes([node.shape for node in nodes])
     formula = formula_of(function, template, [node.dtype for node in nodes], **details)
-    return Tensor(Cellwise(op, formula, shape, *(with_rank(node, len(shape)) for node in nodes)))
+    return Tensor(Elementwise(op, formula, shape, *(with_rank(node, len(shape)) for node in nodes)))
 
 
 def call_ufunc(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:
@@ -61,8 +61,10 @@ def call_ufunc(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:
             raise TypeError(f"where= must be boolean, not {mask.dtype}; try where=mask != 0")
         arguments, details["is_masked"] = (*arguments, mask), True
     if ufunc.nout == 1:
-        return cellwise(name, ufunc, arguments, **details)
-    return tuple(cellwise(name, ufunc, arguments, output=n, **details) for n in range(ufunc.nout))
+        return elementwise(name, ufunc, arguments, **details)
+    return tuple(
+        elementwise(name, ufunc, arguments, output=n, **details) for n in range(ufunc.nout)
+    )
 
 
 def where(condition: Any, x: Any, y: Any, /) -> Tensor:
@@ -74,7 +76,7 @@ def where(condition: Any, x: Any, y: Any, /) -> Tensor:
     array([1, 0, 0])
     """
     gates = [0, 1] if _as_constant(y) == 0 else []
-    return cellwise("where", formulas.where, (condition, x, y), gates=gates)
+    return elementwise("where", formulas.where, (condition, x, y), gates=gates)
 
 
 def clip(
@@ -90,7 +92,7 @@ def clip(
         raise ValueError("clip() was given one bound under both of its names")
     bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
     given, sides = [own for own in bounds if own is not None], [own is not None for own in bounds]
-    return cellwise("clip", formulas.clip, (Tensor(as_node(a)), *given), sides=tuple(sides))
+    return elementwise("clip", formulas.clip, (Tensor(as_node(a)), *given), sides=tuple(sides))
 
 
 def astype(a: Any, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
@@ -128,7 +130,7 @@ def nan_to_num(
     if any(own is not None and _as_constant(own) is None for own in given.values()):
         raise TypeError(f"nan_to_num() takes a number for each of {', '.join(given)}")
     numbers = {name: _as_constant(own) for name, own in given.items()}
-    return cellwise("nan_to_num", np.nan_to_num, [x], gates=[0], **numbers)
+    return elementwise("nan_to_num", np.nan_to_num, [x], gates=[0], **numbers)
 
 
 def round(a: Any, decimals: int = 0) -> Tensor:
@@ -138,7 +140,7 @@ def round(a: Any, decimals: int = 0) -> Tensor:
     >>> ds.round([0.26, 2.5], 1).to_numpy()
     array([0.3, 2.5])
     """
-    return cellwise("round", np.round, [a], decimals=integer(decimals, "decimals"))
+    return elementwise("round", np.round, [a], decimals=integer(decimals, "decimals"))
 
 
 def real(val: Any) -> Tensor:
@@ -148,7 +150,7 @@ def real(val: Any) -> Tensor:
     >>> ds.real([1 + 2j]).to_numpy()
     array([1.])
     """
-    return cellwise("real", np.real, [val], gates=[0])
+    return elementwise("real", np.real, [val], gates=[0])
 
 
 def imag(val: Any) -> Tensor:
@@ -158,7 +160,7 @@ def imag(val: Any) -> Tensor:
     >>> ds.imag([1 + 2j]).to_numpy()
     array([2.])
     """
-    return cellwise("imag", np.imag, [val], gates=[0])
+    return elementwise("imag", np.imag, [val], gates=[0])
 
 
 def broadcast_to(array: Any, shape: int | Sequence[int]) -> Tensor:
@@ -172,4 +174,4 @@ def broadcast_to(array: Any, shape: int | Sequence[int]) -> Tensor:
     if not broadcasts_to(node.shape, sizes):
         raise ValueError(f"Cannot broadcast a tensor of shape {node.shape} to shape {sizes}")
     formula = formula_of(np.asarray, [None], [node.dtype])
-    return Tensor(Cellwise("broadcast_to", formula, sizes, with_rank(node, len(sizes))))
+    return Tensor(Elementwise("broadcast_to", formula, sizes, with_rank(node, len(sizes))))

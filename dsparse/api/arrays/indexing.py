@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import as_axis, as_reduced_axes, within_limits
-from dsparse.ops.asarray import as_node, is_dask_array
-from dsparse.ops.reductions import any as any_nonzero
-from dsparse.ops.reshape import reshaped
-from dsparse.ops.slices import Take, sliced
-from dsparse.ops.transpose import transposed
-from dsparse.plan.node import Node
-from dsparse.tensor import Tensor, compute
-from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.ids import ravel, union
+from dsparse.api.arrays.reduction import any as any_nonzero
+from dsparse.api.compute import compute
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_axis, as_reduced_axes, within_limits
+from dsparse.interop.from_dask import is_dask_array
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.indexing import Take, sliced
+from dsparse.nodes.arrays.reshape import reshaped
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.ids import ravel, union
 
 
 class _Mask:

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import as_axis, as_reduced_axes
-from dsparse.ops import formulas, reductions
-from dsparse.ops.asarray import as_node
-from dsparse.ops.cellwise import cast
-from dsparse.ops.elementwise import call_ufunc, cellwise
-from dsparse.ops.reduce import Reduce
-from dsparse.ops.reshape import reshaped
-from dsparse.tensor import Tensor
-from dsparse_blocks.block import Order
-from dsparse_blocks.dtypes import inexact_dtype, real_dtype
-from dsparse_blocks.reducers import Norm
+from dsparse.api.arrays import reduction
+from dsparse.api.arrays.elementwise import call_ufunc, elementwise
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_axis, as_reduced_axes
+from dsparse.nodes.arrays import formulas
+from dsparse.nodes.arrays.elementwise import cast
+from dsparse.nodes.arrays.reduction import Reduce
+from dsparse.nodes.arrays.reshape import reshaped
+from dsparse_blocks.arrays.reducers import Norm
+from dsparse_blocks.core.block import Order
+from dsparse_blocks.core.dtypes import inexact_dtype, real_dtype
 
 
 def _magnitudes(x: Tensor) -> Tensor:
@@ -31,14 +32,14 @@ def _vector_norm(x: Tensor, ord: Any, axes: Order) -> Tensor:
         raise ValueError(f"ord={ord!r} is no norm of vectors; give a number")
     sizes, power = _magnitudes(x), float(ord)
     if power == 0:
-        return reductions.count_nonzero(x, axes, keepdims=True)
+        return reduction.count_nonzero(x, axes, keepdims=True)
     if power == 1 or (power == math.inf and 0 in x.shape):
-        return reductions.sum(sizes, axes, float, keepdims=True)
+        return reduction.sum(sizes, axes, float, keepdims=True)
     if math.isinf(power):
-        return (reductions.max if power > 0 else reductions.min)(sizes, axes, keepdims=True)
+        return (reduction.max if power > 0 else reduction.min)(sizes, axes, keepdims=True)
     if power > 0 and 0 not in x.shape:
         return Tensor(Reduce("norm", Norm(power), x._node, axes, True, np.dtype(float)))
-    return reductions.sum(sizes.astype(float) ** power, axes, keepdims=True) ** (1 / power)
+    return reduction.sum(sizes.astype(float) ** power, axes, keepdims=True) ** (1 / power)
 
 
 def norm(
@@ -90,4 +91,6 @@ def normalize(a: Any, axis: int = -1, ord: float = 2) -> Tensor:
     tensor = Tensor(as_node(a))
     norms = _vector_norm(tensor, ord, (as_axis(axis, tensor.ndim),))
     scaled = formulas.scaled_entries
-    return cellwise("normalize", scaled, (tensor, norms), gates=[0], to=inexact_dtype(tensor.dtype))
+    return elementwise(
+        "normalize", scaled, (tensor, norms), gates=[0], to=inexact_dtype(tensor.dtype)
+    )

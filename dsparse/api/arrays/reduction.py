@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_axis, as_reduced_axes, flag
-from dsparse.ops import formulas
-from dsparse.ops.asarray import as_node
-from dsparse.ops.cellwise import cast
-from dsparse.ops.elementwise import broadcast_to, call_ufunc, cellwise
-from dsparse.ops.reduce import Reduce
-from dsparse.plan.node import Node
-from dsparse.tensor import Tensor
-from dsparse_blocks import reducers
-from dsparse_blocks.dtypes import INT64, DType, inexact_dtype, real_dtype, value_dtype
-from dsparse_blocks.reducers import Reducer, wide_dtype
+from dsparse.api.arrays.elementwise import broadcast_to, call_ufunc, elementwise
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_axis, as_reduced_axes, flag
+from dsparse.model.node import Node
+from dsparse.nodes.arrays import formulas
+from dsparse.nodes.arrays.elementwise import cast
+from dsparse.nodes.arrays.reduction import Reduce
+from dsparse_blocks.arrays import reducers
+from dsparse_blocks.arrays.reducers import Reducer, wide_dtype
+from dsparse_blocks.core.dtypes import INT64, DType, inexact_dtype, real_dtype, value_dtype
 
 Axis = int | Sequence[int] | None
 
@@ -249,4 +249,4 @@ def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tenso
     if _count(truths, axis) < 2**63:
         return count
     rough = sum(Tensor(truths), axis, float, keepdims=keepdims)
-    return cellwise("count_nonzero", formulas.checked_count, (count, rough))
+    return elementwise("count_nonzero", formulas.checked_count, (count, rough))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.ops.elementwise import call_ufunc
+from dsparse.api.arrays.elementwise import call_ufunc
 
 NAMES = """
 abs absolute acos acosh add arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan

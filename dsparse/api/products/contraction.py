@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_axis, integer, is_sequence, one_of, within_limits
-from dsparse.ops import formulas, reductions
-from dsparse.ops.asarray import as_node
-from dsparse.ops.bands import diagonal
-from dsparse.ops.cellwise import cast
-from dsparse.ops.elementwise import cellwise
-from dsparse.ops.product import Matmul
-from dsparse.ops.reshape import reshaped
-from dsparse.ops.transpose import transposed
+from dsparse.api.arrays import reduction
+from dsparse.api.arrays.bands import diagonal
+from dsparse.api.arrays.elementwise import elementwise
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_axis, integer, is_sequence, one_of, within_limits
+from dsparse.engine.planning import plan_node
+from dsparse.model.node import Node
+from dsparse.nodes.arrays import formulas
+from dsparse.nodes.arrays.elementwise import cast
+from dsparse.nodes.arrays.reshape import reshaped
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse.nodes.products.matmul import Matmul
 from dsparse.plan.estimate import rough_product
-from dsparse.plan.node import Node
-from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import value_dtype
+from dsparse_blocks.core.dtypes import value_dtype
 
 Labels = Sequence[Hashable]
 Term = tuple[Node, Labels]  # a label for each axis
@@ -37,7 +39,7 @@ def _arranged(term: Term, groups: Sequence[Labels]) -> Node:
 def _summed(term: Term, kept: Labels) -> Term:
     node, labels = term
     if axes := [axis for axis, label in enumerate(labels) if label not in kept]:
-        node = reductions.sum(Tensor(node), axes, node.dtype)._node
+        node = reduction.sum(Tensor(node), axes, node.dtype)._node
     return node, [label for label in labels if label in kept]
 
 
@@ -55,7 +57,7 @@ def _contracted(a: Term, b: Term, kept: Labels, later: Sequence[Term] = ()) -> T
     if not inner or not (left or right):
         labels = [*a[1], *right]
         factors = [Tensor(_arranged(own, [[label] for label in labels])) for own in (a, b)]
-        product = cellwise("multiply", formulas.times, factors, gates=[0, 1])
+        product = elementwise("multiply", formulas.times, factors, gates=[0, 1])
         return _summed((product._node, labels), kept)
     if len(right) > 1 >= len(left):
         a, b, left, right = b, a, right, left
@@ -196,7 +198,7 @@ def _path(
 
     entries: dict[frozenset[Hashable], float] = {}
     for node, labels in terms:
-        own = node.plan().entries
+        own = plan_node(node).entries
         entries[frozenset(labels)] = min(own, entries.get(frozenset(labels), own))
 
     def cost(_: int, a_cells: int, b_cells: int, kept: Any, a: Any, b: Any) -> float:

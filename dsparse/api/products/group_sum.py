@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import as_axis, integer
-from dsparse.ops.asarray import as_node
-from dsparse.ops.coordinates import from_coo
-from dsparse.ops.matmul import matmul
-from dsparse.ops.shapes import moveaxis
-from dsparse.tensor import Tensor
-from dsparse_blocks.build import check_range
-from dsparse_blocks.dtypes import MAX_EXTENT
-from dsparse_blocks.reducers import wide_dtype
+from dsparse.api.arrays.transpose import moveaxis
+from dsparse.api.products.matmul import matmul
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.sources.coordinates import from_coo
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_axis, integer
+from dsparse_blocks.arrays.reducers import wide_dtype
+from dsparse_blocks.core.build import check_range
+from dsparse_blocks.core.dtypes import MAX_EXTENT
 
 
 def group_sum(a: Any, labels: Any, axis: int = 0, *, groups: int | None = None) -> Tensor:

@@ -5,18 +5,18 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_axis, broadcasts_to, integer, one_of
-from dsparse.ops.asarray import as_node
-from dsparse.ops.cellwise import cast
-from dsparse.ops.elementwise import broadcast_to, where
-from dsparse.ops.keeping import Prune, parse_pruning
-from dsparse.ops.product import SPLITS, Matmul, result_shape
-from dsparse.ops.reshape import reshaped, with_rank
-from dsparse.ops.transpose import transposed
-from dsparse.plan.node import Node
-from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import DType, Shape, value_dtype
-from dsparse_blocks.prune import Pruning
+from dsparse.api.arrays.elementwise import broadcast_to, where
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_axis, broadcasts_to, integer, one_of
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.elementwise import cast
+from dsparse.nodes.arrays.reshape import reshaped, with_rank
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse.nodes.products.matmul import SPLITS, Matmul, result_shape
+from dsparse.nodes.products.pruning import Prune, parse_pruning
+from dsparse_blocks.arrays.pruning import Pruning
+from dsparse_blocks.core.dtypes import DType, Shape, value_dtype
 
 
 def matmul(

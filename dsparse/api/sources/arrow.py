@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
-from dsparse.blame import blaming
-from dsparse.foreign import is_a
-from dsparse.io.casting import fitted
-from dsparse.ops.coordinates import from_coo
+from dsparse.api.sources.coordinates import from_coo
+from dsparse.api.tensor import Tensor
+from dsparse.common.blame import blaming
+from dsparse.interop import arrow as arrow_tables
+from dsparse.interop.convert import is_a
+from dsparse.io.common.casting import fitted
 from dsparse.plan.chunks import Chunks
-from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import value_dtype
+from dsparse_blocks.core.dtypes import value_dtype
 
 
 def from_arrow(
@@ -36,8 +38,6 @@ def from_arrow(
     array([[7, 5],
            [0, 0]])
     """
-    from dsparse import arrow_tables
-
     is_pandas = is_a(table, "pandas", "DataFrame")
     table = table if is_pandas else _as_arrow(table)
     with blaming("Cannot make a tensor of the table"):
@@ -47,7 +47,7 @@ def from_arrow(
             heading = arrow_tables.Heading(list(map(str, table.columns)), table.attrs, is_ordered)
         else:
             heading = arrow_tables.heading_of(table.schema)
-        layout = arrow_tables.find_layout(heading, columns, shape, index_base)
+        layout = arrow_tables.find_column_roles(heading, columns, shape, index_base)
         if is_pandas:
             table = _of_pandas(table, {name: heading.names.index(name) for name in layout.columns})
         own = arrow_tables.dtype_of({field.name: field.type for field in table.schema}, layout)
@@ -63,8 +63,6 @@ def from_arrow(
 
 
 def _as_arrow(table: Any) -> Any:
-    import pyarrow as pa
-
     if not hasattr(table, "__arrow_c_stream__") and not hasattr(table, "__arrow_c_array__"):
         hint = "; call its collect() first" if hasattr(table, "collect") else ""
         raise TypeError(
@@ -78,16 +76,14 @@ def _as_arrow(table: Any) -> Any:
 
 def _of_pandas(frame: Any, places: dict[str, int]) -> Any:
     """Arrow's own conversion would turn NaN into null and refuse complex numbers."""
-    import pyarrow as pa
-
-    from dsparse.arrow_tables import to_column
-
     columns = {}
     for name, place in places.items():
         series = frame.iloc[:, place]
         is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc"
         try:
-            columns[name] = to_column(series.to_numpy()) if is_plain else pa.array(series)
+            columns[name] = (
+                arrow_tables.to_column(series.to_numpy()) if is_plain else pa.array(series)
+            )
         except (pa.ArrowException, OverflowError) as error:
             raise TypeError(f"column {name!r} does not hold numbers: {error}") from None
     return pa.table(columns)

@@ -3,23 +3,15 @@
 Nodes work channels-last, (N, *sizes, C). The other layout is a transpose on the way in and out.
 """
 
-import itertools
-import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from dsparse.arguments import integer, is_sequence, one_of
-from dsparse.ops.transpose import transposed
-from dsparse.plan.costs import SORT_ENTRY, Operand
-from dsparse.plan.grid import Grid, Spots
-from dsparse.plan.node import Node
-from dsparse.plan.sample import Sample
-from dsparse_blocks.block import Box
-from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, Shape
-from dsparse_blocks.window import Window
+from dsparse.common.arguments import integer, is_sequence, one_of
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse_blocks.core.block import Box
+from dsparse_blocks.core.dtypes import MAX_EXTENT, Shape
+from dsparse_blocks.windows.window import Window
 
 PerAxis = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
@@ -31,7 +23,7 @@ _LAYOUTS = {
 }
 
 
-class Layout(NamedTuple):
+class ImageLayout(NamedTuple):
     """Where a user has the channels of images with so many spatial `axes`."""
 
     name: str
@@ -39,11 +31,11 @@ class Layout(NamedTuple):
     is_channels_first: bool
 
     @staticmethod
-    def named(name: str, axes: int) -> "Layout":
+    def named(name: str, axes: int) -> "ImageLayout":
         """The names "NCHW" and "NHWC" serve for any number of axes."""
         first, last = _LAYOUTS.get(axes, ((), ()))
         one_of(name, "layout", (*first, *last, "NCHW", "NHWC"))
-        return Layout(name, axes, name.startswith("NC"))
+        return ImageLayout(name, axes, name.startswith("NC"))
 
     def images(self, x: Node) -> Node:
         return transposed(x, (0, *range(2, self.axes + 2), 1)) if self.is_channels_first else x
@@ -126,64 +118,3 @@ def parse_pairs(padding: Any, axes: int, also: str = "") -> Box:
     name = f"padding={padding!r}"
     checked = tuple((integer(low, name, 0), integer(high, name, 0)) for low, high in pairs)
     return checked * (axes // len(checked))
-
-
-def _halo_spans(window: Window, axis: int, size: int, cuts: Sequence[int]) -> Array:
-    spans = [window.clip(axis, size, span)[0] for span in itertools.pairwise(cuts)]
-    return np.array(spans, INT64)
-
-
-def _centred_outputs(window: Window, axis: int, outputs: int, inputs: Array) -> Array:
-    """The first output whose window is centred at or after each input."""
-    centre = window.offset(axis, 0) + (window.extents[axis] - 1) // 2
-    return np.asarray((-((centre - inputs) // window.stride[axis])).clip(0, outputs))
-
-
-def image_operand(x: Grid, window: Window, channel_axis: int | None, rescan: float = 0) -> Operand:
-    """`x` for a job whose first axes are the image and the output positions."""
-    sizes = x.shape[1:-1]
-    is_stored_so = x.order[-1] == len(x.shape) - 1 or x.shape[-1] == 1
-    operand = Operand(
-        x,
-        (*range(len(sizes) + 1), channel_axis),
-        rescan,
-        0 if is_stored_so else x.entries * SORT_ENTRY,
-    )
-    for axis, (size, outputs) in enumerate(zip(sizes, window.outputs(sizes), strict=True)):
-        operand.reads[axis + 1] = partial(_halo_spans, window, axis, size)
-        inner = _centred_outputs(window, axis, outputs, np.array(x.cuts[axis + 1][1:-1], INT64))
-        operand.matching[axis + 1] = tuple(sorted({0, *inner.tolist(), outputs}))
-    return operand
-
-
-def output_sample(x: Grid, window: Window) -> Sample:
-    """Where among (image, *output positions, channel) the entries of `x` are felt."""
-    points = x.sample.points.copy()
-    for axis, outputs in enumerate(window.outputs(x.shape[1:-1])):
-        points[axis + 1] = _centred_outputs(window, axis, outputs - 1, points[axis + 1])
-    return Sample(points, x.sample.weights)
-
-
-def reached_count(sites: float, inputs: float, outputs: float, window: Window) -> float:
-    """The outputs that read any of `sites`, were those spread at random over `inputs`."""
-    miss = (1 - min(sites / max(inputs, 1), 1)) ** window.taps
-    spread = sites * window.taps / math.prod(window.stride)
-    return min(spread, outputs * (1 - miss) if miss < 0.99 else outputs)
-
-
-def widened_spots(x: Grid, window: Window) -> Spots:
-    """The spots that `x` is known to lie in, or its sites if those reach less, after the window.
-
-    Where padding meets a background there is a rim, which widens likewise.
-    """
-    axes = len(window.kernel)
-    sites = Spots(x.entries / x.row_length, (1,) * axes, (0,) * axes)
-    known = x.spots if x.spots and len(x.spots.extents) == axes else sites
-    ends = zip(known.rim, window.padding, window.stride, strict=True)
-    rim = tuple(-(-(own + max(pads)) // stride) if x.has_fill else 0 for own, pads, stride in ends)
-
-    def widened(spots: Spots) -> Spots:
-        spans = zip(spots.extents, window.extents, window.stride, strict=True)
-        return Spots(spots.boxes, tuple(-(-(own + n - 1) // step) for own, n, step in spans), rim)
-
-    return min(widened(known), widened(sites), key=lambda own: own.boxes * math.prod(own.extents))

@@ -2,13 +2,13 @@
 
 from typing import Any, Literal
 
-from dsparse.arguments import integer, one_of
-from dsparse.ops.asarray import as_node
-from dsparse.ops.conv_node import METHODS, SPLITS, Conv
-from dsparse.ops.matmul import as_mask
-from dsparse.ops.windows import Layout, Padding, PerAxis, parse_window
-from dsparse.plan.node import Node
-from dsparse.tensor import Tensor
+from dsparse.api.products.matmul import as_mask
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.api.windows.arguments import ImageLayout, Padding, PerAxis, parse_window
+from dsparse.common.arguments import integer, one_of
+from dsparse.model.node import Node
+from dsparse.nodes.windows.conv import METHODS, SPLITS, Conv
 
 MethodName = Literal["auto", "direct", "im2col", "dense"]
 SplitName = Literal["auto", "batch", "space", "filters"]
@@ -96,7 +96,7 @@ def conv3d(
     )
 
 
-def operands(call: str, layout: Layout, x: Any, weight: Any) -> tuple[Node, Node, str]:
+def operands(call: str, layout: ImageLayout, x: Any, weight: Any) -> tuple[Node, Node, str]:
     """Channels-last images and filters, and their shapes as an error should give them."""
     given, filters = as_node(x), as_node(weight)
     shapes = f"x has shape {given.shape} and weight has shape {filters.shape} ({layout.name})"
@@ -140,7 +140,7 @@ def convolution(
 ) -> Tensor:
     one_of(method, "method", ("auto", *METHODS))
     one_of(split, "split", ("auto", *SPLITS))
-    layout = Layout.named(layout_name, axes)
+    layout = ImageLayout.named(layout_name, axes)
     images, filters, shapes = operands(f"conv{axes}d", layout, x, weight)
     (*kernel, per_group, count), sizes = filters.shape, images.shape[1:-1]
     check_groups(images.shape[-1], per_group, count, groups, shapes)

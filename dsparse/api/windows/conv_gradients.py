@@ -4,22 +4,22 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from dsparse.arguments import as_shape
-from dsparse.ops.asarray import as_node
-from dsparse.ops.contraction import einsum
-from dsparse.ops.conv import check_groups, operands
-from dsparse.ops.conv_transpose import transposed_conv
-from dsparse.ops.diagonals import zeros
-from dsparse.ops.shapes import stack
-from dsparse.ops.windows import Layout, Padding, PerAxis, parse_window
-from dsparse.plan.node import Node
-from dsparse.tensor import Tensor
-from dsparse_blocks.window import Window
+from dsparse.api.arrays.concatenate import stack
+from dsparse.api.products.contraction import einsum
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.sources.diagonals import zeros
+from dsparse.api.tensor import Tensor
+from dsparse.api.windows.arguments import ImageLayout, Padding, PerAxis, parse_window
+from dsparse.api.windows.conv import check_groups, operands
+from dsparse.api.windows.conv_transpose import transposed_conv
+from dsparse.common.arguments import as_shape
+from dsparse.model.node import Node
+from dsparse_blocks.windows.window import Window
 
 
 def _checked(
     call: str,
-    layout: Layout,
+    layout: ImageLayout,
     x: Any,
     weight: Any,
     grad_output: Any,
@@ -58,7 +58,7 @@ def conv2d_grad_input(
     >>> ds.conv2d_grad_input((1, 1, 1, 3), [[[[1, 2]]]], [[[[1, 10]]]]).to_numpy()
     array([[[[ 1, 12, 20]]]])
     """
-    own = Layout.named(layout, 2)
+    own = ImageLayout.named(layout, 2)
     x = zeros(as_shape(input_size))
     steps = (stride, padding, dilation)
     images, filters, gradient, window = _checked(
@@ -85,7 +85,7 @@ def conv2d_grad_weight(
     >>> ds.conv2d_grad_weight([[[[1, 2, 3]]]], (1, 1, 1, 2), [[[[1, 10]]]]).to_numpy()
     array([[[[21, 32]]]])
     """
-    own = Layout.named(layout, 2)
+    own = ImageLayout.named(layout, 2)
     weight = zeros(as_shape(weight_size))
     steps = (stride, padding, dilation)
     images, filters, gradient, window = _checked(

@@ -2,22 +2,19 @@
 
 from typing import Any
 
-from dsparse.arguments import integer, within_limits
-from dsparse.ops.conv import as_bias, operands
-from dsparse.ops.conv_node import Conv
-from dsparse.ops.matmul import as_mask
-from dsparse.ops.reshape import reshaped
-from dsparse.ops.slices import sliced
-from dsparse.ops.transpose import transposed
-from dsparse.ops.windows import Layout, Padding, PerAxis, parse_pairs, per_axis
-from dsparse.plan.grid import Grid, cell_shape
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call
-from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import Shape
-from dsparse_blocks.select import spread
-from dsparse_blocks.window import Window
+from dsparse.api.products.matmul import as_mask
+from dsparse.api.tensor import Tensor
+from dsparse.api.windows.arguments import ImageLayout, Padding, PerAxis, parse_pairs, per_axis
+from dsparse.api.windows.conv import as_bias, operands
+from dsparse.common.arguments import integer
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.indexing import sliced
+from dsparse.nodes.arrays.reshape import reshaped
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse.nodes.windows.conv import Conv
+from dsparse.nodes.windows.spread import Spread
+from dsparse_blocks.core.dtypes import Shape
+from dsparse_blocks.windows.window import Window
 
 
 def conv_transpose1d(
@@ -39,7 +36,7 @@ def conv_transpose1d(
     >>> ds.conv_transpose1d([[[1.0, 2]]], [[[1.0, 10]]], stride=2).to_numpy()
     array([[[ 1., 10.,  2., 20.]]])
     """
-    own = Layout.named(layout, 1)
+    own = ImageLayout.named(layout, 1)
     return _conv_transpose(
         own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
     )
@@ -68,7 +65,7 @@ def conv_transpose2d(
     array([[[[1., 1., 2., 2.],
              [1., 1., 2., 2.]]]])
     """
-    own = Layout.named(layout, 2)
+    own = ImageLayout.named(layout, 2)
     return _conv_transpose(
         own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
     )
@@ -95,14 +92,14 @@ def conv_transpose3d(
     >>> y.shape, y.nnz
     ((1, 4, 100, 100, 100), 32)
     """
-    own = Layout.named(layout, 3)
+    own = ImageLayout.named(layout, 3)
     return _conv_transpose(
         own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
     )
 
 
 def _conv_transpose(
-    layout: Layout,
+    layout: ImageLayout,
     x: Any,
     weight: Any,
     bias: Any,
@@ -168,29 +165,3 @@ def transposed_conv(
         padding.append(pads)
     own = Window(window.kernel, (1,) * axes, window.dilation, tuple(padding))
     return Conv(sliced(x, ranges), filters, bias, mask, own, groups, None, "auto")
-
-
-class Spread(Node):
-    """Cell i moves to i * steps, and zeros come between."""
-
-    op = "spread"
-
-    def __init__(self, source: Node, steps: Shape) -> None:
-        shape = tuple(size * step for size, step in zip(source.shape, steps, strict=True))
-        super().__init__(within_limits(shape), source.dtype, source)
-        self.steps = steps
-
-    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        (grid,), parts = inputs, {}
-        cuts = tuple(
-            tuple(cut * n for cut in own) for own, n in zip(grid.cuts, self.steps, strict=True)
-        )
-        for index, part in grid.parts.items():
-            source = call("spread", spread, part, self.steps, fuses=True)
-            shape = cell_shape(cuts, index)
-            spans = zip(part.occupied(), self.steps, strict=True)
-            bounds = tuple((low * n, high * n) for (low, high), n in spans)
-            parts[index] = Part(source, shape, part.order, part.entries, part.nbytes, bounds)
-        made = Grid(self.shape, self.dtype, cuts, parts, basis=grid.basis, has_fill=False)
-        made.expected_row_length = grid.row_length
-        return made

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.ops import formulas
-from dsparse.ops.asarray import as_node
-from dsparse.ops.elementwise import cellwise
-from dsparse.ops.reshape import reshaped
-from dsparse.ops.windows import Layout
-from dsparse.tensor import Tensor
+from dsparse.api.arrays.elementwise import elementwise
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.api.windows.arguments import ImageLayout
+from dsparse.nodes.arrays import formulas
+from dsparse.nodes.arrays.reshape import reshaped
 
 
 def relu(x: Any) -> Tensor:
@@ -23,7 +23,7 @@ def relu(x: Any) -> Tensor:
     node = as_node(x)
     if node.dtype.kind == "c":
         raise TypeError(f"relu needs values that have an order, not {node.dtype}")
-    return cellwise("relu", np.maximum, (Tensor(node), node.dtype.type(0)), gates=[0])
+    return elementwise("relu", np.maximum, (Tensor(node), node.dtype.type(0)), gates=[0])
 
 
 def batch_norm(
@@ -51,7 +51,11 @@ def batch_norm(
         )
     if not isinstance(eps, Real) or not eps >= 0:
         raise ValueError(f"eps must be a number from zero up, not {eps!r}")
-    axis = 1 if Layout.named(layout, len(node.shape) - 2).is_channels_first else len(node.shape) - 1
+    axis = (
+        1
+        if ImageLayout.named(layout, len(node.shape) - 2).is_channels_first
+        else len(node.shape) - 1
+    )
     shape = tuple(size if own == axis else 1 for own, size in enumerate(node.shape))
 
     def by_channel(name: str, given: Any) -> Tensor:
@@ -68,4 +72,4 @@ def batch_norm(
         1 if weight is None else by_channel("weight", weight),
         0 if bias is None else by_channel("bias", bias),
     )
-    return cellwise("batch_norm", formulas.batch_norm, arguments, eps=float(eps))
+    return elementwise("batch_norm", formulas.batch_norm, arguments, eps=float(eps))

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from dsparse.arguments import flag, integer
-from dsparse.ops.asarray import as_node
-from dsparse.ops.cellwise import cast
-from dsparse.ops.pool_node import Pool
-from dsparse.ops.windows import Layout, Padding, PerAxis, parse_window, per_axis
-from dsparse.plan.node import Node
-from dsparse.tensor import Tensor
-from dsparse_blocks.block import Box
-from dsparse_blocks.dtypes import inexact_dtype
-from dsparse_blocks.pool import Averaging
-from dsparse_blocks.window import Window
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.api.windows.arguments import ImageLayout, Padding, PerAxis, parse_window, per_axis
+from dsparse.common.arguments import flag, integer
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.elementwise import cast
+from dsparse.nodes.windows.pool import Pool
+from dsparse_blocks.core.block import Box
+from dsparse_blocks.core.dtypes import inexact_dtype
+from dsparse_blocks.windows.pool import Averaging
+from dsparse_blocks.windows.window import Window
 
 Arguments = tuple[PerAxis, PerAxis | None, Padding, PerAxis, bool]
 
@@ -34,7 +34,7 @@ def max_pool1d(
     array([[[5., 0.]]])
     """
     return _max_pool(
-        Layout.named(layout, 1), x, (kernel_size, stride, padding, dilation, ceil_mode)
+        ImageLayout.named(layout, 1), x, (kernel_size, stride, padding, dilation, ceil_mode)
     )
 
 
@@ -57,7 +57,7 @@ def avg_pool1d(
     array([[[ 3., -1.]]])
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _avg_pool(Layout.named(layout, 1), x, window, count_include_pad, divisor_override)
+    return _avg_pool(ImageLayout.named(layout, 1), x, window, count_include_pad, divisor_override)
 
 
 def max_pool2d(
@@ -80,7 +80,7 @@ def max_pool2d(
     array([[[[5., 0.]]]])
     """
     return _max_pool(
-        Layout.named(layout, 2), x, (kernel_size, stride, padding, dilation, ceil_mode)
+        ImageLayout.named(layout, 2), x, (kernel_size, stride, padding, dilation, ceil_mode)
     )
 
 
@@ -105,7 +105,7 @@ def avg_pool2d(
     array([[[[ 2., -1.]]]])
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _avg_pool(Layout.named(layout, 2), x, window, count_include_pad, divisor_override)
+    return _avg_pool(ImageLayout.named(layout, 2), x, window, count_include_pad, divisor_override)
 
 
 def max_pool3d(
@@ -126,7 +126,7 @@ def max_pool3d(
     array([[[[[0., 8.]]]]])
     """
     return _max_pool(
-        Layout.named(layout, 3), x, (kernel_size, stride, padding, dilation, ceil_mode)
+        ImageLayout.named(layout, 3), x, (kernel_size, stride, padding, dilation, ceil_mode)
     )
 
 
@@ -150,10 +150,12 @@ def avg_pool3d(
     array([[[[[0., 1.]]]]])
     """
     window = (kernel_size, stride, padding, dilation, ceil_mode)
-    return _avg_pool(Layout.named(layout, 3), x, window, count_include_pad, divisor_override)
+    return _avg_pool(ImageLayout.named(layout, 3), x, window, count_include_pad, divisor_override)
 
 
-def _parsed(call: str, layout: Layout, x: Any, arguments: Arguments) -> tuple[Node, Window, Box]:
+def _parsed(
+    call: str, layout: ImageLayout, x: Any, arguments: Arguments
+) -> tuple[Node, Window, Box]:
     """The images, the window with what `ceil_mode` adds as padding, and the padding as given."""
     kernel_size, stride, padding, dilation, ceil_mode = arguments
     images = layout.checked_images(as_node(x), f"{call}{layout.axes}d")
@@ -165,7 +167,7 @@ def _parsed(call: str, layout: Layout, x: Any, arguments: Arguments) -> tuple[No
     return images, window.rounded_up(sizes) if ceil_mode else window, window.padding
 
 
-def _max_pool(layout: Layout, x: Any, arguments: Arguments) -> Tensor:
+def _max_pool(layout: ImageLayout, x: Any, arguments: Arguments) -> Tensor:
     images, window, _ = _parsed("max_pool", layout, x, arguments)
     if images.dtype.kind == "c":
         raise TypeError(f"Max pooling needs values that have an order, not {images.dtype}")
@@ -173,7 +175,7 @@ def _max_pool(layout: Layout, x: Any, arguments: Arguments) -> Tensor:
 
 
 def _avg_pool(
-    layout: Layout, x: Any, arguments: Arguments, counts_padding: bool, divisor: int | None
+    layout: ImageLayout, x: Any, arguments: Arguments, counts_padding: bool, divisor: int | None
 ) -> Tensor:
     images, window, padding = _parsed("avg_pool", layout, x, arguments)
     images = cast(images, inexact_dtype(images.dtype))

@@ -3,13 +3,13 @@
 import operator
 from typing import Any, Literal
 
-from dsparse.arguments import one_of
-from dsparse.ops.asarray import as_node
-from dsparse.ops.conv_node import Conv
-from dsparse.ops.matmul import as_mask
-from dsparse.ops.reshape import reshaped
-from dsparse.tensor import Tensor
-from dsparse_blocks.window import Window
+from dsparse.api.products.matmul import as_mask
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import one_of
+from dsparse.nodes.arrays.reshape import reshaped
+from dsparse.nodes.windows.conv import Conv
+from dsparse_blocks.windows.window import Window
 
 Mode = Literal["full", "same", "valid"]
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from dsparse.tensor import Tensor
-from dsparse_blocks.dtypes import Array
+from dsparse.api.tensor import Tensor
+from dsparse_blocks.core.dtypes import Array
 
 # The error allowed, in roundings of the crop's largest value.
 _ROUNDINGS = 32

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dsparse.arguments import integer
-from dsparse_blocks.dtypes import Array
+from dsparse.common.arguments import integer
+from dsparse_blocks.core.dtypes import Array
 
 _TRACK_STEPS = 500
 _TRACKS_PER_COLLISION = 8
-_MOST_CURVATURE = 1 / 150  # radians a step
+_MAX_CURVATURE = 1 / 150  # radians a step
 
 COMMUNITY_NODES = 200
 _COMMUNITY_LINKS = 400
@@ -24,7 +24,7 @@ def particle_tracks(side: int, tracks: int, seed: int) -> tuple[Array, Array]:
     rng = np.random.default_rng(seed)
     collisions = rng.uniform(0, side, (2, -(-tracks // _TRACKS_PER_COLLISION), 1))
     origins = collisions[:, np.arange(tracks) // _TRACKS_PER_COLLISION]
-    curvature = rng.uniform(-_MOST_CURVATURE, _MOST_CURVATURE, (tracks, 1))
+    curvature = rng.uniform(-_MAX_CURVATURE, _MAX_CURVATURE, (tracks, 1))
     heading = rng.uniform(0, 2 * np.pi, (tracks, 1)) + curvature * np.arange(_TRACK_STEPS)
     steps = np.stack([np.sin(heading), np.cos(heading)])
     pixels = np.floor(origins + steps.cumsum(axis=-1)).astype(np.int64).reshape(2, -1)

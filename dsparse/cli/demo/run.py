@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 import dsparse as ds
-from dsparse.demo.check import Reference, check, convolution_reference, square_reference
-from dsparse.demo.data import community_links, particle_tracks
-from dsparse.display.report import dense_bytes, format_seconds, tensor_table
-from dsparse_blocks.dtypes import Array
-from dsparse_blocks.memory import format_bytes
+from dsparse.cli.demo.check import Reference, check, convolution_reference, square_reference
+from dsparse.cli.demo.data import community_links, particle_tracks
+from dsparse.cli.report import dense_bytes, format_seconds, tensor_table
+from dsparse_blocks.core.dtypes import Array
+from dsparse_blocks.core.memory import format_bytes
 
 SIDE, TRACKS, FILTERS = 100_000, 800, 4
 NODES, COMMUNITIES = 10**9, 1_000

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from dsparse.blame import blaming
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import Array, DType
-from dsparse_blocks.export import drop_fill_entries
-from dsparse_blocks.formats import settle
-from dsparse_blocks.memory import require
+from dsparse.common.blame import blaming
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import Array, DType
+from dsparse_blocks.core.export import drop_fill_entries
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.memory import require
 
 
 def summing_dtype(own: DType, wanted: DType) -> DType:
@@ -54,4 +54,4 @@ def fitted_block(block: Block, dtype: DType, path: str) -> Block:
         values = fitted(block.values, dtype)
         fill = None if block.fill is None else fitted(block.fill, dtype)
     block = block.replace(values=values, fill=fill, entries=None)
-    return settle(drop_fill_entries(block) if block.is_compressed else block)
+    return reformat(drop_fill_entries(block) if block.is_compressed else block)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from dsparse.blame import blaming
-from dsparse.extras import optional_module
-from dsparse.io.files import File, Place
+from dsparse.common.blame import blaming
+from dsparse.common.extras import optional_module
+from dsparse.io.common.files import File, Place
 
 # What the libraries and their codecs raise for damaged bytes.
 _CONTAINER_DAMAGE = (

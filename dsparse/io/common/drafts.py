@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from dsparse.io.files import Place
+from dsparse.io.common.files import Place
 
 # A draft's name starts with this much of its target's, which keeps it within a file system's limit.
 STEM_LENGTH = 48

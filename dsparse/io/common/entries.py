@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from dsparse.plan.sample import Sample
-from dsparse_blocks.block import Box
-from dsparse_blocks.build import Duplicates
-from dsparse_blocks.dtypes import Array, DType, Shape
+from dsparse.model.sample import Sample
+from dsparse_blocks.core.block import Box
+from dsparse_blocks.core.build import Duplicates
+from dsparse_blocks.core.dtypes import Array, DType, Shape
 
 
 class Entries(NamedTuple):
@@ -67,3 +67,7 @@ class Outline(ABC):
 
     def sample(self) -> Sample | None:
         return None
+
+
+# Threads hand Python's lock over a fixed number of times for each batch, so it is not small.
+BATCH_BYTES = 1 << 21

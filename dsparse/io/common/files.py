@@ -136,3 +136,11 @@ def _size_and_version(place: Place) -> tuple[int, str]:
     if size is None:
         raise ValueError(f"{place.url} does not tell its size; download it first")
     return size, str(version)
+
+
+def bare_name(path: str) -> str:
+    """The path in lower case, less what may follow its ending: a slash, or a URL's query."""
+    path = next((link for link in path.split("::") if "://" in link), path)  # of a chained URL
+    if path.lower().startswith(("http://", "https://")):
+        path = path.partition("?")[0]
+    return path.rstrip("/\\").lower()

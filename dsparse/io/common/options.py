@@ -2,20 +2,14 @@
 
 from typing import Any, TypeVar
 
-from dsparse.arguments import as_shape, boolean, integer
-from dsparse_blocks.dtypes import Shape
+from dsparse.common.arguments import as_shape, boolean
+from dsparse_blocks.core.dtypes import Shape
 
 Default = TypeVar("Default", bool, None)
 
 
 def as_flag(value: Any, name: str, default: Default) -> bool | Default:
     return default if value is None else boolean(value, name)
-
-
-def as_base(index_base: Any) -> int:
-    if integer(index_base, "index_base") not in (0, 1):
-        raise ValueError(f"index_base must be 0 or 1, not {index_base}")
-    return int(index_base)
 
 
 def as_sizes(shape: Any, ndim: int, path: str) -> Shape | None:

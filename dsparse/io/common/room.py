@@ -3,8 +3,8 @@
 import os
 import shutil
 
-from dsparse.io.files import Place
-from dsparse_blocks.memory import require_within
+from dsparse.io.common.files import Place
+from dsparse_blocks.core.memory import require_within
 
 _REMOTE_ROOM = 1 << 44  # a URL does not tell its room, and one process would need days for this
 

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import dask
 import numpy as np
 
-from dsparse_blocks.dtypes import Array, DType
+from dsparse_blocks.core.dtypes import Array, DType
 
 
 def temporary_folder() -> str:

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import as_shape
-from dsparse.io.casting import fitted
-from dsparse.io.containers import Container, clean_key, is_array, text_of, vector
-from dsparse.io.entries import Entries, Outline, Reader, Span
-from dsparse.io.shuffle import Shuffled
+from dsparse.common.arguments import as_shape
+from dsparse.io.common.casting import fitted
+from dsparse.io.common.containers import Container, clean_key, is_array, text_of, vector
+from dsparse.io.common.entries import Entries, Outline, Reader, Span
+from dsparse.io.streaming.shuffle import Shuffled
+from dsparse.model.node import Node
+from dsparse.model.sample import Sample
 from dsparse.plan.chunks import Chunks
-from dsparse.plan.node import Node
-from dsparse.plan.sample import Sample
-from dsparse_blocks.build import check_range
-from dsparse_blocks.dtypes import INT64, Array, DType, value_dtype
-from dsparse_blocks.survey import strata
+from dsparse_blocks.core.build import check_range
+from dsparse_blocks.core.dtypes import INT64, Array, DType, value_dtype
+from dsparse_blocks.core.survey import strata
 
-_PIXEL_BYTES, _LEAST_BATCH = 20, 1024
+_PIXEL_BYTES, _MIN_BATCH = 20, 1024
 _SAMPLED_PIXELS = 512  # each costs the decompression of a chunk
 
 
@@ -53,7 +53,7 @@ class _Reader(Reader):
 
     def read(self, span: Span, batch_bytes: int) -> Iterator[Entries]:
         assert span.stop is not None
-        step = max(batch_bytes // _PIXEL_BYTES, _LEAST_BATCH)
+        step = max(batch_bytes // _PIXEL_BYTES, _MIN_BATCH)
         with self.container.root() as root:
             columns = _columns(_cooler(root, self.key))
             for first in range(span.start, span.stop, step):

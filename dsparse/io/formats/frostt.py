@@ -5,19 +5,19 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from dsparse.arguments import as_duplicates, as_shape
-from dsparse.io.drafts import new_file
-from dsparse.io.options import as_base, as_flag, as_sizes
-from dsparse.io.pieces import Pieces
-from dsparse.io.shuffle import Shuffled
-from dsparse.io.tables.recognise import NumberOptions, Options, recognise
+from dsparse.common.arguments import as_base, as_duplicates, as_shape
+from dsparse.io.common.drafts import new_file
+from dsparse.io.common.options import as_flag, as_sizes
+from dsparse.io.formats.tables.recognise import NumberOptions, Options, recognise
+from dsparse.io.streaming.pieces import Pieces
+from dsparse.io.streaming.shuffle import Shuffled
 from dsparse.io.text.batches import Text
 from dsparse.io.text.numbers import parsed_dtype
 from dsparse.io.text.scan import Scan, ScannedOutline, ScannedReader
 from dsparse.io.text.write import Lines, check_real, compression_of
+from dsparse.model.node import Node
 from dsparse.plan.chunks import Chunks
-from dsparse.plan.node import Node
-from dsparse_blocks.dtypes import INT64, DType, Shape
+from dsparse_blocks.core.dtypes import INT64, DType, Shape
 
 _LONG_AXIS = 1000  # up to this size, values may well end near an axis's end by chance
 

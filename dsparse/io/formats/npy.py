@@ -7,22 +7,23 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from dsparse.arguments import within_limits
-from dsparse.blame import blaming
-from dsparse.io.casting import fitted
-from dsparse.io.drafts import new_file
-from dsparse.io.files import File
-from dsparse.io.pieces import Pieces, cells_of
-from dsparse.ops.rechunk import as_asked
+from dsparse.common.arguments import within_limits
+from dsparse.common.blame import blaming
+from dsparse.io.common.casting import fitted
+from dsparse.io.common.drafts import new_file
+from dsparse.io.common.files import File
+from dsparse.io.streaming.pieces import Pieces, cells_of
+from dsparse.model.grid import Cuts, Grid, cell_box, even_sample, slab_cuts
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import estimated_part, new_task
+from dsparse.model.statistics import Statistics
+from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunks, block_count, parse_chunks
-from dsparse.plan.grid import Cuts, Grid, cell_box, even_sample, slab_cuts
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import call, estimated
-from dsparse_blocks import build
-from dsparse_blocks.block import Block, Box, box_shape, box_slices, slab_shape
-from dsparse_blocks.dtypes import Array, DType, Shape, value_dtype
-from dsparse_blocks.memory import allocate
+from dsparse_blocks.core import build
+from dsparse_blocks.core.block import Block, Box, box_shape, box_slices, slab_shape
+from dsparse_blocks.core.dtypes import Array, DType, Shape, value_dtype
+from dsparse_blocks.core.memory import allocate
 
 
 class Header(NamedTuple):
@@ -127,10 +128,17 @@ class Npy(Node):
         cuts, parts = self._cuts(order, machine), {}
         for index in np.ndindex(*(len(own) - 1 for own in cuts)) if math.prod(shape) else ():
             box = cell_box(cuts, index)
-            source, sizes = call("read", _read, self.file, self.header, dtype, box), box_shape(box)
-            parts[index] = estimated(source, sizes, order, dtype, math.prod(sizes))
-        grid = Grid(shape, dtype, cuts, parts, basis="at most")
-        return grid if self.file.place.is_local else as_asked(grid, self.chunking, machine)
+            source, sizes = (
+                new_task("read", _read, self.file, self.header, dtype, box),
+                box_shape(box),
+            )
+            parts[index] = estimated_part(source, sizes, order, dtype, math.prod(sizes))
+        grid = Grid(shape, dtype, cuts, parts, Statistics("at most"))
+        return (
+            grid
+            if self.file.place.is_local
+            else with_requested_chunks(grid, self.chunking, machine)
+        )
 
 
 def _cells(block: Block, box: Box) -> Array:

@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.io.options import as_base, as_flag, as_sizes
-from dsparse.io.shuffle import Shuffled
-from dsparse.io.text.batches import BATCH_BYTES, BadLine, Text
+from dsparse.common.arguments import as_base
+from dsparse.io.common.entries import BATCH_BYTES
+from dsparse.io.common.options import as_flag, as_sizes
+from dsparse.io.streaming.shuffle import Shuffled
+from dsparse.io.text.batches import BadLine, Text
 from dsparse.io.text.columns import split_lines
 from dsparse.io.text.numbers import FLOAT64, BadRow, Column, refuse_matches, to_numbers
 from dsparse.io.text.scan import Parsed, Parser, Scan, ScannedOutline, ScannedReader
+from dsparse.model.node import Node
 from dsparse.plan.chunks import Chunks
-from dsparse.plan.node import Node
-from dsparse_blocks.dtypes import INT64, Array, DType
+from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 
 class _Rows(NamedTuple):

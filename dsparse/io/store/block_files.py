@@ -12,15 +12,15 @@ import pyarrow as pa
 
 from dsparse.io.store.folder import Folder
 from dsparse.io.store.manifest import NAME, BlockFile
-from dsparse.plan.grid import Index
-from dsparse_blocks.arrow import from_record_batch, to_record_batch
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import Array, DType, Shape
-from dsparse_blocks.survey import Summary, sketch, summarize
+from dsparse.model.grid import Index
+from dsparse_blocks.core.arrow import from_record_batch, to_record_batch
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import Array, DType, Shape
+from dsparse_blocks.core.survey import Summary, sketch, summarize
 
 # Files that this process has checked, so that reading a halo does not go through a whole block.
 _checked: set[tuple[Any, ...]] = set()
-_MOST_CHECKED = 1 << 16
+_MAX_CHECKED = 1 << 16
 
 # A file changed more recently than this could change again with no new time stamp.
 _CLOCK_TICK_NS = 100_000_000
@@ -108,7 +108,7 @@ def read_block(folder: Folder, file: BlockFile, shape: Shape, dtype: DType) -> B
     if (block.shape, block.dtype) != (shape, dtype):
         raise damaged(f"it holds {block.shape} of {block.dtype}, not {shape} of {dtype}")
     if identity and not is_checked:
-        if len(_checked) >= _MOST_CHECKED:
+        if len(_checked) >= _MAX_CHECKED:
             _checked.clear()
         _checked.add(identity)
     if not is_checked and isinstance(content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dsparse.io.drafts import STEM_LENGTH, claimed, sync
+from dsparse.io.common.drafts import STEM_LENGTH, claimed, sync
 from dsparse.io.store import manifest
 from dsparse.io.store.folder import Folder
 

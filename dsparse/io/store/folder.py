@@ -2,7 +2,7 @@
 
 from typing import IO
 
-from dsparse.io.files import Place
+from dsparse.io.common.files import Place
 
 
 class MissingFileError(FileNotFoundError, ValueError):

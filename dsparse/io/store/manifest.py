@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsparse.arguments import as_shape
+from dsparse.common.arguments import as_shape
 from dsparse.io.store.folder import Folder
-from dsparse.plan.grid import Cuts, Index, cell_shape
-from dsparse.plan.sample import POINTS
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, value_dtype
-from dsparse_blocks.survey import BUCKETS, Summary, thin
+from dsparse.model.grid import Cuts, Index, cell_shape
+from dsparse.model.sample import POINTS
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, value_dtype
+from dsparse_blocks.core.survey import BUCKETS, Summary, thin
 
 NAME = "manifest.json"
 FORMAT, VERSION = "dsparse", 1
@@ -23,7 +23,7 @@ DATA_FOLDER = re.compile(r"data-[0-9a-f]{32}")
 _BLOCK_FILE = re.compile(r"[0-9a-z-]+\.arrow")
 
 # A complex value and its fill, with a column, a pointer and a row id.
-_MOST_BYTES_A_CELL = 56
+_MAX_BYTES_A_CELL = 56
 
 
 class BlockFile(NamedTuple):
@@ -115,7 +115,7 @@ def _decode(fields: dict[str, Any]) -> Manifest:
         )
         counts = [int(block[name]) for name in ("entries", "nnz", "nbytes", "occupied_rows")]
         cells = math.prod(cell_shape(cuts, index))
-        limits = (cells, cells, _MOST_BYTES_A_CELL * (cells + 1), cells)
+        limits = (cells, cells, _MAX_BYTES_A_CELL * (cells + 1), cells)
         _expect(
             all(0 <= count <= limit for count, limit in zip(counts, limits, strict=True)),
             f"block {index} has wrong counts",

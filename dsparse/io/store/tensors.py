@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import one_of
-from dsparse.io.casting import fitted_block
+from dsparse.common.arguments import one_of
+from dsparse.engine.planning import plan_node
+from dsparse.io.common.casting import fitted_block
 from dsparse.io.store import manifest
 from dsparse.io.store.block_files import read_block, write_block
 from dsparse.io.store.commit import new_data
 from dsparse.io.store.folder import Folder, MissingFileError
-from dsparse.ops.rechunk import as_asked
+from dsparse.model.grid import Grid, cell_shape, derived_like, measured
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import estimated_part, new_task, summarized_part
+from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunks, parse_chunks
-from dsparse.plan.execute import answer, evaluate
-from dsparse.plan.grid import Grid, cell_shape
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import call, estimated, summarised
-from dsparse_blocks.dtypes import DType
-from dsparse_blocks.memory import require_within
+from dsparse.run.execute import evaluate, summary_task
+from dsparse_blocks.core.dtypes import DType
+from dsparse_blocks.core.memory import require_within
 
 
 class Stored(Node):
@@ -36,12 +37,12 @@ class Stored(Node):
         parts = {}
         for index, (file, summary) in self.manifest.blocks.items():
             shape = cell_shape(cuts, index)
-            source = call("read", read_block, folder, file, shape, self.dtype)
-            part = parts[index] = summarised(source, shape, summary)
+            source = new_task("read", read_block, folder, file, shape, self.dtype)
+            part = parts[index] = summarized_part(source, shape, summary)
             # Mapping a file again costs less than holding its block, or sending it.
             part.inline = folder.is_local
-        return as_asked(
-            Grid(self.shape, self.dtype, cuts, parts, sketch=self.manifest.sketch),
+        return with_requested_chunks(
+            Grid(self.shape, self.dtype, cuts, parts, measured(parts, sketch=self.manifest.sketch)),
             self.chunking,
             machine,
         )
@@ -57,14 +58,12 @@ class _Fitted(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), parts = inputs, {}
         for index, part in grid.parts.items():
-            source = call(self.op, fitted_block, part, self.dtype, self.path, fuses=True)
-            parts[index] = estimated(
+            source = new_task(self.op, fitted_block, part, self.dtype, self.path, is_fusible=True)
+            parts[index] = estimated_part(
                 source, part.shape, part.order, self.dtype, part.entries, part.bounds
             )
-        made = Grid(self.shape, self.dtype, grid.cuts, parts, basis=grid.basis or "at most")
-        made.fine_cuts = grid.fine_cuts
-        made.take_pattern_from(grid)
-        return made
+        statistics = derived_like(grid, parts, inputs)
+        return Grid(self.shape, self.dtype, grid.cuts, parts, statistics, fine_cuts=grid.fine_cuts)
 
 
 def open_tensor(
@@ -85,14 +84,18 @@ def write_tensor(
     if compression is not None:
         one_of(compression, "compression", ("lz4", "zstd"))
     with new_data(Folder.at(path, storage_options), overwrite) as (folder, name, publish):
-        grid = node.plan()
-        if folder.is_local and compression is None and grid.least_bytes:
+        grid = plan_node(node)
+        if folder.is_local and compression is None and grid.statistics.min_bytes:
             free = shutil.disk_usage(folder.url).free
             if grid.nbytes > free:
                 what = f"A store of shape {grid.shape} at {path}"
-                require_within(int(grid.least_bytes()), free, what, "Write to a larger disk.")
+                require_within(
+                    int(grid.statistics.min_bytes()), free, what, "Write to a larger disk."
+                )
         writes = [
-            answer("write", write_block, part.inlined(), folder, index, tuple(origin), compression)
+            summary_task(
+                "write", write_block, part.inlined(), folder, index, tuple(origin), compression
+            )
             for (index, part), origin in zip(
                 grid.parts.items(), grid.boxes[:, :, 0].tolist(), strict=True
             )

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse.io.casting import fitted_block, summing_dtype
-from dsparse.io.entries import Entries, Reader, Span
-from dsparse.io.spill import Spill, Spilled
-from dsparse.plan.grid import Cuts
-from dsparse_blocks import build
-from dsparse_blocks.block import Block, Box, box_shape
-from dsparse_blocks.dtypes import Array, DType, index_dtype
-from dsparse_blocks.memory import require
+from dsparse.io.common.casting import fitted_block, summing_dtype
+from dsparse.io.common.entries import Entries, Reader, Span
+from dsparse.io.common.spill import Spill, Spilled
+from dsparse.model.grid import Cuts
+from dsparse_blocks.core import build
+from dsparse_blocks.core.block import Block, Box, box_shape
+from dsparse_blocks.core.dtypes import Array, DType, index_dtype
+from dsparse_blocks.core.memory import require
 
 # Up to this many cuts, comparing with each is faster than a binary search.
 _FEW_CUTS = 32
@@ -35,7 +35,7 @@ class Run(NamedTuple):
     kind: int
 
 
-class Hand:
+class Partitions:
     """A span's entries, for all cells or for one."""
 
     def __init__(self, runs: list[Run], records: int) -> None:
@@ -62,10 +62,12 @@ def count(reader: Reader, span: Span, batch_bytes: int) -> int:
     return reader.count(span, batch_bytes)
 
 
-def deal(reader: Reader, span: Span, counts: list[int], cuts: Cuts, terms: Terms) -> Hand:
+def partition(
+    reader: Reader, span: Span, counts: list[int], cuts: Cuts, terms: Terms
+) -> Partitions:
     """`counts` are the records of the spans before this one, if it needs them."""
     span = span._replace(first=sum(counts)) if counts else span
-    hand, spill = Hand([], 0), Spill() if terms.spills else None
+    hand, spill = Partitions([], 0), Spill() if terms.spills else None
     waiting: dict[int, list[Entries]] = {}
 
     def lay_down() -> None:
@@ -127,7 +129,7 @@ def _cells_along(axis: Array, inner: Sequence[int], dtype: DType) -> Array:
     return cells
 
 
-def pick(hand: Hand, cell: int) -> Hand:
+def pick(hand: Partitions, cell: int) -> Partitions:
     """One cell's entries in arrays of their own, so that only they travel."""
     kinds: dict[int, list[Entries]] = {}
     for entries in hand.of(cell):
@@ -139,10 +141,10 @@ def pick(hand: Hand, cell: int) -> Hand:
             array.copy() if len(batches) == 1 else array for array in (*own.coords, own.values)
         ]
         runs.append(Run([*arrays], np.array([cell]), np.array([0, len(own.values)]), kind))
-    return Hand(runs, hand.records)
+    return Partitions(runs, hand.records)
 
 
-def collect(reader: Reader, hands: list[Hand], cell: int, box: Box, dtype: DType) -> Block:
+def collect(reader: Reader, hands: list[Partitions], cell: int, box: Box, dtype: DType) -> Block:
     if fault := next((hand.fault for hand in hands if hand.fault), None):
         raise fault
     shape = box_shape(box)

@@ -16,37 +16,38 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from dsparse.io.spill import temporary_folder
+from dsparse.engine.compute import persist_node
+from dsparse.engine.planning import plan_node
+from dsparse.io.common.spill import temporary_folder
 from dsparse.io.store import tensors as store
-from dsparse.ops.resident import persist_node
-from dsparse.plan.chunks import MOST_BLOCKS
-from dsparse.plan.execute import evaluate, scheduler_for
-from dsparse.plan.grid import Grid
-from dsparse.plan.machine import client_of, current_machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, shapeless, zero_part
-from dsparse.plan.progress import reserve_tasks
-from dsparse.plan.sample import POINTS, Sample, evenly_inside, refine
+from dsparse.model.grid import Grid
+from dsparse.model.machine import client_of, current_machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, new_task, opaque_part, zero_part
+from dsparse.model.sample import POINTS, Sample, points_inside, refine
+from dsparse.plan.chunks import MAX_BLOCKS
 from dsparse.plan.tiles import cut_tiles
-from dsparse_blocks.block import Block, Box, box_shape, boxes, slab_shape, whole_box
-from dsparse_blocks.dtypes import INT64, Array
-from dsparse_blocks.export import entries, write_dense
-from dsparse_blocks.fills import store_out_fill
-from dsparse_blocks.memory import TooLargeError, require_within
-from dsparse_blocks.reorder import reorder
+from dsparse.run.execute import evaluate, scheduler_for
+from dsparse.run.progress import reserve_tasks
+from dsparse_blocks.core.block import Block, Box, box_shape, boxes, slab_shape, whole_box
+from dsparse_blocks.core.dtypes import INT64, Array
+from dsparse_blocks.core.export import entries, write_dense
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.memory import TooLargeError, require_within
+from dsparse_blocks.core.reorder import reorder
 
 # A field of an entry takes about this much while it is turned into text.
 _FIELD_BYTES = 256
 
 # This process holds each wave of pieces until it has written them, however large the cluster.
-_MOST_HELD_PIECES = 8
+_MAX_HELD_PIECES = 8
 
 _USE_A_STORE = "A .dsparse store holds only what it must."
 
 
 def entries_of(block: Block, box: Box) -> tuple[list[Array], Array]:
     """The non-zeros of the block that lies at `box`, in C order and the tensor's coordinates."""
-    coords, values = entries(reorder(store_out_fill(block), tuple(range(block.ndim))))
+    coords, values = entries(reorder(materialize_fill(block), tuple(range(block.ndim))))
     return [
         np.add(own, low, dtype=INT64) for own, (low, _) in zip(coords, box, strict=True)
     ], values
@@ -71,7 +72,7 @@ class Pieces:
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             self.node = self._computed(self.node, cleanup)
-            self.grid = self.node.plan()
+            self.grid = plan_node(self.node)
             self.nnz = sum(part.nnz for part in self.grid.parts.values())
             self._cleanup = cleanup.pop_all()
         return self
@@ -80,7 +81,7 @@ class Pieces:
         self._cleanup.close()
 
     def _computed(self, node: Node, cleanup: ExitStack) -> Node:
-        grid = node.plan()
+        grid = plan_node(node)
         parts = list(grid.parts.values())
         is_stored = isinstance(node, store.Stored) and all(part.summary for part in parts)
         if node.is_resident or is_stored:
@@ -103,10 +104,10 @@ class Pieces:
             require_within(nbytes, free, what, _USE_A_STORE)
 
     def _check_count(self, count: float) -> None:
-        if count > MOST_BLOCKS:
+        if count > MAX_BLOCKS:
             raise TooLargeError(
                 f"A file for a tensor of shape {self.shape} would be written in {count:,.0f} "
-                f"pieces, and the limit is {MOST_BLOCKS:,}. {_USE_A_STORE}"
+                f"pieces, and the limit is {MAX_BLOCKS:,}. {_USE_A_STORE}"
             )
 
     def _piece_entries(self, fields: int) -> int:
@@ -137,7 +138,7 @@ class Pieces:
         if not filled.any():
             return stored
         shares = (np.arange(POINTS) + 0.5) / POINTS * filled.sum()
-        points = evenly_inside(grid.boxes[np.searchsorted(filled.cumsum(), shares)])
+        points = points_inside(grid.boxes[np.searchsorted(filled.cumsum(), shares)])
         weights = np.append(stored.weights, np.full(POINTS, filled.sum() / POINTS))
         return Sample(np.hstack([stored.points, points]), weights)
 
@@ -151,12 +152,14 @@ class Pieces:
         """function(block, box, *arguments) for each box in turn; a block of each of any `grids`."""
         reserve_tasks(len(boxes := list(boxes)))
         grids, left = list(grids) or [self.grid], iter(boxes)
-        while wave := list(itertools.islice(left, min(self.machine.threads, _MOST_HELD_PIECES))):
+        while wave := list(itertools.islice(left, min(self.machine.threads, _MAX_HELD_PIECES))):
             tasks = [
-                call("write", function, *(self._tile(grid, box) for grid in grids), box, *arguments)
+                new_task(
+                    "write", function, *(self._tile(grid, box) for grid in grids), box, *arguments
+                )
                 for box in wave
             ]
-            yield from evaluate([shapeless(task) for task in tasks], {})
+            yield from evaluate([opaque_part(task) for task in tasks], {})
 
     def _tile(self, grid: Grid, box: Box) -> Part:
         tiles = cut_tiles(grid, [np.array([span], INT64) for span in box], self.machine)

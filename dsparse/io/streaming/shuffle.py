@@ -9,35 +9,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsparse.arguments import within_limits
-from dsparse.io import dealing
-from dsparse.io.entries import Outline, Reader, Span
-from dsparse.io.text.batches import BATCH_BYTES
-from dsparse.ops.rechunk import as_asked
-from dsparse.ops.transpose import transposed
+from dsparse.common.arguments import within_limits
+from dsparse.io.common.entries import BATCH_BYTES, Outline, Reader, Span
+from dsparse.io.streaming import partitioning
+from dsparse.model.grid import Cuts, Grid, cell_box, even_sample, uncut
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, bytes_for, estimated_part, new_task, opaque_part
+from dsparse.model.sample import Sample, balanced_cuts
+from dsparse.model.statistics import Statistics
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunks, block_count, parse_chunks
-from dsparse.plan.grid import Cuts, Grid, cell_box, even_sample, uncut
 from dsparse.plan.lowering import work_shares
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, bytes_for, call, estimated, shapeless
-from dsparse.plan.sample import Sample, share_out
-from dsparse_blocks.block import Box, box_shape, whole_box
-from dsparse_blocks.dtypes import DType, index_dtype
+from dsparse_blocks.core.block import Box, box_shape, whole_box
+from dsparse_blocks.core.dtypes import DType, index_dtype
 
 # A thread is given a span of its own from this many entries on.
-_LEAST_SPAN_ENTRIES = 1 << 16
+_MIN_SPAN_ENTRIES = 1 << 16
 
 # Each span on threads may hold a temporary file open.
-_MOST_LOCAL_SPANS = 128
+_MAX_LOCAL_SPANS = 128
 
 # On a cluster every span and block make a task together, so past this many of either they grow.
 _MANY = 128
 
 # Past that many, a block has this many entries however small a task's memory is.
-_LEAST_BLOCK_ENTRIES = 1 << 12
+_MIN_BLOCK_ENTRIES = 1 << 12
 # There are never more than this on a cluster, even if a task then outgrows its memory.
-_MOST_DISTANT_PIECES = 1024
+_MAX_DISTANT_PIECES = 1024
 
 # Parsing holds several copies of a batch, and sorting several of a block.
 _PARSING_COPIES, _SORTING_COPIES = 16, 4
@@ -49,8 +49,8 @@ def batch_bytes(machine: Machine) -> int:
 
 def parallel_spans(entries: float, can_seek: bool, machine: Machine) -> int:
     """How many spans keep the threads evenly busy."""
-    least = max(min(_LEAST_SPAN_ENTRIES, machine.block_bytes // 16), 1)
-    count = min(int(entries // least), 4 * machine.threads, _MOST_LOCAL_SPANS)
+    least = max(min(_MIN_SPAN_ENTRIES, machine.block_bytes // 16), 1)
+    count = min(int(entries // least), 4 * machine.threads, _MAX_LOCAL_SPANS)
     if count > machine.threads:
         count -= count % machine.threads
     return max(count, 1) if can_seek else 1
@@ -59,7 +59,7 @@ def parallel_spans(entries: float, can_seek: bool, machine: Machine) -> int:
 def _tempered(count: float, nbytes: float, machine: Machine) -> int:
     """`count` pieces, or fewer if they are many and a task has room for larger ones."""
     least = nbytes * _SORTING_COPIES / machine.task_memory
-    return math.ceil(min(count, max(_MANY, min(least, _MOST_DISTANT_PIECES))))
+    return math.ceil(min(count, max(_MANY, min(least, _MAX_DISTANT_PIECES))))
 
 
 class Shuffled(Node):
@@ -80,15 +80,15 @@ class Shuffled(Node):
         # Entries take more room in a list than in a block, above all in a dense one.
         nbytes = max(bytes_for(shape, order, entries, self.dtype), self._listed_bytes * 3 / 4)
         count = math.ceil(
-            min(block_count(nbytes, machine), max(entries / _LEAST_BLOCK_ENTRIES, _MANY))
+            min(block_count(nbytes, machine), max(entries / _MIN_BLOCK_ENTRIES, _MANY))
         )
-        count = _tempered(count, nbytes, machine) if machine.distant else count
+        count = _tempered(count, nbytes, machine) if machine.on_cluster else count
         if count == 1 or not math.prod(shape):
             return uncut(shape), None
         sample = self.outline.sample()
         if sample is None or not len(sample.weights):
             sample = even_sample(shape)
-        return tuple(share_out(sample, uncut(shape), order, count)), sample
+        return tuple(balanced_cuts(sample, uncut(shape), order, count)), sample
 
     @property
     def _listed_bytes(self) -> float:
@@ -98,23 +98,25 @@ class Shuffled(Node):
     def _hands(self, cuts: Cuts, machine: Machine) -> list[tuple[Span, Part]]:
         reader, outline, listed = self.reader, self.outline, self._listed_bytes
         count = parallel_spans(outline.entries, outline.can_seek, machine)
-        if machine.distant:
+        if machine.on_cluster:
             room = machine.piece_bytes if outline.can_seek else machine.task_memory
             count = max(count, _tempered(listed * _SORTING_COPIES / room, listed, machine))
         spans, batch = outline.spans(count), batch_bytes(machine)
-        spills = not machine.distant and listed > machine.piece_bytes
+        spills = not machine.on_cluster and listed > machine.piece_bytes
         # Each run has a piece for every cell, which should not be tiny.
         cells = math.prod(len(own) - 1 for own in cuts)
         run_entries = min(cells << 12, machine.block_bytes // 16)
         counts = [
-            shapeless(call("count", dealing.count, reader, span, batch))
+            opaque_part(new_task("count", partitioning.count, reader, span, batch))
             for span in (spans[:-1] if reader.needs_first else ())
         ]
         # A cluster's job may be far too long to finish before a fault is told.
-        terms = dealing.Terms(batch, run_entries, spills, defers_faults=not machine.distant)
+        terms = partitioning.Terms(batch, run_entries, spills, defers_faults=not machine.on_cluster)
         hands = []
         for place, span in enumerate(spans):
-            source = call("parse", dealing.deal, reader, span, counts[:place], cuts, terms)
+            source = new_task(
+                "parse", partitioning.partition, reader, span, counts[:place], cuts, terms
+            )
             nbytes = 0 if spills else listed / len(spans)
             scratch = min(batch * _PARSING_COPIES + run_entries * 64, listed * _PARSING_COPIES)
             hands.append((span, Part(source, (), (), 0, nbytes, scratch=scratch)))
@@ -135,21 +137,21 @@ class Shuffled(Node):
             taken = [hand for _, hand in met]
             if len(cells) == len(hands) == 1:
                 taken = [taken[0].inlined()]
-            elif machine.distant and len(cells) > 1:
-                picks = [call("pick", dealing.pick, hand, cell) for hand in taken]
-                taken = [shapeless(source, listed / len(picks)) for source in picks]
-            source = call("read", dealing.collect, self.reader, taken, cell, box, dtype)
+            elif machine.on_cluster and len(cells) > 1:
+                picks = [new_task("pick", partitioning.pick, hand, cell) for hand in taken]
+                taken = [opaque_part(source, listed / len(picks)) for source in picks]
+            source = new_task("read", partitioning.collect, self.reader, taken, cell, box, dtype)
             bounds = tuple(
                 (min(low for low, _ in axis), max(high for _, high in axis))
                 for axis in zip(*(own for own, _ in met), strict=True)
             )
             entries = self.outline.entries * share
-            parts[index] = estimated(
+            parts[index] = estimated_part(
                 source, box_shape(box), order, dtype, entries, bounds, listed * 2
             )
         row_length = max(self.outline.entries / max(math.prod(shape[:-1]), 1), 1)
-        grid = Grid(shape, dtype, cuts, parts, basis=self.outline.basis)
-        return as_asked(replace(grid, expected_row_length=row_length), self.chunking, machine)
+        grid = Grid(shape, dtype, cuts, parts, Statistics(self.outline.basis, row_length))
+        return with_requested_chunks(grid, self.chunking, machine)
 
 
 def reversed_axes(reader: Reader, outline: Outline, dtype: DType | None, chunks: Chunks) -> Node:

@@ -13,13 +13,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-from dsparse.io.compression import COMPRESSIONS
-from dsparse.io.files import File
+from dsparse.io.common.compression import COMPRESSIONS
+from dsparse.io.common.entries import BATCH_BYTES
+from dsparse.io.common.files import File
 
 Parsed = TypeVar("Parsed")
 
-# Threads hand Python's lock over a fixed number of times for each batch, so it is not small.
-BATCH_BYTES = 1 << 21
 HEAD_BYTES = 1 << 14
 LONGEST_LINE = 1 << 24
 

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from dsparse.io.text.batches import BadLine, OpenQuote, decode, excerpt
 from dsparse.io.text.numbers import Column, to_numbers
 from dsparse.io.text.regular import read_csv, regular_numbers
-from dsparse_blocks.dtypes import INT64, Array
+from dsparse_blocks.core.dtypes import INT64, Array
 
 # What a spreadsheet leaves in a cell that it could not work out. It is bad data, not a comment.
 _SPREADSHEET_ERROR = r"^#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)"

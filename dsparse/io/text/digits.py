@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from dsparse_blocks.dtypes import INT64, Array
+from dsparse_blocks.core.dtypes import INT64, Array
 
 _WORD = 8
 _ZEROS = np.uint64(int.from_bytes(b"0" * _WORD))

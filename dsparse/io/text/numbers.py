@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dsparse.io.text.batches import excerpt
-from dsparse_blocks.dtypes import INT64, Array, DType
+from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 FLOAT64, UINT64 = np.dtype(np.float64), np.dtype(np.uint64)
 

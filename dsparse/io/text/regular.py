@@ -9,7 +9,7 @@ from pyarrow import csv
 
 from dsparse.io.text.digits import take_ids
 from dsparse.io.text.numbers import FLOAT64, Column
-from dsparse_blocks.dtypes import INT64, Array, DType
+from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 Types = Mapping[int, DType]
 

@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.io.entries import Entries, Outline, Reader, Span
-from dsparse.io.shuffle import batch_bytes, parallel_spans
-from dsparse.io.text.batches import BATCH_BYTES, BadLine, Batch, OpenQuoteError, Text
+from dsparse.io.common.entries import BATCH_BYTES, Entries, Outline, Reader, Span
+from dsparse.io.streaming.shuffle import batch_bytes, parallel_spans
+from dsparse.io.text.batches import BadLine, Batch, OpenQuoteError, Text
 from dsparse.io.text.numbers import FLOAT64, UINT64, BadRow, Column, check_range
-from dsparse.plan.execute import evaluate
-from dsparse.plan.machine import current_machine
-from dsparse.plan.part import call, shapeless
-from dsparse.plan.sample import POINTS, Sample
-from dsparse_blocks.block import Box
-from dsparse_blocks.dtypes import INT64, MAX_EXTENT, Array, DType, Shape, index_dtype
-from dsparse_blocks.survey import strata
+from dsparse.model.machine import current_machine
+from dsparse.model.part import new_task, opaque_part
+from dsparse.model.sample import POINTS, Sample
+from dsparse.run.execute import evaluate
+from dsparse_blocks.core.block import Box
+from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT, Array, DType, Shape, index_dtype
+from dsparse_blocks.core.survey import strata
 
 _LINE_BYTES = 16  # a guess, by which a scan is shared out
 
@@ -159,10 +159,10 @@ class Scan:
         labels: list[list[pa.Array]] = []
         while spans:
             tasks = [
-                call("scan", _scan_span, text, parser, limits, span, batch_bytes(machine), size)
+                new_task("scan", _scan_span, text, parser, limits, span, batch_bytes(machine), size)
                 for span in spans
             ]
-            results = evaluate([shapeless(task) for task in tasks], {})
+            results = evaluate([opaque_part(task) for task in tasks], {})
             scanned, spans = spans, []
             for span, result in zip(scanned, results, strict=True):
                 if isinstance(result, OpenQuoteError) and span.stop is not None:

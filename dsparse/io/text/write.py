@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.io.compression import COMPRESSIONS
-from dsparse.io.formats import bare_name
-from dsparse.io.pieces import Pieces, entries_of
-from dsparse_blocks.block import Block, Box
-from dsparse_blocks.dtypes import INT64, Array, DType
+from dsparse.io.common.compression import COMPRESSIONS
+from dsparse.io.common.files import bare_name
+from dsparse.io.streaming.pieces import Pieces, entries_of
+from dsparse_blocks.core.block import Block, Box
+from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 _TEXT = pa.large_string()
 

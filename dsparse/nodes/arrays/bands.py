@@ -1,83 +1,19 @@
-"""Diagonals of the last two axes: kept in place, or taken out."""
+"""The nodes that keep a band of diagonals, or take one diagonal out."""
 
 import bisect
 import itertools
 import math
-from typing import Any
 
-from dsparse.arguments import as_axis, integer
-from dsparse.ops.asarray import as_node
-from dsparse.ops.transpose import transposed
-from dsparse.plan.grid import Grid, Spots, cell_box
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import call, estimated
-from dsparse.tensor import Tensor
-from dsparse_blocks import band as blocks
-from dsparse_blocks.dtypes import Shape
+from dsparse.model.grid import Grid, cell_box, derived
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import estimated_part, new_task
+from dsparse.model.statistics import SiteBoxes
+from dsparse_blocks.arrays import bands as blocks
+from dsparse_blocks.core.dtypes import Shape
 
 # A narrow band is described by boxes this tall, so that a window widens few of them.
-_LEAST_BOX_ROWS = 32
-
-
-def band(a: Any, low: int | None, high: int | None) -> Tensor:
-    """`a` where low <= column - row <= high on its last two axes, and zero elsewhere.
-
-    None is no limit.
-
-    >>> import numpy as np, dsparse as ds
-    >>> ds.band(np.ones((2, 4), int), -1, 1).to_numpy()
-    array([[1, 1, 0, 0],
-           [1, 1, 1, 0]])
-    """
-    node = as_node(a)
-    if len(node.shape) < 2:
-        raise ValueError(f"A band needs two axes or more, but the tensor has shape {node.shape}")
-    first = -node.shape[-2] if low is None else integer(low, "low")
-    last = node.shape[-1] if high is None else integer(high, "high")
-    if None not in (low, high) and first > last:
-        raise ValueError(
-            f"low={low} is above high={high}. Both are offsets from the main diagonal, so those "
-            "below it are negative."
-        )
-    return Tensor(Band(node, first, last))
-
-
-def triu(m: Any, k: int = 0) -> Tensor:
-    """`m` on and above diagonal `k`, and zero below.
-
-    >>> import dsparse as ds
-    >>> ds.triu([[1, 2], [3, 4]], 1).to_numpy()
-    array([[0, 2],
-           [0, 0]])
-    """
-    return band(m, integer(k, "k"), None)
-
-
-def tril(m: Any, k: int = 0) -> Tensor:
-    """`m` on and below diagonal `k`, and zero above.
-
-    >>> import dsparse as ds
-    >>> ds.tril([[1, 2], [3, 4]]).to_numpy()
-    array([[1, 0],
-           [3, 4]])
-    """
-    return band(m, None, integer(k, "k"))
-
-
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """The cells (i, i + offset) of two axes, along a new last axis, as in NumPy.
-
-    >>> import dsparse as ds
-    >>> ds.diagonal([[1, 2], [3, 4]]).to_numpy()
-    array([1, 4])
-    """
-    node = as_node(a)
-    pair = [as_axis(own, len(node.shape)) for own in (axis1, axis2)]
-    if pair[0] == pair[1]:
-        raise ValueError(f"axis1={axis1} and axis2={axis2} are the same axis")
-    others = (axis for axis in range(len(node.shape)) if axis not in pair)
-    return Tensor(Diagonal(transposed(node, (*others, *pair)), integer(offset, "offset")))
+_MIN_BOX_ROWS = 32
 
 
 class Band(Node):
@@ -97,19 +33,27 @@ class Band(Node):
             if (low, high) == (least, most):
                 parts[index] = part
             elif low <= high:
-                source = call("band", blocks.band, part, low, high, fuses=True)
+                source = new_task("band", blocks.band, part, low, high, is_fusible=True)
                 cells = _cells_on(part.shape, high - low + 1)
-                kept = estimated(source, part.shape, part.order, self.dtype, cells, part.bounds)
+                kept = estimated_part(
+                    source, part.shape, part.order, self.dtype, cells, part.bounds
+                )
                 if part.entries <= kept.entries:
                     kept.entries, kept.nbytes = part.entries, part.nbytes
                 kept.scratch, parts[index] = part.entries * 8, kept
-        made = Grid(self.shape, self.dtype, grid.cuts, parts, basis=grid.basis or "at most")
-        made.fine_cuts, made.expected_row_length = grid.fine_cuts, grid.stored_row_length
-        width = self.high - self.low + 1
+        width, site_boxes = self.high - self.low + 1, None
         if width < min(self.shape[-2:]):
-            height = max(width, _LEAST_BOX_ROWS)
-            made.spots = Spots(_cells_on(self.shape, 1) / height, (height, height + width), (0, 0))
-        return made
+            height = max(width, _MIN_BOX_ROWS)
+            site_boxes = SiteBoxes(
+                _cells_on(self.shape, 1) / height, (height, height + width), (0, 0)
+            )
+        statistics = derived(
+            inputs,
+            basis=grid.statistics.basis or "at most",
+            expected_row_length=grid.stored_row_length,
+            site_boxes=site_boxes,
+        )
+        return Grid(self.shape, self.dtype, grid.cuts, parts, statistics, fine_cuts=grid.fine_cuts)
 
 
 def _cells_on(shape: Shape, diagonals: int) -> int:
@@ -147,9 +91,15 @@ class Diagonal(Node):
         for index, part in grid.parts.items():
             if (pair := (index[-2], index[-1])) in runs:
                 place, run = runs[pair]
-                source = call("diagonal", blocks.diagonal, part, *run, fuses=True)
+                source = new_task("diagonal", blocks.diagonal, part, *run, is_fusible=True)
                 shape, order = (*part.shape[:-2], run[-1]), tuple(range(len(self.shape)))
-                parts[*index[:-2], place] = estimated(
+                parts[*index[:-2], place] = estimated_part(
                     source, shape, order, self.dtype, part.entries
                 )
-        return Grid(self.shape, self.dtype, (*grid.cuts[:-2], edges), parts, basis="at most")
+        return Grid(
+            self.shape,
+            self.dtype,
+            (*grid.cuts[:-2], edges),
+            parts,
+            derived(inputs, basis="at most"),
+        )

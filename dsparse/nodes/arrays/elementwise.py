@@ -6,29 +6,38 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsparse.ops import formulas
-from dsparse.ops.formulas import Formula, formula_of
+from dsparse.model.grid import (
+    Cuts,
+    Grid,
+    Index,
+    cell_shape,
+    count_cells,
+    derived,
+    derived_like,
+    slab_cuts,
+)
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, bytes_for, estimated_part, new_task, zero_part
+from dsparse.nodes.arrays import formulas
+from dsparse.nodes.arrays.formulas import Formula, formula_of
 from dsparse.plan.align import coarsened, common_cuts
-from dsparse.plan.chunks import MOST_AUTOMATIC_BLOCKS
+from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS
 from dsparse.plan.costs import Operand
-from dsparse.plan.grid import Cuts, Grid, Index, cell_shape, count_cells, slab_cuts
-from dsparse.plan.lowering import hull, ready_tiles
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, bytes_for, call, estimated, zero_part
+from dsparse.plan.lowering import bounding_box, prepared_tiles
 from dsparse.plan.tiles import cut_tiles
-from dsparse_blocks.block import long_axes, slab_shape
-from dsparse_blocks.dtypes import DType, Shape
+from dsparse_blocks.core.block import long_axes, slab_shape
+from dsparse_blocks.core.dtypes import DType, Shape
 
 
 def cast(source: Node, dtype: DType) -> Node:
     if dtype == source.dtype:
         return source
     formula = formula_of(formulas.as_type, [None], [source.dtype], gates=[0], to=dtype)
-    return Cellwise("astype", formula, source.shape, source)
+    return Elementwise("astype", formula, source.shape, source)
 
 
-class Cellwise(Node):
+class Elementwise(Node):
     """Inputs have as many axes as the result, and are broadcast to it."""
 
     def __init__(self, op: str, formula: Formula, shape: Shape, *inputs: Node) -> None:
@@ -74,21 +83,26 @@ class Cellwise(Node):
             cell: self._part(taken, cell_shape(cuts, cell), keeps_zero)
             for cell, *taken in zip(cells, *columns, strict=True)
         }
-        grid = Grid(shape, self.dtype, cuts, parts, basis=leader.basis or "at most")
-        spared = sparing and not all(own.has_fill for own in sparing)
-        grid.has_fill = not spared and (not keeps_zero or any(own.has_fill for own in inputs))
-        grid.fine_cuts = asked if asked != cuts else None
+        spared = sparing and not all(grid.statistics.has_fill for grid in sparing)
+        has_fill = not spared and (
+            not keeps_zero or any(grid.statistics.has_fill for grid in inputs)
+        )
+        fine_cuts = asked if asked != cuts else None
         if leader.shape == shape:
-            grid.fine_cuts = leader.fine_cuts or grid.fine_cuts
-            grid.take_pattern_from(leader)
-        return grid
+            fine_cuts = leader.fine_cuts or fine_cuts
+            statistics = derived_like(leader, parts, inputs, has_fill=has_fill)
+        else:
+            statistics = derived(
+                inputs, basis=leader.statistics.basis or "at most", has_fill=has_fill
+            )
+        return Grid(shape, self.dtype, cuts, parts, statistics, fine_cuts=fine_cuts)
 
     def _cut_to_fit(self, cuts: Cuts, inputs: Sequence[Grid], machine: Machine) -> Cuts:
         """More cuts where broadcasting makes blocks far larger than their operands."""
         order = tuple(range(len(self.shape)))
         nbytes = bytes_for(self.shape, order, self._entries(inputs, self.shape), self.dtype)
         count = nbytes / machine.block_bytes
-        if not 2 * count_cells(cuts) < count <= MOST_AUTOMATIC_BLOCKS:
+        if not 2 * count_cells(cuts) < count <= MAX_AUTOMATIC_BLOCKS:
             return cuts
         more = slab_cuts(self.shape, slab_shape(self.shape, math.prod(self.shape) // int(count)))
         return tuple(tuple(sorted({*a, *b})) for a, b in zip(cuts, more, strict=True))
@@ -98,7 +112,7 @@ class Cellwise(Node):
     ) -> list[Part]:
         grid, spans = operand.grid, [axis is not None for axis in operand.axes]
         indices = cells if all(spans) else [tuple(map(int.__mul__, cell, spans)) for cell in cells]
-        ready = ready_tiles(operand, tiles, filter(tiles.__contains__, indices), grid.dtype)
+        ready = prepared_tiles(operand, tiles, filter(tiles.__contains__, indices), grid.dtype)
         own_cuts = tuple(own if is_cut else (0, 1) for own, is_cut in zip(cuts, spans, strict=True))
         return [ready.get(i) or zero_part(cell_shape(own_cuts, i), grid.dtype) for i in indices]
 
@@ -117,13 +131,13 @@ class Cellwise(Node):
         return cells * min(sum(shares), 1) if len(varied) > 1 else 0
 
     def _part(self, taken: list[Part], shape: Shape, keeps_zero: bool) -> Part:
-        source = call(self.op, formulas.apply, taken, self.formula, shape, fuses=True)
+        source = new_task(self.op, formulas.apply, taken, self.formula, shape, is_fusible=True)
         spanning = [own for own in taken if own.shape == shape and not own.is_zero]
         order = max(spanning or taken, key=lambda own: own.entries).order
         bounds = None
         if keeps_zero and spanning:
-            bounds = hull(spanning)
-        part = estimated(source, shape, order, self.dtype, self._entries(taken, shape), bounds)
+            bounds = bounding_box(spanning)
+        part = estimated_part(source, shape, order, self.dtype, self._entries(taken, shape), bounds)
         if spanning:  # which know better than a count how tightly their entries pack
             widest = max(self.dtype.itemsize / own.dtype.itemsize for own in self.inputs)
             part.nbytes = min(part.nbytes, sum(own.nbytes for own in spanning) * max(widest, 1))

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dsparse_blocks import elementwise
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import Array, DType, Shape, has_nan, is_finite, value_dtype
-from dsparse_blocks.export import count_nonzero
+from dsparse_blocks.arrays import elementwise
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import Array, DType, Shape, has_nan, is_finite, value_dtype
+from dsparse_blocks.core.export import count_nonzero
 
 _ZERO_BY_ZERO = (
     "invalid value encountered in divide: 0/0 gave NaN, as it does in NumPy. To leave such cells "

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsparse.plan.grid import Grid, Index, cell_box, cell_shape
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, held
-from dsparse_blocks import select
-from dsparse_blocks.block import Block
-from dsparse_blocks.combine import assemble
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape
-from dsparse_blocks.formats import settle
-from dsparse_blocks.ids import run_starts
+from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, in_memory_part, new_task
+from dsparse_blocks.arrays import indexing
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.combine import assemble
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.ids import run_starts
 
 Ranges = tuple[range, ...]
 
@@ -72,11 +72,14 @@ class Slice(Node):
                 local.append(range(inside.start - start, inside.stop - start, inside.step))
             if all(local) and (piece := _slice_of(part, tuple(local), machine)):
                 parts[tuple(cell)] = piece
-        made = Grid(self.shape, self.dtype, cuts, parts, basis=grid.basis or "if spread evenly")
-        made.fine_cuts = grid.fine_cuts and tuple(map(_cuts_of, ranges, grid.fine_cuts))
         share = self.shape[grid.order[-1]] / grid.shape[grid.order[-1]]
-        made.expected_row_length = max(grid.stored_row_length * share, 1)
-        return made
+        statistics = derived(
+            inputs,
+            basis=grid.statistics.basis or "if spread evenly",
+            expected_row_length=max(grid.stored_row_length * share, 1),
+        )
+        fine_cuts = grid.fine_cuts and tuple(map(_cuts_of, ranges, grid.fine_cuts))
+        return Grid(self.shape, self.dtype, cuts, parts, statistics, fine_cuts=fine_cuts)
 
 
 def _slice_of(part: Part, ranges: Ranges, machine: Machine) -> Part | None:
@@ -89,14 +92,16 @@ def _slice_of(part: Part, ranges: Ranges, machine: Machine) -> Part | None:
     if any(low >= high for low, high in bounds):
         return None
     share = math.prod((b - a) / (d - c) for (a, b), (c, d) in zip(bounds, occupied, strict=True))
-    source = call("slice", select.take_ranges, part, ranges, fuses=True)
-    if machine.distant and share < 0.5 and (block := part.block):  # so that only the piece travels
-        return held(select.take_ranges(block, ranges), source.key)
+    source = new_task("slice", indexing.take_ranges, part, ranges, is_fusible=True)
+    if (
+        machine.on_cluster and share < 0.5 and (block := part.block)
+    ):  # so that only the piece travels
+        return in_memory_part(indexing.take_ranges(block, ranges), source.key)
     return Part(source, shape, part.order, part.entries * share, part.nbytes * share, bounds)
 
 
 def _take(block: Block, axis: int, picks: Array) -> Block:
-    return settle(select.take(block, axis, picks))
+    return reformat(indexing.take(block, axis, picks))
 
 
 def _shuffle(
@@ -120,7 +125,7 @@ class Take(Node):
             return Grid.zeros(self.shape, self.dtype)
         stripes = len(grid.cuts[axis]) - 1
         is_ordered = stripes == 1 or not (picks[1:] < picks[:-1]).any()
-        if not is_ordered and not machine.distant:
+        if not is_ordered and not machine.on_cluster:
             grid = grid.joined
         edges = np.array(grid.cuts[axis])
         owners = np.searchsorted(edges[1:-1], picks, "right")
@@ -151,7 +156,8 @@ class Take(Node):
                 parts[cell] = (
                     own[0] if places is None else self._joined(own, shape, places, machine)
                 )
-        return Grid(self.shape, self.dtype, cuts, parts, basis=grid.basis or "if spread evenly")
+        statistics = derived(inputs, basis=grid.statistics.basis or "if spread evenly")
+        return Grid(self.shape, self.dtype, cuts, parts, statistics)
 
     def _piece(self, part: Part, picks: Array) -> Part:
         axis = self.axis
@@ -159,7 +165,7 @@ class Take(Node):
         # Few entries in a long axis are more likely to be picked than their share says.
         share = len(picks) / max(min(part.shape[axis], part.entries), 1)
         share = min(share, max(len(picks) / part.shape[axis], 1))
-        source = call("take", _take, part, axis, picks, fuses=True)
+        source = new_task("take", _take, part, axis, picks, is_fusible=True)
         return Part(source, shape, part.order, part.entries * share, part.nbytes * share)
 
     def _joined(
@@ -167,9 +173,11 @@ class Take(Node):
     ) -> Part:
         # On a cluster a piece is cut where its block is, unless that is read from a file anyway.
         taken = [
-            own if machine.distant and not own.source.inputs[0].inline else own.inlined()
+            own if machine.on_cluster and not own.source.inputs[0].inline else own.inlined()
             for own in pieces.values()
         ]
-        source = call("shuffle", _shuffle, taken, shape, self.dtype, self.axis, (*pieces,), places)
+        source = new_task(
+            "shuffle", _shuffle, taken, shape, self.dtype, self.axis, (*pieces,), places
+        )
         entries, nbytes = sum(own.entries for own in taken), sum(own.nbytes for own in taken)
         return Part(source, shape, taken[0].order, entries, nbytes, scratch=nbytes)

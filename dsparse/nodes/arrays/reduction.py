@@ -5,16 +5,17 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived, unravel_cell
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, estimated_part, new_task
 from dsparse.plan.costs import sum_fan_in
-from dsparse.plan.fusion import remade
-from dsparse.plan.grid import Grid, Index, cell_box, cell_shape, unravel_cell
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, estimated
-from dsparse_blocks import reduce as blocks
-from dsparse_blocks.block import Order
-from dsparse_blocks.dtypes import DType
-from dsparse_blocks.reducers import Reducer
+from dsparse.plan.tree import tree_reduce
+from dsparse.run.fusion import recomputed
+from dsparse_blocks.arrays import reduction as blocks
+from dsparse_blocks.arrays.reducers import Reducer
+from dsparse_blocks.core.block import Order
+from dsparse_blocks.core.dtypes import DType, Shape
 
 # An id and up to three numbers.
 _GROUP_BYTES = 24
@@ -47,19 +48,31 @@ class Reduce(Node):
         lines: dict[Index, list[Index]] = defaultdict(list)
         for index in grid.parts:
             lines[tuple(0 if x in axes else index[x] for x in self.origins)].append(index)
-        order = tuple(sorted(range(len(self.shape)), key=lambda x: self.shape[x] > 1))
         parts = {}
         for cell, indices in lines.items():
-            shape = cell_shape(cuts, cell)
-            terms = self._terms(grid, indices, math.prod(shape), machine)
-            while len(terms) > (fan_in := _fan_in(terms, machine)):
-                runs = (terms[first : first + fan_in] for first in range(0, len(terms), fan_in))
-                terms = [self._combined(run, math.prod(shape)) for run in runs]
-            source = call(self.op, blocks.finish, self.reducer, terms, shape, self.dtype)
-            source.fuses = len(indices) == 1
-            entries = sum(term.entries for term in terms)
-            parts[cell] = estimated(source, shape, order, self.dtype, entries)
-        return Grid(self.shape, self.dtype, cuts, parts, basis="at most", fine_cuts=fine_cuts)
+            parts[cell] = self._part(grid, indices, cell_shape(cuts, cell), machine)
+        statistics = derived(inputs, basis="at most")
+        return Grid(self.shape, self.dtype, cuts, parts, statistics, fine_cuts=fine_cuts)
+
+    def _part(self, grid: Grid, indices: list[Index], shape: Shape, machine: Machine) -> Part:
+        """The block of the result that the parts at `indices` reduce to."""
+        groups = math.prod(shape)
+
+        def combine(terms: list[Part]) -> Part:
+            found = min(sum(term.entries for term in terms), groups)
+            source = new_task(self.op, blocks.combine, self.reducer, terms)
+            return Part(source, (), (), found, found * _GROUP_BYTES)
+
+        def finish(terms: list[Part]) -> Part:
+            source = new_task(self.op, blocks.finish, self.reducer, terms, shape, self.dtype)
+            source.is_fusible = len(indices) == 1
+            order = tuple(sorted(range(len(shape)), key=lambda axis: self.shape[axis] > 1))
+            return estimated_part(
+                source, shape, order, self.dtype, sum(term.entries for term in terms)
+            )
+
+        terms = self._terms(grid, indices, groups, machine)
+        return tree_reduce(terms, lambda level: _fan_in(level, machine), combine, finish)
 
     def _terms(self, grid: Grid, indices: list[Index], groups: int, machine: Machine) -> list[Part]:
         """A partial result for each of a line's parts, and one for all its cells that have none."""
@@ -78,15 +91,17 @@ class Reduce(Node):
             part = grid.parts[index]
             missing -= math.prod(part.shape[axis] for axis in axes)
             # As in x - x.mean(axis=0): a second pass would have to hold all that this one shares.
-            taken = remade(part) if len(grid.parts) > 2 * machine.threads else part
-            source = call(self.op, blocks.reduce, reducer, taken, axes, strides, position(index))
-            source.fuses, found = True, min(part.entries, groups)
+            taken = recomputed(part) if len(grid.parts) > 2 * machine.threads else part
+            source = new_task(
+                self.op, blocks.reduce, reducer, taken, axes, strides, position(index)
+            )
+            source.is_fusible, found = True, min(part.entries, groups)
             terms.append(Part(source, (), (), found, found * _GROUP_BYTES, scratch=part.nbytes))
         if missing:
             box = cell_box(grid.cuts, indices[0])
             kept = tuple(stop - start for x, (start, stop) in enumerate(box) if x not in axes)
             first = position(self._first_missing(grid, indices))
-            source = call("zeros", blocks.of_zeros, reducer, kept, grid.dtype, missing, first)
+            source = new_task("zeros", blocks.of_zeros, reducer, kept, grid.dtype, missing, first)
             terms.append(Part(source, (), (), 0, 0, inline=True))
         return terms
 
@@ -96,13 +111,6 @@ class Reduce(Node):
         cells = (unravel_cell(place, counts) for place in itertools.count())
         first = dict(zip(self.axes, next(own for own in cells if own not in present), strict=True))
         return tuple(first.get(axis, 0) for axis in range(len(grid.shape)))
-
-    def _combined(self, terms: list[Part], groups: int) -> Part:
-        if len(terms) == 1:
-            return terms[0]
-        found = min(sum(term.entries for term in terms), groups)
-        source = call(self.op, blocks.combine, self.reducer, terms)
-        return Part(source, (), (), found, found * _GROUP_BYTES)
 
 
 def _fan_in(terms: Sequence[Part], machine: Machine) -> int:

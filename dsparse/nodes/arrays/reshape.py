@@ -4,17 +4,17 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from dsparse.model.grid import Cuts, Grid, cell_shape, derived, ravel_cell, uncut, unravel_cell
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, in_memory_part, new_task
+from dsparse.model.sample import refine
 from dsparse.plan.costs import Operand
-from dsparse.plan.grid import Cuts, Grid, cell_shape, ravel_cell, uncut, unravel_cell
-from dsparse.plan.lowering import ready_tiles
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, held
-from dsparse.plan.sample import refine
+from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles, spans_of
-from dsparse_blocks.block import Order, long_axes
-from dsparse_blocks.dtypes import MAX_EXTENT, Shape
-from dsparse_blocks.reshape import Group, axis_groups, reshape
+from dsparse_blocks.arrays.reshape import Group, axis_groups, reshape
+from dsparse_blocks.core.block import Order, long_axes
+from dsparse_blocks.core.dtypes import MAX_EXTENT, Shape
 
 Edges = tuple[int, ...]
 
@@ -124,32 +124,33 @@ def _reshaped(grid: Grid, shape: Shape, machine: Machine) -> Grid:
                 cuts[axis] = own
     cuts_after: Cuts = tuple(after)
     tiles = cut_tiles(grid, [spans_of(own) for own in before], machine)
-    tiles = ready_tiles(Operand(grid, ()), tiles, [*tiles], grid.dtype)
+    tiles = prepared_tiles(Operand(grid, ()), tiles, [*tiles], grid.dtype)
     # Runs follow one another in C order on both sides, so cells pair off in that order.
     counts = [tuple(len(own) - 1 for own in cuts) for cuts in (before, after)]
     parts = {}
     for index, tile in tiles.items():
         cell = unravel_cell(ravel_cell(index, counts[0]), counts[1])
         parts[cell] = _part(tile, cell_shape(cuts_after, cell))
-    made = Grid(
-        shape, grid.dtype, cuts_after, parts, least_bytes=grid.least_bytes, basis=grid.basis
-    )
-    only_units = all(len(old) == len(new) == 1 for old, new in groups)
-    made.spots = grid.spots if only_units else None
+    only_units, fine_cuts = all(len(old) == len(new) == 1 for old, new in groups), None
     if only_units and grid.fine_cuts:
         fine = dict(zip(long_axes(shape), long_axes(grid.shape), strict=True))
-        made.fine_cuts = tuple(
+        fine_cuts = tuple(
             grid.fine_cuts[fine[axis]] if axis in fine else (0, 1) for axis in range(len(shape))
         )
-    return made
+    known = grid.statistics
+    site_boxes = known.site_boxes if only_units else None
+    statistics = derived(
+        [grid], basis=known.basis, min_bytes=known.min_bytes, site_boxes=site_boxes
+    )
+    return Grid(shape, grid.dtype, cuts_after, parts, statistics, fine_cuts=fine_cuts)
 
 
 def _part(tile: Part, shape: Shape) -> Part:
-    source = call("reshape", reshape, tile, shape, fuses=True)
+    source = new_task("reshape", reshape, tile, shape, is_fusible=True)
     groups = axis_groups(tile.shape, shape)
     only_units = all(len(old) == len(new) == 1 for old, new in groups)
     if only_units and (block := tile.block) and (block.columns > 1 or not groups):
-        return held(reshape(block, shape), source.key)  # a view, which is worth no task
+        return in_memory_part(reshape(block, shape), source.key)  # a view, which is worth no task
     groups.sort(key=lambda group: max(map(tile.order.index, group[0])))
     units = (axis for axis, size in enumerate(shape) if size == 1)
     order = tuple(itertools.chain(units, *(new for _, new in groups)))

@@ -1,9 +1,9 @@
 """Permuting axes. It moves no value and takes no task: blocks just record a new order."""
 
-from dsparse.plan.grid import Grid
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse_blocks.block import Order
+from dsparse.model.grid import Grid
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse_blocks.core.block import Order
 
 
 class Transpose(Node):

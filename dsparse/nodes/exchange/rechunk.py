@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from dsparse.model.grid import Grid
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
 from dsparse.plan.chunks import KEEP, Chunking
-from dsparse.plan.grid import Grid
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.tiles import are_too_fine, cut_tiles, settled, spans_of
+from dsparse.plan.tiles import are_too_fine, cut_tiles, reformatted_tile, spans_of
 
 
 class Rechunk(Node):
@@ -30,12 +30,13 @@ def recut(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
         return replace(grid, choice=None, fine_cuts=cuts)
     tiles = cut_tiles(grid, [spans_of(own) for own in cuts], machine)
     parts = {
-        index: tile if id(tile) in grid.part_ids else settled(tile) for index, tile in tiles.items()
+        index: tile if id(tile) in grid.part_ids else reformatted_tile(tile)
+        for index, tile in tiles.items()
     }
     return replace(grid, cuts=cuts, parts=parts, whole=None, choice=None, fine_cuts=None)
 
 
-def as_asked(natural: Grid, chunking: Chunking, machine: Machine) -> Grid:
+def with_requested_chunks(natural: Grid, chunking: Chunking, machine: Machine) -> Grid:
     """A source's own cuts, changed on the axes for which the user gave some."""
     if chunking.block_bytes is None:
         chunking = replace(chunking, axes=tuple(own or KEEP for own in chunking.axes))

@@ -2,29 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
-from dsparse.ops.keeping import kept_entries
+from dsparse.model.grid import Grid
+from dsparse.model.machine import Machine
+from dsparse.model.part import Part, bytes_for
+from dsparse.nodes.products.pruning import kept_entries
 from dsparse.plan.costs import SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
 from dsparse.plan.estimate import (
-    Axes,
-    Estimate,
-    can_probe,
-    from_counts,
-    mesh_dimension,
-    mesh_entries,
-    probe,
+    ProductEstimate,
+    is_dense,
 )
-from dsparse.plan.grid import Grid
-from dsparse.plan.machine import Machine
-from dsparse.plan.part import bytes_for
-from dsparse_blocks import product
-from dsparse_blocks.block import Order
-from dsparse_blocks.dtypes import DType, Shape
-from dsparse_blocks.formats import DENSE_FROM
-from dsparse_blocks.gram import gram_pays
-from dsparse_blocks.prune import Pruning
-from dsparse_blocks.sparse_product import goes_by_columns
+from dsparse_blocks.arrays.pruning import Pruning
+from dsparse_blocks.core.block import BUFFERS, Order
+from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse_blocks.products.gram import gram_pays
+from dsparse_blocks.products.matmul import are_crowded
+from dsparse_blocks.products.sparse import goes_by_columns
 
 # Seconds, on the scale of `plan.costs`.
 _SPARSE_PRODUCT = 1.5e-9  # one multiplication of compressed rows
@@ -43,26 +36,23 @@ _THRESHOLD_SHARE = 0.01
 # X.T @ X goes by dense partial sums while one of those is at most this many times X.
 _GRAM_SHARE = 4
 
-# Up to this many multiplications for certain, estimating them would take longer than they do.
-_FEW_PRODUCTS = 1 << 17
+
+def _is_gram(a: Grid, b: Grid) -> bool:
+    """Whether one matrix is the other's transpose. Tasks and kernels are told, and never ask."""
+    a, b = a.joined, b.joined
+    if len(a.shape) != 2 or a.cuts != b.cuts[::-1] or len(a.parts) != len(b.parts):
+        return False
+    return all(_are_transposes(part, b.parts.get(index[::-1])) for index, part in a.parts.items())
 
 
-def _job_axes(a: Shape, b: Shape, result: Shape) -> tuple[Axes, Axes]:
-    """The job's axes are the result's, then the inner one. A batch axis of length 1 has none."""
-    rank, inner = max(len(a), len(b), 2) - 2, len(result)
-
-    def batch(shape: Shape) -> Axes:
-        first = rank - len(shape[:-2])
-        return tuple(first + i if size != 1 else None for i, size in enumerate(shape[:-2]))
-
-    return (
-        (*batch(a), rank, inner) if len(a) > 1 else (inner,),
-        (*batch(b), inner, inner - 1) if len(b) > 1 else (inner,),
-    )
-
-
-def _is_dense(grid: Grid) -> bool:
-    return grid.entries >= DENSE_FROM * math.prod(grid.shape)
+def _are_transposes(a: Part, b: Part | None) -> bool:
+    if b is None or a.source.key == b.source.key:
+        return b is not None and a.axes != b.axes
+    # A transpose that was computed has a key of its own, but still shares its buffers.
+    x, y = a.block, b.block
+    if x is None or y is None or x.order == y.order or x.fill is not None:
+        return False
+    return all(getattr(x, name) is getattr(y, name) for name in BUFFERS)
 
 
 class ProductJob:
@@ -74,46 +64,29 @@ class ProductJob:
         shape: Shape,
         dtype: DType,
         pruning: Pruning | None,
-        is_gram: bool,
     ) -> None:
         a, b, *masks = inputs
         self.sides, self.dtype, self.pruning = (a, b), dtype, pruning
         self.drops = bool(masks or pruning)
-        self.is_gram = is_gram and not self.drops
-        self.axes = a_axes, b_axes = _job_axes(a.shape, b.shape, shape)
-        self.sizes, inner = (*shape, a.shape[-1]), len(shape)
+        self.is_gram = not self.drops and _is_gram(a, b)
+        self.estimate = estimate = ProductEstimate(a, b, shape)
+        self.products, self.entries = estimate.products, estimate.entries
+        self.axes = a_axes, b_axes = estimate.axes
+        self.sizes, inner = estimate.sizes, len(shape)
         self.rows = rows = tuple(axis for axis in a_axes[:-1] if axis is not None)
         self.columns = columns = tuple(x for x in b_axes if x is not None and x not in a_axes)
-        self.dimension: float | None = None
-        self.is_dense = _is_dense(a), _is_dense(b)
+        self.is_dense = is_dense(a), is_dense(b)
         self.by_columns = [side.order[-1] != len(side.shape) - 1 for side in self.sides]
-
-        # No entry meets more than a full line of the other side.
-        a_lines = math.prod(self.sizes[axis] for axis in rows if axis not in b_axes)
-        b_lines = math.prod(self.sizes[axis] for axis in columns)
-        self.products: float = min(
-            a.entries * min(b_lines, b.entries), b.entries * min(a_lines, a.entries)
-        )
-        self.entries: float = min(self.products, math.prod(shape))
-        self.basis = "at most"
-        if not any(self.is_dense) and self.products > _FEW_PRODUCTS:
-            self.products, self.entries, _, self.basis = self.estimate
-            if self.basis == "sampled":
-                longer = max(a.entries, b.entries)
-                self.dimension = mesh_dimension(self.entries, self.products, longer)
-        if self.basis != "sampled" and (like_mesh := mesh_entries(a, b)) < self.entries:
-            self.entries, self.basis = like_mesh, "as for a mesh"
-            self.dimension = max(a.dimension or 0, b.dimension or 0)
 
         self.occupied_rows = min(math.prod(shape[:-1]), a.entries / a.row_length)
         self.kept: float = kept_entries(self.entries, self.occupied_rows, self.pruning)
-        if masks and not masks[0].has_fill:
+        if masks and not masks[0].statistics.has_fill:
             share = min(masks[0].entries / max(self.entries, 1), 1)
             self.kept, self.entries = min(self.kept, masks[0].entries), self.entries * share
             self.products *= share if any(self.is_dense) else 1
 
         densities = [side.entries / math.prod(side.shape) for side in self.sides]
-        self.is_crowded = not (self.drops or any(self.is_dense)) and product.are_crowded(
+        self.is_crowded = not (self.drops or any(self.is_dense)) and are_crowded(
             densities[0], densities[1], dtype
         )
 
@@ -138,7 +111,7 @@ class ProductJob:
             self.sizes,
             operands,
             {"columns": splits["columns"]} | splits if flipped else splits,
-            lambda: self.estimate.work,
+            estimate.work,
             self._kernel_seconds(kept_bytes) + sum(operand.rescan for operand in operands),
             tuple(range(inner)),
             result_bytes,
@@ -158,7 +131,11 @@ class ProductJob:
             return
         for side, (name, other) in enumerate((("rows", self.columns), ("columns", self.rows))):
             grid = self.sides[side]
-            if grid.has_given_cuts and self.is_dense[side] and not self.is_dense[1 - side]:
+            if (
+                grid.statistics.has_given_cuts
+                and self.is_dense[side]
+                and not self.is_dense[1 - side]
+            ):
                 spans = zip(self.axes[side], grid.cuts, strict=True)
                 job.fixed = {x: own for x, own in spans if x is not None and x in job.result_axes}
                 free = tuple(axis for axis in other if axis not in job.fixed)
@@ -166,13 +143,6 @@ class ProductJob:
                     name: Split((free,), ()),
                     "inner": Split((free, (len(job.shape) - 1,)), ()),
                 }
-
-    @cached_property
-    def estimate(self) -> Estimate:
-        a, b = (side.like if side.like and side.like.parts else side for side in self.sides)
-        if not any(self.is_dense) and can_probe(a) and can_probe(b):
-            return probe(a, b)
-        return from_counts(a, self.axes[0], b, self.axes[1], self.sizes, not any(self.is_dense))
 
     def _kernel_seconds(self, result_bytes: float) -> float:
         if self.is_crowded:
@@ -212,16 +182,14 @@ class ProductJob:
         return (1, 0) if flipped else (0, 1)
 
     def _operand(self, side: int, flipped: bool) -> Operand:
-        grid, is_dense = self.sides[side], self.is_dense[side]
+        grid, dense = self.sides[side], self.is_dense[side]
         operand = Operand(grid, self.axes[side])
         if self.is_crowded:  # each task makes its tiles dense
             operand.rescan = math.prod(grid.shape) * self.dtype.itemsize * _WRITE_BYTE
-        elif side == flipped and not is_dense:
+        elif side == flipped and not dense:
             other = self.sides[1 - side]
             visit = _DENSE_VISIT if math.prod(other.shape) > self.sizes[-1] else _VECTOR_VISIT
             operand.rescan = grid.entries * (visit if any(self.is_dense) else _ROW_VISIT)
         if self.wanted_order(side, flipped):
-            operand.prepare = (
-                grid.nbytes * TRANSPOSE_BYTE if is_dense else grid.entries * SORT_ENTRY
-            )
+            operand.prepare = grid.nbytes * TRANSPOSE_BYTE if dense else grid.entries * SORT_ENTRY
         return operand

@@ -2,22 +2,21 @@
 
 import numpy as np
 
-from dsparse.arguments import within_limits
-from dsparse.ops.keeping import NOTHING, best_of_rows
-from dsparse.ops.product_job import ProductJob
-from dsparse.ops.product_tasks import product_parts
-from dsparse.ops.transpose import Transpose
+from dsparse.common.arguments import within_limits
+from dsparse.model.grid import Grid, derived
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.nodes.products.job import ProductJob
+from dsparse.nodes.products.pruning import NOTHING, best_of_rows
+from dsparse.nodes.products.tasks import product_parts
 from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.estimate import (
     can_probe,
     certain_entries,
 )
-from dsparse.plan.grid import Grid
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse_blocks import product
-from dsparse_blocks.dtypes import DType, Shape
-from dsparse_blocks.prune import Pruning
+from dsparse_blocks.arrays.pruning import Pruning
+from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse_blocks.products.matmul import product_shape
 
 SPLITS = ("rows", "columns", "inner", "grid")
 
@@ -32,7 +31,7 @@ def result_shape(a: Shape, b: Shape) -> Shape:
         raise mismatch(f"the inner sizes {a[-1]} and {b[-min(len(b), 2)]} differ")
     if any(x != y and 1 not in (x, y) for x, y in zip(a[:-2][::-1], b[:-2][::-1], strict=False)):
         raise mismatch(f"the batch axes {a[:-2]} and {b[:-2]} do not broadcast")
-    return within_limits(product.product_shape(a, b))
+    return within_limits(product_shape(a, b))
 
 
 class Matmul(Node):
@@ -53,43 +52,31 @@ class Matmul(Node):
         self.split, self.pruning = split, pruning
         self.rough: tuple[float, float] | None = None  # its work and entries, to order a chain
 
-    @property
-    def is_gram(self) -> bool:
-        """Whether one side is the other's transpose."""
-        a, b = self.inputs[:2]
-        return any(
-            isinstance(x, Transpose) and x.axes == (1, 0) and x.inputs[0] is y
-            for x, y in ((a, b), (b, a))
-        )
-
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         a, b = inputs[:2]
         if not all(grid.parts for grid in inputs) or self.pruning == NOTHING:
             return all_zeros(
                 self.shape, self.dtype, SPLITS[0] if self.split == "auto" else self.split
             )
-        planned = ProductJob(inputs, self.shape, self.dtype, self.pruning, self.is_gram)
+        planned = ProductJob(inputs, self.shape, self.dtype, self.pruning)
         if self.split == "auto":
             planned.narrow_choice(machine)
         cuts, choice = choose_cuts(planned.job, self.split, machine)
-        parts = product_parts(planned, cuts, choice.roams, machine)
+        parts = product_parts(planned, cuts, choice.runs_anywhere, machine)
         parts, own_cuts = best_of_rows(parts, cuts[:-1], self.dtype, self.pruning, machine)
 
-        def least_bytes() -> float:
+        def min_bytes() -> float:
             is_known = all(can_probe(own) and np.can_cast(own.dtype, self.dtype) for own in inputs)
             is_known = is_known and not planned.drops
             return certain_entries(a, b) * self.dtype.itemsize if is_known else 0
 
-        return Grid(
-            self.shape,
-            self.dtype,
-            own_cuts,
-            parts,
-            least_bytes=least_bytes,
-            choice=choice,
-            basis="at most" if planned.kept < planned.entries else planned.basis,
-            dimension=None if planned.drops else planned.dimension,
+        statistics = derived(
+            inputs,
+            basis="at most" if planned.kept < planned.entries else planned.estimate.basis,
             expected_row_length=max(planned.kept / max(planned.occupied_rows, 1), 1),
-            has_fill=False if planned.drops else None,
+            min_bytes=min_bytes,
+            mesh_dimension=None if planned.drops else planned.estimate.mesh_dimension,
+            has_fill=not planned.drops and (a.statistics.has_fill or b.statistics.has_fill),
             has_given_cuts=bool(planned.job.fixed),
         )
+        return Grid(self.shape, self.dtype, own_cuts, parts, statistics, choice=choice)

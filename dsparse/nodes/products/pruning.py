@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import integer
+from dsparse.common.arguments import integer
+from dsparse.model.grid import Cuts, Grid, Index, cell_box, derived
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, estimated_part, new_task
 from dsparse.plan.costs import sum_fan_in
-from dsparse.plan.grid import Cuts, Grid, Index, cell_box
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, estimated
-from dsparse_blocks.block import Block
-from dsparse_blocks.combine import assemble
-from dsparse_blocks.dtypes import DType, Shape
-from dsparse_blocks.prune import Pruning, prune
+from dsparse.plan.tree import tree_reduce
+from dsparse_blocks.arrays.pruning import Pruning, prune
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.combine import assemble
+from dsparse_blocks.core.dtypes import DType, Shape
 
 NOTHING = Pruning(None, 0)
 
@@ -72,18 +73,22 @@ def best_of_rows(
 
     def joined(run: list[tuple[int, Part]], start: int, stop: int) -> tuple[int, Part]:
         pieces, shape = [part for _, part in run], (*run[0][1].shape[:-1], stop - start)
-        source = call("top-k", _best_of, pieces, tuple(at - start for at, _ in run), shape, pruning)
+        source = new_task(
+            "top-k", _best_of, pieces, tuple(at - start for at, _ in run), shape, pruning
+        )
         entries = kept_entries(sum(own.entries for own in pieces), math.prod(shape[:-1]), pruning)
         order, scratch = tuple(range(len(shape))), sum(own.nbytes for own in pieces)
-        return start, estimated(source, shape, order, dtype, entries, None, scratch)
+        return start, estimated_part(source, shape, order, dtype, entries, None, scratch)
 
-    best = {}
-    for index, pieces in stripes.items():
-        fan_in = sum_fan_in(max(part.nbytes for _, part in pieces), machine)
-        while len(pieces) > fan_in:
-            runs = [pieces[first : first + fan_in] for first in range(0, len(pieces), fan_in)]
-            pieces = [joined(run, run[0][0], run[-1][0] + run[-1][1].shape[-1]) for run in runs]
-        best[*index, 0] = joined(pieces, 0, cuts[-1][-1])[1]
+    best = {
+        (*index, 0): tree_reduce(
+            pieces,
+            lambda level: sum_fan_in(max(part.nbytes for _, part in level), machine),
+            lambda run: joined(run, run[0][0], run[-1][0] + run[-1][1].shape[-1]),
+            lambda run: joined(run, 0, cuts[-1][-1]),
+        )[1]
+        for index, pieces in stripes.items()
+    }
     return best, (*cuts[:-1], (0, cuts[-1][-1]))
 
 
@@ -97,8 +102,11 @@ class Prune(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), order, parts = inputs, tuple(range(len(self.shape))), {}
         for index, part in grid.parts.items() if self.pruning != NOTHING else ():
-            source = call("top-k", prune, part, self.pruning, fuses=True)
+            source = new_task("top-k", prune, part, self.pruning, is_fusible=True)
             entries = kept_entries(part.entries, math.prod(part.shape[:-1]), self.pruning)
-            parts[index] = estimated(source, part.shape, order, self.dtype, entries, part.bounds)
+            parts[index] = estimated_part(
+                source, part.shape, order, self.dtype, entries, part.bounds
+            )
         parts, cuts = best_of_rows(parts, grid.cuts, self.dtype, self.pruning, machine)
-        return Grid(self.shape, self.dtype, cuts, parts, basis="at most", has_fill=False)
+        statistics = derived(inputs, basis="at most", has_fill=False)
+        return Grid(self.shape, self.dtype, cuts, parts, statistics)

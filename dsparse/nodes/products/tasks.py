@@ -3,23 +3,23 @@
 import math
 from collections import Counter, defaultdict
 
-from dsparse.ops.keeping import kept_entries
-from dsparse.ops.product_job import ProductJob
+from dsparse.model.grid import Cuts, Index, cell_shape
+from dsparse.model.machine import Machine
+from dsparse.model.part import Part, estimated_part, new_task
+from dsparse.nodes.products.job import ProductJob
+from dsparse.nodes.products.pruning import kept_entries
 from dsparse.plan.estimate import (
     Axes,
 )
-from dsparse.plan.grid import Cuts, Index, cell_shape
-from dsparse.plan.lowering import ready_tiles, tree_sum, work_shares
-from dsparse.plan.machine import Machine
-from dsparse.plan.part import Part, call, estimated
+from dsparse.plan.lowering import prepared_tiles, tree_sum, work_shares
 from dsparse.plan.tiles import cut_tiles
-from dsparse_blocks import fill_product
-from dsparse_blocks.block import Block
-from dsparse_blocks.dtypes import DType, Shape
-from dsparse_blocks.export import cast
-from dsparse_blocks.prune import Pruning, prune
-from dsparse_blocks.pruned_product import pruned_matmul
-from dsparse_blocks.reducers import wide_dtype
+from dsparse_blocks.arrays.pruning import Pruning, prune
+from dsparse_blocks.arrays.reducers import wide_dtype
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse_blocks.core.export import cast
+from dsparse_blocks.products import with_fill
+from dsparse_blocks.products.pruned import pruned_matmul
 
 
 def _multiply(
@@ -27,9 +27,11 @@ def _multiply(
 ) -> Block:
     """Without `a`, the left side is the right's transpose."""
     b = cast(b, dtype)
-    a = b.transpose((1, 0)) if a is None else cast(a, dtype)
+    if a is None:
+        return with_fill.matmul(b.transpose((1, 0)), b, is_gram=True)
+    a = cast(a, dtype)
     if mask is None and pruning is None:
-        return fill_product.matmul(a, b)
+        return with_fill.matmul(a, b)
     return pruned_matmul(a, b, mask, pruning)
 
 
@@ -39,7 +41,7 @@ def _finish(total: Block, dtype: DType, pruning: Pruning | None) -> Block:
 
 
 def product_parts(
-    planned: ProductJob, cuts: Cuts, roams: bool, machine: Machine
+    planned: ProductJob, cuts: Cuts, runs_anywhere: bool, machine: Machine
 ) -> dict[Index, Part]:
     """A task for each pair of tiles that meet, and a sum of those that make one block."""
     left, right, *masks = planned.job.operands
@@ -63,12 +65,12 @@ def product_parts(
         wanted = cut_tiles(mask.grid, mask.spans(cuts), machine)
         pairs = [pair for pair, cell in zip(pairs, cells, strict=True) if cell[:-1] in wanted]
         cells = [cell for cell in cells if cell[:-1] in wanted]
-        wanted = ready_tiles(mask, wanted, (cell[:-1] for cell in cells), mask.grid.dtype)
+        wanted = prepared_tiles(mask, wanted, (cell[:-1] for cell in cells), mask.grid.dtype)
         if not pairs:
             return {}
     is_gram = planned.is_gram and all(len(own) == 2 for own in cuts[:-1])
-    a_tiles = ready_tiles(left, a_tiles, (a for a, _ in pairs), planned.dtype, a_order)
-    b_tiles = ready_tiles(right, b_tiles, (b for _, b in pairs), planned.dtype, b_order)
+    a_tiles = prepared_tiles(left, a_tiles, (a for a, _ in pairs), planned.dtype, a_order)
+    b_tiles = prepared_tiles(right, b_tiles, (b for _, b in pairs), planned.dtype, b_order)
 
     shares = [1.0]
     if len(pairs) > 1:
@@ -79,7 +81,9 @@ def product_parts(
         block_shares[cell[:-1]] += share
 
     # Partial sums of centred data may all but cancel.
-    may_cancel = planned.dtype.kind in "fc" and any(side.has_fill for side in planned.sides)
+    may_cancel = planned.dtype.kind in "fc" and any(
+        side.statistics.has_fill for side in planned.sides
+    )
     summed = wide_dtype(planned.dtype) if may_cancel else planned.dtype
     terms, counts = defaultdict(list), Counter(cell[:-1] for cell in cells)
     for (a_index, b_index), cell, share in zip(pairs, cells, shares, strict=True):
@@ -90,13 +94,20 @@ def product_parts(
             planned.pruning if counts[index] == 1 else None,
         )
         dtype, left_tile = summed if counts[index] > 1 else planned.dtype, None if is_gram else a
-        source = call(
-            "matmul", _multiply, left_tile, b, wanted.get(index), pruning, dtype, roams=roams
+        source = new_task(
+            "matmul",
+            _multiply,
+            left_tile,
+            b,
+            wanted.get(index),
+            pruning,
+            dtype,
+            runs_anywhere=runs_anywhere,
         )
         entries = _kept(planned, entries, shape) if pruning else entries
         occupied = (*a.occupied(), *b.occupied(), (0, 1))
         bounds = tuple([occupied[place] for place in places[:-1]])
-        terms[index].append(estimated(source, shape, order, dtype, entries, bounds))
+        terms[index].append(estimated_part(source, shape, order, dtype, entries, bounds))
 
     parts = {}
     for index, own in terms.items():
@@ -104,9 +115,9 @@ def product_parts(
         together = planned.pruning is not None and len(terms) >= 2 * machine.threads
         total = tree_sum(own, summed, planned.entries * block_shares[index], machine, together)
         if len(own) > 1 and (planned.pruning or summed != planned.dtype):
-            source = call("sum", _finish, total.inlined(), planned.dtype, planned.pruning)
+            source = new_task("sum", _finish, total.inlined(), planned.dtype, planned.pruning)
             known = (_kept(planned, total.entries, total.shape), total.bounds)
-            total = estimated(
+            total = estimated_part(
                 source, total.shape, order, planned.dtype, *known, total.working_bytes()
             )
         parts[index] = total

@@ -5,62 +5,26 @@ is a run of tiles, so chunks cannot change the values.
 """
 
 import math
-from collections.abc import Sequence
-from fractions import Fraction
-from numbers import Real
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from dsparse.arguments import as_shape, integer
-from dsparse.ops.rechunk import as_asked
-from dsparse.plan.chunks import Chunking, Chunks, block_count, parse_chunks
-from dsparse.plan.grid import Grid, cell_box, slab_cuts
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import bytes_for, call, estimated
-from dsparse.tensor import Tensor
-from dsparse_blocks import build
-from dsparse_blocks.block import Block, Box, box_shape, boxes, slab_shape, whole_box
-from dsparse_blocks.combine import assemble
-from dsparse_blocks.dtypes import MAX_EXTENT, Array, DType, Shape, value_dtype
-from dsparse_blocks.ids import unravel
-from dsparse_blocks.memory import require
+from dsparse.model.grid import Grid, cell_box, slab_cuts
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import bytes_for, estimated_part, new_task
+from dsparse.model.statistics import Statistics
+from dsparse.nodes.exchange.rechunk import with_requested_chunks
+from dsparse.plan.chunks import Chunking, block_count
+from dsparse_blocks.core import build
+from dsparse_blocks.core.block import Block, Box, box_shape, boxes, slab_shape, whole_box
+from dsparse_blocks.core.combine import assemble
+from dsparse_blocks.core.dtypes import MAX_EXTENT, Array, DType, Shape
+from dsparse_blocks.core.ids import unravel
+from dsparse_blocks.core.memory import require
 
 # Changing either would change what every seed gives.
 _TILE_ENTRIES = 1 << 16
 _LARGEST_INTEGER = 100
-
-
-def random(
-    shape: int | Sequence[int],
-    density: float,
-    *,
-    seed: int | np.random.Generator | None = None,
-    dtype: DTypeLike | None = None,
-    chunks: Chunks = "auto",
-) -> Tensor:
-    """A tensor with round(density * size) non-zeros at random places, made on the workers.
-
-    Floats are uniform in (0, 1] and integers in 1..100. The result depends on the seed, shape
-    and density, never on the chunks.
-
-    >>> import dsparse as ds
-    >>> ds.random((10**9, 10**9), 1e-15, seed=0).compute().nnz
-    1000
-    """
-    sizes = as_shape(shape)
-    if not isinstance(density, Real):
-        raise TypeError(f"density must be a number, not {density!r}")
-    if not 0 <= density <= 1:
-        raise ValueError(f"density must be from 0 to 1, not {density}")
-    if seed is None or isinstance(seed, np.random.Generator):
-        seed = int(np.random.default_rng(seed).integers(2**63))
-    total = round(Fraction(float(density)) * math.prod(sizes))
-    node = Random(
-        parse_chunks(chunks, sizes), value_dtype(dtype or float), total, integer(seed, "seed", 0)
-    )
-    return Tensor(node)
 
 
 def _tile_shape(shape: Shape, total: int) -> Shape:
@@ -113,7 +77,7 @@ class Random(Node):
         recipe = (self.seed, shape, dtype, total)
         if total <= _TILE_ENTRIES:  # made at once, so that no task is planned for an empty chunk
             block = _make_block(*recipe, whole_box(shape)) if total else Block.empty(shape, dtype)
-            return as_asked(Grid.of_block(block), self.chunking, machine)
+            return with_requested_chunks(Grid.of_block(block), self.chunking, machine)
         tile = _tile_shape(shape, total)
         tiles = tuple(-(-size // step) for size, step in zip(shape, tile, strict=True))
         count = block_count(bytes_for(shape, order, total, dtype), machine)
@@ -122,10 +86,14 @@ class Random(Node):
         parts = {}
         for index in np.ndindex(*(len(own) - 1 for own in cuts)):
             box = cell_box(cuts, index)
-            source = call("random", _make_block, *recipe, box)
+            source = new_task("random", _make_block, *recipe, box)
             entries = _share(shape, total, box)[1]
-            part = parts[index] = estimated(source, box_shape(box), order, dtype, entries)
+            part = parts[index] = estimated_part(source, box_shape(box), order, dtype, entries)
             part.scratch = part.nbytes
-        natural = Grid(shape, dtype, cuts, parts, least_bytes=lambda: total * dtype.itemsize)
-        natural.expected_row_length = max(total / math.prod(shape[:-1]), 1)
-        return as_asked(natural, self.chunking, machine)
+        statistics = Statistics(
+            expected_row_length=max(total / math.prod(shape[:-1]), 1),
+            min_bytes=lambda: total * dtype.itemsize,
+        )
+        return with_requested_chunks(
+            Grid(shape, dtype, cuts, parts, statistics), self.chunking, machine
+        )

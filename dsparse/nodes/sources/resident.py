@@ -1,4 +1,4 @@
-"""Tensors whose blocks exist, in this process or on a cluster, and how they come to."""
+"""Nodes whose blocks already exist, in this process or on a cluster."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -7,27 +7,20 @@ from typing import Any
 
 from dask.task_spec import DataNode
 
-from dsparse.plan.ask import ask
+from dsparse.model.grid import Grid, Index, cell_box, cell_shape, measured
+from dsparse.model.machine import Machine, current_machine
+from dsparse.model.node import Node
+from dsparse.model.part import Key, Part, Source, opaque_part, part_of_unknown_size, summarized_part
+from dsparse.model.statistics import Statistics
 from dsparse.plan.chunks import Chunking, parse_chunks
-from dsparse.plan.execute import (
-    Options,
-    evaluate,
-    require_cluster_room,
-    require_room,
-    scheduler_for,
-    submit,
-)
-from dsparse.plan.graph import build_graph, is_future
-from dsparse.plan.grid import Grid, Index, cell_box, cell_shape
-from dsparse.plan.machine import Machine, client_of, current_machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Key, Part, Source, of_unknown_size, shapeless, summarised
 from dsparse.plan.tiles import are_too_fine
-from dsparse_blocks.block import Block, Order, inverse
-from dsparse_blocks.crop import crops_as_view, split
-from dsparse_blocks.dtypes import Shape
-from dsparse_blocks.formats import settle
-from dsparse_blocks.survey import summarize
+from dsparse.run.graph import is_future
+from dsparse.run.query import query_blocks
+from dsparse_blocks.core.block import Block, Order, inverse
+from dsparse_blocks.core.crop import crops_as_view, split
+from dsparse_blocks.core.dtypes import Shape
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.survey import summarize
 
 
 class InMemory(Node):
@@ -37,7 +30,6 @@ class InMemory(Node):
     def __init__(self, grid: Grid) -> None:
         super().__init__(grid.shape, grid.dtype)
         self.grid = grid
-        grid.take_hints_from(())
 
 
 def _cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
@@ -53,19 +45,19 @@ def _cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
     if chunking.is_automatic and all(crops_as_view(block, cell_box(cuts, i)) for i in pieces):
         # Automatic cuts bind nobody: an operation may cut the one block as suits it.
         return replace(Grid.of_blocks(shape, dtype, cuts, pieces), whole=whole.largest)
-    return Grid.of_blocks(shape, dtype, cuts, {i: settle(piece) for i, piece in pieces.items()})
+    return Grid.of_blocks(shape, dtype, cuts, {i: reformat(piece) for i, piece in pieces.items()})
 
 
-def hold(block: Block, chunking: Chunking) -> Node:
+def in_memory_node(block: Block, chunking: Chunking) -> Node:
     return InMemory(_cut_block(block, chunking, current_machine()))
 
 
-class Frame:
+class GridTemplate:
     """A grid less its parts: enough to make it again from the values of its keys."""
 
     def __init__(self, grid: Grid) -> None:
         self.shape, self.dtype, self.cuts = grid.shape, grid.dtype, grid.cuts
-        self.fine_cuts, self.spots = grid.fine_cuts, grid.spots
+        self.fine_cuts, self.site_boxes = grid.fine_cuts, grid.statistics.site_boxes
         self.cells = [(index, part.source.key, part.axes) for index, part in grid.parts.items()]
 
     def of_blocks(self, blocks: Sequence[Block]) -> Node:
@@ -74,8 +66,8 @@ class Frame:
             index: block if axes is None else block.transpose(axes)
             for (index, _, axes), block in zip(self.cells, blocks, strict=True)
         }
-        grid = Grid.of_blocks(self.shape, self.dtype, self.cuts, viewed)
-        return InMemory(replace(grid, fine_cuts=self.fine_cuts, spots=self.spots))
+        grid = Grid.of_blocks(self.shape, self.dtype, self.cuts, viewed, site_boxes=self.site_boxes)
+        return InMemory(replace(grid, fine_cuts=self.fine_cuts))
 
     def of_graph(self, graph: Mapping[Any, Any], rename: Mapping[str, str] | None) -> Node:
         """From what Dask hands back: blocks, futures, or tasks that it has rewritten."""
@@ -86,7 +78,7 @@ class Frame:
             return self.of_blocks(values)
         if all(map(is_future, values)):
             return OnWorkers(self, values)
-        return Rewritten(self, keys, graph)
+        return FromGraph(self, keys, graph)
 
     def source_shape(self, index: Index, axes: Order | None) -> Shape:
         shape = cell_shape(self.cuts, index)
@@ -101,7 +93,7 @@ class OnWorkers(Node):
     op = "persisted"
     is_resident = True
 
-    def __init__(self, frame: Frame, futures: Sequence[Any]) -> None:
+    def __init__(self, frame: GridTemplate, futures: Sequence[Any]) -> None:
         super().__init__(frame.shape, frame.dtype)
         self._frame, self._futures = frame, futures
 
@@ -109,62 +101,36 @@ class OnWorkers(Node):
         frame, parts = self._frame, {}
         for future in (own for own in self._futures if own.client is None):  # it was pickled
             future.bind_client(sys.modules["distributed"].get_client())
-        unknown = [shapeless(Source(own.key, future=own)) for own in self._futures]
-        summaries = ask(unknown, summarize, [()] * len(unknown))
+        unknown = [opaque_part(Source(own.key, future=own)) for own in self._futures]
+        summaries = query_blocks(unknown, summarize, [()] * len(unknown))
         for (index, _, axes), part, summary in zip(frame.cells, unknown, summaries, strict=True):
             if summary.nnz or summary.entries:
-                known = summarised(part.source, frame.source_shape(index, axes), summary)
+                known = summarized_part(part.source, frame.source_shape(index, axes), summary)
                 parts[index] = _viewed(known, axes)
+        statistics = measured(parts, site_boxes=frame.site_boxes)
         return Grid(
-            self.shape, self.dtype, frame.cuts, parts, fine_cuts=frame.fine_cuts, spots=frame.spots
+            self.shape, self.dtype, frame.cuts, parts, statistics, fine_cuts=frame.fine_cuts
         )
 
 
-class Rewritten(Node):
+class FromGraph(Node):
     """What `dask.optimize` and the like give back. Nothing is known of its blocks."""
 
     op = "graph"
 
-    def __init__(self, frame: Frame, keys: Sequence[Key], graph: Mapping[Any, Any]) -> None:
+    def __init__(self, frame: GridTemplate, keys: Sequence[Key], graph: Mapping[Any, Any]) -> None:
         super().__init__(frame.shape, frame.dtype)
         parts = {}
         for (index, _, axes), key in zip(frame.cells, keys, strict=True):
             shape = frame.source_shape(index, axes)
             parts[index] = _viewed(
-                of_unknown_size(Source(key, graph=graph), shape, frame.dtype), axes
+                part_of_unknown_size(Source(key, graph=graph), shape, frame.dtype), axes
             )
         self.grid = Grid(
-            self.shape, self.dtype, frame.cuts, parts, basis="a guess", fine_cuts=frame.fine_cuts
+            self.shape,
+            self.dtype,
+            frame.cuts,
+            parts,
+            Statistics("a guess"),
+            fine_cuts=frame.fine_cuts,
         )
-
-
-def compute_nodes(nodes: Sequence[Node], options: Options) -> list[Node]:
-    """The same tensors with their blocks in this process. Work that they share is done once."""
-    grids = [node.plan(options) for node in nodes]
-    require_room(grids, options)
-    blocks = iter(evaluate([part for grid in grids for part in grid.parts.values()], options))
-    computed: list[Node] = []
-    for grid in grids:
-        own = {index: next(blocks) for index in grid.parts}
-        made = Grid.of_blocks(grid.shape, grid.dtype, grid.cuts, own)
-        made = replace(made, whole=grid.whole, fine_cuts=grid.fine_cuts, spots=grid.spots)
-        computed.append(InMemory(made))
-    return computed
-
-
-def persist_node(node: Node, options: Options) -> Node:
-    """The same tensor with its blocks where they were computed. Waits for their real counts."""
-    grid = node.plan(options)
-    parts = list(grid.parts.values())
-    scheduler = scheduler_for(parts, options)
-    if client_of(scheduler) is None or not parts:
-        return compute_nodes([node], options)[0]
-    require_cluster_room(grid, client_of(scheduler))
-    keys = [part.source.key for part in parts]
-    futures = submit(scheduler, build_graph(parts), keys, {**options, "sync": False})
-    for future in futures:
-        if future.exception() is not None or future.cancelled():
-            future.result()  # raises the cause
-    persisted = OnWorkers(Frame(grid), futures)
-    persisted.plan_for(node.simplest().machine or current_machine(options))
-    return persisted

@@ -7,23 +7,29 @@ from functools import cache, partial
 
 import numpy as np
 
-from dsparse.arguments import within_limits
-from dsparse.ops.windows import image_operand, output_sample, reached_count, widened_spots
+from dsparse.common.arguments import within_limits
+from dsparse.model.grid import Cuts, Grid, Index, cell_box, derived
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, bytes_for, new_task, zero_part
+from dsparse.model.sample import Sample, points_inside
+from dsparse.model.statistics import SiteBoxes
+from dsparse.nodes.windows.halos import (
+    image_operand,
+    output_sample,
+    reached_count,
+    widened_site_boxes,
+)
 from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import COPY_BYTE, TRANSPOSE_BYTE, Job, Operand, Split
-from dsparse.plan.grid import Cuts, Grid, Index, Spots, cell_box
-from dsparse.plan.lowering import ready_tiles
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, bytes_for, call, zero_part
-from dsparse.plan.sample import Sample, evenly_inside
+from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles, spans_of
-from dsparse_blocks.block import box_shape
-from dsparse_blocks.conv import MOST_EXPANDED, Method, convolve, method_costs
-from dsparse_blocks.dtypes import INT64, Array, Shape
-from dsparse_blocks.formats import DENSE_FROM
-from dsparse_blocks.map_filter import is_map
-from dsparse_blocks.window import Window
+from dsparse_blocks.core.block import box_shape
+from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.formats import DENSE_FROM
+from dsparse_blocks.windows.conv import MAX_EXPANDED, Method, convolve, method_costs
+from dsparse_blocks.windows.map_filter import is_map
+from dsparse_blocks.windows.window import Window
 
 SPLITS = ("batch", "space", "filters")
 METHODS = ("direct", "im2col", "dense")
@@ -88,17 +94,16 @@ class Conv(Node):
         cuts, choice = choose_cuts(job, self.split, machine)
         scale = self.shape[-1] // job.shape[-1]
         own_cuts = (*cuts[:-1], tuple(cut * scale for cut in cuts[-1]))
-        return Grid(
-            self.shape,
-            self.dtype,
-            own_cuts,
-            self._parts(job, cuts, own_cuts, choice.roams, machine),
-            choice=choice,
+        statistics = derived(
+            inputs,
             basis="fewer if sites cluster",
             expected_row_length=self.shape[-1],
-            spots=widened_spots(x, self.window),
-            has_fill=bool(bias or x.has_fill) and (mask is None or mask.has_fill),
+            site_boxes=widened_site_boxes(x, self.window),
+            has_fill=bool(bias or x.statistics.has_fill)
+            and (mask is None or mask.statistics.has_fill),
         )
+        parts = self._parts(job, cuts, own_cuts, choice.runs_anywhere, machine)
+        return Grid(self.shape, self.dtype, own_cuts, parts, statistics, choice=choice)
 
     @property
     def _is_map(self) -> bool:
@@ -115,11 +120,11 @@ class Conv(Node):
         x: Shape,
         entries: float,
         y: Shape,
-        context: tuple[Grid, Grid, Spots],
+        context: tuple[Grid, Grid, SiteBoxes],
         most_sites: float,
     ) -> tuple[float, float, float]:
         """The entries, bytes and working bytes of a tile of the result, of shape `y`."""
-        image, weight, spots = context
+        image, weight, site_boxes = context
         cells, row_bytes = math.prod(y[:-1]), y[-1] * self.dtype.itemsize
         filled = min(weight.entries / max(math.prod(weight.shape), 1), 1)
         products = entries * self.window.taps / math.prod(self.window.stride) * filled * y[-1]
@@ -127,20 +132,25 @@ class Conv(Node):
         reached = min(
             reached,
             products,
-            spots.boxes * math.prod(spots.extents) * entries / max(image.entries, 1),
+            site_boxes.boxes * math.prod(site_boxes.extents) * entries / max(image.entries, 1),
         )
         if self._is_map:
             nbytes = bytes_for(y, _map_order(len(y)), reached, self.dtype)
             return reached, nbytes, nbytes
-        if image.has_fill:
-            reached, products = reached + cells * spots.rim_share(self.shape[1:-1]), math.inf
+        if image.statistics.has_fill:
+            reached, products = (
+                reached + cells * site_boxes.border_share(self.shape[1:-1]),
+                math.inf,
+            )
         reached = min(reached, cells, most_sites)
-        scratch = reached * (INT64.itemsize * _WORKING_IDS + 2 * row_bytes * bool(image.has_fill))
+        scratch = reached * (
+            INT64.itemsize * _WORKING_IDS + 2 * row_bytes * bool(image.statistics.has_fill)
+        )
         if image.order[-1] != len(x) - 1 and x[-1] > 1:
             scratch += entries * _REORDER_BYTES
         if self.method in (None, "direct"):  # which holds every channel of each active site
             sites = min(entries / image.row_length, math.prod(x[:-1]))
-            channels = x[-1] if self.method else min(x[-1], MOST_EXPANDED * image.row_length)
+            channels = x[-1] if self.method else min(x[-1], MAX_EXPANDED * image.row_length)
             scratch += max(sites * channels - entries, 0) * self.dtype.itemsize
         elif self.method == "im2col":
             copies = entries * self.window.taps / math.prod(self.window.stride)
@@ -183,15 +193,15 @@ class Conv(Node):
         def work() -> Sample:
             sample = output_sample(x, window)
             spread = np.broadcast_to([0, units], (len(sample.weights), 2, 2))
-            sample.points[-1] = evenly_inside(spread)[1]
+            sample.points[-1] = points_inside(spread)[1]
             return sample
 
         _, nbytes, scratch = self._footprint(
             x.shape,
             x.entries,
             self.shape,
-            (x, weight, widened_spots(x, window)),
-            self._masked_sites(mask, not (mask and mask.has_fill), self.shape),
+            (x, weight, widened_site_boxes(x, window)),
+            self._masked_sites(mask, not (mask and mask.statistics.has_fill), self.shape),
         )
         space = tuple(range(1, last))
         splits = {
@@ -212,7 +222,7 @@ class Conv(Node):
         )
 
     def _parts(
-        self, job: Job, cuts: Cuts, own_cuts: Cuts, roams: bool, machine: Machine
+        self, job: Job, cuts: Cuts, own_cuts: Cuts, runs_anywhere: bool, machine: Machine
     ) -> dict[Index, Part]:
         image, filters, *bias = job.operands
         masks = [bias.pop()] if self.is_masked else []
@@ -229,7 +239,7 @@ class Conv(Node):
         indices = [[_index_in(operand, cell) for cell in cells] for operand in job.operands]
         order = tuple(range(len(cuts)))
         ready = [
-            ready_tiles(
+            prepared_tiles(
                 operand,
                 own,
                 filter(own.__contains__, taken),
@@ -242,7 +252,7 @@ class Conv(Node):
         parts, stored = {}, _map_order(len(order)) if self._is_map else order
         sizes, grids = (
             image.grid.shape[1:-1],
-            (image.grid, filters.grid, widened_spots(image.grid, self.window)),
+            (image.grid, filters.grid, widened_site_boxes(image.grid, self.window)),
         )
         # Tiles in one line of the grid share their arithmetic on that axis.
         space, clip, readers = (
@@ -264,10 +274,21 @@ class Conv(Node):
             weight_shape = (*filters.grid.shape[:-1], shape[-1])
             x = x or zero_part((shape[0], *box_shape(reads), groups * weight_shape[-2]), self.dtype)
             weight = weight or zero_part(weight_shape, self.dtype)
-            source = call(
-                self.op, convolve, x, weight, offset, window, groups, self.method, mask, roams=roams
+            source = new_task(
+                self.op,
+                convolve,
+                x,
+                weight,
+                offset,
+                window,
+                groups,
+                self.method,
+                mask,
+                runs_anywhere=runs_anywhere,
             )
-            most = self._masked_sites(mask, not any(own.grid.has_fill for own in masks), shape)
+            most = self._masked_sites(
+                mask, not any(own.grid.statistics.has_fill for own in masks), shape
+            )
             entries, nbytes, scratch = self._footprint(x.shape, x.entries, shape, grids, most)
             bounds = None
             if offset is None:

@@ -4,19 +4,24 @@ import itertools
 import math
 from functools import cache
 
-from dsparse.arguments import within_limits
-from dsparse.ops.windows import image_operand, output_sample, reached_count, widened_spots
+from dsparse.common.arguments import within_limits
+from dsparse.model.grid import Grid, cell_box, derived
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, new_task, zero_part
+from dsparse.nodes.windows.halos import (
+    image_operand,
+    output_sample,
+    reached_count,
+    widened_site_boxes,
+)
 from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import Job, Split
-from dsparse.plan.grid import Grid, cell_box
-from dsparse.plan.lowering import ready_tiles
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, zero_part
+from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles
-from dsparse_blocks.block import box_shape
-from dsparse_blocks.pool import Averaging, pool
-from dsparse_blocks.window import Window
+from dsparse_blocks.core.block import box_shape
+from dsparse_blocks.windows.pool import Averaging, pool
+from dsparse_blocks.windows.window import Window
 
 _POOLED_BYTE = 3e-9  # seconds, on the scale of `plan.costs`
 
@@ -37,10 +42,10 @@ class Pool(Node):
         may_miss = any(map(window.may_miss, range(len(sizes)), sizes))
         if 0 in self.shape or not (x.parts or may_miss):
             return all_zeros(self.shape, self.dtype, "batch")
-        sites, spots = max(x.entries / x.row_length, 1), widened_spots(x, window)
+        sites, site_boxes = max(x.entries / x.row_length, 1), widened_site_boxes(x, window)
         reached = reached_count(sites, math.prod(x.shape[:-1]), math.prod(self.shape[:-1]), window)
-        rim = math.prod(self.shape[:-1]) * spots.rim_share(self.shape[1:-1])
-        growth = min(reached, spots.boxes * math.prod(spots.extents) + rim) / sites
+        border = math.prod(self.shape[:-1]) * site_boxes.border_share(self.shape[1:-1])
+        growth = min(reached, site_boxes.boxes * math.prod(site_boxes.extents) + border) / sites
         axes, space = tuple(range(len(self.shape))), tuple(range(1, len(self.shape) - 1))
         image = image_operand(x, window, None)
         splits = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, *space),), (space,))}
@@ -51,7 +56,7 @@ class Pool(Node):
         cuts, choice = choose_cuts(job, "auto", machine)
 
         tiles = cut_tiles(x, image.spans(cuts), machine)
-        tiles, parts = ready_tiles(image, tiles, [*tiles], self.dtype), {}
+        tiles, parts = prepared_tiles(image, tiles, [*tiles], self.dtype), {}
         for cell in (
             itertools.product(*(range(len(own) - 1) for own in cuts)) if may_miss else tiles
         ):
@@ -60,11 +65,15 @@ class Pool(Node):
             tile = tiles.get(cell) or zero_part(
                 (shape[0], *box_shape(reads), shape[-1]), self.dtype
             )
-            source = call(self.op, pool, tile, own, self.averaging, roams=choice.roams)
+            source = new_task(
+                self.op, pool, tile, own, self.averaging, runs_anywhere=choice.runs_anywhere
+            )
             entries, scratch = min(tile.entries * growth, math.prod(shape)), tile.nbytes * _SCRATCH
             parts[cell] = Part(source, shape, axes, entries, tile.nbytes * growth, None, scratch)
-        grid = Grid(
-            self.shape, self.dtype, cuts, parts, choice=choice, basis="fewer if sites cluster"
+        statistics = derived(
+            inputs,
+            basis="fewer if sites cluster",
+            expected_row_length=x.row_length,
+            site_boxes=site_boxes,
         )
-        grid.expected_row_length, grid.spots = x.row_length, spots
-        return grid
+        return Grid(self.shape, self.dtype, cuts, parts, statistics, choice=choice)

@@ -13,7 +13,8 @@ import scipy.special
 from reference import DTYPES, FORMATS, any_block, assert_same, assert_tensor, random_dense
 
 import dsparse as ds
-from dsparse.ops import formulas, ufuncs
+from dsparse.api.arrays import ufuncs
+from dsparse.nodes.arrays import formulas
 
 DENSE = np.array([[0, 1.5, 0, 0, 0], [0, 0, 0, 0, 0], [-2, 0, 0, 3, 0]])
 

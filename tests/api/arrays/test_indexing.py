@@ -5,6 +5,7 @@ import pytest
 from reference import any_tensor, assert_same, assert_tensor, random_dense
 
 import dsparse as ds
+from dsparse.engine.planning import plan_node
 
 S = np.s_
 
@@ -75,7 +76,7 @@ def test_a_reshape_takes_each_block_by_itself_where_chunks_allow(shape, chunks, 
     dense = np.arange(1, np.prod(shape) + 1).reshape(shape)
     tensor = ds.asarray(dense, chunks=chunks).reshape(new)
     assert tensor.chunks == expected
-    parts = tensor._node.plan().parts.values()
+    parts = plan_node(tensor._node).parts.values()
     assert all(part.block or part.source.inputs[0].block for part in parts)
     assert_tensor(tensor, dense.reshape(new))
 

@@ -20,8 +20,8 @@ from reference import (
 )
 
 import dsparse as ds
-from dsparse_blocks import pruned_product
-from dsparse_blocks.prune import Pruning
+from dsparse_blocks.arrays.pruning import Pruning
+from dsparse_blocks.products import pruned as pruned_product
 
 SPLITS = ("auto", "rows", "columns", "inner", "grid")
 

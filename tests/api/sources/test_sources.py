@@ -10,6 +10,7 @@ import sparse
 from reference import DTYPES, assert_same, assert_tensor, random_chunks, random_dense
 
 import dsparse as ds
+from dsparse.engine.planning import plan_node
 
 DENSE = np.array([[0, 1.5, 0, 0], [0, 0, 0, 0], [-2, 0, 0, 3]])
 
@@ -80,7 +81,7 @@ def test_a_snapshot_outlives_changes_to_its_source():
 
 def test_without_a_copy_memory_is_borrowed():
     dense = np.ones((3, 3))
-    block = ds.asarray(dense, copy=False)._node.plan().largest.block
+    block = plan_node(ds.asarray(dense, copy=False)._node).largest.block
     assert np.shares_memory(block.values, dense) and dense.flags.writeable
 
 

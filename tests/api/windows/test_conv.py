@@ -9,8 +9,8 @@ import reference
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_dense
 
 import dsparse as ds
-from dsparse.ops import conv_node
-from dsparse_blocks.export import dense_view
+from dsparse.nodes.windows import conv as conv_node
+from dsparse_blocks.core.export import dense_view
 
 SPLITS = ["auto", "batch", "space", "filters"]
 METHODS = ["auto", "direct", "im2col", "dense"]

@@ -10,7 +10,7 @@ from reference import any_tensor, assert_same, assert_tensor, random_dense
 from windows import some_images, some_window
 
 import dsparse as ds
-from dsparse_blocks import pool
+from dsparse_blocks.windows import pool
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -16,7 +16,7 @@ import zarr
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_chunks, random_dense
 
 import dsparse as ds
-from dsparse.io.anndata import write as anndata_write
+from dsparse.io.formats.anndata import write as anndata_write
 
 DENSE = np.array([[0, 1.5, 0, 0], [0, 0, 0, 0], [2, 0, 0, -7]])
 LAYOUTS = ["csr", "csc", "dense"]

@@ -318,8 +318,8 @@ def test_header_is_read_without_the_rest(save):
 
 def test_endless_line_is_refused(save, monkeypatch):
     monkeypatch.setattr("dsparse.io.text.batches.LONGEST_LINE", 100)
-    monkeypatch.setattr("dsparse.io.matrix_market.header.HEAD_BYTES", 7)
-    monkeypatch.setattr("dsparse.io.shuffle.BATCH_BYTES", 7)
+    monkeypatch.setattr("dsparse.io.formats.matrix_market.header.HEAD_BYTES", 7)
+    monkeypatch.setattr("dsparse.io.streaming.shuffle.BATCH_BYTES", 7)
     assert_refused(save(mtx("array real general", "2 1", "1", "0" * 200)), 4, "longer than 100")
 
 

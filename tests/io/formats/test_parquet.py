@@ -17,6 +17,7 @@ import pytest
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_chunks, random_dense
 
 import dsparse as ds
+from dsparse.engine.planning import plan_node
 
 DENSE = np.array([[0, 1.5, 0, 0], [0, 0, 0, -7], [2, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]])
 
@@ -99,14 +100,14 @@ def test_a_large_file_is_read_in_even_pieces(order, anywhere):
     pq.write_table(table, "t.parquet", row_group_size=100)
     with small_tasks("40 kB"):
         tensor = ds.read(os.path.abspath("t.parquet"), shape=dense.shape).compute()
-    counts = [part.entries for part in tensor._node.plan().parts.values()]
+    counts = [part.entries for part in plan_node(tensor._node).parts.values()]
     assert len(counts) > 2 and max(counts) < 2 * len(places) / len(counts)
     assert_same(tensor, dense)
 
 
 @pytest.mark.parametrize("folder", [False, True])
 def test_a_lazy_result_with_a_fill_is_written(folder, anywhere, monkeypatch):
-    monkeypatch.setattr("dsparse.io.parquet.write._GROUP_ROWS", 50)
+    monkeypatch.setattr("dsparse.io.formats.parquet.write._GROUP_ROWS", 50)
     y = ds.conv2d(np.eye(12)[None, None], np.ones((2, 1, 1, 1)), bias=[-1.0, 0.0])
     with small_tasks("100 kB"):
         y.write("y.parquet", folder=folder)

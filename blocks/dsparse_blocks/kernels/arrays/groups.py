@@ -1,7 +1,7 @@
 """Reducing groups of values, in the dtype of the output, which is at least as wide."""
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.machine import either, zero_of
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.machine import either, zero_of
 
 
 @kernel

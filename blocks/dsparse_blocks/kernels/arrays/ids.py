@@ -1,6 +1,6 @@
 """Sets of ids, held as ascending int64 arrays without repeats."""
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
 
 
 @kernel

@@ -1,7 +1,7 @@
 """Two sets of sorted rows walked side by side. The walks have no branch that data can upset."""
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.machine import either, zero_of
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.machine import either, zero_of
 
 
 @kernel

@@ -1,6 +1,6 @@
 """Looking entries up in compressed rows."""
 
-from dsparse_blocks.kernels.jit import Array, at, inlined, kernel
+from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
 
 
 @inlined

@@ -1,8 +1,8 @@
 """Sorting entries into rows, and rows by column. Every sort here is stable."""
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.machine import prefetch
-from dsparse_blocks.kernels.ranking import rank
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.machine import prefetch
+from dsparse_blocks.kernels.base.ranking import rank
 
 # Ranking a row is quadratic; longer ones are left to two counting sorts.
 LONGEST_RANKED = 1024

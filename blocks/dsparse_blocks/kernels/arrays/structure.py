@@ -1,6 +1,6 @@
 """Moving the entries of compressed rows about. No kernel here looks at their values."""
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
 
 UNSORTED, REPEATED, CANONICAL = range(3)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dsparse_blocks.kernels.jit import Array, kernel
+from dsparse_blocks.kernels.base.jit import Array, kernel
 
 BUCKETS = 256
 

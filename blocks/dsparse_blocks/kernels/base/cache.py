@@ -21,8 +21,8 @@ from typing import Any
 
 import numba
 
-_KERNELS = Path(__file__).parent
-_SIBLING_IMPORT = re.compile(rb"^from dsparse_blocks\.kernels\.(\w+) import", re.MULTILINE)
+_KERNELS = Path(__file__).parents[1]
+_SIBLING_IMPORT = re.compile(rb"^from dsparse_blocks\.kernels\.([\w.]+) import", re.MULTILINE)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 # Each is called whenever a kernel is in no cache, just before it is compiled.
@@ -43,7 +43,7 @@ def _source_hash(path: Path) -> str:
     source = path.read_bytes()
     digest = hashlib.sha256(source)
     for name in _SIBLING_IMPORT.findall(source):
-        digest.update(_source_hash(_KERNELS / f"{name.decode()}.py").encode())
+        digest.update(_source_hash(_KERNELS / f"{name.decode().replace('.', '/')}.py").encode())
     return digest.hexdigest()
 
 

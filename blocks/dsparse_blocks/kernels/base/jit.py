@@ -10,7 +10,7 @@ import numba.extending
 import numpy as np
 from numpy.typing import NDArray
 
-from dsparse_blocks.kernels.cache import KernelCache
+from dsparse_blocks.kernels.base.cache import KernelCache
 
 Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -13,13 +13,13 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
-from dsparse_blocks.kernels.jit import intrinsic
-from dsparse_blocks.kernels.machine import I1, I8, I32, I64, call_llvm, emit_multiply_add
+from dsparse_blocks.kernels.base.jit import intrinsic
+from dsparse_blocks.kernels.base.machine import I1, I8, I32, I64, call_llvm, emit_multiply_add
 
 Width = tuple[int, ...]
 
-_MOST_REGISTERS = 4  # for one accumulator: enough additions at once to hide their latency
-_MOST_LANES = 64  # whose comparisons fit a word
+_MAX_REGISTERS = 4  # for one accumulator: enough additions at once to hide their latency
+_MAX_LANES = 64  # whose comparisons fit a word
 
 
 @cache
@@ -29,12 +29,12 @@ def _register_bytes() -> int:
     return 64 if "+avx512f" in (get_host_cpu_features() if features is None else features) else 32
 
 
-def width_for(columns: int, itemsize: int, registers: int = _MOST_REGISTERS) -> Width:
+def width_for(columns: int, itemsize: int, registers: int = _MAX_REGISTERS) -> Width:
     """The narrowest width that spans `columns` values, or else the widest."""
     size = _register_bytes()
     while size < min(columns * itemsize, registers * _register_bytes()):
         size *= 2
-    return (0,) * min(size // itemsize, _MOST_LANES)
+    return (0,) * min(size // itemsize, _MAX_LANES)
 
 
 class Lanes(types.Type):  # type: ignore[misc]

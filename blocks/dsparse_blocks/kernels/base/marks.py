@@ -1,7 +1,7 @@
 """Marks: bytes that are set one by one, with no read, and collected in order 64 at a time."""
 
-from dsparse_blocks.kernels.jit import Array, inlined
-from dsparse_blocks.kernels.lanes import differing, load, no_lanes, store
+from dsparse_blocks.kernels.base.jit import Array, inlined
+from dsparse_blocks.kernels.base.lanes import differing, load, no_lanes, store
 
 MARK_BITS = 6
 MARK_FANOUT = 1 << MARK_BITS

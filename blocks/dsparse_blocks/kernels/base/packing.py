@@ -9,9 +9,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from dsparse_blocks.kernels.jit import intrinsic
-from dsparse_blocks.kernels.lanes import address_of, shuffle
-from dsparse_blocks.kernels.machine import I8, I32, I64
+from dsparse_blocks.kernels.base.jit import intrinsic
+from dsparse_blocks.kernels.base.lanes import address_of, shuffle
+from dsparse_blocks.kernels.base.machine import I8, I32, I64
 
 # Vectors are permuted in pieces of eight 32-bit words, which is one instruction from AVX2 on.
 _WORDS = 8

@@ -1,7 +1,7 @@
 """Sorting a short list with no branch on its keys: a key's place is the number of smaller ones."""
 
-from dsparse_blocks.kernels.jit import Array, at, inlined
-from dsparse_blocks.kernels.lanes import (
+from dsparse_blocks.kernels.base.jit import Array, at, inlined
+from dsparse_blocks.kernels.base.lanes import (
     add_lanes,
     count_above,
     counting,

@@ -4,10 +4,10 @@ A bundle of rows goes through each row of B once, with a lane of a vector for ea
 Finite-element matrices are the usual case: the unknowns of one node have the same neighbours.
 """
 
-from dsparse_blocks.kernels.jit import Array, at, inlined, kernel
-from dsparse_blocks.kernels.lanes import add_scaled, differing, load, no_lanes, store
-from dsparse_blocks.kernels.machine import either, lowest_bit, zero_of
-from dsparse_blocks.kernels.marks import MARK_BITS, marked
+from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
+from dsparse_blocks.kernels.base.lanes import add_scaled, differing, load, no_lanes, store
+from dsparse_blocks.kernels.base.machine import either, lowest_bit, zero_of
+from dsparse_blocks.kernels.base.marks import MARK_BITS, marked
 
 BUNDLE = 8
 _WIDTH = (0,) * BUNDLE

@@ -3,8 +3,8 @@
 These kernels multiply the zeros of the dense side too, so a NaN that they give may be spurious.
 """
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.lanes import (
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.lanes import (
     Width,
     add_scaled,
     count_bits,
@@ -13,7 +13,7 @@ from dsparse_blocks.kernels.lanes import (
     no_lanes,
     store,
 )
-from dsparse_blocks.kernels.machine import (
+from dsparse_blocks.kernels.base.machine import (
     CACHE_LINE,
     TILE,
     multiply_add,

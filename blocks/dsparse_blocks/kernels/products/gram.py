@@ -1,7 +1,7 @@
 """X.T @ X from the rows of X, into a dense square."""
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.machine import TILE, multiply_add, prefetch
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.machine import TILE, multiply_add, prefetch
 
 _AHEAD = 6
 

@@ -4,8 +4,8 @@ Row i of the mask goes with row a_rows[i] of A, or with none if that is -1. `out
 zero factor contributes nothing.
 """
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.machine import either, multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.machine import either, multiply_add, prefetch, zero_of
 
 
 @kernel

@@ -6,8 +6,8 @@ no order. Once there are k they are a heap with the worst first, whose value is 
 
 from typing import Any
 
-from dsparse_blocks.kernels.jit import Array, at, inlined, kernel
-from dsparse_blocks.kernels.machine import multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
+from dsparse_blocks.kernels.base.machine import multiply_add, prefetch, zero_of
 
 # A dense row is tested this many values at a time, in vector registers.
 _SPAN = 64

@@ -1,7 +1,7 @@
 """Compressed rows times compressed rows, with each result row sorted as it is made."""
 
-from dsparse_blocks.kernels.jit import Array, at, inlined, kernel
-from dsparse_blocks.kernels.lanes import (
+from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
+from dsparse_blocks.kernels.base.lanes import (
     add_scaled,
     count_bits,
     counting,
@@ -10,10 +10,10 @@ from dsparse_blocks.kernels.lanes import (
     no_lanes,
     store,
 )
-from dsparse_blocks.kernels.machine import lowest_bit, multiply_add, prefetch, zero_of
-from dsparse_blocks.kernels.marks import MARK_BITS, marked
-from dsparse_blocks.kernels.packing import store_chosen
-from dsparse_blocks.kernels.ranking import rank
+from dsparse_blocks.kernels.base.machine import lowest_bit, multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.base.marks import MARK_BITS, marked
+from dsparse_blocks.kernels.base.packing import store_chosen
+from dsparse_blocks.kernels.base.ranking import rank
 
 Rows = tuple[Array, Array, Array]  # indptr, indices and values
 

@@ -7,8 +7,8 @@ with zeros. Zeros are multiplied too, so a NaN that comes out may be spurious.
 
 from typing import Any
 
-from dsparse_blocks.kernels.jit import Array, at, inlined
-from dsparse_blocks.kernels.lanes import (
+from dsparse_blocks.kernels.base.jit import Array, at, inlined
+from dsparse_blocks.kernels.base.lanes import (
     Width,
     add_lanes,
     add_scaled,

@@ -4,9 +4,9 @@ A site is the linear index of (image, *position). Sites come in ascending order,
 under each tap ascend with the outputs, and moving pointers stand in for a hash table.
 """
 
-from dsparse_blocks.kernels.channels import SITES_AT_ONCE, add_tap, finish
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.lanes import Width, add_lanes, add_scaled, load, no_lanes, store
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.lanes import Width, add_lanes, add_scaled, load, no_lanes, store
+from dsparse_blocks.kernels.windows.channels import SITES_AT_ONCE, add_tap, finish
 
 # The rows of `geometry`, which has a column for each spatial axis.
 SIZE, OUTPUTS, STRIDE = range(3)

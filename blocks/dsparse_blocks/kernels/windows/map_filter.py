@@ -4,9 +4,9 @@ Output row o has the pairs p in indptr[o] : indptr[o + 1]: row taps[p] of the fi
 map's stored row rows[p].
 """
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.lanes import Width, add_scaled, load, no_lanes, store
-from dsparse_blocks.kernels.machine import zero_of
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.lanes import Width, add_scaled, load, no_lanes, store
+from dsparse_blocks.kernels.base.machine import zero_of
 
 GROUP_BITS = 5  # sums are marked, and drained, in groups of 32
 GROUP = 1 << GROUP_BITS

@@ -3,7 +3,7 @@
 Those that are not listed hold `fill`, a value for each channel.
 """
 
-from dsparse_blocks.kernels.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
 
 
 @kernel

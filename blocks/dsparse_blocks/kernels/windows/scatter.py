@@ -4,10 +4,10 @@ Among the linear ids of the padded image, a tap is a constant offset. So the out
 shifted copies of the sites, and the merge itself says where each site's products go.
 """
 
-from dsparse_blocks.kernels.channels import SITES_AT_ONCE, add_tap, finish
-from dsparse_blocks.kernels.jit import Array, at, kernel
-from dsparse_blocks.kernels.lanes import Width, load, no_lanes, store
-from dsparse_blocks.kernels.machine import either
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.lanes import Width, load, no_lanes, store
+from dsparse_blocks.kernels.base.machine import either
+from dsparse_blocks.kernels.windows.channels import SITES_AT_ONCE, add_tap, finish
 
 _NEVER = 2**63 - 1
 

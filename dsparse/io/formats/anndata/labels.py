@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.io.anndata.layout import find_matrix, frames_of
-from dsparse.io.containers import Container, clean_key, is_array, text_of
-from dsparse_blocks.dtypes import Array
+from dsparse.io.common.containers import Container, clean_key, is_array, text_of
+from dsparse.io.formats.anndata.layout import find_matrix, frames_of
+from dsparse_blocks.core.dtypes import Array
 
 
 def _index(frame: Any) -> Any:

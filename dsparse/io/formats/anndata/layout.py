@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from dsparse.arguments import as_shape
-from dsparse.io.containers import is_array, text_of, vector
-from dsparse_blocks.dtypes import DType, Shape
+from dsparse.common.arguments import as_shape
+from dsparse.io.common.containers import is_array, text_of, vector
+from dsparse_blocks.core.dtypes import DType, Shape
 
 # For each group of matrices, the data frames whose rows their axes follow.
 SLOTS: dict[str, tuple[str, ...]] = {

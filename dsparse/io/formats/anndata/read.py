@@ -8,22 +8,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsparse.io.anndata.layout import Header, find_matrix
-from dsparse.io.casting import fitted
-from dsparse.io.containers import Container, clean_key
-from dsparse.ops.rechunk import as_asked
+from dsparse.io.common.casting import fitted
+from dsparse.io.common.containers import Container, clean_key
+from dsparse.io.formats.anndata.layout import Header, find_matrix
+from dsparse.model.grid import Grid, Index, cell_box, slab_cuts
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import Part, estimated_part, new_task
+from dsparse.model.statistics import Statistics
+from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunking, Chunks, block_count, parse_chunks
-from dsparse.plan.grid import Grid, Index, cell_box, slab_cuts
-from dsparse.plan.machine import Machine
-from dsparse.plan.node import Node
-from dsparse.plan.part import Part, call, estimated
-from dsparse_blocks import build
-from dsparse_blocks.block import Block, Box, box_shape, box_slices, slab_shape
-from dsparse_blocks.dtypes import INT64, Array, DType, value_dtype
-from dsparse_blocks.memory import require
+from dsparse_blocks.core import build
+from dsparse_blocks.core.block import Block, Box, box_shape, box_slices, slab_shape
+from dsparse_blocks.core.dtypes import INT64, Array, DType, value_dtype
+from dsparse_blocks.core.memory import require
 
 # Stripes are cut at these many of the pointers, so that planning never holds them all.
-_MOST_MARKS = 1 << 16
+_MAX_MARKS = 1 << 16
 
 
 class _Matrix(NamedTuple):
@@ -80,7 +81,9 @@ class AnnDataMatrix(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         layout = self.matrix.header.layout
         grid = self._slabs(machine) if layout == "dense" else self._stripes(machine)
-        return as_asked(grid.transpose((1, 0)) if layout == "csc" else grid, self.chunking, machine)
+        return with_requested_chunks(
+            grid.transpose((1, 0)) if layout == "csc" else grid, self.chunking, machine
+        )
 
     def _slabs(self, machine: Machine) -> Grid:
         shape, dtype, cells = self.shape, self.dtype, self.matrix.header.stored
@@ -88,18 +91,18 @@ class AnnDataMatrix(Node):
         cuts, parts = slab_cuts(shape, slab_shape(shape, math.ceil(cells / count))), {}
         for index in np.ndindex(*(len(own) - 1 for own in cuts)) if cells else ():
             box, order = cell_box(cuts, index), tuple(range(len(shape)))
-            source = call("read", _read_slab, self.matrix, box, dtype)
-            parts[index] = estimated(
+            source = new_task("read", _read_slab, self.matrix, box, dtype)
+            parts[index] = estimated_part(
                 source, box_shape(box), order, dtype, math.prod(box_shape(box))
             )
-        return Grid(shape, dtype, cuts, parts, basis="at most")
+        return Grid(shape, dtype, cuts, parts, Statistics("at most"))
 
     @cached_property
     def _marks(self) -> tuple[Array, Array]:
         """Some of the lines, the last included, and how many values come before each."""
         header = self.matrix.header
         lines = header.shape[header.layout == "csc"]
-        step = -(-lines // _MOST_MARKS)
+        step = -(-lines // _MAX_MARKS)
         with self.matrix.opened() as member:
             before = self.matrix.pointers(member, slice(0, lines, step))
         return np.append(np.arange(0, lines, step), lines), np.append(before, header.stored)
@@ -120,14 +123,13 @@ class AnnDataMatrix(Node):
         for place, entries in enumerate(np.diff(before).tolist()):
             start, stop = cuts[place : place + 2]
             if header.stored:
-                source = call("read", _read_stripe, self.matrix, start, stop, dtype)
+                source = new_task("read", _read_stripe, self.matrix, start, stop, dtype)
                 scratch = entries * entry_bytes
-                parts[place, 0] = estimated(
+                parts[place, 0] = estimated_part(
                     source, (stop - start, width), (0, 1), dtype, entries, None, scratch
                 )
-        grid = Grid((lines, width), dtype, (cuts, (0, width)), parts, basis="at most")
-        grid.expected_row_length = max(header.stored / max(lines, 1), 1)
-        return grid
+        statistics = Statistics("at most", max(header.stored / max(lines, 1), 1))
+        return Grid((lines, width), dtype, (cuts, (0, width)), parts, statistics)
 
 
 def open_tensor(

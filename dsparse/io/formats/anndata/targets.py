@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.io.containers import library_for, open_zarr
-from dsparse.io.files import Place
-from dsparse_blocks.block import slab_shape
-from dsparse_blocks.dtypes import Shape
+from dsparse.io.common.containers import library_for, open_zarr
+from dsparse.io.common.files import Place
+from dsparse_blocks.core.block import slab_shape
+from dsparse_blocks.core.dtypes import Shape
 
 _CHUNK_CELLS = 1 << 18
 _ZARR_MARKS = {".zgroup", "zarr.json"}

@@ -7,19 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dsparse.arguments import one_of
-from dsparse.io.anndata.labels import length_of
-from dsparse.io.anndata.layout import SLOTS, frames_of
-from dsparse.io.anndata.targets import describe, is_zarr_group, new_array, writable
-from dsparse.io.containers import Container, clean_key, library_for
-from dsparse.io.drafts import draft
-from dsparse.io.files import Place
-from dsparse.io.pieces import Pieces, cells_of, entries_of
-from dsparse.io.room import require_disk
-from dsparse.ops.transpose import transposed
-from dsparse.plan.node import Node
-from dsparse_blocks.block import Block, Box, box_slices
-from dsparse_blocks.dtypes import INT64, Array, Shape, index_dtype
+from dsparse.common.arguments import one_of
+from dsparse.io.common.containers import Container, clean_key, library_for
+from dsparse.io.common.drafts import draft
+from dsparse.io.common.files import Place
+from dsparse.io.common.room import require_disk
+from dsparse.io.formats.anndata.labels import length_of
+from dsparse.io.formats.anndata.layout import SLOTS, frames_of
+from dsparse.io.formats.anndata.targets import describe, is_zarr_group, new_array, writable
+from dsparse.io.streaming.pieces import Pieces, cells_of, entries_of
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse_blocks.core.block import Block, Box, box_slices
+from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
 
 _LINES_AT_ONCE = 1 << 18
 _NAME_BYTES = 16  # at least, for each name in an HDF5 file

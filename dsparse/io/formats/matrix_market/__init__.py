@@ -1,6 +1,6 @@
 """Matrix Market files."""
 
-from dsparse.io.matrix_market.read import open_tensor
-from dsparse.io.matrix_market.write import write_tensor
+from dsparse.io.formats.matrix_market.read import open_tensor
+from dsparse.io.formats.matrix_market.write import write_tensor
 
 __all__ = ["open_tensor", "write_tensor"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from dsparse.io.text.batches import HEAD_BYTES, Text, decode, excerpt
 from dsparse.io.text.numbers import FLOAT64, UINT64, Column
-from dsparse_blocks.dtypes import INT64, MAX_EXTENT
+from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT
 
 _WIDEN = "; dtype='uint64' or 'float64' reads what int64 cannot"
 _VALUE_COLUMNS = {

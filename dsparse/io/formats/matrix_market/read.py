@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.io.dealing import repeated_cell
-from dsparse.io.entries import Entries, Outline, Reader, Span
-from dsparse.io.matrix_market.header import Header, read_header
-from dsparse.io.shuffle import Shuffled, reversed_axes
-from dsparse.io.text.batches import BATCH_BYTES, BadLine, Batch, Text
+from dsparse.io.common.entries import BATCH_BYTES, Entries, Outline, Reader, Span
+from dsparse.io.formats.matrix_market.header import Header, read_header
+from dsparse.io.streaming.partitioning import repeated_cell
+from dsparse.io.streaming.shuffle import Shuffled, reversed_axes
+from dsparse.io.text.batches import BadLine, Batch, Text
 from dsparse.io.text.columns import Syntax, find_rows, read_cells, read_numbers, split_lines
 from dsparse.io.text.numbers import BadRow, Column, check_range, parsed_dtype, refuse_any
 from dsparse.io.text.scan import byte_spans, rows_at
+from dsparse.model.node import Node
+from dsparse.model.sample import Sample
 from dsparse.plan.chunks import Chunks
-from dsparse.plan.node import Node
-from dsparse.plan.sample import Sample
-from dsparse_blocks.dtypes import INT64, Array, DType, index_dtype
-from dsparse_blocks.survey import strata
+from dsparse_blocks.core.dtypes import INT64, Array, DType, index_dtype
+from dsparse_blocks.core.survey import strata
 
 _STORED, _MIRRORED = range(2)
 

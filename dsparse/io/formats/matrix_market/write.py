@@ -5,14 +5,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from dsparse.arguments import one_of
-from dsparse.io.drafts import new_file
-from dsparse.io.matrix_market.header import BANNER_WORDS, array_lines
-from dsparse.io.pieces import Pieces, cells_of, entries_of
+from dsparse.common.arguments import one_of
+from dsparse.io.common.drafts import new_file
+from dsparse.io.formats.matrix_market.header import BANNER_WORDS, array_lines
+from dsparse.io.streaming.pieces import Pieces, cells_of, entries_of
 from dsparse.io.text.write import Lines, compression_of
-from dsparse.plan.node import Node
-from dsparse_blocks.block import Block, Box
-from dsparse_blocks.dtypes import DType
+from dsparse.model.node import Node
+from dsparse_blocks.core.block import Block, Box
+from dsparse_blocks.core.dtypes import DType
 
 _FIELDS = {
     "integer": np.int64,

@@ -11,11 +11,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dsparse.io.compression import DEFLATE_RATIO
-from dsparse.io.files import File
-from dsparse.io.npy import Header, read_header
-from dsparse_blocks.dtypes import Array
-from dsparse_blocks.memory import require
+from dsparse.io.common.compression import DEFLATE_RATIO
+from dsparse.io.common.files import File
+from dsparse.io.formats.npy import Header, read_header
+from dsparse_blocks.core.dtypes import Array
+from dsparse_blocks.core.memory import require
 
 # RuntimeError is for a password, or an unknown method.
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.arguments import as_shape
-from dsparse.io.entries import Entries, Outline, Reader, Span
-from dsparse.io.files import File
-from dsparse.io.npz.archive import Archive, Member
-from dsparse.io.shuffle import Shuffled, reversed_axes
+from dsparse.common.arguments import as_shape
+from dsparse.io.common.entries import Entries, Outline, Reader, Span
+from dsparse.io.common.files import File
+from dsparse.io.formats.npz.archive import Archive, Member
+from dsparse.io.streaming.shuffle import Shuffled, reversed_axes
+from dsparse.model.grid import even_sample
+from dsparse.model.node import Node
+from dsparse.model.sample import POINTS, Sample
 from dsparse.plan.chunks import Chunks
-from dsparse.plan.grid import even_sample
-from dsparse.plan.node import Node
-from dsparse.plan.sample import POINTS, Sample
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
-from dsparse_blocks.survey import strata
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
+from dsparse_blocks.core.survey import strata
 
 _ENTRY_BYTES = 16
 

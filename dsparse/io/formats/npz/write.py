@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.io.compression import DEFLATE_RATIO
-from dsparse.io.drafts import new_file
-from dsparse.io.npy import write_header
-from dsparse.io.options import as_flag
-from dsparse.io.pieces import Pieces, entries_of
-from dsparse.plan.node import Node
-from dsparse_blocks.block import Block, Box
-from dsparse_blocks.dtypes import Array, DType, Shape, index_dtype
-from dsparse_blocks.ids import table_pays
+from dsparse.io.common.compression import DEFLATE_RATIO
+from dsparse.io.common.drafts import new_file
+from dsparse.io.common.options import as_flag
+from dsparse.io.formats.npy import write_header
+from dsparse.io.streaming.pieces import Pieces, entries_of
+from dsparse.model.node import Node
+from dsparse_blocks.core.block import Block, Box
+from dsparse_blocks.core.dtypes import Array, DType, Shape, index_dtype
+from dsparse_blocks.core.ids import table_pays
 
 _POINTERS_AT_ONCE = 1 << 20
 

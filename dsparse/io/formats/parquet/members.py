@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dsparse import arrow_tables
-from dsparse.blame import blaming
-from dsparse.io.files import File, Place
+from dsparse.common.blame import blaming
+from dsparse.interop import arrow as arrow_tables
+from dsparse.io.common.files import File, Place
 
 _BATCH_ROWS = 1 << 17
 _BUFFER_BYTES = 1 << 20

@@ -9,25 +9,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dsparse import arrow_tables
-from dsparse.arguments import as_duplicates
-from dsparse.arrow_tables import Heading, Layout
-from dsparse.blame import blaming
-from dsparse.io.casting import fitted
-from dsparse.io.entries import Entries, Outline, Reader, Span
-from dsparse.io.files import Place
-from dsparse.io.parquet import members as dataset
-from dsparse.io.parquet.members import Group, Member, Range
-from dsparse.io.shuffle import Shuffled
+from dsparse.common.arguments import as_duplicates
+from dsparse.common.blame import blaming
+from dsparse.interop import arrow as arrow_tables
+from dsparse.interop.arrow import ColumnRoles, Heading
+from dsparse.io.common.casting import fitted
+from dsparse.io.common.entries import Entries, Outline, Reader, Span
+from dsparse.io.common.files import Place
+from dsparse.io.formats.parquet import members as dataset
+from dsparse.io.formats.parquet.members import Group, Member, Range
+from dsparse.io.streaming.shuffle import Shuffled
+from dsparse.model.node import Node
+from dsparse.model.part import new_task, opaque_part
+from dsparse.model.sample import POINTS, Sample, points_inside
 from dsparse.plan.chunks import Chunks
-from dsparse.plan.execute import evaluate
-from dsparse.plan.node import Node
-from dsparse.plan.part import call, shapeless
-from dsparse.plan.sample import POINTS, Sample, evenly_inside
-from dsparse_blocks.block import Box
-from dsparse_blocks.build import OutOfRangeError
-from dsparse_blocks.dtypes import INT64, Array, DType, Shape
-from dsparse_blocks.survey import strata, thin
+from dsparse.run.execute import evaluate
+from dsparse_blocks.core.block import Box
+from dsparse_blocks.core.build import OutOfRangeError
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.core.survey import strata, thin
 
 # A row group that spans more of the first axis than this says too little of where entries crowd,
 # so some such groups are read for a sample.
@@ -38,7 +38,7 @@ _NARROW, _SAMPLED_GROUPS = 1 / 8, 16
 class _Reader(Reader):
     """Its spans count rows through all the files, and end where row groups do."""
 
-    layout: Layout
+    layout: ColumnRoles
     members: tuple[Member, ...]
     first_rows: tuple[int, ...]  # of each member, and then the total
 
@@ -90,7 +90,7 @@ class _Outline(Outline):
     @cached_property
     def _sample(self) -> Sample:
         owners = np.searchsorted(self.starts, strata(POINTS) * self.entries, "right") - 1
-        points = evenly_inside(self.boxes[owners])
+        points = points_inside(self.boxes[owners])
         lows, highs = self.boxes[:, 0].T
         vague = np.flatnonzero((highs - lows)[owners] > _NARROW * (highs.max() - lows.min()))
         if len(vague):
@@ -106,7 +106,7 @@ class _Outline(Outline):
 
 class _Footer(NamedTuple):
     member: Member
-    layout: Layout
+    layout: ColumnRoles
     dtype: DType
     ranges: dict[Group, tuple[Range, ...]]
 
@@ -118,7 +118,7 @@ def _read_footer(member: Member, columns: Any, shape: Any, index_base: int) -> _
         member = member._replace(partitions=tuple(partitions.items()))
         names, record, is_ordered = arrow_tables.heading_of(parquet.schema_arrow)
         heading = Heading([*names, *partitions], record, is_ordered and not partitions)
-        layout = arrow_tables.find_layout(heading, columns, shape, index_base)
+        layout = arrow_tables.find_column_roles(heading, columns, shape, index_base)
         types |= {name: pa.scalar(own).type for name, own in partitions.items()}
         dtype, groups = arrow_tables.dtype_of(types, layout), dataset.groups_of(member, parquet)
         dataset.check_metadata(groups, [own for own in layout.axes if own not in partitions])
@@ -127,7 +127,7 @@ def _read_footer(member: Member, columns: Any, shape: Any, index_base: int) -> _
     return _Footer(member, layout, dtype, ranges)
 
 
-def _common_layout(footers: Sequence[_Footer]) -> Layout:
+def _common_layout(footers: Sequence[_Footer]) -> ColumnRoles:
     first = footers[0]
     for other in footers:
         if other.layout != first.layout:
@@ -140,12 +140,12 @@ def _common_layout(footers: Sequence[_Footer]) -> Layout:
 
 
 def _scanned(
-    ranges: dict[Group, tuple[Range, ...]], layout: Layout
+    ranges: dict[Group, tuple[Range, ...]], layout: ColumnRoles
 ) -> dict[Group, tuple[Range, ...]]:
     """With the ranges that the footers lack, found on the workers."""
     unknown = [group for group, stated in ranges.items() if None in stated]
-    scans = [call("scan", dataset.found_ranges, group, layout.axes) for group in unknown]
-    found = evaluate([shapeless(scan) for scan in scans], {})
+    scans = [new_task("scan", dataset.found_ranges, group, layout.axes) for group in unknown]
+    found = evaluate([opaque_part(scan) for scan in scans], {})
     return ranges | dict(zip(unknown, found, strict=True))
 
 

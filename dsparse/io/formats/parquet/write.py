@@ -7,21 +7,22 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow.parquet as pq
 
-from dsparse.arguments import one_of
-from dsparse.arrow_tables import Entries, column_names, to_table
-from dsparse.io.drafts import draft
-from dsparse.io.files import Place
-from dsparse.io.options import as_flag
-from dsparse.io.parquet.members import part_names
-from dsparse.io.pieces import Pieces, entries_of
-from dsparse.io.room import require_disk
-from dsparse.plan.execute import answer, evaluate
-from dsparse.plan.grid import Grid, cell_box
-from dsparse.plan.node import Node
-from dsparse_blocks.block import Block, Box, boxes, slab_shape, whole_box
-from dsparse_blocks.crop import crop
-from dsparse_blocks.dtypes import INT64, DType, Shape
-from dsparse_blocks.export import count_nonzero
+from dsparse.common.arguments import one_of
+from dsparse.engine.planning import plan_node
+from dsparse.interop.arrow import Entries, column_names, to_table
+from dsparse.io.common.drafts import draft
+from dsparse.io.common.files import Place
+from dsparse.io.common.options import as_flag
+from dsparse.io.common.room import require_disk
+from dsparse.io.formats.parquet.members import part_names
+from dsparse.io.streaming.pieces import Pieces, entries_of
+from dsparse.model.grid import Grid, cell_box
+from dsparse.model.node import Node
+from dsparse.run.execute import evaluate, summary_task
+from dsparse_blocks.core.block import Block, Box, boxes, slab_shape, whole_box
+from dsparse_blocks.core.crop import crop
+from dsparse_blocks.core.dtypes import INT64, DType, Shape
+from dsparse_blocks.core.export import count_nonzero
 
 _GROUP_ROWS = 1 << 20
 
@@ -89,7 +90,7 @@ def _write_folder(grid: Grid, folder: Place, style: _Style) -> None:
         return
     names = part_names(len(grid.parts))
     writes = [
-        answer(
+        summary_task(
             "write", _write_part, part.inlined(), cell_box(grid.cuts, index), folder / name, style
         )
         for (index, part), name in zip(grid.parts.items(), names, strict=True)
@@ -118,7 +119,7 @@ def write_tensor(
     style = _Style(node.shape, node.dtype, tuple(column_names(node.shape, names)), compression)
     with draft(path, overwrite, storage_options, is_own_folder=_is_dataset) as place:
         if is_folder:
-            _write_folder(node.plan(), place, style)
+            _write_folder(plan_node(node), place, style)
             return
         with place.open_file("wb") as file, Pieces(node, file) as pieces:
             _require_room(place, pieces.nnz)

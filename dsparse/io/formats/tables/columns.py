@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from dsparse.arguments import integer, is_sequence
-from dsparse.io.column_names import (
+from dsparse.common.arguments import integer, is_sequence
+from dsparse.interop.column_names import (
     SOURCE,
     TARGET,
     VALUE,
@@ -12,11 +12,11 @@ from dsparse.io.column_names import (
     is_unusual_order,
     role_of,
 )
-from dsparse.io.tables.layout import Head, Layout, place_of
+from dsparse.io.formats.tables.layout import Head, TableLayout, place_of
 from dsparse.io.text.batches import excerpt
-from dsparse_blocks.dtypes import Shape
+from dsparse_blocks.core.dtypes import Shape
 
-_MOST_AXES = 32
+_MAX_AXES = 32
 
 
 class Columns(NamedTuple):
@@ -37,7 +37,7 @@ def as_columns(columns: Any) -> list[str | int]:
 
 def choose_columns(
     head: Head,
-    layout: Layout,
+    layout: TableLayout,
     asked: list[str | int],
     has_value: bool | None,
     shape: Shape | None,
@@ -69,15 +69,15 @@ def choose_columns(
         )
     if has_value is None:
         has_value = len(places) > len(shape) if shape is not None else any_width or len(places) > 2
-    if not 0 < len(places) - has_value <= _MOST_AXES:
-        cause = f"{len(places)} column(s) cannot be 1 to {_MOST_AXES} axes"
+    if not 0 < len(places) - has_value <= _MAX_AXES:
+        cause = f"{len(places)} column(s) cannot be 1 to {_MAX_AXES} axes"
         way_out = " and a value; values=False reads coordinates alone" * has_value
         raise head.error(layout.first_line, cause + way_out)
     value = places.pop() if has_value else None
     return Columns(tuple(places), value, tuple(blank))
 
 
-def _in_usual_order(head: Head, layout: Layout, places: list[int], widths: range) -> list[int]:
+def _in_usual_order(head: Head, layout: TableLayout, places: list[int], widths: range) -> list[int]:
     """All the columns, if there is no doubt about what each is for."""
     padded = [*(layout.names or []), *[""] * layout.width]
     names = [padded[place] for place in places]
@@ -101,7 +101,7 @@ def _in_usual_order(head: Head, layout: Layout, places: list[int], widths: range
     )
 
 
-def _find_column(head: Head, layout: Layout, wanted: str | int) -> int:
+def _find_column(head: Head, layout: TableLayout, wanted: str | int) -> int:
     line = layout.rows[0].line if layout.rows else 0
     if isinstance(wanted, int):
         if wanted >= layout.width > 0:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.arguments import is_sequence
-from dsparse_blocks.dtypes import Shape
+from dsparse.common.arguments import is_sequence
+from dsparse_blocks.core.dtypes import Shape
 
 # What gets an apostrophe in front. So does what has one already, so that reading can undo it.
 _RISKY = "'*[-=+@\\s\uff0d\uff1d\uff0b\uff20]"

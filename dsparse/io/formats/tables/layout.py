@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from dsparse.io.column_names import role_of
+from dsparse.interop.column_names import role_of
 from dsparse.io.text.batches import HEAD_BYTES, LONGEST_LINE, BadLine, Text, excerpt
 from dsparse.io.text.columns import find_comments, read_records, split_lines
 
@@ -36,7 +36,7 @@ class Row(NamedTuple):
         return sum(map(bool, self.cells))
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     delimiter: str | None
     names: list[str] | None
     rows: list[Row]  # the first rows of data
@@ -155,7 +155,7 @@ def find_delimiter(head: Head, format: str) -> str | None:
 
 def find_layout(
     head: Head, delimiter: str | None, header: bool | None, named: Sequence[str]
-) -> Layout:
+) -> TableLayout:
     """`named` are names that the header must have."""
     rows = head.rows(delimiter)
     width = _width(rows)
@@ -179,7 +179,7 @@ def find_layout(
     line = data[0].line if data else rows[-1].line + 1 if rows else 0
     names = names and names[:used]
     header_line = -1 if place is None else rows[place].line
-    return Layout(delimiter, names, data, used, width - used, header_line, line)
+    return TableLayout(delimiter, names, data, used, width - used, header_line, line)
 
 
 def place_of(name: str, names: Sequence[str]) -> list[int]:

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.io.tables.labels import composed, unguarded
-from dsparse.io.tables.layout import MISSING, is_number
+from dsparse.io.formats.tables.labels import composed, unguarded
+from dsparse.io.formats.tables.layout import MISSING, is_number
 from dsparse.io.text.batches import BadLine, excerpt
 from dsparse.io.text.columns import Cells, Syntax, find_comments, read_cells, split_lines
 from dsparse.io.text.numbers import Column, refuse_matches, to_numbers, value_column
 from dsparse.io.text.regular import regular_numbers
 from dsparse.io.text.scan import Parsed, Parser
-from dsparse_blocks.dtypes import INT64, Array, DType
+from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 _SPACING = " '\xa0\u202f"
 _QUOTED = re.compile(r'"[^"]*"')

@@ -7,17 +7,17 @@ from typing import Any, Unpack
 import numpy as np
 import pyarrow as pa
 
-from dsparse.arguments import as_duplicates, as_shape
-from dsparse.io.options import as_base, as_sizes
-from dsparse.io.shuffle import Shuffled
-from dsparse.io.tables.labels import in_order
-from dsparse.io.tables.recognise import Options, recognise
+from dsparse.common.arguments import as_base, as_duplicates, as_shape
+from dsparse.io.common.options import as_sizes
+from dsparse.io.formats.tables.labels import in_order
+from dsparse.io.formats.tables.recognise import Options, recognise
+from dsparse.io.streaming.shuffle import Shuffled
 from dsparse.io.text.batches import Text
 from dsparse.io.text.numbers import parsed_dtype
 from dsparse.io.text.scan import Scan, ScannedOutline, ScannedReader
+from dsparse.model.node import Node
 from dsparse.plan.chunks import Chunks
-from dsparse.plan.node import Node
-from dsparse_blocks.dtypes import Array, DType
+from dsparse_blocks.core.dtypes import Array, DType
 
 
 def open_tensor(

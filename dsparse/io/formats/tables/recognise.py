@@ -5,23 +5,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from dsparse.arguments import integer, one_of
-from dsparse.io.options import as_flag
-from dsparse.io.tables.columns import as_columns, choose_columns
-from dsparse.io.tables.layout import (
+from dsparse.common.arguments import integer, one_of
+from dsparse.io.common.options import as_flag
+from dsparse.io.formats.tables.columns import as_columns, choose_columns
+from dsparse.io.formats.tables.layout import (
     MISSING,
     Head,
-    Layout,
+    TableLayout,
     find_delimiter,
     find_layout,
     is_number,
     is_numeral,
 )
-from dsparse.io.tables.parser import TableParser, doubtful_comment, grouped
-from dsparse.io.tables.write import as_delimiter
+from dsparse.io.formats.tables.parser import TableParser, doubtful_comment, grouped
+from dsparse.io.formats.tables.write import as_delimiter
 from dsparse.io.text.batches import Text, excerpt
 from dsparse.io.text.columns import Syntax
-from dsparse_blocks.dtypes import Shape
+from dsparse_blocks.core.dtypes import Shape
 
 _OTHER_FORMATS = {
     "mtx": re.compile(r"\s*%+matrixmarket\s", re.IGNORECASE),
@@ -118,7 +118,7 @@ def _refuse_other_formats(head: Head) -> None:
                 raise head.error(line, f"{cause}, or delimiter= if it is a table")
 
 
-def _refuse_lone_header(head: Head, layout: Layout, value: int | None) -> None:
+def _refuse_lone_header(head: Head, layout: TableLayout, value: int | None) -> None:
     """With no row below it, a header of unfamiliar words would be refused as a bad row."""
     if layout.names or len(layout.rows) != 1:
         return
@@ -132,18 +132,18 @@ def _refuse_lone_header(head: Head, layout: Layout, value: int | None) -> None:
             raise head.error(line, cause)
 
 
-def _column(layout: Layout, place: int | None) -> list[str]:
+def _column(layout: TableLayout, place: int | None) -> list[str]:
     cells = (row.cells for row in layout.rows if len(row.cells) >= layout.width)
     return [own[place] for own in cells if place is not None and place < len(own)]
 
 
-def _holds_words(layout: Layout, place: int) -> bool:
+def _holds_words(layout: TableLayout, place: int) -> bool:
     """A few words among numbers are more likely slips than labels."""
     given = [cell for cell in _column(layout, place) if cell.lower() not in MISSING]
     return 2 * sum(not is_numeral(cell) for cell in given) > len(given)
 
 
-def _find_decimal(layout: Layout, place: int | None) -> str | None:
+def _find_decimal(layout: TableLayout, place: int | None) -> str | None:
     """The mark of the first value in which it cannot be separating thousands."""
     for cell in filter(is_number, _column(layout, place)):
         for mark in ".,":

@@ -5,13 +5,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from dsparse.io.column_names import VALUE_NAME, axis_names
-from dsparse.io.drafts import new_file
-from dsparse.io.options import as_base, as_flag
-from dsparse.io.pieces import Pieces
-from dsparse.io.tables.labels import as_labels, quoted
+from dsparse.common.arguments import as_base
+from dsparse.interop.column_names import VALUE_NAME, axis_names
+from dsparse.io.common.drafts import new_file
+from dsparse.io.common.options import as_flag
+from dsparse.io.formats.tables.labels import as_labels, quoted
+from dsparse.io.streaming.pieces import Pieces
 from dsparse.io.text.write import Lines, check_real, compression_of
-from dsparse.plan.node import Node
+from dsparse.model.node import Node
 
 DELIMITERS = {"csv": ",", "tsv": "\t", "txt": " "}
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from dsparse.api.tensor import Tensor
 from dsparse.display.facts import Counts, counts_of, format_formats
 from dsparse.display.words import format_shape
-from dsparse.tensor import Tensor
-from dsparse_blocks.memory import format_bytes
+from dsparse.engine.planning import plan_node
+from dsparse_blocks.core.memory import format_bytes
 
 _HEADINGS = ("", "shape", "dtype", "non-zeros", "blocks", "stored", "if dense")
 _ALIGNMENTS = "<<<><>>"
@@ -32,7 +33,9 @@ def wrote(path: str, tensor: Tensor, seconds: float) -> str:
 
 def tensor_table(tensors: Mapping[str, Tensor]) -> str:
     """A row for each tensor, under its name, with the counts that are known."""
-    return counts_table([(name, own, counts_of(own._node.plan())) for name, own in tensors.items()])
+    return counts_table(
+        [(name, own, counts_of(plan_node(own._node))) for name, own in tensors.items()]
+    )
 
 
 def counts_table(tensors: Sequence[tuple[str, Tensor, Counts | None]]) -> str:

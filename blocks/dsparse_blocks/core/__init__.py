@@ -1,0 +1,1 @@
+"""The block, its formats, and what builds, cuts, joins and inspects one."""

@@ -1,0 +1,1 @@
+"""Kernels that sort, search, merge and reduce entries."""

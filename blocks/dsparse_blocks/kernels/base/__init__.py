@@ -1,0 +1,1 @@
+"""What kernels are built from: the decorators, their disk cache, and vector primitives."""

@@ -1,0 +1,1 @@
+"""Convolution, pooling and im2col of single blocks."""

@@ -1,0 +1,1 @@
+"""`Tensor` and the public functions. Each checks its arguments and makes a node."""

@@ -1,0 +1,1 @@
+"""NumPy's array operations, as public functions."""

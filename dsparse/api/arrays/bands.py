@@ -1,0 +1,69 @@
+"""Diagonals of the last two axes: kept in place, or taken out."""
+
+from typing import Any
+
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_axis, integer
+from dsparse.nodes.arrays.bands import Band, Diagonal
+from dsparse.nodes.arrays.transpose import transposed
+
+
+def band(a: Any, low: int | None, high: int | None) -> Tensor:
+    """`a` where low <= column - row <= high on its last two axes, and zero elsewhere.
+
+    None is no limit.
+
+    >>> import numpy as np, dsparse as ds
+    >>> ds.band(np.ones((2, 4), int), -1, 1).to_numpy()
+    array([[1, 1, 0, 0],
+           [1, 1, 1, 0]])
+    """
+    node = as_node(a)
+    if len(node.shape) < 2:
+        raise ValueError(f"A band needs two axes or more, but the tensor has shape {node.shape}")
+    first = -node.shape[-2] if low is None else integer(low, "low")
+    last = node.shape[-1] if high is None else integer(high, "high")
+    if None not in (low, high) and first > last:
+        raise ValueError(
+            f"low={low} is above high={high}. Both are offsets from the main diagonal, so those "
+            "below it are negative."
+        )
+    return Tensor(Band(node, first, last))
+
+
+def triu(m: Any, k: int = 0) -> Tensor:
+    """`m` on and above diagonal `k`, and zero below.
+
+    >>> import dsparse as ds
+    >>> ds.triu([[1, 2], [3, 4]], 1).to_numpy()
+    array([[0, 2],
+           [0, 0]])
+    """
+    return band(m, integer(k, "k"), None)
+
+
+def tril(m: Any, k: int = 0) -> Tensor:
+    """`m` on and below diagonal `k`, and zero above.
+
+    >>> import dsparse as ds
+    >>> ds.tril([[1, 2], [3, 4]]).to_numpy()
+    array([[1, 0],
+           [3, 4]])
+    """
+    return band(m, None, integer(k, "k"))
+
+
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The cells (i, i + offset) of two axes, along a new last axis, as in NumPy.
+
+    >>> import dsparse as ds
+    >>> ds.diagonal([[1, 2], [3, 4]]).to_numpy()
+    array([1, 4])
+    """
+    node = as_node(a)
+    pair = [as_axis(own, len(node.shape)) for own in (axis1, axis2)]
+    if pair[0] == pair[1]:
+        raise ValueError(f"axis1={axis1} and axis2={axis2} are the same axis")
+    others = (axis for axis in range(len(node.shape)) if axis not in pair)
+    return Tensor(Diagonal(transposed(node, (*others, *pair)), integer(offset, "offset")))

@@ -1,0 +1,134 @@
+"""Joining tensors, and padding one."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from dsparse.api.arrays.elementwise import broadcast_to
+from dsparse.api.arrays.reshape import ravel
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.sources.diagonals import zeros
+from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import (
+    as_axis,
+    integer,
+    is_sequence,
+    one_of,
+)
+from dsparse.interop.convert import as_numbers
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.concatenate import Concatenate
+from dsparse.nodes.arrays.elementwise import cast
+from dsparse.nodes.arrays.indexing import Take
+from dsparse.nodes.arrays.reshape import reshaped
+from dsparse_blocks.core.dtypes import Array, value_dtype
+from dsparse_blocks.core.memory import require
+
+
+def _nodes_of(arrays: Any, call: str) -> list[Node]:
+    if not is_sequence(arrays) and not isinstance(arrays, Tensor):
+        raise TypeError(f"{call}() takes a list of tensors, not a {type(arrays).__name__}")
+    if not len(arrays):
+        raise ValueError(f"{call}() needs at least one tensor")
+    return [as_node(own) for own in arrays]
+
+
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Tensor:
+    """The tensors end to end along `axis`. Their chunks may differ.
+
+    >>> import dsparse as ds
+    >>> ds.concatenate([ds.eye(2), ds.zeros((2, 3))], axis=1).shape
+    (2, 5)
+    """
+    nodes = _nodes_of(arrays, "concatenate")
+    if axis is None:
+        nodes, axis = [ravel(Tensor(node))._node for node in nodes], 0
+    first = nodes[0].shape
+    own = as_axis(axis, len(first))
+    for place, node in enumerate(nodes):
+        shape = node.shape
+        if len(shape) != len(first) or (shape[:own], shape[own + 1 :]) != (
+            first[:own],
+            first[own + 1 :],
+        ):
+            raise ValueError(
+                f"Cannot join along axis {own} the shapes {first} and, at position {place}, {shape}"
+            )
+    common = (
+        np.result_type(*{node.dtype for node in nodes}) if dtype is None else value_dtype(dtype)
+    )
+    return Tensor(Concatenate([cast(node, common) for node in nodes], own))
+
+
+def stack(arrays: Any, axis: int = 0, *, dtype: DTypeLike | None = None) -> Tensor:
+    """Tensors of one shape along a new axis.
+
+    >>> import dsparse as ds
+    >>> ds.stack([ds.eye(2)] * 3, axis=-1).shape
+    (2, 2, 3)
+    """
+    nodes = _nodes_of(arrays, "stack")
+    if len(shapes := dict.fromkeys(node.shape for node in nodes)) > 1:
+        raise ValueError(f"stack() needs one shape, but got {' and '.join(map(str, shapes))}")
+    first = nodes[0].shape
+    own = as_axis(axis, len(first) + 1)
+    layers = [Tensor(reshaped(node, (*first[:own], 1, *first[own:]))) for node in nodes]
+    return concatenate(layers, own, dtype=dtype)
+
+
+def _per_side(given: Any, name: str, rank: int) -> Array:
+    values = as_numbers(given, name)
+    try:
+        return np.broadcast_to(values, (rank, 2))
+    except ValueError:
+        raise ValueError(
+            f"{name}={given!r} must be one number, a (before, after) pair, or a pair for each of "
+            f"{rank} axes"
+        ) from None
+
+
+def _copied_positions(positions: Array, size: int, mode: str) -> Array:
+    if mode == "edge":
+        return positions.clip(0, size - 1)
+    if mode == "wrap":
+        return positions % size
+    period = max(2 * size - 2 * (mode == "reflect"), 1)
+    folded = positions % period
+    return np.where(folded < size, folded, period - folded - (mode == "symmetric"))
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
+    """`array` with a border, as NumPy's "constant", "edge", "reflect", "symmetric" or "wrap" gives.
+
+    >>> import dsparse as ds
+    >>> ds.pad([1, 2], (1, 2)).to_numpy()
+    array([0, 1, 2, 0, 0])
+    """
+    one_of(mode, "mode", ("constant", "edge", "reflect", "symmetric", "wrap"))
+    node = as_node(array)
+    widths = _per_side(pad_width, "pad_width", len(node.shape)).tolist()
+    given = _per_side(constant_values, "constant_values", len(node.shape))
+    # From Python's numbers, so that one which the dtype cannot hold raises.
+    constants = np.array(given.tolist(), node.dtype)
+    if mode != "constant" and constants.any():
+        raise ValueError(f"constant_values has no meaning with mode={mode!r}")
+    for width in itertools.chain(*widths):
+        integer(width, f"Each of pad_width={pad_width!r}", 0)
+
+    def border(axis: int, side: int) -> Node:
+        width, size = widths[axis][side], node.shape[axis]
+        shape = (*node.shape[:axis], width, *node.shape[axis + 1 :])
+        if mode == "constant" or not width:
+            value = constants[axis, side]
+            return (broadcast_to(value, shape) if value else zeros(shape, dtype=node.dtype))._node
+        if not size:
+            raise ValueError(f"mode={mode!r} cannot extend axis {axis}, which is empty")
+        require(width * 32, f"A border of {width:,} copies", "A constant border takes no memory.")
+        positions = np.arange(width) + (size if side else -width)
+        return Take(node, axis, _copied_positions(positions, size, mode))
+
+    for axis in (axis for axis, own in enumerate(widths) if any(own)):
+        node = Concatenate([border(axis, 0), node, border(axis, 1)], axis)
+    return Tensor(node)

@@ -1,0 +1,90 @@
+"""The operators and methods of `Tensor` that are public functions, attached on import."""
+
+import operator
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dsparse.api import dispatch
+from dsparse.api.arrays.elementwise import call_ufunc, elementwise, imag, real
+from dsparse.api.arrays.indexing import getitem
+from dsparse.api.arrays.reshape import reshape
+from dsparse.api.products.matmul import matmul
+from dsparse.api.tensor import Tensor
+
+_METHODS = """
+sum prod mean var std min max argmin argmax any all count_nonzero astype clip round conjugate conj
+dot nonzero ravel squeeze swapaxes take diagonal map_entries map_blocks
+""".split()
+
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "divmod": np.divmod,
+    "pow": operator.pow,  # which squares faster than the ufunc
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+_COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+_COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
+    return lambda self: call_ufunc(ufunc, self)
+
+
+def _binary(function: Any, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    """An operator's method, from a ufunc or from the operator itself."""
+
+    def method(self: Tensor, other: Any) -> Any:
+        if not dispatch.is_operand(other):
+            return NotImplemented
+        sparse_matrix = getattr(sys.modules.get("scipy.sparse"), "spmatrix", ())
+        if reflected and function is np.multiply and isinstance(other, sparse_matrix):
+            raise TypeError("* of a SciPy matrix is ambiguous here; use @ or dsparse.multiply()")
+        operands = (other, self) if reflected else (self, other)
+        if isinstance(function, np.ufunc):
+            return call_ufunc(function, *operands)
+        return elementwise(function.__name__, function, operands)
+
+    return method
+
+
+def _reshape(self: Tensor, *shape: Any, order: str = "C") -> Tensor:
+    """The same cells in C order under another shape, given as a tuple or size by size.
+
+    >>> import dsparse as ds
+    >>> ds.eye(2).reshape(1, -1).to_numpy()
+    array([[1., 0., 0., 1.]])
+    """
+    return reshape(self, shape[0] if len(shape) == 1 else shape, order)
+
+
+def attach(public: Mapping[str, Any]) -> None:
+    """Complete `Tensor`, given the library's public functions by name."""
+    special: dict[str, Any] = {
+        **{name: _binary(function) for name, function in (_ARITHMETIC | _COMPARISONS).items()},
+        **{f"r{name}": _binary(function, True) for name, function in _ARITHMETIC.items()},
+        **{name: _unary(ufunc) for name, ufunc in _UNARY.items()},
+        "matmul": matmul,
+        "rmatmul": lambda self, other: matmul(other, self),
+        "getitem": getitem,
+        "array_ufunc": dispatch.apply_ufunc,
+        "array_function": dispatch.apply_function,
+    }
+    members = {name: public[name] for name in _METHODS}
+    members |= {"flatten": public["ravel"], "reshape": _reshape}
+    members |= {"real": property(real), "imag": property(imag)}
+    for name, member in (members | {f"__{name}__": x for name, x in special.items()}).items():
+        setattr(Tensor, name, member)
+    dispatch.register_functions(public)

@@ -1,0 +1,1 @@
+"""Public products and contractions."""

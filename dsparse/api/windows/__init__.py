@@ -1,0 +1,1 @@
+"""Public convolution, pooling and network layers, with PyTorch's arguments."""

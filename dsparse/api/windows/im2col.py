@@ -1,0 +1,37 @@
+"""The patches under a sliding window, as a matrix for each image."""
+
+from typing import Any, Literal
+
+from dsparse.api.sources.asarray import as_node
+from dsparse.api.tensor import Tensor
+from dsparse.api.windows.arguments import ImageLayout, Padding, PerAxis, parse_window, per_axis
+from dsparse.nodes.arrays.transpose import transposed
+from dsparse.nodes.windows.im2col import Im2col
+
+
+def im2col(
+    x: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    *,
+    layout: Literal["NCHW", "NHWC"] = "NCHW",
+) -> Tensor:
+    """The patch under each position of a window, with `conv2d`'s arguments.
+
+    "NCHW" gives (N, C*R*S, P*Q), as PyTorch's `unfold` does. "NHWC" gives (N, P*Q, R*S*C).
+
+    >>> import dsparse as ds
+    >>> ds.im2col([[[[1, 0, 2]]]], (1, 2)).to_numpy()
+    array([[[1, 0],
+            [0, 2]]])
+    """
+    images = ImageLayout.named(layout, 2).checked_images(as_node(x), "im2col")
+    kernel = per_axis(kernel_size, "kernel_size", 2)
+    name = f"kernel_size={kernel_size!r}"
+    window = parse_window(images.shape[1:-1], kernel, stride, padding, dilation, name)
+    patches = Im2col(images, window, channel_major=layout == "NCHW")
+    given = transposed(patches, (0, 2, 1)) if layout == "NCHW" else patches
+    patches.shown_shape = given.shape
+    return Tensor(given)

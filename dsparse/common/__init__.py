@@ -1,0 +1,1 @@
+"""Argument checks, error context and optional imports, which every layer may use."""

@@ -1,0 +1,1 @@
+"""An expression from start to end: rewritten, lowered, and computed or persisted."""

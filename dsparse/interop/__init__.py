@@ -1,0 +1,1 @@
+"""Conversion to and from SciPy, Arrow, torch, pydata/sparse and Dask."""

@@ -1,0 +1,95 @@
+"""Nodes whose blocks come from another Dask collection."""
+
+import itertools
+import math
+import sys
+from typing import Any
+
+import dask
+import numpy as np
+
+from dsparse.engine.compute import compute_nodes
+from dsparse.interop.convert import to_block
+from dsparse.interop.export import gather
+from dsparse.model.grid import Grid, uncut
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import estimated_part, foreign_part, new_task, part_of_unknown_size
+from dsparse.model.statistics import Statistics
+from dsparse.nodes.exchange.rechunk import with_requested_chunks
+from dsparse.plan.chunks import Chunking
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse_blocks.core.export import cast as cast_block
+
+
+def is_dask_array(obj: Any) -> bool:
+    return "dask.array" in sys.modules and isinstance(obj, sys.modules["dask.array"].Array)
+
+
+def graph_of(array: Any) -> tuple[str, dict[Any, Any]]:
+    """The name of a Dask array's keys, and its optimised graph."""
+    (optimised,) = dask.optimize(array)
+    return optimised.name, dict(optimised.__dask_graph__())
+
+
+def chunk_to_block(chunk: Any, shape: Shape, dtype: DType) -> Block:
+    if isinstance(node := getattr(chunk, "_node", None), Node):  # a Tensor, from the layer above
+        (computed,) = compute_nodes([node], {"scheduler": "sync"})
+        block = cast_block(gather(computed)[0], dtype)
+    else:
+        block = to_block(chunk, dtype, copy=False)
+    if block.shape != shape:
+        raise ValueError(f"A chunk has shape {block.shape}, but should have {shape}")
+    return block
+
+
+class FromDask(Node):
+    op = "from dask"
+
+    def __init__(self, array: Any, dtype: DType, chunking: Chunking) -> None:
+        super().__init__(chunking.shape, dtype)
+        # A copy, since assigning to a Dask array changes it in place.
+        self.array, self.chunking = array.copy(), chunking
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        name, graph = graph_of(self.array)
+        is_dense = isinstance(self.array._meta, np.ndarray)
+        filled = [[(i, int(n)) for i, n in enumerate(own) if n] for own in self.array.chunks]
+        parts = {}
+        for cell in itertools.product(*map(enumerate, filled)):
+            shape = tuple(size for _, (_, size) in cell)
+            key: Any = (name, *(place for _, (place, _) in cell))
+            source = new_task(
+                "from-dask", chunk_to_block, foreign_part(key, graph), shape, self.dtype
+            )
+            parts[tuple(index for index, _ in cell)] = (
+                estimated_part(
+                    source, shape, tuple(range(len(shape))), self.dtype, math.prod(shape)
+                )
+                if is_dense
+                else part_of_unknown_size(source, shape, self.dtype)
+            )
+        cuts = tuple((0, *itertools.accumulate([n for _, n in own] or [0])) for own in filled)
+        statistics = Statistics("a guess", has_given_cuts=is_dense)
+        natural = Grid(self.shape, self.dtype, cuts, parts, statistics)
+        return with_requested_chunks(natural, self.chunking, machine)
+
+
+class FromDelayed(Node):
+    op = "from delayed"
+
+    def __init__(self, value: Any, dtype: DType, chunking: Chunking) -> None:
+        super().__init__(chunking.shape, dtype)
+        self.key, self.graph, self.chunking = value.key, dict(value.__dask_graph__()), chunking
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        shape, dtype = self.shape, self.dtype
+        source = new_task(
+            "from-delayed", chunk_to_block, foreign_part(self.key, self.graph), shape, dtype
+        )
+        parts = (
+            {} if 0 in shape else {(0,) * len(shape): part_of_unknown_size(source, shape, dtype)}
+        )
+        natural = Grid(shape, dtype, uncut(shape), parts, Statistics("a guess"))
+        return with_requested_chunks(natural, self.chunking, machine)

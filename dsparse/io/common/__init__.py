@@ -1,0 +1,1 @@
+"""What all file formats use: paths and URLs, compression, options and atomic writes."""

@@ -1,0 +1,1 @@
+"""A module or a package for each file format that other programs also read."""

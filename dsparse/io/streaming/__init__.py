@@ -1,0 +1,1 @@
+"""Between a file's entries and a tensor's blocks, in bounded memory."""

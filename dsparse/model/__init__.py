@@ -1,0 +1,1 @@
+"""The values that all layers exchange: `Node`, `Grid`, `Part` and `Machine`."""

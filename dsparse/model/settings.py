@@ -1,0 +1,35 @@
+"""The library's settings, which are read from Dask's configuration."""
+
+from numbers import Real
+from typing import Any
+
+import dask
+import dask.base
+import dask.local
+import dask.multiprocessing
+import dask.system
+import dask.threaded
+import dask.utils
+
+
+def task_memory_setting() -> int | None:
+    setting = dask.config.get("dsparse.task-memory", None)
+    if setting is None or setting == "auto":
+        return None
+    return parse_size(setting, "dsparse.task-memory")
+
+
+def parse_size(size: Any, name: str) -> int:
+    try:
+        if isinstance(size, str | Real) and (count := int(dask.utils.parse_bytes(size))) > 0:
+            return count
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} must be a positive size such as '256 MiB', not {size!r}")
+
+
+def rewrites_are_on() -> bool:
+    setting = dask.config.get("dsparse.rewrites", True)
+    if setting not in (True, False):
+        raise ValueError(f"dsparse.rewrites must be True or False, not {setting!r}")
+    return bool(setting)

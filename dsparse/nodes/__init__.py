@@ -1,0 +1,1 @@
+"""A node for each operation. Each lowers its inputs' grids to its own."""

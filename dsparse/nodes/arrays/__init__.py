@@ -1,0 +1,1 @@
+"""Nodes of NumPy's array operations."""

@@ -1,0 +1,54 @@
+"""The node that applies a user's function to the non-zeros."""
+
+import numpy as np
+
+from dsparse.model.grid import Grid, derived_like
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node
+from dsparse.model.part import estimated_part, new_task
+from dsparse.nodes.arrays.formulas import Opaque
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.cells import Cells
+from dsparse_blocks.core.dtypes import INT64, DType, Shape
+from dsparse_blocks.core.export import entries
+from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.rows import compress
+
+
+def _map_entries(block: Block, f: Opaque, origin: Shape, dtype: DType) -> Block:
+    block = compress(materialize_fill(block))
+    coords, values = entries(block)
+    if not len(values):
+        return Block.empty(block.shape, dtype)
+    moved = [np.add(own, first, dtype=INT64) for own, first in zip(coords, origin, strict=True)]
+    given = values.copy()
+    found = np.asarray(f(given, *moved))
+    if found.shape not in (values.shape, ()) or found.dtype.kind not in "biufc":
+        raise ValueError(
+            f"f must give a number for each of {len(values)} entries, but gave {found.dtype} of "
+            f"shape {found.shape}"
+        )
+    # What f gives may be an array that it keeps.
+    return Cells(block).filled(found.astype(dtype, copy=found is not given), None)
+
+
+class MapEntries(Node):
+    op = "map_entries"
+
+    def __init__(self, source: Node, f: Opaque, dtype: DType) -> None:
+        super().__init__(source.shape, dtype, source)
+        self.f = f
+        self.origin = (0,) * len(source.shape)  # the coordinates that `f` gets for the first cell
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,), parts = inputs, {}
+        for (index, part), box in zip(grid.parts.items(), grid.boxes.tolist(), strict=True):
+            origin = tuple(first + own[0] for first, own in zip(self.origin, box, strict=True))
+            source = new_task(
+                self.op, _map_entries, part, self.f, origin, self.dtype, is_fusible=True
+            )
+            scratch = part.entries * INT64.itemsize * (len(box) + 2)
+            known = (part.entries, part.bounds, scratch)
+            parts[index] = estimated_part(source, part.shape, part.order, self.dtype, *known)
+        statistics = derived_like(grid, parts, inputs)
+        return Grid(self.shape, self.dtype, grid.cuts, parts, statistics, fine_cuts=grid.fine_cuts)

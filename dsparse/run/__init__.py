@@ -1,0 +1,1 @@
+"""Running parts: the Dask graph, schedulers and progress."""
