@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-# The examples are scripts, and no package. Their generators make some of the inputs here.
+# examples/ is not a package, so it goes on the path: its generators make some of the inputs here.
 EXAMPLES = Path(__file__).parents[1] / "examples"
 sys.path.append(str(EXAMPLES))

@@ -51,12 +51,15 @@ def main() -> None:
     words = [name for name in arguments.names if name not in SUITES]
     if unknown := [word for word in words if not speed.named(word)]:
         parser.error(f"no workload or suite is called {', '.join(unknown)}")
-    chosen = [own for word in words for own in speed.named(word)]
+    chosen = [workload for word in words for workload in speed.named(word)]
     if not arguments.names:
-        chosen = [own for own in speed.workloads() if own.is_quick or not arguments.quick]
+        chosen = [
+            workload for workload in speed.workloads() if workload.is_quick or not arguments.quick
+        ]
 
     installed = {
-        own.name.lower().replace("_", "-"): own.version for own in metadata.distributions()
+        package.name.lower().replace("_", "-"): package.version
+        for package in metadata.distributions()
     }
     versions = {"Python": platform.python_version()}
     versions |= {name: installed[name] for name in _PACKAGES if name in installed}

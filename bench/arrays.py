@@ -13,7 +13,7 @@ from bench.harness import Contender, expect, print_table, race
 
 _SHAPES = {"1M square, 10 a row": (10**6, 10**6, 10), "50,000 x 4,000, 5%": (50_000, 4_000, 205)}
 
-Pair = tuple[Callable[[], Any], Callable[[], Any]]  # ours and SciPy's
+Pair = tuple[Callable[[], Any], Callable[[], Any]]  # one job in dsparse and in SciPy
 
 
 def _jobs(rows: int, columns: int, per_row: int) -> dict[str, Pair]:
@@ -26,7 +26,7 @@ def _jobs(rows: int, columns: int, per_row: int) -> dict[str, Pair]:
     )
     coo, shuffled = x.tocoo(), rng.permutation(x.nnz)
     coords, values = tuple(axis[shuffled] for axis in coo.coords), coo.data[shuffled]
-    alike: dict[str, Callable[[Any, Any], Any]] = {
+    same_in_both: dict[str, Callable[[Any, Any], Any]] = {
         "a + b": lambda a, b: a + b,
         "a - b": lambda a, b: a - b,
         "a * b": lambda a, b: a * b,
@@ -46,7 +46,9 @@ def _jobs(rows: int, columns: int, per_row: int) -> dict[str, Pair]:
     def ours(job: Callable[[Any, Any], Any]) -> Any:
         return job(a, b).compute()
 
-    return {name: (partial(ours, job), partial(job, x, y)) for name, job in alike.items()} | {
+    return {
+        name: (partial(ours, job), partial(job, x, y)) for name, job in same_in_both.items()
+    } | {
         "transpose, as CSR": (lambda: a.T.to_scipy(), lambda: x.T.tocsr()),
         "from_coo, shuffled": (
             lambda: ds.from_coo(coords, values, x.shape),
@@ -60,15 +62,17 @@ def _jobs(rows: int, columns: int, per_row: int) -> dict[str, Pair]:
 
 
 def _check(expected: Any, result: Any) -> None:
-    found = sp.csr_array(result.to_scipy() if isinstance(result, ds.Tensor) else result)
-    difference = abs(found.astype(float) - expected.astype(float))
+    actual = sp.csr_array(result.to_scipy() if isinstance(result, ds.Tensor) else result)
+    difference = abs(actual.astype(float) - expected.astype(float))
     expect(difference.max() <= 1e-12 * abs(expected).max(), "an array operation is wrong")
 
 
 def _ratios(shape: tuple[int, int, int], rounds: int) -> Iterator[tuple[str, list[object]]]:
-    for name, (ours, theirs) in _jobs(*shape).items():
-        check = partial(_check, sp.csr_array(theirs()))
-        times = race({"ours": Contender(ours, check), "SciPy": Contender(theirs, check)}, rounds, 0)
+    for name, (dsparse_job, scipy_job) in _jobs(*shape).items():
+        check = partial(_check, sp.csr_array(scipy_job()))
+        times = race(
+            {"ours": Contender(dsparse_job, check), "SciPy": Contender(scipy_job, check)}, rounds, 0
+        )
         yield name, [*times.values(), f"{times['SciPy'].median / times['ours'].median:.1f}x"]
 
 

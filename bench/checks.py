@@ -1,4 +1,4 @@
-"""Checks of large results that cost far less than making them again."""
+"""Checks of large results, each far cheaper than computing the result again."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,18 +20,18 @@ def product_check(a: ds.Tensor, b: ds.Tensor) -> Callable[[ds.Tensor], None]:
     expected = _values(a) @ np.asarray(_values(b) @ probe if probe.ndim else _values(b))
 
     def check(product: ds.Tensor) -> None:
-        found = _values(product) @ probe if probe.ndim else _values(product)
-        expect(np.allclose(found, expected, rtol=1e-9), "a product is wrong")
+        actual = _values(product) @ probe if probe.ndim else _values(product)
+        expect(np.allclose(actual, expected, rtol=1e-9), "a product is wrong")
 
     return check
 
 
 def convolution_check(x: ds.Tensor, weight: Array) -> Callable[[ds.Tensor], None]:
-    """Compares each filter's total, for channels-last images with every tap's padding."""
+    """Compares each filter's total, for channels-last images with full padding."""
     expected = x.to_sites()[1].sum(axis=0, dtype=float) @ weight.sum(axis=(0, 1), dtype=float)
 
     def check(y: ds.Tensor) -> None:
-        found = y.to_sites()[1].sum(axis=0, dtype=float)
-        expect(np.allclose(found, expected, rtol=1e-5), "a convolution is wrong")
+        totals = y.to_sites()[1].sum(axis=0, dtype=float)
+        expect(np.allclose(totals, expected, rtol=1e-5), "a convolution is wrong")
 
     return check

@@ -15,29 +15,29 @@ from bench.inputs import Array
 
 
 class Job(NamedTuple):
-    base_size: int  # which takes about ten seconds on two cores
+    base_size: int  # in `unit`s; a job of this size takes about ten seconds on two cores
     unit: str
     file: str
     save: Callable[[int, Path], object]
-    check: Callable[[Path, Path], None]  # of two runs' folders
-    growth: int = 1  # the power of the size that the work follows
+    check: Callable[[Path, Path], None]  # raises if the results in two folders disagree
+    growth: int = 1  # the work grows as size ** growth
 
     def size(self, scale: float) -> int:
         return int(float(f"{self.base_size * scale ** (1 / self.growth):.3g}"))
 
 
-def _close(found: Array, expected: Array, tolerance: float, what: str) -> None:
-    """Within `tolerance` of the largest value, with NaN in the same places."""
-    expect(found.shape == expected.shape, f"the {what} differ in shape")
+def _close(actual: Array, expected: Array, tolerance: float, what: str) -> None:
+    """Raises unless they agree to `tolerance` times the largest value, NaNs included."""
+    expect(actual.shape == expected.shape, f"the {what} differ in shape")
     gap = tolerance * np.nanmax(np.abs(expected))
-    expect(np.allclose(found, expected, rtol=0, atol=gap, equal_nan=True), f"the {what} differ")
+    expect(np.allclose(actual, expected, rtol=0, atol=gap, equal_nan=True), f"the {what} differ")
 
 
 def _check_pca(*folders: Path) -> None:
-    one, other = (dict(np.load(own / "pca.npz")) for own in folders)
+    one, other = (dict(np.load(folder / "pca.npz")) for folder in folders)
     for name in ("cells", "genes"):
         expect(np.array_equal(one[name], other[name]), f"the {name} differ")
-    sizes = [np.linalg.norm(own["scores"].astype(float), axis=0) for own in (one, other)]
+    sizes = [np.linalg.norm(pca["scores"].astype(float), axis=0) for pca in (one, other)]
     _close(sizes[0], sizes[1], 1e-5, "singular values")
     # Twelve kinds of cell give eleven components. The rest are noise, too close to tell apart.
     signs = np.sign((one["components"] * other["components"]).sum(axis=1))
@@ -46,11 +46,11 @@ def _check_pca(*folders: Path) -> None:
 
 def _check_matches(*folders: Path) -> None:
     """Rounding may swap ties and cross the threshold, so each name's sorted scores are compared."""
-    tables = [pyarrow.parquet.read_table(own / "matches.parquet") for own in folders]
-    count, best = 1 + max(own["name"].to_numpy().max() for own in tables), []
+    tables = [pyarrow.parquet.read_table(folder / "matches.parquet") for folder in folders]
+    count, best = 1 + max(table["name"].to_numpy().max() for table in tables), []
     for table in tables:
         ranked = table.sort_by([("name", "ascending"), ("similarity", "descending")])
-        name, match, similarity = (own.to_numpy() for own in ranked)
+        name, match, similarity = (column.to_numpy() for column in ranked)
         expect((name != match).all(), "a name matches itself")
         best.append(np.full((count, 10), 0.5))
         best[-1][name, np.arange(len(name)) - np.searchsorted(name, name)] = similarity
@@ -58,26 +58,26 @@ def _check_matches(*folders: Path) -> None:
 
 
 def _check_fields(*folders: Path) -> None:
-    one, other = (np.load(own / "regridded.npy", mmap_mode="r") for own in folders)
+    one, other = (np.load(folder / "regridded.npy", mmap_mode="r") for folder in folders)
     for first in range(0, max(len(one), len(other)), 1000):
         _close(one[first : first + 1000], other[first : first + 1000], 1e-5, "fields")
 
 
 def _check_graphs(*folders: Path) -> None:
-    one, other = (np.load(own / "graph.npz") for own in folders)
+    one, other = (np.load(folder / "graph.npz") for folder in folders)
     _close(one["ranks"], other["ranks"], 1e-7, "ranks")
     for name in ("triangles", "clusters"):
         expect(np.array_equal(one[name], other[name]), f"the {name} differ")
 
 
 def _check_loops(*folders: Path) -> None:
-    one, other = (np.loadtxt(own / "loops.csv", delimiter=",", skiprows=1) for own in folders)
+    one, other = (np.loadtxt(folder / "loops.csv", delimiter=",", skiprows=1) for folder in folders)
     expect(np.array_equal(one[:, :2], other[:, :2]), "the loops differ")
     _close(one[:, 2], other[:, 2], 1e-8, "correlations")
 
 
 def _check_features(*folders: Path) -> None:
-    one, other = (np.load(own / "features.npz") for own in folders)
+    one, other = (np.load(folder / "features.npz") for folder in folders)
     for name in ("ordinary", "submanifold"):
         _close(one[name], other[name], 1e-4, f"{name} features")
 
@@ -111,7 +111,7 @@ def _save_events(frames: int, path: Path) -> None:
 JOBS = {
     "single_cell": Job(90_000, "cells", "counts.h5ad", _save_counts, _check_pca),
     "names": Job(110_000, "names", "names.csv", _save_names, _check_matches, growth=2),
-    # Smaller, since ten times ten seconds of it would be a file of 70 GB.
+    # Shorter than ten seconds, since at scale 10 the input would otherwise be a 70 GB file.
     "regrid": Job(1500, "steps", "field.npy", _save_field, _check_fields),
     "graphs": Job(200_000, "nodes", "edges.csv", _save_edges, _check_graphs),
     "hic": Job(360_000, "bins", "contacts.npz", _save_contacts, _check_loops),

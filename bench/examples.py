@@ -23,7 +23,7 @@ _WARM_UP_SCALE = 0.02
 
 
 def _saved(name: str, scale: float, folder: Path) -> Path:
-    """The input, made by a process that then gives all its memory back."""
+    """Writes the job's input from a child process, so that the memory it took is freed."""
     job = JOBS[name]
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(job.save, (job.size(scale), folder / job.file))
@@ -31,10 +31,10 @@ def _saved(name: str, scale: float, folder: Path) -> Path:
     return folder / job.file
 
 
-def _ours(name: str, file: Path, into: Path, *more: str) -> list[str | Path]:
+def _ours(name: str, file: Path, into: Path, *flags: str) -> list[str | Path]:
     weights = file.with_name("weights.npz")
-    given: list[str | Path] = ["--weights", weights] if weights.exists() else []
-    return [sys.executable, EXAMPLES / f"{name}.py", file, "--into", into, *given, *more]
+    weight_flags: list[str | Path] = ["--weights", weights] if weights.exists() else []
+    return [sys.executable, EXAMPLES / f"{name}.py", file, "--into", into, *weight_flags, *flags]
 
 
 def _cell(usage: Usage) -> str:
@@ -45,17 +45,21 @@ def _cell(usage: Usage) -> str:
 
 
 def _row(name: str, scale: float, limit: float, folder: Path) -> list[str]:
-    job, file, room = JOBS[name], _saved(name, scale, folder), _room()
-    threads, workers, plain = folders = [folder / own for own in ("threads", "workers", "plain")]
+    job, file, max_bytes = JOBS[name], _saved(name, scale, folder), _room()
+    threads, workers, plain = folders = [
+        folder / place for place in ("threads", "workers", "plain")
+    ]
     plain.mkdir()
     commands: list[list[str | Path]] = [
         _ours(name, file, threads),
         _ours(name, file, workers, "--workers", "2"),
         [sys.executable, "-m", f"bench.plain.{name}", file, plain],
     ]
-    usages = [measure(command, room) for command in commands[:-1]]
-    usages.append(measure(commands[-1], room, limit))
-    answers = [own for own, usage in zip(folders, usages, strict=True) if not usage.stopped_by]
+    usages = [measure(command, max_bytes) for command in commands[:-1]]
+    usages.append(measure(commands[-1], max_bytes, limit))
+    answers = [
+        output for output, usage in zip(folders, usages, strict=True) if not usage.stopped_by
+    ]
     expect(len(answers) > 1, f"{name} has no two answers to compare: {usages}")
     for answer in answers[:-1]:
         job.check(answer, answers[-1])

@@ -22,7 +22,7 @@ _SIDE, _ENTRIES = 10**6, 10**7
 ORDERS = ("by rows", "by columns", "shuffled")
 ENDINGS = ("mtx", "csv", "npz")
 
-# In a process of its own, whose peak is then the job's. Linux only.
+# Run in a separate process, so that the peak memory is the job's alone. Linux only.
 _CONVERT = """
 import re, sys, time, dask, dsparse as ds
 def status(field):
@@ -45,14 +45,14 @@ def _listed(matrix: Any, order: str) -> Any:
     listed = (matrix.tocsc() if order == "by columns" else matrix).tocoo()
     if order != "shuffled":
         return listed
-    moved = np.random.default_rng(0).permutation(listed.nnz)
-    coords = listed.row[moved], listed.col[moved]
-    return scipy.sparse.coo_array((listed.data[moved], coords), listed.shape)
+    shuffle = np.random.default_rng(0).permutation(listed.nnz)
+    coords = listed.row[shuffle], listed.col[shuffle]
+    return scipy.sparse.coo_array((listed.data[shuffle], coords), listed.shape)
 
 
 def _check(result: Any, matrix: Any) -> None:
-    found = result.to_scipy() if isinstance(result, ds.Tensor) else result
-    expect(found.shape == matrix.shape and not (found != matrix).nnz, "a wrong matrix")
+    actual = result.to_scipy() if isinstance(result, ds.Tensor) else result
+    expect(actual.shape == matrix.shape and not (actual != matrix).nnz, "a wrong matrix")
 
 
 def loading(order: str, folder: Path, rounds: int) -> list[object]:
@@ -66,13 +66,13 @@ def loading(order: str, folder: Path, rounds: int) -> list[object]:
         "store": lambda: ds.read(store).compute(),
     }
     contenders = {
-        name: Contender(run, lambda own: _check(own, matrix)) for name, run in runs.items()
+        name: Contender(run, lambda result: _check(result, matrix)) for name, run in runs.items()
     }
-    peer, *ours, stored = race(contenders, rounds).values()
+    peer, *from_text, stored = race(contenders, rounds).values()
     return [
         order,
         peer,
-        *(f"{own} ({own.median / peer.median:.2f}x the time)" for own in ours),
+        *(f"{timing} ({timing.median / peer.median:.2f}x the time)" for timing in from_text),
         f"{stored} ({peer.median / stored.median:.1f}x as fast)",
     ]
 

@@ -17,7 +17,7 @@ _SETTLE_SECONDS = 0.25
 
 
 class Contender(NamedTuple):
-    """`run` goes from resident operands to a finished result, on which `check` raises if wrong."""
+    """`run` goes from resident operands to a finished result; `check` raises if that is wrong."""
 
     run: Callable[[], Any]
     check: Callable[[Any], None]
@@ -41,13 +41,14 @@ def race(
 ) -> dict[str, Timing]:
     """Check each contender, which also warms it, then time them in turn.
 
-    One that has always taken `hopeless` times the best median stops after two rounds.
+    `settle` is the pause before each run, in seconds. After two rounds, a contender is dropped if
+    its fastest run took more than `hopeless` times the best median.
     """
     for contender in contenders.values():
         contender.check(contender.run())
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for done in range(rounds):
-        # In a new order each round, since each leaves the caches and free memory in its own state.
+        # Shuffled each round, since a run changes the caches and free memory for the next one.
         for name, contender in random.Random(done).sample([*contenders.items()], len(contenders)):
             if done > 1 and min(seconds[name]) > hopeless * min(map(median, seconds.values())):
                 continue
@@ -58,8 +59,8 @@ def race(
             seconds[name].append(time.perf_counter() - start)
             del result
     return {
-        name: Timing(median(own), (max(own) - min(own)) / median(own))
-        for name, own in seconds.items()
+        name: Timing(median(times), (max(times) - min(times)) / median(times))
+        for name, times in seconds.items()
     }
 
 
@@ -91,7 +92,7 @@ def expect(holds: Any, fault: str) -> None:
 
 
 def peak_resident_bytes() -> int:
-    """The most that this process has held. Unlike `getrusage`, it leaves its parent's peak out."""
+    """This process's peak memory. On Linux, `getrusage` would include the parent's peak."""
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     status = Path("/proc/self/status").read_text()

@@ -22,9 +22,9 @@ def _product() -> Contender:
         a = ds.from_coo(coords, small.data, (2**40, 2**40))
         return (a @ a).to_coo()
 
-    def check(found: Any) -> None:
-        same = np.array_equal(found[0], ids[np.array(expected.coords)])
-        expect(same and np.allclose(found[1], expected.data), "the product is wrong")
+    def check(entries: Any) -> None:
+        same = np.array_equal(entries[0], ids[np.array(expected.coords)])
+        expect(same and np.allclose(entries[1], expected.data), "the product is wrong")
 
     return Contender(run, check)
 
@@ -33,9 +33,9 @@ def _convolution() -> Contender:
     shape, weight = (1, 1, 10**8, 10**8), np.arange(1.0, 145).reshape(16, 1, 3, 3)
     coords = inputs.scattered_sites(shape, 5000)
 
-    def check(found: Any) -> None:
+    def check(entries: Any) -> None:
         # No two of the sites are neighbours, so each weight appears once for each site.
-        counts = np.bincount(found[1].astype(int))[1:]
+        counts = np.bincount(entries[1].astype(int))[1:]
         expect(np.array_equal(counts, [5000] * weight.size), "the convolution is wrong")
 
     return Contender(lambda: ds.conv2d(ds.from_coo(coords, 1.0, shape), weight).to_coo(), check)
@@ -48,7 +48,7 @@ def _measure(make: Callable[[], Contender], rounds: int) -> tuple[Timing, int]:
 def _rows(rounds: int) -> Iterator[list[object]]:
     jobs = {"A @ A, 2^40 square": _product, "conv2d, 10^8 square, 1 -> 16": _convolution}
     for label, make in jobs.items():
-        # A process of its own, so that the peak is this job's.
+        # A separate process, so that the peak memory is this job's alone.
         with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
             time, peak = pool.submit(_measure, make, rounds).result()
         yield [label, time, format_bytes(peak)]

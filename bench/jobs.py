@@ -1,4 +1,4 @@
-"""Whole jobs with a memory target, each in a new process, whose peak includes Python's own."""
+"""Whole jobs with a memory target, each in a new process. Peaks include the interpreter."""
 
 import multiprocessing
 import tempfile
@@ -13,7 +13,7 @@ import dsparse as ds
 from bench import inputs
 from bench.harness import expect, peak_resident_bytes, print_table
 
-# A job gets ready, and gives what is timed and then its check.
+# The function to time, and the check of its result.
 Job = tuple[Callable[[], None], Callable[[], None]]
 
 
@@ -22,10 +22,10 @@ def _match_names(folder: Path) -> Job:
     x = ds.asarray(matrix)
 
     def check() -> None:
-        found = ds.read(folder / "out.dsparse")[::5000].to_scipy().toarray()
+        actual = ds.read(folder / "out.dsparse")[::5000].to_scipy().toarray()
         scores = (matrix[::5000] @ matrix.T).toarray()
         scores[np.arange(40), np.arange(40) * 5000] = 0
-        best = [np.sort(own)[:, -10:] for own in (found, scores)]
+        best = [np.sort(rows)[:, -10:] for rows in (actual, scores)]
         expect(np.allclose(best[0], best[1], atol=1e-6), "the matches are wrong")
 
     matches = ds.matmul(x, x.T, top_k=10, mask=ds.eye(200_000) == 0)
@@ -72,7 +72,7 @@ def _measured(name: str) -> list[str]:
         job()
         seconds, peak = time.perf_counter() - start, peak_resident_bytes()
         check()
-        stored = sum(own.stat().st_size for own in Path(folder, "out.dsparse").rglob("*.arrow"))
+        stored = sum(file.stat().st_size for file in Path(folder, "out.dsparse").rglob("*.arrow"))
     return [name, f"{seconds:.1f} s", f"{stored / 1e6:,.0f} MB", f"{peak / 1e6:,.0f} MB"]
 
 

@@ -23,14 +23,14 @@ _WORKER_BYTES = 800_000_000
 
 
 class Case(NamedTuple):
-    make: Callable[[float], ds.Tensor]  # the input, at a share of full size
+    make: Callable[[float], ds.Tensor]  # the input, given a fraction of its full size
     job: Callable[[ds.Tensor], ds.Tensor]
-    # From the input's and the result's column totals, two arrays that must agree.
+    # Given the input and the result: totals predicted from the first, and those of the second.
     agreeing: Callable[[ds.Tensor, ds.Tensor], tuple[Any, Any]]
 
 
 def _totals(tensor: ds.Tensor) -> Any:
-    """The sum over all axes but the last, of each block by SciPy or NumPy."""
+    """The sum over all axes but the last, computed by NumPy a block at a time."""
     blocks = tensor.to_dask("sparse")
     sums = [
         dask.delayed(np.bincount)(block.coords[-1], block.data, tensor.shape[-1])
@@ -77,9 +77,9 @@ _CASES = {
 
 
 def _status(field: str) -> int:
-    found = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    assert found is not None
-    return int(found[1]) * 1024
+    match = re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    assert match is not None
+    return int(match[1]) * 1024
 
 
 def _reset_peak() -> int:

@@ -29,7 +29,7 @@ def _resident_bytes(tree: Sequence[psutil.Process]) -> int:
 
 
 def measure(
-    command: Sequence[str | Path], most_bytes: float, most_seconds: float = math.inf
+    command: Sequence[str | Path], max_bytes: float, max_seconds: float = math.inf
 ) -> Usage:
     """Runs `command`, and ends it at either limit. Raises if it fails."""
     with tempfile.TemporaryFile("w+") as log:
@@ -39,12 +39,12 @@ def measure(
             tree = [root, *root.children(recursive=True)]
             peak = max(peak, _resident_bytes(tree))
             seconds = time.perf_counter() - start
-            if peak > most_bytes or seconds > most_seconds:
+            if peak > max_bytes or seconds > max_seconds:
                 for process in tree:
                     with suppress(psutil.NoSuchProcess):
                         process.kill()
                 root.wait()
-                return Usage(seconds, peak, "memory" if peak > most_bytes else "time")
+                return Usage(seconds, peak, "memory" if peak > max_bytes else "time")
             time.sleep(_SAMPLE_SECONDS)
         if root.returncode:
             log.seek(0)

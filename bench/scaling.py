@@ -42,10 +42,11 @@ def _rows(client: Any, rounds: int) -> Iterator[list[object]]:
     for label, job, operands, check in _jobs():
         contenders = {}
         for name, settings in places.items():
-            held = [
-                _on(settings, lambda own: ds.asarray(own).rechunk("auto"), own) for own in operands
+            persisted = [
+                _on(settings, lambda x: ds.asarray(x).rechunk("auto"), operand)
+                for operand in operands
             ]
-            contenders[name] = Contender(partial(_on, settings, job, *held), check)
+            contenders[name] = Contender(partial(_on, settings, job, *persisted), check)
         one, two, workers = race(contenders, rounds).values()
         ratios = (one.median / two.median, workers.median / two.median)
         yield [label, one, two, workers, *(f"{ratio:.2f}" for ratio in ratios)]

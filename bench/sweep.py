@@ -28,7 +28,7 @@ def _row(
 ) -> list[object]:
     times = race({name: Contender(job, check) for name, job in jobs.items()}, rounds, 0, 3)
     automatic = times.pop("auto")
-    forced = ", ".join(f"{name} {own.median * 1000:,.0f}" for name, own in times.items())
+    forced = ", ".join(f"{name} {timing.median * 1000:,.0f}" for name, timing in times.items())
     return [label, automatic, forced, f"{automatic.median / min(times.values()).median:.2f}"]
 
 
@@ -49,11 +49,13 @@ def _products(by_dense: bool, rounds: int) -> Iterator[list[object]]:
         a = ds.asarray(ds.random((side, side), density, seed=0).to_scipy())
         b = ds.asarray(inputs.dense(side, 64)) if by_dense else a
         sides = {
-            own: _in_format(a, own) for own in _FORMATS if own != "dense" or side**2 <= _MAX_DENSE
+            form: _in_format(a, form)
+            for form in _FORMATS
+            if form != "dense" or side**2 <= _MAX_DENSE
         }
         jobs = {
-            name: partial(_multiplied, own, b if by_dense else own)
-            for name, own in ({"auto": a} | sides).items()
+            name: partial(_multiplied, left, b if by_dense else left)
+            for name, left in ({"auto": a} | sides).items()
         }
         yield _row(f"{density:g}, {side:,} square", jobs, product_check(a, b), rounds)
 

@@ -1,4 +1,4 @@
-"""What the scripts share: their common options, and the cluster that those ask for."""
+"""What the scripts share: their common options, and starting or joining a cluster."""
 
 import argparse
 from collections.abc import Iterator
@@ -27,12 +27,12 @@ def options(doc: str, file: str, size: int, unit: str) -> argparse.ArgumentParse
 def running(
     parser: argparse.ArgumentParser, words: list[str] | None
 ) -> Iterator[argparse.Namespace]:
-    """The parsed arguments. Meanwhile dsparse computes on their cluster, or else on threads."""
+    """Yields the parsed arguments, with dsparse on the cluster they name, or else on threads."""
     arguments = parser.parse_args(words)
     arguments.into.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         if arguments.workers or arguments.scheduler:
-            from distributed import Client, LocalCluster  # slow to import, and threads do without
+            from distributed import Client, LocalCluster  # slow to import; threads do not need it
 
             cluster = arguments.scheduler or stack.enter_context(
                 LocalCluster(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure  # of the plot extra
+from matplotlib.figure import Figure  # needs the plot extra
 
 import command
 import dsparse as ds
@@ -51,16 +51,16 @@ def draw(images: Mapping[str, ds.Tensor], path: Path) -> None:
 def main(words: list[str] | None = None) -> None:
     parser = command.options(__doc__, "an .npz of t (µs), x, y, p and shape", 200, "frames of 5 ms")
     parser.add_argument("--weights", help="an .npz of 0.weight, 0.bias, ... 2.bias; else random")
-    with command.running(parser, words) as given:
-        x = frames_of(read_events(given.file) if given.file else generated.events(given.size))
-        weights = dict(np.load(given.weights)) if given.weights else generated.layers()
+    with command.running(parser, words) as args:
+        x = frames_of(read_events(args.file) if args.file else generated.events(args.size))
+        weights = dict(np.load(args.weights)) if args.weights else generated.layers()
         x = x.persist()
         maps = {"ordinary": network(x, weights, False), "submanifold": network(x, weights, True)}
         features: Any = {name: y.mean(axis=(2, 3)).to_numpy() for name, y in maps.items()}
-        np.savez(given.into / "features.npz", **features)
+        np.savez(args.into / "features.npz", **features)
         shown = {name: y[len(x) // 2] for name, y in {"events": x, **maps}.items()}
-        draw(shown, given.into / "events.png")
-    print(f"{len(x):,} frames with {x.nnz:,} active cells; see {given.into / 'events.png'}")
+        draw(shown, args.into / "events.png")
+    print(f"{len(x):,} frames with {x.nnz:,} active cells; see {args.into / 'events.png'}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Data for the scripts when they are given no file. The largest kinds are lazy.
 
-Tasks hold only local functions, which travel by value, so workers need no copy of this folder.
+Tasks use only local functions, which pickle by value, so workers need no copy of this folder.
 """
 
 from typing import Any
@@ -18,17 +18,17 @@ def names(count: int, seed: int = 0) -> list[str]:
     rng = np.random.default_rng(seed)
     syllables = [a + b + c for a in "bcdfghklmnprstvwz" for b in "aeiou" for c in ("", *"lnrst")]
     drawn = (rng.integers(0, len(syllables), rng.integers(1, 4)) for _ in range(30_000))
-    words = np.array(["".join([syllables[place] for place in own]) for own in drawn])
+    words = np.array(["".join([syllables[place] for place in spelling]) for spelling in drawn])
     picks = (len(words) * rng.random((count, 3)) ** 3).astype(int)
     endings = rng.choice(["inc", "ltd", "group", "holdings", "", "", "", ""], count)
     return [
-        " ".join([*own[: 2 + n % 2], end]).strip()
-        for n, (own, end) in enumerate(zip(words[picks], endings, strict=True))
+        " ".join([*name_words[: 2 + n % 2], end]).strip()
+        for n, (name_words, end) in enumerate(zip(words[picks], endings, strict=True))
     ]
 
 
 def counts(cells: int, genes: int = 20_000) -> ds.Tensor:
-    """Cells by genes, about 5% non-zero. Cells are of 12 kinds, and of every depth from none up."""
+    """Cells by genes, about 5% non-zero. There are 12 cell types, and depths from zero up."""
     rng = np.random.default_rng(0)
     rates = rng.lognormal(-0.5, 1, genes) * rng.lognormal(0, 0.6, (12, genes))
 
@@ -76,7 +76,7 @@ def contacts(bins: int) -> ds.Tensor:
         lambda chance, _, distance: np.floor(-np.log(chance) * 60 / (distance + 1)),
         "int32",
     )
-    # Rows one cell too long, laid end to end and cut again, each start a cell further right.
+    # Flattening rows that are one cell too long, and reshaping, shifts row i right by i cells.
     sheared = ds.pad(by_distance, [(0, 0), (0, bins + 1)]).ravel()
     near = sheared[: bins * (bins + reach)].reshape(bins, -1)[:, :bins]
     spot = np.outer(*2 * [np.array([1, 2, 3, 2, 1], "int32")])
@@ -109,7 +109,9 @@ def events(frames: int, height: int = 240, width: int = 320) -> dict[str, Array]
 def layers() -> dict[str, Array]:
     """Untrained weights for three 3 x 3 convolutions, as PyTorch lays them out."""
     rng, weights = np.random.default_rng(0), {}
-    for layer, (reads, makes) in enumerate([(2, 16), (16, 16), (16, 32)]):
-        weights[f"{layer}.weight"] = rng.normal(0, (4.5 * reads) ** -0.5, (makes, reads, 3, 3))
-        weights[f"{layer}.bias"] = rng.normal(0, 0.05, makes)
-    return {name: own.astype("f4") for name, own in weights.items()}
+    for layer, (channels, filters) in enumerate([(2, 16), (16, 16), (16, 32)]):
+        weights[f"{layer}.weight"] = rng.normal(
+            0, (4.5 * channels) ** -0.5, (filters, channels, 3, 3)
+        )
+        weights[f"{layer}.bias"] = rng.normal(0, 0.05, filters)
+    return {name: array.astype("f4") for name, array in weights.items()}

@@ -14,7 +14,7 @@ import command
 import dsparse as ds
 import generated
 
-TRICKLE = 2**-6.5  # of a node's largest flow. Less keeps more, and takes longer.
+TRICKLE = 2**-6.5  # flow below this fraction of a node's largest is dropped; smaller is slower
 
 
 def pagerank(edges: ds.Tensor, damping: float = 0.85) -> Any:
@@ -23,7 +23,7 @@ def pagerank(edges: ds.Tensor, damping: float = 0.85) -> Any:
     ranks, change = np.full(n, 1 / n), 1.0
     while change > 1e-9:
         passed = damping * (ranks @ walk).to_numpy()
-        passed += (1 - passed.sum()) / n  # from random jumps, and from nodes with no way out
+        passed += (1 - passed.sum()) / n  # from random jumps, and from nodes with no out-edge
         ranks, change = passed, np.abs(passed - ranks).sum()
     return ranks
 
@@ -34,7 +34,7 @@ def count_triangles(links: ds.Tensor) -> int:
 
 
 def markov_clusters(links: ds.Tensor, rounds: int = 30) -> Any:
-    """Flow spreads two steps, loses its trickles and is squared, until it settles into islands."""
+    """Expands, prunes and inflates the flow until it converges. Its components are the clusters."""
     flow = ds.normalize(links | ds.eye(links.shape[0], dtype=bool), axis=1, ord=1).persist()
     for _ in range(rounds):
         spread = ds.matmul(ds.normalize(flow, axis=1, ord=np.inf), flow, threshold=TRICKLE)
@@ -47,12 +47,12 @@ def markov_clusters(links: ds.Tensor, rounds: int = 30) -> Any:
 def main(words: list[str] | None = None) -> None:
     parser = command.options(__doc__, "an edge list or a square matrix", 100_000, "nodes")
     parser.add_argument("--columns", nargs="+", help="the headers of source, target and any weight")
-    with command.running(parser, words) as given:
-        options = {"columns": given.columns} if given.columns else {}
-        edges = ds.read(given.file, **options) != 0 if given.file else generated.edges(given.size)
+    with command.running(parser, words) as args:
+        options = {"columns": args.columns} if args.columns else {}
+        edges = ds.read(args.file, **options) != 0 if args.file else generated.edges(args.size)
         labels = None
         with suppress(ValueError):  # only some formats have labels
-            labels = ds.read_labels(given.file, **options)[0] if given.file else None
+            labels = ds.read_labels(args.file, **options)[0] if args.file else None
         if edges.shape != (len(edges), len(edges)):
             raise SystemExit(f"A graph's matrix must be square, but has shape {edges.shape}.")
         edges, nodes = ds.compact(edges.persist(), axis=(0, 1))
@@ -60,7 +60,7 @@ def main(words: list[str] | None = None) -> None:
         links = (edges | edges.T).persist()
         ranks, triangles, clusters = pagerank(edges), count_triangles(links), markov_clusters(links)
     np.savez(
-        given.into / "graph.npz", nodes=nodes, ranks=ranks, triangles=triangles, clusters=clusters
+        args.into / "graph.npz", nodes=nodes, ranks=ranks, triangles=triangles, clusters=clusters
     )
     print(f"{edges.nnz:,} edges, {triangles:,} triangles and {clusters.max() + 1:,} clusters")
     print("The nodes of highest rank:", nodes[np.argsort(-ranks)[:5]])

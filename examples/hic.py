@@ -20,7 +20,7 @@ def enrichment(contacts: ds.Tensor, reach: int) -> ds.Tensor:
     band = ds.where(ds.isnan(band), 0, band).persist()  # balancing leaves NaN in unmapped bins
     if not ds.triu(band, 1).any():
         raise SystemExit("The map has no contacts just above its diagonal. Is it a lower triangle?")
-    # In rows one cell longer, each diagonal becomes a column.
+    # Reshaping to rows one cell longer turns each diagonal into a column.
     totals = ds.pad(band.ravel(), (0, n)).reshape(n, n + 1).sum(axis=0)[: min(reach + 1, n)]
     means = totals.to_numpy() / (n - np.arange(len(totals)))
     return ds.map_entries(band, lambda counts, i, j: counts / means[j - i], "float64")
@@ -46,13 +46,13 @@ def main(words: list[str] | None = None) -> None:
     parser = command.options(__doc__, "a .cool file or a square matrix", 50_000, "bins")
     parser.add_argument("--reach", type=command.positive, default=200, help="in bins (200)")
     parser.add_argument("--threshold", type=float, default=0.6, help="the least correlation (0.6)")
-    with command.running(parser, words) as given:
-        contacts = ds.read(given.file) if given.file else generated.contacts(given.size)
+    with command.running(parser, words) as args:
+        contacts = ds.read(args.file) if args.file else generated.contacts(args.size)
         if contacts.shape != (len(contacts), len(contacts)):
             raise SystemExit(f"A contact map must be square, but has shape {contacts.shape}.")
-        loops = find_loops(contacts, given.reach, given.threshold).compute()
+        loops = find_loops(contacts, args.reach, args.threshold).compute()
         columns = ["first", "second", "correlation"]
-        loops.write(given.into / "loops.csv", columns=columns, overwrite=True)
+        loops.write(args.into / "loops.csv", columns=columns, overwrite=True)
     print(f"{loops.nnz:,} loops in {len(loops):,} bins")
 
 

@@ -1,7 +1,7 @@
 """Each name's ten nearest others, by the cosine of their TF-IDF vectors of 3-grams.
 
-Writes matches.parquet: `name` and `match`, which number the names from 0 and count no blank
-line, and `similarity`.
+Writes matches.parquet: `name`, `match` and `similarity`. The first two number the names from 0,
+skipping blank lines.
 """
 
 from unicodedata import normalize
@@ -48,11 +48,11 @@ def main(words: list[str] | None = None) -> None:
     parser = command.options(__doc__, "a CSV file with a header", 50_000, "names")
     parser.add_argument("--column", default="name", help="the header of the names (name)")
     parser.add_argument("--threshold", type=float, default=0.5, help="the least similarity (0.5)")
-    with command.running(parser, words) as given:
-        names = read_names(given.file, given.column) if given.file else generated.names(given.size)
-        matches = nearest(count_grams(names), given.threshold).persist()
+    with command.running(parser, words) as args:
+        names = read_names(args.file, args.column) if args.file else generated.names(args.size)
+        matches = nearest(count_grams(names), args.threshold).persist()
         columns = ["name", "match", "similarity"]
-        matches.write(given.into / "matches.parquet", names=columns, overwrite=True)
+        matches.write(args.into / "matches.parquet", names=columns, overwrite=True)
         print(f"{matches.nnz:,} matches among {len(names):,} names")
         coords, similarities = ds.top_k(matches[:100], 1).to_coo()
     for name, match, similarity in [*zip(*coords, similarities, strict=True)][:5]:

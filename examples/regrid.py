@@ -43,12 +43,12 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument(
         "--grid", type=command.positive, nargs=2, default=[96, 144], help="rows, columns (96 144)"
     )
-    with command.running(parser, words) as given:
-        field = read_field(given.file) if given.file else generated.field(given.size)
+    with command.running(parser, words) as args:
+        field = read_field(args.file) if args.file else generated.field(args.size)
         if field.ndim != 3:
             raise SystemExit(f"The field must be (time, y, x), but has shape {field.shape}.")
-        regridded = regrid(field, given.grid)
-        regridded.write(given.into / "regridded.npy", overwrite=True)
+        regridded = regrid(field, args.grid)
+        regridded.write(args.into / "regridded.npy", overwrite=True)
     print(f"Regridded {field.shape} to {regridded.shape}")
 
 

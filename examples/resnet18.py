@@ -21,7 +21,7 @@ Array = NDArray[Any]
 Weights = Mapping[str, Any]
 
 STRIDE = 4  # of the whole network
-MARGIN = 8  # outputs, beyond which the edge of a crop is not felt
+MARGIN = 8  # in output sites: further in than this, a crop's edge has no effect
 
 
 def stem_and_first_stage(nn: Any, x: Any, weights: Weights) -> Any:
@@ -53,7 +53,7 @@ def random_weights(channels: int = 64) -> Weights:
         weights[f"{layer.format('conv')}.weight"] = rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
         for name, mean in {"running_mean": 0, "running_var": 1, "weight": 1, "bias": 0.2}.items():
             weights[f"{layer.format('bn')}.{name}"] = rng.normal(mean, 0.1, channels)
-    return {name: own.astype("f4") for name, own in weights.items()}
+    return {name: array.astype("f4") for name, array in weights.items()}
 
 
 def frame_of(rows: Array, columns: Array, is_brighter: Array, shape: Any) -> ds.Tensor:
@@ -93,13 +93,13 @@ def crops(
     size: int,
     convert: Any = np.asarray,
 ) -> tuple[Array, Array]:
-    """A crop of `y`, and the same from a dense network on enough of `x`."""
+    """A crop of `y`, and the same crop from the dense network `nn` on that region of `x`."""
     first = max(corner - MARGIN, 0)
     inputs = slice(first * STRIDE, (corner + size + MARGIN) * STRIDE)
-    ours, theirs = (slice(start, start + size) for start in (corner, corner - first))
-    given = {name: convert(own) for name, own in weights.items()}
-    dense = stem_and_first_stage(nn, convert(x[..., inputs, inputs].to_numpy()), given)
-    return y[..., ours, ours].to_numpy(), np.asarray(dense[..., theirs, theirs])
+    in_y, in_dense = (slice(start, start + size) for start in (corner, corner - first))
+    converted = {name: convert(array) for name, array in weights.items()}
+    dense = stem_and_first_stage(nn, convert(x[..., inputs, inputs].to_numpy()), converted)
+    return y[..., in_y, in_y].to_numpy(), np.asarray(dense[..., in_dense, in_dense])
 
 
 def main() -> None:
@@ -118,10 +118,12 @@ def main() -> None:
         import torch
 
         for name, corner in crop_corners(arguments.side).items():
-            ours, theirs = crops(torch.nn.functional, x, y, weights, corner, 84, torch.from_numpy)
-            error = np.abs(ours - theirs).max()
+            actual, expected = crops(
+                torch.nn.functional, x, y, weights, corner, 84, torch.from_numpy
+            )
+            error = np.abs(actual - expected).max()
             print(
-                f"At {name}, values up to {theirs.max():.1f} differ from PyTorch's by {error:.1e}"
+                f"At {name}, values up to {expected.max():.1f} differ from PyTorch's by {error:.1e}"
             )
             if not error < 1e-4:
                 raise SystemExit("That is too much.")

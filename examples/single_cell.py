@@ -37,18 +37,18 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--min-genes", type=command.positive, default=200, help="in a cell (200)")
     parser.add_argument("--genes", type=command.positive, default=2000, help="to pick (2000)")
     parser.add_argument("--components", type=command.positive, default=50, help="(50)")
-    with command.running(parser, words) as given:
-        if given.file:
-            counts = ds.read(given.file, **{"key": given.key} if given.key else {})
-            counts = counts.T if given.transpose else counts
+    with command.running(parser, words) as args:
+        if args.file:
+            counts = ds.read(args.file, **{"key": args.key} if args.key else {})
+            counts = counts.T if args.transpose else counts
         else:
-            counts = generated.counts(given.size).persist()
+            counts = generated.counts(args.size).persist()
         if counts.ndim != 2:
             raise SystemExit(f"Counts must be cells by genes, but have shape {counts.shape}.")
-        found = pca(counts, given.min_genes, given.genes, given.components)
-    np.savez(given.into / "pca.npz", **found)
-    print(f"Kept {len(found['cells']):,} of {counts.shape[0]:,} cells")
-    print("Variance along the first components:", found["scores"][:, :5].var(axis=0).round(2))
+        result = pca(counts, args.min_genes, args.genes, args.components)
+    np.savez(args.into / "pca.npz", **result)
+    print(f"Kept {len(result['cells']):,} of {counts.shape[0]:,} cells")
+    print("Variance along the first components:", result["scores"][:, :5].var(axis=0).round(2))
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-# Whether a test's stderr is empty must not depend on which kernels are cached. In the environment,
-# so that it holds for subprocesses too.
+# Whether a test's stderr is empty must not depend on which kernels are cached. This is set in the
+# environment so that subprocesses inherit it.
 os.environ["DASK_DSPARSE__COMPILE_NOTICE"] = "False"
 os.environ["MPLBACKEND"] = "agg"
 
@@ -44,7 +44,7 @@ def client(cluster):
 
 @pytest.fixture(params=["threads", "cluster"])
 def anywhere(request):
-    """Runs a test with no set-up, and again with a client."""
+    """Runs a test on threads, giving None, and again on a cluster, giving its client."""
     return request.getfixturevalue("client") if request.param == "cluster" else None
 
 

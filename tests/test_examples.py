@@ -56,13 +56,13 @@ def check_pca(folder, counts, min_genes, picked, components):
     logs = np.log1p(1e4 * unit_rows(counts[np.ix_(cells, genes)].astype(float), 1))
     variable = np.sort(np.argsort(-logs.var(axis=0) / logs.mean(axis=0))[:picked])
     centred = logs[:, variable] - logs[:, variable].mean(axis=0)
-    u, s = (own[..., :components] for own in np.linalg.svd(centred, full_matrices=False)[:2])
-    found = np.load(folder / "pca.npz")
+    u, s = (factor[..., :components] for factor in np.linalg.svd(centred, full_matrices=False)[:2])
+    saved = np.load(folder / "pca.npz")
     assert len(cells) < len(counts) and len(genes) < counts.shape[1]
-    assert_array_equal(found["cells"], cells)
-    assert_array_equal(found["genes"], genes[variable])
-    assert_allclose(np.linalg.norm(found["scores"], axis=0), s, rtol=1e-5)
-    assert_allclose(found["scores"] @ found["components"], u @ u.T @ centred, atol=1e-3)
+    assert_array_equal(saved["cells"], cells)
+    assert_array_equal(saved["genes"], genes[variable])
+    assert_allclose(np.linalg.norm(saved["scores"], axis=0), s, rtol=1e-5)
+    assert_allclose(saved["scores"] @ saved["components"], u @ u.T @ centred, atol=1e-3)
 
 
 def test_single_cell(launch, tmp_path):
@@ -79,21 +79,23 @@ def test_single_cell_on_10x_files(data, tmp_path):
 
 def check_matches(folder, texts, threshold):
     padded = [f" {text.casefold()} " for text in texts]
-    grams = [Counter(own[p : p + 3] for p in range(len(own) - 2)) for own in padded]
+    grams = [Counter(text[p : p + 3] for p in range(len(text) - 2)) for text in padded]
     columns = {gram: place for place, gram in enumerate(sorted(set().union(*grams)))}
     counts = np.zeros((len(texts), len(columns)))
-    for row, own in zip(counts, grams, strict=True):
-        row[[columns[gram] for gram in own]] = [*own.values()]
+    for row, gram_counts in zip(counts, grams, strict=True):
+        row[[columns[gram] for gram in gram_counts]] = [*gram_counts.values()]
     x = unit_rows(counts * (1 + np.log((1 + len(texts)) / (1 + (counts > 0).sum(axis=0)))), 2)
     scores = x @ x.T - 2 * np.eye(len(texts))
     table = pyarrow.parquet.read_table(folder / "matches.parquet").to_pydict()
-    found = np.zeros_like(scores)
-    found[table["name"], table["match"]] = table["similarity"]
-    assert_allclose(found[found != 0], scores[found != 0], atol=1e-5)
+    actual = np.zeros_like(scores)
+    actual[table["name"], table["match"]] = table["similarity"]
+    assert_allclose(actual[actual != 0], scores[actual != 0], atol=1e-5)
     best = np.sort(scores * (scores >= threshold))
-    assert best[:, -11].any() and not best[:, -10].all()  # both limits bite
+    assert (
+        best[:, -11].any() and not best[:, -10].all()
+    )  # top k and the threshold both drop matches
     best[:, :-10] = 0
-    assert_allclose(np.sort(found), best, atol=1e-5)
+    assert_allclose(np.sort(actual), best, atol=1e-5)
 
 
 def saver_of(texts):
@@ -156,21 +158,21 @@ def test_regrid_of_a_numpy_file(tmp_path):
 
 
 def check_graph(folder, edges):
-    nodes, found = np.flatnonzero((edges | edges.T).any(axis=1)), np.load(folder / "graph.npz")
-    assert_array_equal(found["nodes"], nodes)
+    nodes, saved = np.flatnonzero((edges | edges.T).any(axis=1)), np.load(folder / "graph.npz")
+    assert_array_equal(saved["nodes"], nodes)
     n, edges = len(nodes), edges[np.ix_(nodes, nodes)]
     walk = np.where(edges.any(axis=1, keepdims=True), unit_rows(edges * 1.0, 1), 1 / n)
     ranks = np.linalg.solve(np.eye(n) - 0.85 * walk.T, np.full(n, 0.15 / n))
-    assert_allclose(found["ranks"], ranks, atol=1e-8)
+    assert_allclose(saved["ranks"], ranks, atol=1e-8)
     links = (edges | edges.T) * (1 - np.eye(n))
-    assert found["triangles"] == np.trace(links @ links @ links) / 6 > 0
+    assert saved["triangles"] == np.trace(links @ links @ links) / 6 > 0
     flow = unit_rows(links + np.eye(n), 1)
     for _ in range(30):
         flow = unit_rows(flow, np.inf) @ flow
         flow = unit_rows((flow * (flow >= graphs.TRICKLE)) ** 2, 1)
     count, clusters = connected_components(flow > 0, directed=False)
     assert 1 < count < n / 2
-    assert_array_equal(found["clusters"], clusters)
+    assert_array_equal(saved["clusters"], clusters)
 
 
 def test_graphs(launch, tmp_path):
@@ -189,13 +191,13 @@ def test_large_cliques_of_named_nodes_are_clusters(tmp_path):
         "".join(f"{i},{j}\n" for i, j in [("from", "to"), ("a0", "b0"), *pairs])
     )
     run(graphs, tmp_path, tmp_path / "edges.csv")
-    found = np.load(tmp_path / "graph.npz")
-    assert found["clusters"].tolist() == [name[0] == "b" for name in found["nodes"]]
-    assert len(found["nodes"]) == 405
+    saved = np.load(tmp_path / "graph.npz")
+    assert saved["clusters"].tolist() == [name[0] == "b" for name in saved["nodes"]]
+    assert len(saved["nodes"]) == 405
 
 
 def test_graph_of_ratings(data, tmp_path):
-    """Its first ratings, among which some people rate nobody."""
+    """Uses the file's first ratings, among which some people rate nobody."""
     with gzip.open(data / "tables/soc-sign-bitcoinotc.csv.gz", "rb") as file:
         (tmp_path / "some.csv").write_bytes(b"".join(file.readlines()[:600]))
     run(graphs, tmp_path, tmp_path / "some.csv", "--columns", "v1", "v2")
@@ -215,9 +217,9 @@ def checked_loops(folder, contacts, reach, threshold):
     scores, spot = np.zeros_like(x), (hic.SPOT - hic.SPOT.mean()).reshape(1, -1)
     scores[i, j] = unit_rows(around - around.mean(axis=1, keepdims=True), 2) @ unit_rows(spot, 2)[0]
     is_peak = (scores >= threshold) & (scores == scipy.ndimage.maximum_filter(scores, 11))
-    found = np.loadtxt(folder / "loops.csv", delimiter=",", skiprows=1, ndmin=2)
-    assert_allclose(found, np.column_stack([*is_peak.nonzero(), scores[is_peak]]), rtol=1e-9)
-    return found[:, :2]
+    loops = np.loadtxt(folder / "loops.csv", delimiter=",", skiprows=1, ndmin=2)
+    assert_allclose(loops, np.column_stack([*is_peak.nonzero(), scores[is_peak]]), rtol=1e-9)
+    return loops[:, :2]
 
 
 def test_hic(launch, tmp_path):
@@ -248,7 +250,7 @@ def check_features(folder, recording, weights):
     frames = (recording["t"] - recording["t"].min()) // 5000
     counts = np.zeros((int(frames.max()) + 1, 2, *recording["shape"]), "f4")
     np.add.at(counts, (frames, recording["p"].astype(int), recording["y"], recording["x"]), 1)
-    found, pooling = np.load(folder / "features.npz"), ((2, 2), (2, 2), [(0, 0)] * 2, (1, 1), False)
+    saved, pooling = np.load(folder / "features.npz"), ((2, 2), (2, 2), [(0, 0)] * 2, (1, 1), False)
     for name, sites in (
         ("ordinary", 1 + 0 * counts[:, :1]),
         ("submanifold", counts.any(1, keepdims=True)),
@@ -256,11 +258,11 @@ def check_features(folder, recording, weights):
         x, sites = counts, sites.astype("f4")
         for layer in range(3):
             if layer == 2:
-                x, sites = (windows.pool("max", own, *pooling) for own in (x, sites))
+                x, sites = (windows.pool("max", image, *pooling) for image in (x, sites))
             patches = sliding_window_view(windows.padded(x, [(1, 1)] * 2), (3, 3), (2, 3))
             y = np.einsum("nchwrs,kcrs->nkhw", patches, weights[f"{layer}.weight"], optimize=True)
             x = np.maximum(y + weights[f"{layer}.bias"][:, None, None], 0) * sites
-        assert_allclose(found[name], x.mean(axis=(2, 3), dtype=float), rtol=1e-4, atol=1e-8)
+        assert_allclose(saved[name], x.mean(axis=(2, 3), dtype=float), rtol=1e-4, atol=1e-8)
     assert (folder / "events.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -273,7 +275,7 @@ def test_events(launch, tmp_path):
 def test_events_of_a_camera(data, tmp_path):
     recording = dict(np.load(data / "images/dvs_320x240_events.npz"))
     recording |= {name: recording[name][:600] for name in "txyp"}
-    weights = {name: -own for name, own in generated.layers().items()}
+    weights = {name: -array for name, array in generated.layers().items()}
     np.savez(tmp_path / "some.npz", **recording)
     np.savez(tmp_path / "weights.npz", **weights)
     run(events, tmp_path, tmp_path / "some.npz", "--weights", tmp_path / "weights.npz")

@@ -23,7 +23,7 @@ def check_times_transpose(path):
     error = abs(product - matrix @ matrix.T)
     if matrix.dtype.kind == "i":
         assert error.nnz == 0
-    else:  # each sum is right to the rounding of its own terms
+    else:  # each sum's error is bounded by the magnitudes of its terms
         assert (error - 1e-14 * (abs(matrix) @ abs(matrix).T)).max() <= 0
 
 

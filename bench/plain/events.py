@@ -25,7 +25,8 @@ def main(file: Path, into: Path) -> None:
     torch.set_grad_enabled(False)
     events = dict(np.load(file))
     weights = {
-        name: torch.from_numpy(own) for name, own in np.load(file.with_name("weights.npz")).items()
+        name: torch.from_numpy(array)
+        for name, array in np.load(file.with_name("weights.npz")).items()
     }
     height, width = map(int, events["shape"])
     frame = (events["t"] - events["t"].min()) // 5000

@@ -27,10 +27,10 @@ def inflated(rows: Any, flow: Any) -> Any:
 
 
 def main(file: Path, into: Path) -> None:
-    sources, targets = (own.to_numpy().astype(np.int32) for own in pyarrow.csv.read_csv(file))
+    sources, targets = (column.to_numpy().astype(np.int32) for column in pyarrow.csv.read_csv(file))
     n = int(max(sources.max(), targets.max())) + 1
     edges = sp.csr_array((np.ones(len(sources), bool), (sources, targets)), (n, n))
-    stripes = [slice(n * own // STRIPES, n * (own + 1) // STRIPES) for own in range(STRIPES)]
+    stripes = [slice(n * i // STRIPES, n * (i + 1) // STRIPES) for i in range(STRIPES)]
 
     walk, ranks, change = stochastic(edges).T, np.full(n, 1 / n), 1.0
     while change > 1e-9:
@@ -40,11 +40,11 @@ def main(file: Path, into: Path) -> None:
 
     links = edges + edges.T
     lower = sp.tril(links, -1, "csr").astype(np.int32)
-    triangles = sum(((lower[own] @ lower) * lower[own]).sum() for own in stripes)
+    triangles = sum(((lower[stripe] @ lower) * lower[stripe]).sum() for stripe in stripes)
 
     flow = stochastic(links + sp.eye_array(n, dtype=bool))
     for _ in range(30):
-        before, flow = flow, sp.vstack([inflated(flow[own], flow) for own in stripes])
+        before, flow = flow, sp.vstack([inflated(flow[stripe], flow) for stripe in stripes])
         if np.abs((flow - before).data).max(initial=0) < 1e-6:
             break
     clusters = connected_components(flow, directed=False)[1]

@@ -29,13 +29,13 @@ def main(file: Path, into: Path) -> None:
     for first in range(0, n, TILE):
         start = max(first - MARGIN, 0)
         tile = x[start : first + TILE + MARGIN, start : first + TILE + REACH + MARGIN].toarray()
-        mean, square = (uniform_filter(own, SIDE, mode="constant") for own in (tile, tile**2))
+        mean, square = (uniform_filter(power, SIDE, mode="constant") for power in (tile, tile**2))
         spread = SIDE**2 * (square - mean**2)
         scores = fftconvolve(tile, spot, "same") / np.sqrt(np.where(spread > 1e-6, spread, np.inf))
         scores = np.tril(np.triu(scores, MARGIN), REACH)
         i, j = np.nonzero((scores >= 0.6) & (scores == maximum_filter(scores, SIDE)))
-        found = np.column_stack([start + i, start + j, scores[i, j]])
-        loops.append(found[(found[:, 0] >= first) & (found[:, 0] < first + TILE)])
+        peaks = np.column_stack([start + i, start + j, scores[i, j]])
+        loops.append(peaks[(peaks[:, 0] >= first) & (peaks[:, 0] < first + TILE)])
     header = "first,second,correlation"
     np.savetxt(into / "loops.csv", np.vstack(loops), "%d,%d,%.17g", header=header, comments="")
 

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 
 
 def main(file: Path, into: Path) -> None:
-    given = pyarrow.csv.read_csv(file)["name"].to_pylist()
-    names = [f" {normalize('NFKC', name).casefold()} " for name in given]
+    raw_names = pyarrow.csv.read_csv(file)["name"].to_pylist()
+    names = [f" {normalize('NFKC', name).casefold()} " for name in raw_names]
     n = len(names)
     letters = np.frombuffer("".join(names).encode("utf-32-le"), np.uint32).astype(np.uint64)
     rows = np.repeat(np.arange(n, dtype=np.int32), [len(name) for name in names])
@@ -35,8 +35,8 @@ def main(file: Path, into: Path) -> None:
         order = np.lexsort((match, -similarity, name))
         best = order[np.arange(len(name)) - np.searchsorted(name, name) < 10]
         stripes.append((name[best], match[best], similarity[best]))
-    found = [np.concatenate(own) for own in zip(*stripes, strict=True)]
-    table = pa.table(found, ["name", "match", "similarity"])
+    fields = [np.concatenate(pieces) for pieces in zip(*stripes, strict=True)]
+    table = pa.table(fields, ["name", "match", "similarity"])
     pyarrow.parquet.write_table(table, into / "matches.parquet")
 
 

@@ -24,17 +24,15 @@ def main(file: Path, into: Path) -> None:
 
     sums, squares = np.zeros((2, len(genes)))
     for first in range(0, x.nnz, 1 << 20):  # in float64, with no float64 copy of the whole
-        values, columns = (own[first : first + (1 << 20)] for own in (x.data, x.indices))
+        values, columns = (array[first : first + (1 << 20)] for array in (x.data, x.indices))
         sums += np.bincount(columns, values, len(genes))
         squares += np.bincount(columns, values**2, len(genes))
     means = sums / len(cells)
     variable = np.sort(np.argsort(means - squares / sums, kind="stable")[:2000])
     x = x[:, variable].astype(float)
 
-    background = aslinearoperator(np.ones((len(cells), 1))) @ aslinearoperator(
-        means[None, variable]
-    )
-    u, s, vt = svds(aslinearoperator(x) - background, 50, tol=1e-4, rng=0)  # ARPACK gets tol**2
+    mean_rows = aslinearoperator(np.ones((len(cells), 1))) @ aslinearoperator(means[None, variable])
+    u, s, vt = svds(aslinearoperator(x) - mean_rows, 50, tol=1e-4, rng=0)  # ARPACK gets tol**2
     scores = (u * s)[:, ::-1]
     np.savez(
         into / "pca.npz", cells=cells, genes=genes[variable], scores=scores, components=vt[::-1]

@@ -16,7 +16,11 @@ def workloads() -> list[Workload]:
 
 
 def named(word: str) -> list[Workload]:
-    return [own for own in workloads() if word.lower() in f"{own.group}: {own.name}".lower()]
+    return [
+        workload
+        for workload in workloads()
+        if word.lower() in f"{workload.group}: {workload.name}".lower()
+    ]
 
 
 def run(
@@ -35,7 +39,9 @@ def run(
 
     print_table("Against the fastest peer", report.COLUMNS, rows())
     if squares := [
-        own.ratio for own in results if own.workload.group == products.SQUARES and own.ratio
+        result.ratio
+        for result in results
+        if result.workload.group == products.SQUARES and result.ratio
     ]:
         print(
             f"\nSparse x sparse, geometric mean of the {len(squares)} matrices above:",
@@ -48,11 +54,11 @@ def run(
     }
     print(
         "Floors: {:.0f} GB/s; {:.0f} GFLOP/s in float64 and {:.0f} in float32".format(
-            *(own / 1e9 for own in rates.values())
+            *(rate / 1e9 for rate in rates.values())
         )
     )
     folder.mkdir(parents=True, exist_ok=True)
     report.write_json(results, machine | rates, folder / "speed.json")
-    if importlib.util.find_spec("matplotlib") and any(own.ratio for own in results):
+    if importlib.util.find_spec("matplotlib") and any(result.ratio for result in results):
         report.write_chart(results, folder / "speed.svg")
     print(f"Results are in {folder}")

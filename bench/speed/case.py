@@ -18,7 +18,7 @@ import psutil
 from bench.harness import Contender, Timing, peak_resident_bytes, race
 
 OURS = "dsparse"
-TIME_OUT = 60  # seconds, for a peer that runs apart
+TIME_OUT = 60  # seconds, for a peer that runs in a separate process
 
 # A contender this many times slower than the best stops after two rounds.
 _HOPELESS = 6
@@ -26,29 +26,29 @@ _HOPELESS = 6
 
 class Entrant(NamedTuple):
     run: Callable[[], Any]  # from resident operands to a finished result
-    convert: Callable[[Any], Any] = lambda result: result  # to what the case's check takes
-    operands: tuple[Any, ...] = ()  # our tensors
+    convert: Callable[[Any], Any] = lambda result: result  # a result to what `Case.check` takes
+    operands: tuple[Any, ...] = ()  # dsparse's input tensors, whose bytes are reported
 
 
 @dataclass
 class Case:
     check: Callable[[Any], bool]
-    entrants: dict[str, Callable[[], Entrant]]  # ours, and the peers of the ratio
-    min_bytes: float  # that must be read and written
+    entrants: dict[str, Callable[[], Entrant]]  # dsparse, and the peers that count in the ratio
+    min_bytes: float  # what any implementation must read and write
     flops: float
     dtype: Any
-    beside: dict[str, Callable[[], Entrant]] = field(default_factory=dict)  # outside the ratio
-    # Peers that may not finish. Each gives its seconds, from a process of its own.
+    beside: dict[str, Callable[[], Entrant]] = field(default_factory=dict)  # not in the ratio
+    # Peers that may not finish. Each runs in a separate process and returns its time in seconds.
     apart: dict[str, Callable[[], float]] = field(default_factory=dict)
 
 
 class Workload(NamedTuple):
     group: str
     name: str
-    target: float  # the fastest peer's time over ours
+    target: float  # the ratio to reach: the fastest peer's time over dsparse's
     make: Callable[[], Case]
     is_quick: bool = True
-    allowance: float = 0  # seconds that are added to the peer's
+    allowance: float = 0  # seconds added to the peer's time in the ratio
 
 
 class Outcome(NamedTuple):
@@ -62,7 +62,7 @@ class Result(NamedTuple):
     workload: Workload
     outcomes: dict[str, Outcome]
     floor_seconds: float
-    operand_bytes: int  # as we hold them
+    operand_bytes: int  # as dsparse stores them
     result_bytes: int
 
     @property
@@ -73,7 +73,11 @@ class Result(NamedTuple):
 
     @property
     def ratio(self) -> float | None:
-        peers = [own.timing.median for own in self.outcomes.values() if own.timing and own.is_peer]
+        peers = [
+            outcome.timing.median
+            for outcome in self.outcomes.values()
+            if outcome.timing and outcome.is_peer
+        ]
         return (min(peers) + self.workload.allowance) / self.seconds if peers else None
 
 
@@ -127,7 +131,7 @@ def _apart(workload: Workload, name: str) -> Outcome:
 
 
 def measure(workload: Workload, rounds: int, is_thorough: bool) -> Result:
-    """Without `is_thorough`, only the contenders that take turns for the ratio."""
+    """Races `case.entrants`. `is_thorough` adds `beside`, `apart` and the peers' peak memory."""
     case, outcomes, contenders, peaks = workload.make(), dict[str, Outcome](), {}, {}
     operand_bytes = 0
     for name, enter in (case.entrants | (case.beside if is_thorough else {})).items():
@@ -136,11 +140,11 @@ def measure(workload: Workload, rounds: int, is_thorough: bool) -> Result:
         except ImportError:
             outcomes[name] = Outcome(None, remark="not installed")
             continue
-        operand_bytes += sum(own.nbytes for own in entrant.operands)
+        operand_bytes += sum(tensor.nbytes for tensor in entrant.operands)
         contenders[name] = Contender(entrant.run, partial(_checked, case, name, entrant))
     times = race(contenders, rounds, hopeless=_HOPELESS)
-    for name, own in contenders.items():
-        peaks[name] = _added_peak(own.run) if is_thorough or name == OURS else None
+    for name, contender in contenders.items():
+        peaks[name] = _added_peak(contender.run) if is_thorough or name == OURS else None
     for name, timing in times.items():
         outcomes[name] = Outcome(
             timing, peaks[name], is_peer=name in case.entrants and name != OURS

@@ -17,12 +17,12 @@ from dsparse.cli.demo.data import particle_tracks
 
 Shape = tuple[int, int, int]  # images, rows and columns
 
-# PyTorch enters where the dense result has no more cells than this.
+# PyTorch is timed only if the dense result has at most this many cells.
 _MAX_DENSE = 1 << 28
 
 
 def _reference(sites: Array, features: Array, weight: Array, shape: Shape) -> tuple[Array, Array]:
-    """By adding up each tap's share: sorted site ids and their values."""
+    """The output's ascending site ids and their values, summed a tap at a time."""
     ids, values = [], []
     for r, s in np.ndindex(3, 3):
         p, q = sites[1] + 1 - r, sites[2] + 1 - s
@@ -31,8 +31,8 @@ def _reference(sites: Array, features: Array, weight: Array, shape: Shape) -> tu
         values.append(features[inside] @ weight[r, s])
     distinct = np.unique(np.concatenate(ids))
     sums = np.zeros((len(distinct), weight.shape[-1]), np.float32)
-    for own, more in zip(ids, values, strict=True):
-        sums[np.searchsorted(distinct, own)] += more
+    for tap_ids, tap_values in zip(ids, values, strict=True):
+        sums[np.searchsorted(distinct, tap_ids)] += tap_values
     return distinct, sums
 
 
@@ -83,8 +83,8 @@ def _pytorch(
 
     def to_sites(y: Any) -> tuple[Array, Array]:
         values = y.permute(0, 2, 3, 1).numpy()
-        found = np.nonzero(values.any(axis=-1))
-        return np.array(found), values[found]
+        occupied = np.nonzero(values.any(axis=-1))
+        return np.array(occupied), values[occupied]
 
     return Entrant(convolve, to_sites)
 
@@ -100,11 +100,11 @@ def _case(
         kept = np.searchsorted(ids, np.ravel_multi_index(tuple(sites), shape))
         ids, expected = ids[kept], expected[kept]
 
-    def check(found: tuple[Array, Array]) -> bool:
-        own = np.ravel_multi_index(tuple(found[0]), shape)
-        ascending = np.argsort(own)
-        return np.array_equal(own[ascending], ids) and np.allclose(
-            found[1][ascending], expected, 1e-5
+    def check(result: tuple[Array, Array]) -> bool:
+        site_ids = np.ravel_multi_index(tuple(result[0]), shape)
+        ascending = np.argsort(site_ids)
+        return np.array_equal(site_ids[ascending], ids) and np.allclose(
+            result[1][ascending], expected, 1e-5
         )
 
     def ours() -> Entrant:
@@ -116,34 +116,36 @@ def _case(
             (x, w) if mask is None else (x, w, mask),
         )
 
-    given, cells = (sites, features, weight, shape, is_masked), int(np.prod(shape))
+    peer_arguments, cells = (sites, features, weight, shape, is_masked), int(np.prod(shape))
     entrants: dict[str, Callable[[], Entrant]] = {OURS: ours}
     if len(features) < cells:
         entrants |= {
-            "spconv": partial(_spconv, *given, None),
-            "spconv, 1 thread": partial(_spconv, *given, 1),
+            "spconv": partial(_spconv, *peer_arguments, None),
+            "spconv, 1 thread": partial(_spconv, *peer_arguments, 1),
         }
     if cells * filters <= _MAX_DENSE:
         entrants |= {
-            "PyTorch": partial(_pytorch, *given, False),
-            "PyTorch, channels last": partial(_pytorch, *given, True),
+            "PyTorch": partial(_pytorch, *peer_arguments, False),
+            "PyTorch, channels last": partial(_pytorch, *peer_arguments, True),
         }
     pairs = len(features) * (3 if is_masked else 9)  # a track's site has two neighbours or so
     case = Case(
         check, entrants, features.nbytes + expected.nbytes, 2 * pairs * channels * filters, "f4"
     )
-    if channels == 1 and cells // shape[0] * filters < 2**31:  # its images are rows of a matrix
+    if channels == 1 and cells // shape[0] * filters < 2**31:  # SystemDS: one image a matrix row
         x = sp.coo_array(
             (features[:, 0], (sites[0], sites[1] * shape[2] + sites[2])),
             (shape[0], cells // shape[0]),
         )
-        call = (
+        expression = (
             f"conv2d(A, B, input_shape=[{shape[0]}, 1, {shape[1]}, {shape[2]}], "
             f"filter_shape=[{filters}, 1, 3, 3], stride=[1, 1], padding=[1, 1])"
         )
         operands = {"A": x, "B": weight.reshape(9, filters).T}
         case.apart = {
-            "SystemDS": partial(systemds.seconds_of, call, operands, expected.sum(dtype=float))
+            "SystemDS": partial(
+                systemds.seconds_of, expression, operands, expected.sum(dtype=float)
+            )
         }
     return case
 
@@ -177,21 +179,21 @@ def _map() -> Case:
         a, k = ds.asarray(x), ds.asarray(kernel)
         return Entrant(lambda: ds.convolve(a, k).compute(), ds.Tensor.to_scipy, (a, k))
 
-    def theirs(method: str) -> Entrant:
+    def toeplitz(method: str) -> Entrant:
         from sparse_convolution import Toeplitz_convolution2d
 
-        convolve, given = (
+        convolve, matrix = (
             Toeplitz_convolution2d(x.shape, kernel, "same", method=method),
             sp.csr_matrix(x),
         )
-        return Entrant(lambda: convolve(given, batching=False))
+        return Entrant(lambda: convolve(matrix, batching=False))
 
-    def check(found: Any) -> bool:
-        return bool(np.allclose(sp.csr_array(found).toarray(), expected))
+    def check(result: Any) -> bool:
+        return bool(np.allclose(sp.csr_array(result).toarray(), expected))
 
     entrants: Any = {
-        f"sparse-convolution, {own}": partial(theirs, own)
-        for own in ("direct", "gather_scatter", "lazy")
+        f"sparse-convolution, {method}": partial(toeplitz, method)
+        for method in ("direct", "gather_scatter", "lazy")
     }
     return Case(check, {OURS: ours} | entrants, 12 * 122 * x.nnz, 2 * 121 * x.nnz, float)
 

@@ -1,4 +1,4 @@
-"""Each library's way to a product of SciPy or NumPy operands. Sparse results have sorted rows."""
+"""The product of SciPy or NumPy operands in each library. Sparse results have sorted rows."""
 
 import os
 import sys
@@ -49,7 +49,7 @@ def mkl_module() -> Any:
 
 
 class _MklMatrix:
-    """A handle of MKL's own, which sparse_dot_mkl's public calls would copy out to SciPy."""
+    """A matrix kept inside MKL. sparse_dot_mkl's public calls would copy it out to SciPy."""
 
     def __init__(self, handle: Any) -> None:
         self.handle, self._calls = handle, mkl_module()._sparse_sparse
@@ -67,7 +67,7 @@ def mkl(a: Any, b: Any, is_sorted: bool = True) -> Entrant:
     if not (sp.issparse(a) and sp.issparse(b)):
         return Entrant(lambda: module.dot_product_mkl(a, b))
     calls = module._sparse_sparse
-    x, y = (_MklMatrix(calls._create_mkl_sparse(own)[0]) for own in (a, b))
+    x, y = (_MklMatrix(calls._create_mkl_sparse(side)[0]) for side in (a, b))
 
     def multiply() -> _MklMatrix:
         product = _MklMatrix(calls._matmul_mkl(x.handle, y.handle))
@@ -99,13 +99,13 @@ def graphblas(a: Any, b: Any, is_sorted: bool = True) -> Entrant:
 
 
 def dask_array(matrix: Any, check: Callable[[Any], bool]) -> float:
-    """Seconds to square a `dask.array` of pydata/sparse chunks, after a small one has compiled."""
+    """Seconds to square a `dask.array` of pydata/sparse chunks, once a small run has compiled."""
     import dask.array as da
     import sparse
 
-    def square(own: Any) -> tuple[Any, float]:
-        stripes = (-(-own.shape[0] // (2 * (os.cpu_count() or 1))), -1)
-        x = da.from_array(sparse.COO.from_scipy_sparse(own), stripes, name=False).persist()
+    def square(operand: Any) -> tuple[Any, float]:
+        stripes = (-(-operand.shape[0] // (2 * (os.cpu_count() or 1))), -1)
+        x = da.from_array(sparse.COO.from_scipy_sparse(operand), stripes, name=False).persist()
         start = time.perf_counter()
         return (x @ x).compute(), time.perf_counter() - start
 

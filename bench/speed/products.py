@@ -23,10 +23,10 @@ _PUBLIC = "Groebner_id2003_aug bodyy6 email-Enron pkustk02 usroads wave".split()
 
 def _bytes_of(*arrays: Any) -> float:
     return sum(
-        own.nnz * (own.dtype.itemsize + 4) + 4 * min(own.shape[0], 3 * own.nnz)
-        if sp.issparse(own)
-        else own.nbytes
-        for own in arrays
+        array.nnz * (array.dtype.itemsize + 4) + 4 * min(array.shape[0], 3 * array.nnz)
+        if sp.issparse(array)
+        else array.nbytes
+        for array in arrays
     )
 
 
@@ -36,12 +36,12 @@ def _products(a: Any, b: Any) -> float:
     return float(np.sum(np.multiply(columns, rows, dtype=float)))
 
 
-def _is_close(expected: Any, found: Any) -> bool:
+def _is_close(expected: Any, actual: Any) -> bool:
     if not sp.issparse(expected):
-        found = found.toarray() if sp.issparse(found) else found
-        return bool(np.allclose(found, expected, 1e-9, 0))
+        actual = actual.toarray() if sp.issparse(actual) else actual
+        return bool(np.allclose(actual, expected, 1e-9, 0))
     # Sums that cancel may be left out or not, so rows need only be sorted.
-    rebuilt = sp.csr_array((found.data, found.indices, found.indptr), found.shape)
+    rebuilt = sp.csr_array((actual.data, actual.indices, actual.indptr), actual.shape)
     error = abs(rebuilt - expected).max()
     return bool(rebuilt.has_canonical_format and error <= 1e-12 * abs(expected).max())
 
@@ -88,24 +88,24 @@ def _hypersparse() -> Case:
     coo, expected = small.tocoo(), peers.scipy(small, small).run().tocoo()
     coords, shape = ids[np.array(coo.coords)], (2**40, 2**40)
 
-    def check(found: Any) -> bool:
+    def check(entries: Any) -> bool:
         same = np.array_equal(
-            np.array(found[:-1], np.int64).reshape(2, -1), ids[np.array(expected.coords)]
+            np.array(entries[:-1], np.int64).reshape(2, -1), ids[np.array(expected.coords)]
         )
-        return same and bool(np.allclose(found[-1], expected.data))
+        return same and bool(np.allclose(entries[-1], expected.data))
 
     def ours() -> Entrant:
         a = ds.from_coo(coords, coo.data, shape)
         return Entrant(lambda: (a @ a).compute(), ds.Tensor.to_coo, (a,))
 
-    def theirs() -> Entrant:
+    def graphblas_entrant() -> Entrant:
         import graphblas
 
         a = graphblas.Matrix.from_coo(*coords, coo.data, nrows=shape[0], ncols=shape[1]).wait()
         return Entrant(lambda: a.mxm(a).new().wait("materialize"), lambda c: c.to_coo())
 
     sizes = 16 * (coo.nnz + expected.nnz), 2 * _products(small, small)
-    return Case(check, {OURS: ours, "GraphBLAS": theirs}, *sizes, float)
+    return Case(check, {OURS: ours, "GraphBLAS": graphblas_entrant}, *sizes, float)
 
 
 def _small_by_large() -> Case:
@@ -134,15 +134,15 @@ def _gram() -> Case:
     expected = x.T @ (x @ probe)
 
     def ours() -> Entrant:
-        own = ds.asarray(x)
-        return Entrant(lambda: (own.T @ own).compute(), ds.Tensor.to_numpy, (own,))
+        a = ds.asarray(x)
+        return Entrant(lambda: (a.T @ a).compute(), ds.Tensor.to_numpy, (a,))
 
     def graphblas() -> Entrant:
-        own = peers.in_graphblas(x)
-        return Entrant(lambda: own.T.mxm(own).new().wait("materialize"), peers.from_graphblas)
+        a = peers.in_graphblas(x)
+        return Entrant(lambda: a.T.mxm(a).new().wait("materialize"), peers.from_graphblas)
 
     def mkl() -> Entrant:
-        """Its own call for this, which gives the upper triangle."""
+        """MKL's Gram routine, which gives only the upper triangle."""
         gram = partial(peers.mkl_module().gram_matrix_mkl, x, dense=True)
         return Entrant(gram, lambda upper: np.triu(upper) + np.triu(upper, 1).T)
 
@@ -152,29 +152,29 @@ def _gram() -> Case:
 
     entrants = {OURS: ours, "GraphBLAS": graphblas, "MKL": mkl, "dense BLAS": blas}
     sizes = _bytes_of(x) + 8 * 2000**2, float(np.square(np.diff(x.indptr), dtype=float).sum())
-    return Case(lambda found: bool(np.allclose(found @ probe, expected)), entrants, *sizes, float)
+    return Case(lambda result: bool(np.allclose(result @ probe, expected)), entrants, *sizes, float)
 
 
 def _triangles() -> Case:
     graph = inputs.rmat(16, 16)
     lower = sp.csr_array(sp.tril(graph + graph.T, -1) != 0, dtype=np.int64)
     stripes = (lower[first : first + 1024] for first in range(0, lower.shape[0], 1024))
-    expected = sp.vstack([(own @ lower) * own for own in stripes])
+    expected = sp.vstack([(stripe @ lower) * stripe for stripe in stripes])
 
     def graphblas() -> Entrant:
         import graphblas
 
-        own, counting = peers.in_graphblas(lower), graphblas.semiring.plus_pair
+        a, counting = peers.in_graphblas(lower), graphblas.semiring.plus_pair
         return Entrant(
-            lambda: own.mxm(own, counting).new(mask=own.S).wait("materialize"), peers.from_graphblas
+            lambda: a.mxm(a, counting).new(mask=a.S).wait("materialize"), peers.from_graphblas
         )
 
     def ours() -> Entrant:
-        own = ds.asarray(lower)
-        return Entrant(lambda: ds.matmul(own, own, mask=own).compute(), ds.Tensor.to_scipy, (own,))
+        a = ds.asarray(lower)
+        return Entrant(lambda: ds.matmul(a, a, mask=a).compute(), ds.Tensor.to_scipy, (a,))
 
-    def check(found: Any) -> bool:
-        return not (sp.csr_array(found) != expected).nnz
+    def check(result: Any) -> bool:
+        return not (sp.csr_array(result) != expected).nnz
 
     entrants = {OURS: ours, "GraphBLAS": graphblas}
     return Case(check, entrants, 2 * _bytes_of(lower), _products(lower, lower), float)
@@ -184,20 +184,20 @@ def _names() -> Case:
     x = inputs.tf_idf(inputs.names(50_000))
     columns, best = sp.csr_array(x.T), np.sort((x[::500] @ x.T).toarray())[:, -10:]
 
-    def theirs() -> Entrant:
+    def topn() -> Entrant:
         from sparse_dot_topn import sp_matmul_topn
 
         left, right = sp.csr_matrix(x), sp.csr_matrix(columns)
         return Entrant(lambda: sp_matmul_topn(left, right, 10, n_threads=os.cpu_count()))
 
-    def check(found: Any) -> bool:
+    def check(result: Any) -> bool:
         """Every value is its two rows' product, and in sampled rows they are the largest."""
-        pairs = sp.coo_array(found)
+        pairs = sp.coo_array(result)
         are_true = np.allclose((x[pairs.row] * x[pairs.col]).sum(axis=1), pairs.data, atol=1e-6)
-        kept = np.sort(found[::500].toarray())[:, -10:]
+        kept = np.sort(result[::500].toarray())[:, -10:]
         return bool(are_true and np.allclose(kept, best, atol=1e-6))
 
-    entrants = {OURS: partial(peers.ours, x, columns, top_k=10), "sparse_dot_topn": theirs}
+    entrants = {OURS: partial(peers.ours, x, columns, top_k=10), "sparse_dot_topn": topn}
     return Case(check, entrants, 2 * _bytes_of(x) + 80 * 50_000, 2 * _products(x, columns), "f4")  # type: ignore[arg-type]
 
 

@@ -18,31 +18,35 @@ def _shown(name: str, outcome: Outcome) -> str:
 
 def _peak(result: Result, added: int) -> str:
     """What a run added to resident memory, and the peak against the operands and the result."""
-    held, made = result.operand_bytes, result.result_bytes
-    ratio = (held + max(added, made)) / (held + made)
+    operand_bytes, result_bytes = result.operand_bytes, result.result_bytes
+    ratio = (operand_bytes + max(added, result_bytes)) / (operand_bytes + result_bytes)
     return f"+{format_bytes(added)}, {ratio:.2f}x"
 
 
 def row(result: Result) -> list[str]:
     workload, ours = result.workload, result.outcomes[OURS]
-    others = [(name, own) for name, own in result.outcomes.items() if name != OURS]
+    others = [(name, outcome) for name, outcome in result.outcomes.items() if name != OURS]
     ratio = "" if result.ratio is None else f"{result.ratio:.{1 + (result.ratio < 2)}f}x"
     return [
         f"{workload.group}: {workload.name}",
         str(ours.timing),
-        "; ".join(_shown(*own) for own in others if own[1].is_peer),
+        "; ".join(_shown(*other) for other in others if other[1].is_peer),
         ratio if (result.ratio or 0) >= workload.target else f"**{ratio}**",
         f"{workload.target:g}x",
         f"{result.seconds / result.floor_seconds:,.0f}x",
         "" if ours.peak_bytes is None else _peak(result, ours.peak_bytes),
-        "; ".join(_shown(*own) for own in others if not own[1].is_peer),
+        "; ".join(_shown(*other) for other in others if not other[1].is_peer),
     ]
 
 
 def write_json(results: Sequence[Result], machine: dict[str, Any], path: Path) -> None:
-    def described(own: Outcome) -> dict[str, Any]:
-        seconds, spread = own.timing or (None, math.nan)
-        rest = {"added_peak_bytes": own.peak_bytes, "in_ratio": own.is_peer, "remark": own.remark}
+    def described(outcome: Outcome) -> dict[str, Any]:
+        seconds, spread = outcome.timing or (None, math.nan)
+        rest = {
+            "added_peak_bytes": outcome.peak_bytes,
+            "in_ratio": outcome.is_peer,
+            "remark": outcome.remark,
+        }
         return {"seconds": seconds, "spread": None if math.isnan(spread) else spread} | rest
 
     workloads = [
@@ -54,7 +58,7 @@ def write_json(results: Sequence[Result], machine: dict[str, Any], path: Path) -
             "floor_seconds": result.floor_seconds,
             "operand_bytes": result.operand_bytes,
             "result_bytes": result.result_bytes,
-            "contenders": {name: described(own) for name, own in result.outcomes.items()},
+            "contenders": {name: described(outcome) for name, outcome in result.outcomes.items()},
         }
         for result in results
     ]
@@ -65,7 +69,9 @@ def write_chart(results: Sequence[Result], path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    shown = [(own.workload, own.ratio) for own in results[::-1] if own.ratio is not None]
+    shown = [
+        (result.workload, result.ratio) for result in results[::-1] if result.ratio is not None
+    ]
     names = [f"{workload.group}: {workload.name}" for workload, _ in shown]
     figure = Figure((9, 1.2 + 0.28 * len(shown)), layout="constrained")
     axes = figure.subplots()

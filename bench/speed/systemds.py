@@ -31,10 +31,10 @@ for (round in 1:4) {{
 
 def seconds_of(expression: str, operands: Mapping[str, Any], expected_sum: float) -> float:
     """The best of four rounds of an expression in A and B, whose sum is checked."""
-    found = importlib.util.find_spec("systemds")
-    if found is None or found.origin is None or not shutil.which("java"):
+    spec = importlib.util.find_spec("systemds")
+    if spec is None or spec.origin is None or not shutil.which("java"):
         raise ImportError
-    home = Path(found.origin).parent
+    home = Path(spec.origin).parent
     with tempfile.TemporaryDirectory() as folder:
         for name, matrix in operands.items():
             coo = sp.coo_array(matrix)

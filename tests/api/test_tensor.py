@@ -1,4 +1,4 @@
-"""The tensor's own methods: exports, chunks, computing, and Dask's protocol."""
+"""The methods of Tensor: exports, chunks, computing, and Dask's protocol."""
 
 import json
 import pickle
@@ -19,7 +19,7 @@ DENSE = np.array([[0, 1.5, 0, 0], [0, 0, 0, 0], [-2, 0, 0, 3]])
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-def test_exports_are_right_and_the_callers_to_change(dtype):
+def test_exports_are_right_and_safe_to_modify(dtype):
     rng = np.random.default_rng(dtype.num)
     for _ in range(15):
         shape = tuple(map(int, rng.choice([0, 1, 2, 5, 5, 9, 9], rng.integers(0, 4))))
@@ -95,7 +95,7 @@ def test_automatic_chunks_follow_the_stored_bytes():
     assert len(sizes) > 5 and max(sizes) < 150_000
 
 
-def test_each_block_has_its_own_format():
+def test_the_format_is_chosen_per_block():
     dense = np.zeros((200, 200))
     dense[:100, :100], dense[100:, 100:], dense[7, 100:], dense[150, 3] = 1, np.eye(100), 1, 1
     expected = {"dense": 1, "csr": 1, "rowsparse": 1, "hypersparse": 1}
@@ -118,26 +118,30 @@ def test_no_property_computes():
 
 def test_persist_and_compute_know_their_counts(anywhere):
     product = ds.asarray(DENSE, chunks=2) @ DENSE.T
-    for held in (
+    for computed in (
         product.persist(),
         product.compute(),
         *dask.persist(product),
         *dask.compute(product),
     ):
-        assert held.nnz == held.T.nnz == 2 and held.nbytes > 0 and held.chunks == product.chunks
-        assert held.explain().tasks == 0
-        assert_same(held @ DENSE, DENSE @ DENSE.T @ DENSE)
+        assert (
+            computed.nnz == computed.T.nnz == 2
+            and computed.nbytes > 0
+            and computed.chunks == product.chunks
+        )
+        assert computed.explain().tasks == 0
+        assert_same(computed @ DENSE, DENSE @ DENSE.T @ DENSE)
 
 
 def test_work_runs_on_the_workers_and_stays_there(client):
     import distributed
 
-    held = ds.random((900, 900), 0.2, seed=0, chunks=(300, -1)).T.persist()
-    assert len(distributed.futures_of(held)) == 3 and all(client.who_has(held).values())
+    persisted = ds.random((900, 900), 0.2, seed=0, chunks=(300, -1)).T.persist()
+    assert len(distributed.futures_of(persisted)) == 3 and all(client.who_has(persisted).values())
     expected = ds.random((900, 900), 0.2, seed=0).compute(scheduler="threads").to_numpy().T
-    assert_same(held, expected)
-    assert_same(held.compute(scheduler="sync"), expected)
-    assert_same(client.compute(held).result(), expected)
+    assert_same(persisted, expected)
+    assert_same(persisted.compute(scheduler="sync"), expected)
+    assert_same(client.compute(persisted).result(), expected)
 
 
 def test_dask_treats_a_tensor_as_a_collection(anywhere):
@@ -157,13 +161,13 @@ def test_dask_treats_a_tensor_as_a_collection(anywhere):
 
 
 def test_compute_shares_work():
-    made = []
+    calls = []
     source = da.ones((2, 2)).map_blocks(
-        lambda block: made.append(1) or block, meta=np.zeros((0, 0))
+        lambda block: calls.append(1) or block, meta=np.zeros((0, 0))
     )
     a = ds.asarray(source)
     square, cube = ds.compute(a @ a, a @ a @ a)
-    assert (len(made), square.to_numpy()[0, 0], cube.to_numpy()[0, 0]) == (1, 2, 4)
+    assert (len(calls), square.to_numpy()[0, 0], cube.to_numpy()[0, 0]) == (1, 2, 4)
 
 
 def test_different_computations_never_share_a_key():

@@ -24,7 +24,7 @@ TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_matmul_of_every_pair_of_formats(dtype):
     rng = np.random.default_rng(dtype.num)
-    widest = 20 if dtype.kind == "f" else 64 // dtype.itemsize  # more lanes are more to compile
+    widest = 20 if dtype.kind == "f" else 64 // dtype.itemsize  # more SIMD lanes compile slower
     for left, right, _ in itertools.product(FORMATS, FORMATS, range(25)):
         shapes = reference.random_matmul_shapes(rng, (1, 2, 3, min(widest, 9), min(widest, 20)))
         wild = rng.random() < 0.3
@@ -140,11 +140,11 @@ def test_rows_of_every_length_and_spread_in_one_product(columns, reach):
     b *= rng.random(b.shape) * min(reach or len(ids), len(ids)) < rng.integers(0, 20, (90, 1))
     b[:, reach or len(ids) :] = 0
     right = block_of(b, "csr")
-    found = sparse_times_sparse(
+    product = sparse_times_sparse(
         block_of(a, "csr"), right.replace(shape=(90, columns), indices=ids[right.indices])
     )
-    assert np.isin(found.indices, ids).all()
-    narrow = found.replace(shape=(150, len(ids)), indices=np.searchsorted(ids, found.indices))
+    assert np.isin(product.indices, ids).all()
+    narrow = product.replace(shape=(150, len(ids)), indices=np.searchsorted(ids, product.indices))
     assert_same(reformat(narrow), a @ b)
 
 
@@ -170,17 +170,17 @@ def test_many_scattered_sites_at_every_edge(channels):
 )
 def test_rows_with_like_columns_go_in_bundles(dtype, wild, monkeypatch):
     rng, verdicts = np.random.default_rng(0), []
-    tried = dsparse_blocks.products.sparse.multiplied_in_bundles
+    in_bundles = dsparse_blocks.products.sparse.multiplied_in_bundles
     monkeypatch.setattr(
         dsparse_blocks.products.sparse,
         "multiplied_in_bundles",
-        lambda *given: verdicts.append(tried(*given)) or verdicts[-1],
+        lambda *arguments: verdicts.append(in_bundles(*arguments)) or verdicts[-1],
     )
     nodes = np.abs(np.subtract.outer(*[np.arange(501) // 6] * 2)) < 9
     a, b = (rng.integers(-9, 10, (2, *nodes.shape)) * nodes).astype(dtype)
     a[40:57] = b[100:103] = 0
     if wild:
-        b[200, 210] = np.inf  # which a row without that column must not meet
-    found = sparse_times_sparse(block_of(a, "csr"), block_of(b, "csr"))
-    assert_same(reformat(found), (sp.csr_array(a) @ sp.csr_array(b)).toarray())
+        b[200, 210] = np.inf  # must not reach the rows of `a` that have no entry in column 200
+    product = sparse_times_sparse(block_of(a, "csr"), block_of(b, "csr"))
+    assert_same(reformat(product), (sp.csr_array(a) @ sp.csr_array(b)).toarray())
     assert verdicts == [not wild]

@@ -29,7 +29,7 @@ BANNER = "%%MatrixMarket matrix coordinate real general\n"
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
+def in_a_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -238,9 +238,14 @@ def test_every_command_joins_a_cluster(cluster, small_demo, files):
     assert finished.stdout.count("Plan for 2 workers") == 2
     for arguments in (("matmul", "a.mtx", "a.mtx"), ("conv2d", "wide.npy", "a.mtx")):
         tasks = cluster.scheduler.n_tasks
-        there, here = (table_row(run(*arguments, *own).stdout, "result") for own in (join, ()))
+        on_cluster, on_threads = (
+            table_row(run(*arguments, *flags).stdout, "result") for flags in (join, ())
+        )
         assert cluster.scheduler.n_tasks > tasks
-        assert (there["shape"], there["non-zeros"]) == (here["shape"], here["non-zeros"])
+        assert (on_cluster["shape"], on_cluster["non-zeros"]) == (
+            on_threads["shape"],
+            on_threads["non-zeros"],
+        )
 
 
 def test_a_file_that_workers_cannot_see(cluster, files, monkeypatch):
@@ -258,11 +263,11 @@ def test_a_file_that_workers_cannot_see(cluster, files, monkeypatch):
 
 @pytest.mark.parametrize("listens", [False, True], ids=["refusing", "silent"])
 def test_an_unreachable_scheduler_gets_one_line(listens):
-    with socket.socket() as held, dask.config.set({"distributed.comm.timeouts.connect": "300ms"}):
-        held.bind(("127.0.0.1", 0))
+    with socket.socket() as bound, dask.config.set({"distributed.comm.timeouts.connect": "300ms"}):
+        bound.bind(("127.0.0.1", 0))
         if listens:
-            held.listen()
-        address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
+            bound.listen()
+        address = f"tcp://127.0.0.1:{bound.getsockname()[1]}"
         finished = run("demo", "--scheduler", address)
     assert_refused(finished, f"Cannot join the scheduler at {address}")
 
@@ -280,7 +285,9 @@ def test_workers_are_processes_that_listen_on_loopback_only():
 
     def listening(pid):
         sockets = psutil.Process(pid).net_connections()
-        return {own.laddr for own in sockets if own.status == psutil.CONN_LISTEN}
+        return {
+            connection.laddr for connection in sockets if connection.status == psutil.CONN_LISTEN
+        }
 
     before = listening(os.getpid())
     with running_on(2, None):

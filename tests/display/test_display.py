@@ -43,7 +43,7 @@ def four_formats():
 
 @pytest.fixture
 def runs():
-    """The graphs that the scheduler gets. Raising would not do, since a repr catches that."""
+    """Records the graphs that are run. Raising instead would go unseen: a repr catches errors."""
     graphs = []
 
     def record(graph, keys, **options):
@@ -141,11 +141,11 @@ def test_a_plan_shows_each_step():
 def test_a_plan_shows_its_rewrites():
     plan = (four_formats() + 1)[:5].explain()
     assert "push a slice toward the source" in plan.rewrites
-    shown = [own.text for own in page(plan) if own.text]
+    shown = [element.text for element in page(plan) if element.text]
     assert shown == [line for line in repr(plan).splitlines() if line.startswith("Rewrite")]
 
 
-def test_a_background_is_counted_among_the_non_zeros_but_not_as_stored():
+def test_a_fill_is_counted_among_the_non_zeros_but_not_as_stored():
     tensor = ds.asarray(np.eye(50)) + 1
     assert dict(rows_of(page(tensor)))["Stored entries"] == "at most 50"
     assert dict(rows_of(page(tensor.compute())))["Non-zeros"].startswith("2,500")

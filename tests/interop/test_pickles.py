@@ -70,7 +70,7 @@ def test_every_protocol_keeps_values_chunks_and_token(protocol):
     )
 
 
-def test_a_pickle_names_one_function_of_ours():
+def test_a_pickle_names_one_dsparse_function():
     stream = pickle.dumps(pickle.loads(FIXTURES[0].read_bytes()), 2)
     names = {name for op, name, _ in pickletools.genops(stream) if op.name == "GLOBAL"}
     assert {name for name in names if "dsparse" in name} == {"dsparse _load_pickle"}

@@ -70,21 +70,23 @@ def test_dask_array(chunk_type):
 @pytest.mark.parametrize("layout", ["dense", "coo", "csr"])
 def test_torch(layout):
     torch = pytest.importorskip("torch", reason="torch is not installed")
-    own = {"dense": torch.strided, "coo": torch.sparse_coo, "csr": torch.sparse_csr}[layout]
+    torch_layout = {"dense": torch.strided, "coo": torch.sparse_coo, "csr": torch.sparse_csr}[
+        layout
+    ]
     for dtype in DTYPES:
         for dense, tensor in cases(dtype, (2, 2) if layout == "csr" else (0, 1, 2, 3)):
-            there = tensor.to_torch(layout)
-            assert (there.layout, there.shape) == (own, dense.shape)
+            exported = tensor.to_torch(layout)
+            assert (exported.layout, exported.shape) == (torch_layout, dense.shape)
             if layout == "dense":
-                assert_same(there.numpy(), dense)
+                assert_same(exported.numpy(), dense)
             else:
-                listed = there.to_sparse_coo()
+                listed = exported.to_sparse_coo()
                 assert_same(listed.indices().numpy(), np.argwhere(dense).T)
                 assert_same(listed.values().numpy(), dense[dense != 0])
-            assert_tensor(ds.asarray(there), dense)
+            assert_tensor(ds.asarray(exported), dense)
     tensor = ds.asarray(DENSE)
-    there = tensor.to_torch(own)
-    (there if layout == "dense" else there.values()).zero_()
+    exported = tensor.to_torch(torch_layout)
+    (exported if layout == "dense" else exported.values()).zero_()
     assert_tensor(tensor, DENSE)
 
 
@@ -167,7 +169,7 @@ def test_a_table_is_a_snapshot():
     for name in frame:
         np.asarray(frame[name].array).base.fill(0)
     assert not frame.to_numpy().any()
-    assert [own.tolist() for own in tensor.to_coo()] == [[[0, 90]], [1, 2]]
+    assert [array.tolist() for array in tensor.to_coo()] == [[[0, 90]], [1, 2]]
 
 
 def test_a_sparse_frame_stays_sparse(monkeypatch):

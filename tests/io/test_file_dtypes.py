@@ -18,8 +18,8 @@ def saved(path):
     elif path.suffix == ".cool":
         with h5py.File(path, "w") as file:
             file.attrs["nbins"] = 2
-            for name, own in {"bin1_id": [0, 0], "bin2_id": [0, 1], "count": [1, 300]}.items():
-                file[f"pixels/{name}"] = own
+            for name, column in {"bin1_id": [0, 0], "bin2_id": [0, 1], "count": [1, 300]}.items():
+                file[f"pixels/{name}"] = column
     else:
         ds.asarray(DENSE).write(path, **({"layout": "dense"} if path.stem == "dense" else {}))
     return path
@@ -59,7 +59,7 @@ def test_what_fits(tmp_path, dtype, fitting, unfitting):
             ds.read(path, dtype=dtype).compute()
 
 
-def test_a_background_and_a_table_must_fit(tmp_path):
+def test_a_fill_and_a_table_must_fit(tmp_path):
     (ds.eye(50) * -299 + 300).write(path := tmp_path / "a.dsparse")
     assert_same(ds.read(path, dtype="i2").to_numpy(), (np.eye(50) * -299 + 300).astype("i2"))
     assert ds.read(path, dtype=bool).compute().nnz == 2500

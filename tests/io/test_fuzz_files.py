@@ -1,4 +1,4 @@
-"""Seeded damage to files. Each is read or refused with its name, in pieces as in one.
+"""Seeded damage to files. Each is read, or refused by name, the same in pieces as whole.
 
 DSPARSE_FUZZ multiplies the number of cases.
 """
@@ -44,7 +44,7 @@ WORDS = [
 
 def damaged(rng, content):
     digits = list(re.finditer(rb"\d", content))
-    if digits and rng.random() < 0.3:  # which gets further than most damage
+    if digits and rng.random() < 0.3:  # a changed digit passes more checks than other damage
         place = rng.choice(digits).start()
         return (
             content[:place]
@@ -116,14 +116,16 @@ def test_numpy_files(tmp_path, format):
         place = rng.randrange(len(content))
         flipped = content[:place] + rng.randbytes(1) + content[place + 1 :]
         path.write_bytes(rng.choice([flipped, damaged(rng, content)]))
-        assert outcome(path) in (None, expected) or format == "npy"  # which has no checksum
+        assert outcome(path) in (None, expected) or format == "npy"  # .npy has no checksum
         if members:  # wrong arrays under right checksums
             name = rng.choice(list(members))
-            own = members[name].copy()
-            if own.dtype.kind == "i":
-                own = own.astype("i8")
-                own.flat[rng.randrange(own.size)] = rng.choice([-1, 0, 1, 5, 2**40, -(2**63)])
-            changed = rng.choice([own, own, own.ravel()[1:], own[None], own.T, np.float32(1)])
+            array = members[name].copy()
+            if array.dtype.kind == "i":
+                array = array.astype("i8")
+                array.flat[rng.randrange(array.size)] = rng.choice([-1, 0, 1, 5, 2**40, -(2**63)])
+            changed = rng.choice(
+                [array, array, array.ravel()[1:], array[None], array.T, np.float32(1)]
+            )
             np.savez(path, **members | {name: changed})
             outcome(path)
 
@@ -141,7 +143,7 @@ def test_store(tmp_path, compression):
     dense = np.vstack([np.ones((10, 12)), np.eye(10, 12), np.eye(10, 12, 11), np.ones((10, 12))])
     dense[31:] = 0
     ds.asarray(dense, chunks=(10, 12)).write(path, compression=compression)
-    files = {own: own.read_bytes() for own in sorted(path.rglob("*.*"))}
+    files = {file: file.read_bytes() for file in sorted(path.rglob("*.*"))}
     expected, manifest = outcome(path), path / "manifest.json"
     assert_same(ds.read(path), dense)
     for _ in range(40 * ROUNDS):
@@ -162,5 +164,5 @@ def test_store(tmp_path, compression):
         plain = json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
         manifest.write_text(json.dumps(fields | {"checksum": zlib.crc32(plain)}))
         outcome(path)
-        for own in (victim, manifest):
-            own.write_bytes(files[own])
+        for file in (victim, manifest):
+            file.write_bytes(files[file])

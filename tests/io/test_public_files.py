@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 import dsparse as ds
 
-# The shape, and the entries less explicit zeros.
+# The shape, and the number of listed values minus the explicit zeros.
 COUNTS = {
     "matrices/pkustk02.mtx.gz": ((10800, 10800), 810000),
     "matrices/bodyy6.mtx.gz": ((19366, 19366), 134748 - 540),

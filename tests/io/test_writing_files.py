@@ -1,4 +1,4 @@
-"""Writing single files: what other readers make of them, and all or nothing."""
+"""Writing single files: other libraries read them, and a write is all or nothing."""
 
 import os
 import subprocess
@@ -26,7 +26,7 @@ DENSE = (np.arange(35.0) * (np.arange(35) ** 2 % 7 < 2)).reshape(7, 5)
 
 
 def read_by_others(path, like):
-    """With NumPy and SciPy alone."""
+    """The file's values, read with NumPy and SciPy alone."""
     name = path.name.lower()
     if ".npy" in name:
         return np.load(path)
@@ -50,12 +50,12 @@ def read_back(path, like, **options):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_centred_sliced_and_padded_tensor_is_read_by_others(tmp_path, name):
-    def made(library, x):
+    def transformed(library, x):
         joined = library.concatenate([x - x.max(axis=0), x[::-2]])
         return library.pad(joined, 1, constant_values=2).reshape(7, 13)
 
-    made(ds, ds.asarray(DENSE, chunks=4)).write(tmp_path / name)
-    assert_same(read_by_others(tmp_path / name, expected := made(np, DENSE)), expected)
+    transformed(ds, ds.asarray(DENSE, chunks=4)).write(tmp_path / name)
+    assert_same(read_by_others(tmp_path / name, expected := transformed(np, DENSE)), expected)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -103,8 +103,8 @@ def test_cost_follows_the_entries(tmp_path, name):
     coords = np.array([[0, 5, 5, 2**40 - 1], [7, 0, 2**40 - 1, 3]])
     with tiny_tasks(1000):
         ds.from_coo(coords, [1, 2, 3, 4], (2**40, 2**40)).write(tmp_path / name)
-        found, values = ds.read(tmp_path / name).to_coo()
-    assert (found.tolist(), values.tolist()) == (coords.tolist(), [1, 2, 3, 4])
+        read_coords, values = ds.read(tmp_path / name).to_coo()
+    assert (read_coords.tolist(), values.tolist()) == (coords.tolist(), [1, 2, 3, 4])
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.csv", "a.tns.gz", "a.npz"])
@@ -188,7 +188,9 @@ def folder(request, tmp_path):
     """A folder's name, and a function that gives the files under it."""
     url = str(tmp_path) if request.param == "local" else f"memory://{uuid.uuid4().hex}"
     filesystem, path = fsspec.url_to_fs(url)
-    return url, lambda: {own[len(path) + 1 :]: filesystem.cat(own) for own in filesystem.find(path)}
+    return url, lambda: {
+        file[len(path) + 1 :]: filesystem.cat(file) for file in filesystem.find(path)
+    }
 
 
 def broken(chunk):
@@ -216,7 +218,7 @@ def test_writes_are_all_or_nothing(folder, name):
     assert list(files()) == [name]
 
 
-def test_drafts_replace_only_their_own_kind_of_folder(folder):
+def test_drafts_replace_only_a_folder_of_the_same_format(folder):
     url, files = folder
 
     def write(name, **options):
@@ -273,7 +275,7 @@ def test_on_a_cluster(tmp_path, client):
         ds.read(tmp_path / "b.mtx").compute()
 
 
-def test_a_spilling_plan_can_be_handed_to_other_processes(tmp_path, cluster):
+def test_a_spilling_plan_can_be_sent_to_other_processes(tmp_path, cluster):
     ds.asarray(DENSE).write(tmp_path / "a.mtx")
     with tiny_tasks(200):
         lazy = ds.read(tmp_path / "a.mtx").to_dask()

@@ -10,12 +10,12 @@ import dsparse as ds
 from dsparse.linalg import solvers
 
 
-@pytest.mark.parametrize("most_direct", [0, 2048])
+@pytest.mark.parametrize("max_direct", [0, 2048])
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((90, 40), "f8"), ((40, 90), "c16"), ((60, 60), "f4")]
 )
-def test_svds_of_centred_data(shape, dtype, most_direct, monkeypatch):
-    monkeypatch.setattr(solvers, "_MAX_DIRECT", most_direct)
+def test_svds_of_centred_data(shape, dtype, max_direct, monkeypatch):
+    monkeypatch.setattr(solvers, "_MAX_DIRECT", max_direct)
     x = ds.random(shape, 0.1, seed=0, dtype=dtype, chunks=35)
     centred = x - x.mean(axis=0)
     u, s, vt = ds.linalg.svds(centred, 5)
@@ -29,9 +29,9 @@ def test_svds_of_centred_data(shape, dtype, most_direct, monkeypatch):
     np.testing.assert_allclose(vt @ vt.conj().T, np.eye(5), atol=tolerance)
 
 
-@pytest.mark.parametrize("most_direct", [0, 2048])
-def test_svds_of_low_rank_and_tiny_values(most_direct, monkeypatch):
-    monkeypatch.setattr(solvers, "_MAX_DIRECT", most_direct)
+@pytest.mark.parametrize("max_direct", [0, 2048])
+def test_svds_of_low_rank_and_tiny_values(max_direct, monkeypatch):
+    monkeypatch.setattr(solvers, "_MAX_DIRECT", max_direct)
     for values in ([0.0, 0, 0], [5.0, 0, 0], [3e-30, 2e-30, 1e-30]):
         u, s, _ = ds.linalg.svds(ds.diags(np.append(values, np.zeros(27))), 3)
         np.testing.assert_allclose(s, values, atol=1e-14 * values[0])
@@ -69,9 +69,9 @@ def test_wrong_arguments(a, k, message):
         ds.linalg.svds(a, k)
 
 
-@pytest.mark.parametrize("most_direct", [0, 2048])
-def test_svds_finds_small_values_beside_a_huge_one(most_direct, monkeypatch):
-    monkeypatch.setattr(solvers, "_MAX_DIRECT", most_direct)
+@pytest.mark.parametrize("max_direct", [0, 2048])
+def test_svds_finds_small_values_beside_a_huge_one(max_direct, monkeypatch):
+    monkeypatch.setattr(solvers, "_MAX_DIRECT", max_direct)
     dense = sp.random_array((200, 30), density=0.1, rng=0).toarray()
     stamped = np.column_stack([1.7e9 + np.arange(200), dense])
     for tensor, array in ((ds.asarray(dense) + 1e6, dense + 1e6), (stamped, stamped)):

@@ -176,7 +176,7 @@ def test_explain_says_what_will_run(anywhere):
         assert words in " ".join(str(plan).split())
 
 
-def test_persisting_forgets_how_it_came_about():
+def test_persisting_releases_the_expression():
     a, v = ds.asarray(sp.eye_array(50, k=1)), ds.asarray(np.ones(50))
     first = weakref.ref(v._node)
     for _ in range(20):
@@ -227,7 +227,7 @@ def test_a_plan_is_made_again_for_a_cluster_or_another_task_memory(client):
         assert product.explain().peak_bytes < 30e6
 
 
-def test_threads_share_the_cost_of_an_operand_that_all_take(monkeypatch):
+def test_threads_share_the_cost_of_an_operand_that_all_read(monkeypatch):
     a = ds.random((20_000, 20_000), 2e-3, seed=0).compute()
     b = a.rechunk((2500, -1)).compute()  # joined for the tasks, and so held twice
     budget = int(1.5 * b.nbytes)

@@ -23,8 +23,8 @@ def test_operands_with_a_fill(dtype):
     for split in SPLITS * 6:
         shapes = reference.random_matmul_shapes(rng, (1, 5, 9, 20, 20))
         (a, x), (b, y) = (with_fill(rng, shape, dtype, chance=0.7) for shape in shapes)
-        if dtype == "c16":  # whose NaNs depend on the order of work
-            a, x, b, y = (np.nan_to_num(own, posinf=1, neginf=1) for own in (a, x, b, y))
+        if dtype == "c16":  # complex NaNs depend on the order of operations
+            a, x, b, y = (np.nan_to_num(array, posinf=1, neginf=1) for array in (a, x, b, y))
         assert_tensor(ds.matmul(x, y, split=split), reference.matmul(a, b))
 
 
@@ -69,9 +69,9 @@ def test_float32_centred_data_does_not_cancel():
     dense[:, 0] = 1000 + rng.random(50_000)
     mean = dense.mean(axis=0, dtype=float).astype("f4")
     centred, exact = ds.asarray(dense) - mean, (dense - mean).astype(float)
-    found = (centred.T @ centred).to_numpy()
-    assert found.dtype == "f4"
-    np.testing.assert_allclose(found, exact.T @ exact, rtol=1e-6, atol=1e-4)
+    actual = (centred.T @ centred).to_numpy()
+    assert actual.dtype == "f4"
+    np.testing.assert_allclose(actual, exact.T @ exact, rtol=1e-6, atol=1e-4)
 
 
 def product_shapes(tensor):
@@ -107,7 +107,7 @@ def test_chains_of_any_length():
     rng = np.random.default_rng(0)
     for _ in range(20):
         sizes = rng.choice([1, 3, 30], rng.integers(4, 8)).tolist()
-        arrays = [random_dense(rng, own, "i8") for own in itertools.pairwise(sizes)]
+        arrays = [random_dense(rng, shape, "i8") for shape in itertools.pairwise(sizes)]
         terms = [any_tensor(rng, array) for array in arrays]
         while len(terms) > 1:
             place = rng.integers(len(terms) - 1)
@@ -137,12 +137,12 @@ def test_a_dask_array_keeps_its_chunks_and_shares_the_weights(inner, anywhere):
     for product in (data @ weights, (weights.T @ ds.nan_to_num(data).mT).mT):
         assert product.chunks[:2] == data.chunks[:2]
         graph = product.__dask_graph__()
-        held = [
+        blocks = [
             node.value
             for node in graph.values()
             if hasattr(getattr(node, "value", 0), "fill_of_rows")
         ]
-        assert sum(block.entries for block in held) == weights.nnz
+        assert sum(block.entries for block in blocks) == weights.nnz
         np.testing.assert_allclose(product.to_numpy(), dense @ weights.to_numpy())
 
 

@@ -108,7 +108,7 @@ def test_stored_zeros_and_casts_to_zero_are_not_certain_entries():
     assert plan_node(ds.matmul(f / 2, f.T, dtype=int)._node).statistics.min_bytes() == 0
 
 
-def test_a_bias_is_a_background_that_is_not_stored():
+def test_a_bias_is_a_fill_that_is_not_stored():
     x = ds.from_coo([[0], [0], [5], [7]], 2.0, (1, 1, 10**6, 10**6))
     y = ds.conv2d(x, -np.ones((3, 1, 3, 3)), [2.0, 0, 1], padding=1).compute()
     assert y.nbytes < 1000 and y.nnz == (10**12 - 9) + 9 + 10**12

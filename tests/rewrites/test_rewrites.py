@@ -30,14 +30,14 @@ def check(tensor, expected, rewrite, ops):
 
 
 def counted(dense, chunks):
-    """A lazy tensor, and the list of the blocks of it that get made."""
-    made = []
+    """A lazy tensor, and a list that records the index of each block as it is computed."""
+    computed = []
 
     def note(block, block_id=None):
-        made.append(block_id)
+        computed.append(block_id)
         return block
 
-    return ds.asarray(da.from_array(dense, chunks).map_blocks(note, meta=dense[:0, :0])), made
+    return ds.asarray(da.from_array(dense, chunks).map_blocks(note, meta=dense[:0, :0])), computed
 
 
 def test_a_chain_runs_in_the_task_that_makes_its_input():
@@ -108,17 +108,17 @@ def test_only_the_blocks_under_a_slice_are_made():
             (np.s_[3, 5:], [(1, 1)]),
             (np.s_[[5, 0], ::7], [(0, 0), (0, 1), (2, 0), (2, 1)]),
         ):
-            tensor, made = counted(DENSE, (2, 4))
+            tensor, computed = counted(DENSE, (2, 4))
             with dask.config.set({"dsparse.rewrites": rewrites}):
                 assert_same(np.exp(tensor)[index], np.exp(DENSE)[index])
-            assert sorted(made) == blocks
+            assert sorted(computed) == blocks
 
 
 def test_a_reshape_moves_through_broadcast_operands():
     tensor = (ds.asarray(DENSE[None]) * DENSE[:, :1]).reshape(2, 3, 2, 4)
     ops = ["in memory", "reshape", "in memory", "reshape", "multiply"]
     check(tensor, (DENSE * DENSE[:, :1]).reshape(2, 3, 2, 4), "move a reshape", ops)
-    # An operand that spans only some of the merged axes holds it back.
+    # An operand that spans only some of the merged axes keeps the reshape from moving.
     held_back = (ds.asarray(DENSE) * DENSE[:, :1]).reshape(48)
     assert held_back.explain().steps[-1].op == "reshape"
 
@@ -134,13 +134,13 @@ def test_a_detector_head_is_one_reshape_and_one_task_a_block():
     for chunks in ("auto", (1, 85, 20, 40), (1, 51, 40, 40)):
         tensor = head(ds.asarray(dense, chunks=chunks), ds.asarray(scale))
         plan = check(tensor, head(dense, scale), "move a reshape", ops)
-        assert plan.tasks == np.prod([len(own) for own in tensor.chunks])
+        assert plan.tasks == np.prod([len(lengths) for lengths in tensor.chunks])
 
 
 def test_a_slice_does_not_go_before_what_is_shared():
     tensor, dense = ds.asarray(DENSE), DENSE
     for _ in range(3):
-        tensor, dense = (own[1:, 1:] + own[:-1, 1:] + own[1:, :-1] for own in (tensor, dense))
+        tensor, dense = (x[1:, 1:] + x[:-1, 1:] + x[1:, :-1] for x in (tensor, dense))
     assert [step.op for step in tensor.explain().steps].count("add") == 6
     assert_same(tensor, dense)
 

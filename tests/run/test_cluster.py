@@ -81,7 +81,7 @@ def test_workers_started_elsewhere_at_once_with_no_kernels(tmp_path):
             client.wait_for_workers(3, timeout=120)
             a = ds.asarray(matrix, chunks=(250, -1))
             products = ds.compute(
-                *(ds.matmul(a, matrix, dtype=own, split="rows") for own in ("f4", "f8"))
+                *(ds.matmul(a, matrix, dtype=dtype, split="rows") for dtype in ("f4", "f8"))
             )
         finally:
             for worker in workers:
@@ -103,7 +103,7 @@ def test_a_job_larger_than_a_task_streams_from_store_to_store(client, tmp_path):
     assert abs(ds.read(tmp_path / "c.dsparse").to_scipy() - a.to_scipy() @ weights).max() < 1e-14
 
 
-def test_blocks_cross_the_wire_as_their_own_buffers():
+def test_blocks_cross_the_wire_without_a_copy():
     dense = np.diag(np.arange(1.0, 5000))[:, :300].repeat(3, axis=1)
     block = block_of(dense, "csr")
     header, frames = serialize(block)
@@ -121,21 +121,21 @@ def spill_everything(dask_worker):
 
 
 def test_blocks_report_their_size_and_spill(client):
-    held = ds.random((2000, 2000), 0.05, seed=0, chunks=(500, -1)).persist()
-    expected = held.to_scipy()
-    assert held.nbytes <= sum(client.run(spill_everything).values()) < 1.5 * held.nbytes
-    assert abs((held @ held).to_scipy() - expected @ expected).max() < 1e-13
+    persisted = ds.random((2000, 2000), 0.05, seed=0, chunks=(500, -1)).persist()
+    expected = persisted.to_scipy()
+    assert persisted.nbytes <= sum(client.run(spill_everything).values()) < 1.5 * persisted.nbytes
+    assert abs((persisted @ persisted).to_scipy() - expected @ expected).max() < 1e-13
 
 
 def test_rechunks_and_transposes_stay_on_the_workers(client, monkeypatch):
-    held = ds.random((2000, 2000), 0.05, seed=0, chunks=(500, -1)).persist()
+    persisted = ds.random((2000, 2000), 0.05, seed=0, chunks=(500, -1)).persist()
     with monkeypatch.context() as patch:
         patch.setattr(client, "gather", lambda *_, **__: pytest.fail("a block came to the client"))
-        moved = held.T.rechunk((300, -1)).persist()
-    assert (moved.to_scipy() != held.to_scipy().T).nnz == 0
+        moved = persisted.T.rechunk((300, -1)).persist()
+    assert (moved.to_scipy() != persisted.to_scipy().T).nnz == 0
 
 
-def test_a_worker_refuses_what_passes_its_own_limit():
+def test_a_worker_refuses_what_exceeds_its_memory_limit():
     with two_workers(memory_limit="1 GB") as client, dask.config.set(scheduler=client):
         workers = client.run(os.getpid)
         x = ds.from_coo([[0]] * 4, 1.0, (1, 1, 20_000, 20_000))

@@ -79,13 +79,17 @@ def test_the_bar_moves_while_tasks_run(anywhere, call, monkeypatch):
         return first
 
     first = dask.delayed(np.ones)(3)
-    early, late = (da.from_delayed(own, (3,), float) for own in (first, dask.delayed(gate)(first)))
+    early, late = (
+        da.from_delayed(delayed, (3,), float) for delayed in (first, dask.delayed(gate)(first))
+    )
     tensor = ds.asarray(da.concatenate([early, late]))
 
     monkeypatch.setattr(sys, "stderr", screen := Screen(r" [1-9]\d%", seen.set))
     assert getattr(tensor, call)(progress=True).nnz == 6
     shares = list(map(int, re.findall(r"(\d+)%", screen.getvalue())))
-    assert shares == sorted(shares) and shares[-1] == 100 and any(0 < own < 100 for own in shares)
+    assert (
+        shares == sorted(shares) and shares[-1] == 100 and any(0 < share < 100 for share in shares)
+    )
 
 
 @pytest.mark.parametrize("call", ["compute", "persist"])
@@ -196,7 +200,7 @@ def test_the_client_tells_of_compilation_on_workers(notice_is_due, client, monke
     if within == "a task":
         ds.asarray(da.ones(4, chunks=1).map_blocks(compiling, meta=np.ones(0))).compute()
     else:
-        ds.asarray(da.ones(4)).persist()  # questions are put to blocks that a graph has made
+        ds.asarray(da.ones(4)).persist()  # queries run on blocks that a graph has computed
         client.run(compiling, None)
     assert told.wait(PATIENCE)
     assert screen.getvalue().count(notice.NOTICE) == 1

@@ -1,5 +1,5 @@
-"""Random steps that NumPy and dsparse can both take. Each draws its arguments, then gives a
-function of a module and an array."""
+"""Random steps that NumPy and dsparse can both take. Each draws its arguments, then returns a
+function of a module (`np` or `ds`) and an array."""
 
 import operator
 
@@ -12,7 +12,7 @@ OPERATORS = [
     getattr(operator, name)
     for name in "add add sub mul mul truediv floordiv mod lt ge eq ne and_ or_ xor".split()
 ]
-# Those whose results are exact, so that no rounding can flip a later comparison.
+# Functions whose results are exact, so that no rounding can flip a later comparison.
 UNARY = "abs negative sign square logical_not isnan floor conj isfinite".split()
 
 
@@ -25,13 +25,14 @@ def some_axes(rng, x):
 
 def operand(rng, shape, dtype=None):
     """An array that broadcasts against `shape`, and a tensor of it that may have a fill."""
-    own = [size if rng.random() < 0.65 else 1 for size in shape]
+    sizes = [size if rng.random() < 0.65 else 1 for size in shape]
     if rng.random() < 0.2:
-        own = [
-            int(rng.integers(2, 4)) if size == 1 else n for size, n in zip(shape, own, strict=True)
+        sizes = [
+            int(rng.integers(2, 4)) if size == 1 else n
+            for size, n in zip(shape, sizes, strict=True)
         ]
-    own = own[rng.integers(0, len(own) + 1) * (rng.random() < 0.3) :]
-    return with_fill(rng, tuple(own), dtype or rng.choice(DTYPES), chance=0.3)
+    sizes = sizes[rng.integers(0, len(sizes) + 1) * (rng.random() < 0.3) :]
+    return with_fill(rng, tuple(sizes), dtype or rng.choice(DTYPES), chance=0.3)
 
 
 def with_fill(rng, shape, dtype, chance=0.6):
@@ -52,7 +53,7 @@ def binary(rng, x):
 
     def apply(xp, a):
         left, right = [a, pair[xp is ds]][::step]
-        # The sign of a zero is unspecified, and adding one makes it positive.
+        # The sign of a zero is unspecified, and adding 0 makes it positive.
         return function(left, right + 0 if "div" in function.__name__ else right)
 
     return apply
@@ -81,7 +82,9 @@ def ternary(rng, x):
 
 
 def cast(rng, x):
-    dtype = rng.choice([own for own in DTYPES if own.kind == "b" or np.can_cast(x.dtype, own)])
+    dtype = rng.choice(
+        [target for target in DTYPES if target.kind == "b" or np.can_cast(x.dtype, target)]
+    )
     return lambda xp, a: a.astype(dtype)
 
 
@@ -98,7 +101,7 @@ def reduction(rng, x):
 
 
 def is_small(x):
-    """Whether every order of adding gives the same."""
+    """Whether the values are small whole numbers, whose sum is exact in any order."""
     finite = np.nan_to_num(x, posinf=0, neginf=0)
     return (finite == finite.round()).all() and np.abs(finite).sum() < 2**22
 

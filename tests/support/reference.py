@@ -34,7 +34,7 @@ def random_dense(rng, shape, dtype=np.float64, density=None, wild=False):
         values[odd] = rng.choice([np.nan, np.inf, -np.inf], np.count_nonzero(odd))
     values[rng.random(shape) >= density] = 0
     for axis, size in enumerate(shape):
-        if rng.random() < 0.3:  # whole slabs of zeros make the formats with listed rows
+        if rng.random() < 0.3:  # slabs of zeros lead to the hypersparse and rowsparse formats
             np.moveaxis(values, axis, 0)[rng.random(size) < 0.6] = 0
     return values
 
@@ -67,7 +67,7 @@ def dense_of(block):
     fill = 0 if block.fill is None else block.fill
     matrix = np.full(block.shape, fill, block.dtype).transpose(block.order)
     matrix = matrix.reshape(block.rows, block.columns).copy()
-    background = matrix.copy()
+    fill_matrix = matrix.copy()
     row_ids = np.arange(block.rows) if block.row_ids is None else block.row_ids
     assert (np.diff(row_ids) > 0).all() and (row_ids >= 0).all()
     assert not block.values.flags.writeable
@@ -81,7 +81,7 @@ def dense_of(block):
             columns = block.indices[start:stop]
             assert (np.diff(columns) > 0).all() and (columns >= 0).all()
             matrix[row, columns] = block.values[start:stop]
-    pairs = ((part(matrix), part(background)) for part in (np.real, np.imag))
+    pairs = ((part(matrix), part(fill_matrix)) for part in (np.real, np.imag))
     same = np.all([(x == y) | ((x != x) & (y != y)) for x, y in pairs], axis=0)
     assert block.entries == np.count_nonzero(~same)
     return matrix.reshape(stored_shape).transpose(np.argsort(block.order))
@@ -127,8 +127,8 @@ def conv2d(x, w, bias=None, stride=(1, 1), padding=((0, 0), (0, 0)), dilation=(1
     y = np.zeros((len(x), len(w), *patches.shape[2:4]), np.result_type(x, w))
     for k, weights in enumerate(w):
         first = k // (len(w) // groups) * w.shape[1]
-        own = patches[:, first : first + w.shape[1]]
-        y[:, k] = _sum_of_products(own, weights[:, None, None], (1, 4, 5))
+        group_patches = patches[:, first : first + w.shape[1]]
+        y[:, k] = _sum_of_products(group_patches, weights[:, None, None], (1, 4, 5))
     with np.errstate(all="ignore"):
         return y if bias is None else y + bias[:, None, None]
 
@@ -161,8 +161,11 @@ def random_matmul_shapes(rng, sizes=(1, 2, 5, 9, 20)):
     def side(matrix):
         if rng.random() < 0.15:
             return (k,)
-        own = [size if rng.random() < 0.7 else 1 for size in batch]
-        return (*own[rng.integers(0, len(own) + 1) * (rng.random() < 0.3) :], *matrix)
+        batch_sizes = [size if rng.random() < 0.7 else 1 for size in batch]
+        return (
+            *batch_sizes[rng.integers(0, len(batch_sizes) + 1) * (rng.random() < 0.3) :],
+            *matrix,
+        )
 
     return side((m, k)), side((k, n))
 
@@ -171,7 +174,7 @@ def random_chunks(rng, shape):
     if rng.random() < 0.3:
         return "auto"
     cuts = [sorted({0, n, *rng.integers(0, n + 1, rng.integers(0, 4)).tolist()}) for n in shape]
-    return tuple(tuple(np.diff(own).tolist()) or (0,) for own in cuts)
+    return tuple(tuple(np.diff(axis_cuts).tolist()) or (0,) for axis_cuts in cuts)
 
 
 def any_tensor(rng, dense):

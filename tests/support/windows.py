@@ -84,7 +84,7 @@ def some_window(rng, sizes):
 
 
 def some_images(rng, channels, dtype="f8", wild=False, axes=None):
-    """An array, and a tensor of it that may have a background."""
+    """An array, and a tensor of it that may have a fill."""
     axes = axes or rng.integers(1, 4)
     sizes = rng.integers(1, {1: 70, 2: 14, 3: 7}[axes], axes).tolist()
     dense = random_dense(

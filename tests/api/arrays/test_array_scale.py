@@ -12,7 +12,7 @@ ROWS = 10**10
 
 @pytest.fixture(scope="module")
 def tall():
-    """500 entries in 10^10 x 300, the rows that hold them, and those rows above an empty one."""
+    """500 entries in 10^10 x 300, the ids of their rows and an empty row, and those rows dense."""
     rng = np.random.default_rng(0)
     rows, columns = np.sort(rng.integers(0, ROWS, 500)), np.arange(500) % 300
     small = np.zeros((501, 300))
@@ -93,9 +93,9 @@ def test_blocks_with_different_fills_join_without_growing():
 
 def test_broadcast_operands_are_joined_on_their_shared_axes():
     a, b = (ds.random((10**6, 10**6), 2e-8, seed=seed).compute() for seed in (0, 1))
-    found, peak = peak_of(lambda: (a[:, None] * b[None]).compute())
+    product, peak = peak_of(lambda: (a[:, None] * b[None]).compute())
     assert peak < 2e7
-    assert as_dict(found.sum(axis=2)) == pytest.approx(as_dict(a @ b.T))
+    assert as_dict(product.sum(axis=2)) == pytest.approx(as_dict(a @ b.T))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_broadcast_operands_are_joined_on_their_shared_axes():
         lambda x: (x + np.arange(10**6)).reshape(10**6, 1000, 1000).compute(),
     ],
 )
-def test_a_fill_with_no_rule_is_stored_out_or_refused(job):
+def test_a_fill_with_no_rule_is_materialised_or_refused(job):
     with pytest.raises(ds.TooLargeError, match="background"):
         job(ds.random((10**6, 10**6), 1e-10, seed=0))
 
@@ -135,7 +135,7 @@ def test_more_cells_than_int64_counts(tmp_path):
     assert ds.read(tmp_path / "a.dsparse").compute().nnz == 2**80 - 1
 
 
-def test_a_small_slice_spares_storing_a_fill_out():
+def test_a_small_slice_avoids_materialising_the_fill():
     y = ds.from_coo([[1], [2]], 1.0, (ROWS, 4)) + np.arange(4)
     top = y[:5].to_numpy()
     assert_same(y.ravel()[9:2:-2], top.ravel()[9:2:-2])
@@ -145,19 +145,21 @@ def test_a_small_slice_spares_storing_a_fill_out():
 
 
 def test_reductions_that_wait_for_the_same_results_share_a_pass(tmp_path):
-    made = []
+    calls = []
     ds.random((1200, 5), 0.3, seed=0, chunks=(100, -1)).write(tmp_path / "x.dsparse")
     source = ds.read(tmp_path / "x.dsparse")
-    x = ds.normalize(source.map_entries(lambda own, *_: made.append(1) or own, float), axis=1)
+    x = ds.normalize(
+        source.map_entries(lambda values, *_: calls.append(1) or values, float), axis=1
+    )
     dense = source.to_numpy()
     dense /= np.linalg.norm(dense, axis=1, keepdims=True).clip(min=1e-300)
     with dask.config.set(num_workers=2):
         centred = x - x.mean(axis=0)
-        found = ds.compute(x.var(axis=0), x.max(axis=0), centred.min(axis=0), centred.max(axis=0))
-    assert len(made) == 2 * 12
-    spans = [own(axis=0) - dense.mean(axis=0) for own in (dense.min, dense.max)]
+        results = ds.compute(x.var(axis=0), x.max(axis=0), centred.min(axis=0), centred.max(axis=0))
+    assert len(calls) == 2 * 12
+    spans = [extreme(axis=0) - dense.mean(axis=0) for extreme in (dense.min, dense.max)]
     expected = [dense.var(axis=0), dense.max(axis=0), *spans]
-    np.testing.assert_allclose([own.to_numpy() for own in found], expected, rtol=1e-12)
+    np.testing.assert_allclose([result.to_numpy() for result in results], expected, rtol=1e-12)
 
 
 def test_shared_passes_over_a_store_hold_few_blocks(tmp_path):

@@ -20,10 +20,12 @@ DENSE = np.array([[0, 1.5, 0, 0, 0], [0, 0, 0, 0, 0], [-2, 0, 0, 3, 0]])
 
 
 def test_every_ufunc_of_numpy_is_there():
-    found = {
-        name for name, own in vars(np).items() if isinstance(own, np.ufunc) and not own.signature
+    in_numpy = {
+        name
+        for name, member in vars(np).items()
+        if isinstance(member, np.ufunc) and not member.signature
     }
-    assert found - {"isnat"} <= set(ufuncs.NAMES) <= set(ds.__all__)
+    assert in_numpy - {"isnat"} <= set(ufuncs.NAMES) <= set(ds.__all__)
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4", "c16"])
@@ -32,23 +34,23 @@ def test_ufuncs_give_numpys_values_and_dtypes(dtype):
     arrays = [np.abs(random_dense(rng, (6, 7), dtype, 0.2, wild=True)).astype(dtype) for _ in "ab"]
     tensors = [ds.asarray(array) for array in arrays]
     for ufunc in {getattr(np, name) for name in ufuncs.NAMES}:
-        given, taken = arrays[: ufunc.nin], tensors[: ufunc.nin]
+        dense_inputs, tensor_inputs = arrays[: ufunc.nin], tensors[: ufunc.nin]
         with np.errstate(all="ignore"):
             try:
-                expected = ufunc(*given)
+                expected = ufunc(*dense_inputs)
             except TypeError:
                 with pytest.raises(TypeError):
-                    ufunc(*taken)
+                    ufunc(*tensor_inputs)
                 continue
-            if np.float16 in [own.dtype for own in expected if ufunc.nout > 1] + [
+            if np.float16 in [output.dtype for output in expected if ufunc.nout > 1] + [
                 np.asarray(expected).dtype
             ]:
-                expected = ufunc(given[0].astype("f4"), *given[1:])
-            for found in (ufunc(*taken), getattr(ds, ufunc.__name__)(*taken)):
-                for ours, theirs in (
-                    zip(found, expected, strict=True) if ufunc.nout > 1 else [(found, expected)]
+                expected = ufunc(dense_inputs[0].astype("f4"), *dense_inputs[1:])
+            for result in (ufunc(*tensor_inputs), getattr(ds, ufunc.__name__)(*tensor_inputs)):
+                for actual, wanted in (
+                    zip(result, expected, strict=True) if ufunc.nout > 1 else [(result, expected)]
                 ):
-                    assert_same(ours, theirs)
+                    assert_same(actual, wanted)
 
 
 @pytest.mark.parametrize("first", FORMATS)
@@ -57,7 +59,7 @@ def test_every_pair_of_formats_and_orders(first):
     for second in FORMATS * 8:
         shape = tuple(map(int, rng.integers(2, 7, rng.integers(1, 4))))
         other = tuple(size if rng.random() < 0.7 else 1 for size in shape)
-        a, b = (random_dense(rng, own, wild=rng.random() < 0.5) for own in (shape, other))
+        a, b = (random_dense(rng, sizes, wild=rng.random() < 0.5) for sizes in (shape, other))
         for ufunc in (np.add, np.multiply, np.maximum, np.equal):
             formula = formulas.formula_of(ufunc, [None, None], [a.dtype] * 2)
             blocks = [any_block(rng, a, first), any_block(rng, b, second)]
@@ -117,14 +119,14 @@ def test_zero_times_nan_is_nan():
             assert_tensor(tensor * other, DENSE * other)
 
 
-def test_zero_by_zero_warns_and_names_the_ways_out(anywhere):
+def test_zero_by_zero_warns_and_names_the_remedies(anywhere):
     tensor = ds.asarray(DENSE)
     sums = tensor.sum(1, keepdims=True)
     with pytest.warns(RuntimeWarning, match=r"0/0.*normalize.*where=.*map_entries"):
-        found = (tensor / sums).to_numpy()
+        actual = (tensor / sums).to_numpy()
         if anywhere:
-            anywhere.get_events("warn")  # it comes after the forwarded warning
-    assert np.isnan(found[1]).all() and not np.isnan(found[::2]).any()
+            anywhere.get_events("warn")  # the reply arrives after the forwarded warning
+    assert np.isnan(actual[1]).all() and not np.isnan(actual[::2]).any()
 
 
 def test_only_a_real_zero_by_zero_warns():
@@ -146,9 +148,9 @@ def test_normalize_leaves_empty_rows_zero(ord, dtype):
     dense = DENSE.astype(dtype)
     for axis in (0, -1):
         norms = np.linalg.norm(dense, ord, axis, keepdims=True)
-        found = ds.normalize(ds.asarray(dense, chunks=2), axis, ord).to_numpy()
+        actual = ds.normalize(ds.asarray(dense, chunks=2), axis, ord).to_numpy()
         expected = dense / np.where(norms, norms, 1)
-        np.testing.assert_allclose(found, expected, rtol=1e-6, strict=True)
+        np.testing.assert_allclose(actual, expected, rtol=1e-6, strict=True)
 
 
 def test_pagerank_with_dangling_nodes(data):
@@ -157,9 +159,9 @@ def test_pagerank_with_dangling_nodes(data):
     assert graph.shape == (7115, 7115) and np.array_equal(ids, np.unique(edges))
     links = sp.csr_array((np.ones(edges.shape[1]), tuple(np.searchsorted(ids, edges))), graph.shape)
     steps = ds.normalize(graph, axis=1, ord=1).persist()
-    theirs = sp.diags_array(1 / np.maximum(links.sum(axis=1), 1)) @ links
+    scipy_steps = sp.diags_array(1 / np.maximum(links.sum(axis=1), 1)) @ links
     ranks = []
-    for matrix in (steps, theirs):
+    for matrix in (steps, scipy_steps):
         rank = np.full(7115, 1 / 7115)
         for _ in range(20):
             rank = 0.85 * (rank @ matrix)
@@ -186,7 +188,7 @@ def test_map_entries_sees_the_non_zeros_at_their_coordinates(anywhere):
     assert_same(twins[1] - twins[0], dense)
 
 
-def test_ways_out_and_in(anywhere):
+def test_map_blocks_and_from_delayed(anywhere):
     tensor = ds.asarray(DENSE, chunks=2)
     assert_tensor(tensor.map_blocks(lambda chunk: chunk.power(2)), DENSE**2)
     assert_tensor(tensor.map_blocks(lambda chunk: chunk < 1, chunk_type="numpy"), DENSE < 1)
@@ -220,8 +222,8 @@ def test_expressions_pickle_and_may_be_of_any_length():
         tensor = tensor + 1
     tensor = np.exp(tensor[::-1].reshape(5, 3) - 1500).std(axis=0)
     for _ in ("before it is planned", "after"):
-        found = pickle.loads(pickle.dumps(tensor)).to_numpy()
-        np.testing.assert_allclose(found, np.exp(DENSE[::-1].reshape(5, 3)).std(axis=0))
+        actual = pickle.loads(pickle.dumps(tensor)).to_numpy()
+        np.testing.assert_allclose(actual, np.exp(DENSE[::-1].reshape(5, 3)).std(axis=0))
         assert tensor.explain().tasks < 9
 
 
@@ -254,8 +256,8 @@ def test_normalize_of_values_whose_squares_do_not_fit():
     dense = np.zeros((4, 9))
     dense[:3, ::8] = np.outer([1e-200, 1, 1e200], [3, 4])
     for chunks in (-1, (1, 3)):
-        found = ds.normalize(ds.asarray(dense, chunks=chunks), 1).to_numpy()
-        np.testing.assert_allclose(found[:, ::8], [[0.6, 0.8]] * 3 + [[0, 0]])
+        actual = ds.normalize(ds.asarray(dense, chunks=chunks), 1).to_numpy()
+        np.testing.assert_allclose(actual[:, ::8], [[0.6, 0.8]] * 3 + [[0, 0]])
 
 
 def test_a_single_value_serves_as_a_number():
@@ -267,5 +269,5 @@ def test_a_single_value_serves_as_a_number():
 
 
 def test_a_persisted_tensor_pickles(client):
-    held = (ds.asarray(DENSE, chunks=2) + 1).persist()
-    assert_same(pickle.loads(pickle.dumps(held)) * 2, DENSE * 2 + 2)
+    persisted = (ds.asarray(DENSE, chunks=2) + 1).persist()
+    assert_same(pickle.loads(pickle.dumps(persisted)) * 2, DENSE * 2 + 2)

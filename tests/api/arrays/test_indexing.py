@@ -45,19 +45,19 @@ def test_tensors_as_indices():
 
 def test_an_index_array_is_copied():
     picks = np.array([0, 2])
-    taken = ds.eye(3)[picks]
+    selected = ds.eye(3)[picks]
     picks[:] = 1
-    assert_same(taken, np.eye(3)[[0, 2]])
+    assert_same(selected, np.eye(3)[[0, 2]])
 
 
 def test_compact():
     dense = np.zeros((6, 6))
     dense[1, 4], dense[4, 5] = 1, np.nan
     for axis, ids in ((0, [1, 4]), (-1, [4, 5])):
-        small, found = ds.compact(ds.asarray(dense, chunks=2), axis)
-        assert_same(found, np.array(ids))
+        small, kept_ids = ds.compact(ds.asarray(dense, chunks=2), axis)
+        assert_same(kept_ids, np.array(ids))
         assert_tensor(small, dense.take(ids, axis))
-    small, found = ds.compact(dense, axis=(0, 1))
+    small, kept_ids = ds.compact(dense, axis=(0, 1))
     assert_same(small, dense[np.ix_([1, 4, 5], [1, 4, 5])])
     assert ds.compact(ds.zeros((4, 3)))[0].shape == (0, 3)
 

@@ -21,8 +21,8 @@ def test_over_any_axes_with_any_fill(name):
         shape = tuple(map(int, rng.choice([0, 1, 3, 3, 7, 7, 7, 16], rng.integers(0, 4))))
         dtypes = ["?", "i1", "u8", "f8"] + ["f4", "c16"] * (name != "prod")
         dense, tensor = with_fill(rng, shape, rng.choice(dtypes))
-        if dense.dtype.kind == "c" or name == "prod":  # whose NaNs depend on the order of work
-            dense, tensor = (np.nan_to_num(own, posinf=2, neginf=-2) for own in (dense, tensor))
+        if dense.dtype.kind == "c" or name == "prod":  # NaNs here depend on the order of operations
+            dense, tensor = (np.nan_to_num(array, posinf=2, neginf=-2) for array in (dense, tensor))
         if dense.dtype.kind == "f" and name == "prod":
             dense, tensor = np.sign(dense) * 1.01, np.sign(tensor) * 1.01
         options = {"axis": some_axes(rng, dense), "keepdims": rng.random() < 0.5}
@@ -77,8 +77,8 @@ def test_norms():
     for dtype in ("i2", "f4", "c16"):
         dense = random_dense(rng, (4, 5, 6), dtype, 0.3)
         tensor = any_tensor(rng, dense)
-        cases = [(None, None), *((own, -2) for own in (None, 0, 1, 3, -1, np.inf, -np.inf))]
-        cases += [(own, (2, 0)) for own in (None, "fro", 1, -1, np.inf, -np.inf)]
+        cases = [(None, None), *((ord, -2) for ord in (None, 0, 1, 3, -1, np.inf, -np.inf))]
+        cases += [(ord, (2, 0)) for ord in (None, "fro", 1, -1, np.inf, -np.inf)]
         for keepdims, (ord, axis) in enumerate(cases):
             arguments = (ord, axis, bool(keepdims % 2))
             assert_close(np.linalg.norm(tensor, *arguments), np.linalg.norm(dense, *arguments))

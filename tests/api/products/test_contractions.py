@@ -26,7 +26,7 @@ def test_random_einsums(dtype):
         used = rng.permutation(sorted(set("".join(terms))))
         output = "->" + "".join(used[: rng.integers(0, len(used) + 1)])
         subscripts = ",".join(terms) + output * (rng.random() < 0.8)
-        arrays, tensors = operands(rng, [tuple(sizes[x] for x in own) for own in terms], dtype)
+        arrays, tensors = operands(rng, [tuple(sizes[x] for x in term) for term in terms], dtype)
         assert_tensor(ds.einsum(subscripts, *tensors), np.asarray(np.einsum(subscripts, *arrays)))
 
 
@@ -82,10 +82,10 @@ def test_contractions_of_a_real_tensor(data):
     u, v = rng.random((2425, 8)), rng.random((10816, 8))
     expected = np.zeros((29567, 8))
     np.add.at(expected, k, values[:, None] * u[i] * v[j])
-    found = ds.einsum("ijk,ir,jr->kr", tensor, u, v)
+    result = ds.einsum("ijk,ir,jr->kr", tensor, u, v)
     # By their dense sizes, u and v would go first, and make 2 * 10**8 values.
-    assert max(step.entries for step in found.explain().steps) <= 10**6
-    np.testing.assert_allclose(found.to_numpy(), expected)
+    assert max(step.entries for step in result.explain().steps) <= 10**6
+    np.testing.assert_allclose(result.to_numpy(), expected)
     squares = ds.tensordot(tensor, tensor, ([1, 2], [1, 2])).diagonal()
     assert_same(squares, np.bincount(i, values**2))
 
@@ -108,22 +108,22 @@ def test_wrong_arguments(call, message):
         call(ds.zeros((2, 3)))
 
 
-def test_a_sparse_factor_spares_the_rest_of_a_dense_product():
+def test_a_sparse_factor_avoids_the_rest_of_a_dense_product():
     u, m = np.random.default_rng(0).random((10**5, 4)), ds.random((10**5, 10**5), 1e-7, seed=0)
-    found, ((i, j), values) = ds.einsum("ik,jk,ij->ij", u, u, m), m.to_coo()
-    assert max(step.entries for step in found.explain().steps) <= u.size
-    np.testing.assert_allclose(found.to_coo()[1], values * (u[i] * u[j]).sum(axis=1))
+    result, ((i, j), values) = ds.einsum("ik,jk,ij->ij", u, u, m), m.to_coo()
+    assert max(step.entries for step in result.explain().steps) <= u.size
+    np.testing.assert_allclose(result.to_coo()[1], values * (u[i] * u[j]).sum(axis=1))
 
 
 def test_a_contraction_keeps_a_dask_arrays_chunks():
     data, weights = da.ones((8, 6, 50), chunks=(4, 5, 25)), ds.random((50, 9), 0.1, seed=0)
-    for found in (ds.tensordot(data, weights, 1), ds.einsum("ij,abi->abj", weights, data)):
-        assert found.chunks[:2] == data.chunks[:2]
+    for result in (ds.tensordot(data, weights, 1), ds.einsum("ij,abi->abj", weights, data)):
+        assert result.chunks[:2] == data.chunks[:2]
 
 
 def test_kron_cuts_a_large_right_side():
     with dask.config.set({"dsparse.task-memory": "100 kB"}):
         right = ds.random((300, 300), 0.2, seed=0)
-        found = ds.kron([[1, 0, 3], [0, 2, 0]], right)
-        assert found.explain().steps[-1].peak_bytes < 300_000
-        assert_tensor(found, np.kron([[1, 0, 3], [0, 2, 0]], right.to_numpy()))
+        result = ds.kron([[1, 0, 3], [0, 2, 0]], right)
+        assert result.explain().steps[-1].peak_bytes < 300_000
+        assert_tensor(result, np.kron([[1, 0, 3], [0, 2, 0]], right.to_numpy()))

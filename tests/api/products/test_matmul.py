@@ -66,7 +66,7 @@ def test_axes_of_length_zero(shapes, split):
 
 
 @pytest.mark.parametrize("split", SPLITS[1:])
-def test_a_forced_split_cuts_its_own_axes(split):
+def test_a_forced_split_cuts_the_axes_it_names(split):
     a = ds.asarray(np.ones((6, 6)))
     product = ds.matmul(a, a, split=split)
     cut = tuple(len(axis) > 1 for axis in product.chunks)

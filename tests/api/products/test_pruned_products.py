@@ -58,8 +58,8 @@ def test_every_split_keeps_the_same(split, dtype):
             "threshold": rng.choice([None, None, -2.5, 0, 1, 3, 1e30]),
             "top_k": rng.choice([None, None, 0, 1, 2, 3, 10**30]),
         }
-        found = ds.matmul(x, y, split=split, mask=lazy_mask, **options)
-        assert_tensor(found, kept(product, mask, **options))
+        actual = ds.matmul(x, y, split=split, mask=lazy_mask, **options)
+        assert_tensor(actual, kept(product, mask, **options))
 
 
 @pytest.mark.parametrize("first", FORMATS)
@@ -69,7 +69,7 @@ def test_every_pair_of_formats(first, monkeypatch):
     rng = np.random.default_rng(FORMATS.index(first))
     for second in FORMATS * 8:
         m, k, n = rng.choice([3, 12, 150], 3, replace=False)
-        a, b = (random_dense(rng, own, wild=rng.random() < 0.4) for own in ((m, k), (k, n)))
+        a, b = (random_dense(rng, shape, wild=rng.random() < 0.4) for shape in ((m, k), (k, n)))
         wanted = rng.random((m, n)) < rng.choice([0.003, 0.05, 0.3])
         mask = any_block(rng, wanted)
         complement = mask.replace(values=~mask.values, fill=np.ones((1, 1), bool))
@@ -77,8 +77,8 @@ def test_every_pair_of_formats(first, monkeypatch):
             limits = (rng.choice([None, -1.0, 2.0]), rng.choice([None, 1, 4]))
             pruning = Pruning(*limits) if limits != (None, None) else None
             blocks = any_block(rng, a, first), any_block(rng, b, second)
-            found = pruned_product.pruned_matmul(*blocks, block, pruning)
-            assert_same(found, kept(reference.matmul(a, b), dense, *limits))
+            actual = pruned_product.pruned_matmul(*blocks, block, pruning)
+            assert_same(actual, kept(reference.matmul(a, b), dense, *limits))
 
 
 @pytest.mark.parametrize("split", SPLITS)
@@ -92,15 +92,15 @@ def test_complex_values_under_a_mask():
     rng = np.random.default_rng(0)
     for density in (0.1, 1):
         a, mask = random_dense(rng, (9, 9), "c8", density), rng.random((9, 9)) < 0.09
-        for own, lazy in ((mask, mask), (~mask, ~ds.asarray(mask))):
-            assert_same(ds.matmul(a, a, mask=lazy), kept(a @ a, own))
+        for dense_mask, lazy in ((mask, mask), (~mask, ~ds.asarray(mask))):
+            assert_same(ds.matmul(a, a, mask=lazy), kept(a @ a, dense_mask))
 
 
 def test_a_threshold_compares_as_numpy_does():
     values = np.array([[0.1, 0.7]], "f4")
     for threshold in (0.1, 0.7, np.float64(0.1), np.float64(0.7)):
-        found = ds.matmul(np.ones((1, 1), "f4"), values, threshold=threshold)
-        assert_same(found, values * (values >= threshold))
+        actual = ds.matmul(np.ones((1, 1), "f4"), values, threshold=threshold)
+        assert_same(actual, values * (values >= threshold))
     large = np.array([[2**62, 2**62 + 1]])
     assert_same(ds.matmul([[1]], large, threshold=2**62 + 1), large * [0, 1])
 
@@ -144,16 +144,16 @@ def test_huge_shapes():
     ]:
         for right in (a, a.T.rechunk(2**39).compute().T):
             coords, values = ds.matmul(a, right, **options).to_coo()
-            found = dict(zip(map(tuple, coords.T.tolist()), values.tolist(), strict=True))
-            assert found == {cell: product[cell] for cell in cells}
+            actual = dict(zip(map(tuple, coords.T.tolist()), values.tolist(), strict=True))
+            assert actual == {cell: product[cell] for cell in cells}
 
 
 def test_dense_sides_under_a_sparse_mask_cost_only_its_cells():
     rng, n = np.random.default_rng(0), 300_000
     u, v, (i, j) = rng.random((n, 4)), rng.random((4, n)), rng.integers(0, n, (2, 1000))
-    found = ds.matmul(u, v, mask=ds.from_coo((i, j), True, (n, n))).compute()
-    assert found.nnz == 1000
-    np.testing.assert_allclose(found[i, j].to_numpy(), (u[i] * v.T[j]).sum(axis=1))
+    actual = ds.matmul(u, v, mask=ds.from_coo((i, j), True, (n, n))).compute()
+    assert actual.nnz == 1000
+    np.testing.assert_allclose(actual[i, j].to_numpy(), (u[i] * v.T[j]).sum(axis=1))
 
 
 @pytest.mark.parametrize("split", SPLITS)
@@ -173,10 +173,10 @@ def test_top_matches_among_company_names(data):
     distinct, columns = np.unique(grams, return_inverse=True)
     counts = ds.from_coo((rows, columns), 1.0, (len(names), len(distinct)))
     x = ds.normalize(counts * np.log(len(names) / counts.count_nonzero(axis=0))).persist()
-    found, matrix = ds.matmul(x, x.T, top_k=10).to_scipy()[::7], x.to_scipy()
+    actual, matrix = ds.matmul(x, x.T, top_k=10).to_scipy()[::7], x.to_scipy()
     scores = sp.csr_array(matrix[::7] @ matrix.T).toarray()
-    np.testing.assert_allclose(np.sort(found.toarray())[:, -10:], np.sort(scores)[:, -10:], 1e-12)
-    np.testing.assert_allclose(found.data, scores[found.nonzero()], 1e-12)
+    np.testing.assert_allclose(np.sort(actual.toarray())[:, -10:], np.sort(scores)[:, -10:], 1e-12)
+    np.testing.assert_allclose(actual.data, scores[actual.nonzero()], 1e-12)
 
 
 @pytest.mark.parametrize(
@@ -214,6 +214,6 @@ def test_long_rows_go_in_panels_of_columns(dtype, monkeypatch):
         mask = any_block(rng, skipped, "csr")
         mask = mask.replace(values=~mask.values, fill=np.ones((1, 1), bool))
         blocks = any_block(rng, a, "csr"), any_block(rng, b, "hypersparse")
-        found = pruned_product.pruned_matmul(*blocks, mask, Pruning(*limits))
-        assert_same(found, kept(reference.matmul(a, b), ~skipped, *limits))
+        actual = pruned_product.pruned_matmul(*blocks, mask, Pruning(*limits))
+        assert_same(actual, kept(reference.matmul(a, b), ~skipped, *limits))
     assert widths == [20] * 20

@@ -35,7 +35,7 @@ def test_unsorted_duplicate_and_explicit_zero_entries_stay_as_they_were(length):
         np.arange(5) * length,
     )
     matrix = sp.csr_array(arrays, shape=(4, 90))
-    before = [own.copy() for own in (matrix.data, matrix.indices, matrix.indptr)]
+    before = [buffer.copy() for buffer in (matrix.data, matrix.indices, matrix.indptr)]
     for copy in (True, False):
         assert_tensor(ds.asarray(matrix, copy=copy), matrix.toarray())
     for was, now in zip(before, (matrix.data, matrix.indices, matrix.indptr), strict=True):
@@ -111,17 +111,17 @@ def test_torch():
 
 @pytest.mark.parametrize("chunk", [np.asarray, sp.csr_array, sparse.COO])
 def test_dask_arrays_stay_lazy_and_keep_their_chunks(chunk):
-    made = []
+    converted = []
 
     def convert(block):
-        made.append(block.shape)
+        converted.append(block.shape)
         return chunk(block)
 
     lazy = da.from_array(DENSE, chunks=((2, 0, 1), 3)).map_blocks(
         convert, meta=chunk(np.zeros((0, 0)))
     )
     tensor = ds.asarray(lazy)
-    assert tensor.chunks == ((2, 1), (3, 1)) and not made
+    assert tensor.chunks == ((2, 1), (3, 1)) and not converted
     assert_tensor(tensor, DENSE)
 
 
@@ -134,25 +134,29 @@ def test_from_coo_adds_duplicates(dtype, lazy):
     values = rng.integers(0, 4, 50).astype(dtype)
     expected = np.zeros(shape, dtype)
     np.add.at(expected, tuple(coords), values)
-    given = da.from_array(coords, chunks=(2, 17)) if lazy else coords
+    source = da.from_array(coords, chunks=(2, 17)) if lazy else coords
     with dask.config.set({"dsparse.task-memory": "1 kB"}):
-        assert_tensor(ds.from_coo(given, values, shape, chunks=random_chunks(rng, shape)), expected)
+        assert_tensor(
+            ds.from_coo(source, values, shape, chunks=random_chunks(rng, shape)), expected
+        )
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, lambda own: da.from_array(np.asarray(own), chunks=2)])
+@pytest.mark.parametrize(
+    "wrap", [np.asarray, lambda values: da.from_array(np.asarray(values), chunks=2)]
+)
 def test_from_coo_rules_for_duplicates(wrap):
-    def made(values, **options):
+    def combined(values, **options):
         return ds.from_coo((wrap([1, 1, 1, 0]),), values, 2, **options).to_numpy().tolist()
 
-    assert made(wrap([-3, 0, -1, -5]), duplicates="max") == [-5, 0]
-    assert made(2.5) == [2.5, 7.5]
-    assert made(wrap(np.array([100, 100, -100, 1], "i1"))) == [1, 100]
-    assert made(wrap([2**63 - 1, 5, -6, 0])) == [0, 2**63 - 2]
+    assert combined(wrap([-3, 0, -1, -5]), duplicates="max") == [-5, 0]
+    assert combined(2.5) == [2.5, 7.5]
+    assert combined(wrap(np.array([100, 100, -100, 1], "i1"))) == [1, 100]
+    assert combined(wrap([2**63 - 1, 5, -6, 0])) == [0, 2**63 - 2]
     with pytest.raises(ValueError, match=r"\(1,\) more than once"):
-        made(1, duplicates="error")
+        combined(1, duplicates="error")
     for values in (np.array([100, 27, 1, 0], "i1"), [2**62] * 4, np.array([2**63] * 4, "u8")):
         with pytest.raises(OverflowError, match=r"at \(1,\) overflows"):
-            made(wrap(values))
+            combined(wrap(values))
 
 
 def test_from_coo_with_chunks_of_unknown_length():
@@ -167,7 +171,7 @@ def test_from_sites_adds_duplicates_and_round_trips():
     expected = np.zeros((3, 4, 2), int)
     expected[2, 1], expected[0, 3] = (2, 0), (3, 0)
     assert_tensor(tensor, expected)
-    assert [own.tolist() for own in tensor.to_sites()] == [[[0, 2], [3, 1]], [[3, 0], [2, 0]]]
+    assert [array.tolist() for array in tensor.to_sites()] == [[[0, 2], [3, 1]], [[3, 0], [2, 0]]]
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def check_random_convolution(rng, dtype, **forced):
             w.transpose(2, 3, 1, 0),
             expected.transpose(0, 2, 3, 1),
         )
-    operands = [None if own is None else any_tensor(rng, own) for own in (x, w, bias)]
+    operands = [None if array is None else any_tensor(rng, array) for array in (x, w, bias)]
     y = ds.conv2d(*operands, groups=groups, layout=layout, **options, **forced)
     assert_tensor(y, expected)
     return y, expected
@@ -73,9 +73,9 @@ def test_random_im2col(layout, task_memory):
         sizes = tuple(map(int, rng.integers(1, 10, 2)))
         kernel, options = reference.random_window(rng, sizes)
         x = random_dense(rng, (*rng.integers(1, 4, 2), *sizes), dtype, wild=True)
-        given = any_tensor(rng, x if layout == "NCHW" else x.transpose(0, 2, 3, 1))
+        images = any_tensor(rng, x if layout == "NCHW" else x.transpose(0, 2, 3, 1))
         with dask.config.set({"dsparse.task-memory": task_memory}):
-            patches = ds.im2col(given, kernel, layout=layout, **options)
+            patches = ds.im2col(images, kernel, layout=layout, **options)
         assert_tensor(patches, reference.im2col(x, kernel, layout=layout, **options))
 
 
@@ -94,13 +94,13 @@ def test_several_images_and_filters_with_sparse_output(split, method):
 @pytest.mark.parametrize("stride", [1, 2, 3])
 @pytest.mark.parametrize("dilation", [1, 3])
 def test_each_tile_reads_exactly_its_halo(monkeypatch, chunk, stride, dilation):
-    """Each cell holds its own number, so what a tile is handed shows which cells it read."""
+    """Every cell holds a different number, so a tile's values show which cells it covers."""
     x = np.arange(1.0, 13 * 14 + 1).reshape(1, 1, 13, 14)
     w, padding = np.ones((1, 1, 3, 4)), ((2, 0), (1, 3))
-    handed, convolve = [], conv_node.convolve
+    cells_read, convolve = [], conv_node.convolve
 
     def recording(tile, *others):
-        handed.append(sorted(dense_view(tile).ravel()))
+        cells_read.append(sorted(dense_view(tile).ravel()))
         return convolve(tile, *others)
 
     monkeypatch.setattr(conv_node, "convolve", recording)
@@ -117,7 +117,7 @@ def test_each_tile_reads_exactly_its_halo(monkeypatch, chunk, stride, dilation):
 
     needed = [sorted(x[0, 0][box].ravel()) for box in itertools.product(spans(2), spans(3))]
     assert len(needed) > 1
-    assert sorted(handed) == sorted(filter(None, needed))
+    assert sorted(cells_read) == sorted(filter(None, needed))
 
 
 def test_only_the_halo_travels_between_workers(client):

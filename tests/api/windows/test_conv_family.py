@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def call(name, rng, x, *arguments, **options):
-    """`name` with the number of axes of `x`, in either layout, given and giving channels first."""
+    """Calls `ds.<name><n>d` in a random layout. Operands and result are channels first."""
     function = getattr(ds, f"{name}{x.ndim - 2}d")
     if rng.random() < 0.5:
         return function(x, *arguments, **options)
@@ -33,7 +33,7 @@ def some_crop(rng, shape):
 
 @pytest.mark.parametrize("dtype", ["f8", "i1", "?"])
 @pytest.mark.parametrize("method", ["auto", "direct", "im2col", "dense"])
-def test_convolution_with_backgrounds_and_masks(method, dtype):
+def test_convolution_with_fills_and_masks(method, dtype):
     rng = np.random.default_rng([len(method), ord(method[1]), ord(dtype[0])])
     for _ in range(16):
         groups, per_group, filters = rng.choice([1, 1, 2, 3], 3).tolist()
@@ -91,7 +91,7 @@ def test_gradients_are_the_adjoints():
         by_input = ds.conv2d_grad_input(x.shape, w, any_tensor(rng, g), **window).to_numpy()
         by_weight = ds.conv2d_grad_weight(x, w.shape, any_tensor(rng, g), **window).to_numpy()
         for _ in range(3):
-            dx, dw = (random_dense(rng, own.shape, density=1) for own in (dense, w))
+            dx, dw = (random_dense(rng, operand.shape, density=1) for operand in (dense, w))
             assert (by_input * dx).sum() == (windows.conv(dx, w, None, **window) * g).sum()
             assert (by_weight * dw).sum() == (windows.conv(dense, dw, None, **window) * g).sum()
         last = (x.transpose(0, 2, 3, 1), (*kernel, per_group, len(w)), g.transpose(0, 2, 3, 1))
@@ -116,8 +116,8 @@ def test_pooling(kind, dtype, monkeypatch):
             windows.pool(kind, dense, kernel, **window),
         )
         crop = some_crop(rng, y.shape)
-        for found, wanted in ((y, expected), (y[crop], expected[crop])):
-            np.testing.assert_allclose(found.to_numpy(), wanted, 1e-13, 1e-13, strict=True)
+        for actual, wanted in ((y, expected), (y[crop], expected[crop])):
+            np.testing.assert_allclose(actual.to_numpy(), wanted, 1e-13, 1e-13, strict=True)
 
 
 @pytest.mark.parametrize("name", ["convolve", "correlate"])
@@ -135,8 +135,8 @@ def test_maps_are_filtered_as_by_scipy(name, mode):
         a, kernel = (kernel, a) if mode == "valid" and rng.random() < 0.3 else (a, kernel)
         expected = getattr(scipy.signal, name)(a, kernel, mode, "direct")
         mask = rng.random(expected.shape) < 0.1 if rng.random() < 0.3 else None
-        found = getattr(ds, name)(any_tensor(rng, a), kernel, mode, mask)
-        assert_tensor(found, expected if mask is None else expected * mask)
+        actual = getattr(ds, name)(any_tensor(rng, a), kernel, mode, mask)
+        assert_tensor(actual, expected if mask is None else expected * mask)
 
 
 def test_a_hi_c_map_is_filtered_as_by_scipy(data):
@@ -151,7 +151,7 @@ def onnx_call(vector):
     kind, axes = attributes["op_type"], x.ndim - 2
     kernel = np.array(attributes.get("kernel_shape") or vector["w"].shape[2:])
     stride, dilation = (
-        np.array(attributes.get(own, [1] * axes)) for own in ("strides", "dilations")
+        np.array(attributes.get(key, [1] * axes)) for key in ("strides", "dilations")
     )
     pads, sizes = (
         np.reshape(attributes.get("pads", [0] * 2 * axes), (2, axes)),
@@ -187,11 +187,11 @@ def test_onnx_vectors(data):
     assert len(paths) == 56
     for path in paths:
         with np.load(path) as vector:
-            found = onnx_call(vector).to_numpy()
+            actual = onnx_call(vector).to_numpy()
             # This one vector's result was typed in to four decimals.
             atol = 1e-4 if "last_window_starts_on_pad" in path.name else 1e-6
             np.testing.assert_allclose(
-                found, vector["y"], 1e-5, atol, err_msg=path.name, strict=True
+                actual, vector["y"], 1e-5, atol, err_msg=path.name, strict=True
             )
 
 
@@ -199,7 +199,7 @@ def test_against_pytorch():
     torch = pytest.importorskip("torch")
     functional, rng = torch.nn.functional, np.random.default_rng(0)
     x = torch.tensor(random_dense(rng, (2, 4, 11, 10), density=0.1))
-    w, v = (torch.nn.Parameter(torch.tensor(rng.random(own))) for own in ((4, 2, 3, 2), (4,)))
+    w, v = (torch.nn.Parameter(torch.tensor(rng.random(shape))) for shape in ((4, 2, 3, 2), (4,)))
     for name, arguments in [
         ("conv2d", (w, v, 2, 1, 1, 2)),
         ("conv_transpose2d", (w, v, (2, 3), 1, (1, 0), 2, 2)),
@@ -211,10 +211,10 @@ def test_against_pytorch():
         ("batch_norm", (v.detach(), v.detach() + 1, v, v)),
         ("relu", ()),
     ]:
-        for ours, theirs in ((x, x), (ds.asarray(x) - 1, x - 1)):
-            expected = getattr(functional, name)(theirs, *arguments).detach().numpy()
+        for dsparse_input, torch_input in ((x, x), (ds.asarray(x) - 1, x - 1)):
+            expected = getattr(functional, name)(torch_input, *arguments).detach().numpy()
             np.testing.assert_allclose(
-                getattr(ds, name)(ours, *arguments).to_numpy(), expected, atol=1e-12
+                getattr(ds, name)(dsparse_input, *arguments).to_numpy(), expected, atol=1e-12
             )
     g, steps = torch.tensor(rng.random((2, 4, 6, 6))), (2, 1, 1, 2)
     for name, arguments in (("input", (x.shape, w.detach(), g)), ("weight", (x, w.shape, g))):

@@ -30,7 +30,7 @@ class Dense:
 
     @staticmethod
     def batch_norm(x, *statistics):
-        mean, variance, weight, bias = (own[:, None, None] for own in statistics)
+        mean, variance, weight, bias = (vector[:, None, None] for vector in statistics)
         return (x - mean) / np.sqrt(variance + 1e-5) * weight + bias
 
 
@@ -42,8 +42,8 @@ def test_a_residual_network_stores_its_sites_and_a_thin_border(task_memory):
         y = resnet18.stem_and_first_stage(ds, x, weights).compute()
     assert y.nbytes < (4 * 500 * 6 + 30 * 30) * (9 * 4 + 8)
     for name, corner in resnet18.crop_corners(side).items():
-        found, expected = resnet18.crops(Dense, x, y, weights, corner, size=20)
-        np.testing.assert_allclose(found, expected, 1e-4, 1e-5, err_msg=name)
+        actual, expected = resnet18.crops(Dense, x, y, weights, corner, size=20)
+        np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, err_msg=name)
 
 
 def test_a_layer_is_one_task_a_tile(anywhere):
@@ -112,7 +112,7 @@ def test_estimates_do_not_compound_along_a_network():
     assert plan.steps[-1].entries < 3 * 10**8 and plan.tasks < 300
 
 
-def test_cost_follows_a_sparse_kernel_and_no_windows_length():
+def test_cost_follows_the_entries_not_the_window_length():
     s = ds.from_coo([[5, 10**9 - 1]], [2.0, 3.0], 10**9)
     coords, values = ds.correlate(s, s, "full").to_coo()
     assert (coords[0].tolist(), values.tolist()) == ([5, 10**9 - 1, 2 * 10**9 - 7], [6, 13, 6])
@@ -121,7 +121,7 @@ def test_cost_follows_a_sparse_kernel_and_no_windows_length():
     assert ds.max_pool1d(s[None, None], 10**9).item() == 3
 
 
-def test_a_crop_of_a_transposed_convolution_of_a_background():
+def test_a_crop_of_a_transposed_convolution_of_a_fill():
     x, w = (
         ds.from_coo([[0], [0], [1], [2]], 5.0, (1, 1, 10**6, 10**6)) + 1,
         np.arange(4.0).reshape(1, 1, 2, 2),

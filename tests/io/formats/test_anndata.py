@@ -25,7 +25,7 @@ both = pytest.mark.parametrize("path", ["t.h5ad", "t.zarr"])
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
+def in_a_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -75,7 +75,7 @@ def test_labels_of_a_real_file(data):
     path = data / "tables/10x_pbmc68k_reduced.h5ad"
     with opened(path) as root:
         cells, genes = (root[f"{frame}/index"].asstr()[:].tolist() for frame in ("obs", "var"))
-    assert [own.tolist() for own in ds.read_labels(path)] == [cells, genes]
+    assert [labels.tolist() for labels in ds.read_labels(path)] == [cells, genes]
     rows, columns = ds.read_labels(path, key="varm/PCs")
     assert (rows.tolist(), columns) == (genes, None)
 
@@ -90,9 +90,9 @@ def test_round_trips(path, layout):
         with dask.config.set({"dsparse.task-memory": 2000 if path.endswith("h5ad") else 8000}):
             any_tensor(rng, dense).write(path, layout=layout, overwrite=True)
             assert_tensor(ds.read(path, chunks=random_chunks(rng, shape)), dense)
-        found, kind = stored(path)
+        actual, kind = stored(path)
         assert kind == ("array" if layout == "dense" else f"{layout}_matrix")
-        assert_same(found, dense)
+        assert_same(actual, dense)
     assert os.listdir() == [path]
 
 
@@ -101,7 +101,7 @@ def test_a_large_matrix_is_read_lazily_and_in_pieces(layout, anywhere):
     dense = random_dense(np.random.default_rng(1), (60, 50), density=0.3)
     ds.asarray(dense).write("t.h5ad", layout=layout)
     with dask.config.set({"dsparse.task-memory": "12 kB"}):
-        with dask.config.set(scheduler=lambda *given: pytest.fail("computed")):
+        with dask.config.set(scheduler=lambda *arguments: pytest.fail("computed")):
             tensor = ds.read("t.h5ad", dtype="f4")
             assert len(tensor.chunks[layout == "csc"]) > 2
         assert_tensor(tensor, dense.astype("f4"))
@@ -123,7 +123,7 @@ def test_a_fill_is_written_out(layout):
 def test_labels_are_written(path):
     cells = ["é", "=1+1", "<b>"]
     ds.asarray(DENSE).write(path, labels=(cells, None))
-    assert [own.tolist() for own in ds.read_labels(path)] == [cells, ["0", "1", "2", "3"]]
+    assert [labels.tolist() for labels in ds.read_labels(path)] == [cells, ["0", "1", "2", "3"]]
 
 
 @both
@@ -138,7 +138,9 @@ def test_a_key_adds_to_what_is_there(path):
         ds.zeros((3, 5)).write(path, key="layers/wide", overwrite=True)
     assert_same(stored(path, "obsp/gram")[0], DENSE @ DENSE.T)
     assert_same(stored(path)[0], 2 * DENSE)
-    assert [own.tolist() for own in ds.read_labels(path, key="obsp/gram")] == [list("abc")] * 2
+    assert [labels.tolist() for labels in ds.read_labels(path, key="obsp/gram")] == [
+        list("abc")
+    ] * 2
     with pytest.raises(ValueError, match=r"key='obs'; pass key=, one of \['X', 'obsp/gram'\]"):
         ds.read(path, key="obs")
 

@@ -241,7 +241,7 @@ def test_reals_are_correctly_rounded(save, indent):
     assert_same(read_dense(save(mtx("array real general", "2000 1", *lines)))[:, 0], expected)
 
 
-def test_infinity_and_nan_stay_in_their_own_part(save):
+def test_infinity_and_nan_stay_in_the_real_or_imaginary_part(save):
     values = read_dense(save(mtx("array complex general", "2 1", "1 -Infinity", "NaN inf")))[:, 0]
     assert_same(values.real, np.array([1, np.nan]))
     assert_same(values.imag, np.array([-np.inf, np.inf]))

@@ -15,8 +15,8 @@ DENSE = (np.arange(1, 25, dtype="f4") * (np.arange(24) ** 2 % 7 < 2)).reshape(6,
 
 def members(**changes):
     matrix = sp.csr_array(DENSE)
-    own = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
-    return {"format": b"csr", **own, **changes}
+    arrays = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
+    return {"format": b"csr", **arrays, **changes}
 
 
 @pytest.mark.parametrize("format", ["csr", "csc", "coo", "bsr", "dia"])
@@ -41,13 +41,13 @@ def test_other_numbers_of_axes(tmp_path, pieces, shape):
 
 
 def test_unsorted_and_repeated_entries_and_spare_room(tmp_path, pieces):
-    own = {"data": [1, 2, 4, 9], "indices": [2, 0, 2, 77], "indptr": [0, 0, 3], "shape": (2, 3)}
-    np.savez(tmp_path / "a.npz", **own)
+    arrays = {"data": [1, 2, 4, 9], "indices": [2, 0, 2, 77], "indptr": [0, 0, 3], "shape": (2, 3)}
+    np.savez(tmp_path / "a.npz", **arrays)
     assert_tensor(ds.read(tmp_path / "a.npz"), np.array([[0, 0, 0], [2, 0, 5]]))
 
 
 def test_key_chooses_among_arrays(tmp_path, pieces):
-    sparse = {f"adj_{name}": own for name, own in members().items()}
+    sparse = {f"adj_{name}": array for name, array in members().items()}
     np.savez(tmp_path / "a.npz", **sparse, by_rows=DENSE, by_columns=np.asfortranarray(DENSE))
     for key in ("adj", "by_rows", "by_columns"):
         assert_same(ds.read(tmp_path / "a.npz", key=key), DENSE)

@@ -235,7 +235,7 @@ def test_any_damage_names_the_file(store):
 
 def test_a_file_that_was_checked_is_checked_again_once_changed(store):
     time.sleep(block_files._CLOCK_TICK_NS / 1e9 * 1.5)
-    held = ds.read(store).persist()
+    persisted = ds.read(store).persist()
     path = next(store.rglob("block-0*"))
     assert any(path.name in str(identity) for identity in block_files._checked)
     with path.open("r+b") as file:
@@ -243,7 +243,7 @@ def test_a_file_that_was_checked_is_checked_again_once_changed(store):
     with pytest.raises(ValueError, match=path.name):
         ds.read(store).compute()
     path.write_bytes(b"")
-    assert_same(held, DENSE)
+    assert_same(persisted, DENSE)
 
 
 def rewrite_manifest(store, change):
@@ -306,14 +306,14 @@ def test_a_wrong_block_with_a_right_checksum_reaches_no_kernel(store, column, it
 
 
 def test_a_tile_across_many_blocks_maps_one_at_a_time(tmp_path, monkeypatch):
-    dense, maps, most = np.tile(np.eye(6), (20, 1)), weakref.WeakSet(), []
+    dense, maps, open_counts = np.tile(np.eye(6), (20, 1)), weakref.WeakSet(), []
 
     class Counted(mmap.mmap):
         def __init__(self, *arguments, **options):
             maps.add(self)
-            most.append(len(maps))
+            open_counts.append(len(maps))
 
     ds.asarray(dense, chunks=(6, 6)).write(tmp_path / "x.dsparse")
     monkeypatch.setattr(mmap, "mmap", Counted)
     assert_same(ds.read(tmp_path / "x.dsparse").rechunk((-1, 3)).compute(scheduler="sync"), dense)
-    assert len(most) == 40 and max(most) == 1
+    assert len(open_counts) == 40 and max(open_counts) == 1

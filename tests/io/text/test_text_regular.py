@@ -1,4 +1,4 @@
-"""The fast ways through regular lines agree with Python's own numbers, or stand aside."""
+"""The fast parser of regular lines agrees with Python's int and float, or returns None."""
 
 import random
 
@@ -8,7 +8,7 @@ from dsparse.io.text.numbers import Column
 from dsparse.io.text.regular import regular_numbers
 
 
-def test_lines_are_read_as_python_reads_them_or_left():
+def test_lines_are_read_as_python_reads_them_or_declined():
     rng, damaged_but_read = random.Random(0), 0
     for trial in range(1000):
         kinds = [int] * rng.randint(1, 3) + [rng.choice([int, float])]
@@ -22,11 +22,11 @@ def test_lines_are_read_as_python_reads_them_or_left():
             at = rng.randrange(len(text))
             text = text[:at] + rng.choice(["", *"0/:.-e \t\r\n\0é"]) + text[at + rng.randrange(2) :]
         columns = {at: Column("n", np.dtype(kind)) for at, kind in enumerate(kinds)}
-        found = regular_numbers(text.encode(), len(kinds), None, columns)
-        assert is_damaged or found is not None, text
-        if found is not None:
+        parsed = regular_numbers(text.encode(), len(kinds), None, columns)
+        assert is_damaged or parsed is not None, text
+        if parsed is not None:
             damaged_but_read += is_damaged
             rows = [zip(kinds, line.split(), strict=True) for line in text.splitlines()]
             expected = [tuple(kind(cell) for kind, cell in row) for row in rows]
-            assert list(zip(*(own.tolist() for own in found), strict=True)) == expected, text
+            assert list(zip(*(column.tolist() for column in parsed), strict=True)) == expected, text
     assert damaged_but_read > 50
