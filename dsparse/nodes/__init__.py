@@ -1,1 +1,1 @@
-"""A node for each operation. Each lowers its inputs' grids to its own."""
+"""A node for each operation, which lowers its inputs' grids to the result's grid."""

@@ -9,10 +9,10 @@ from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import estimated_part, new_task
 from dsparse.model.statistics import SiteBoxes
-from dsparse_blocks.arrays import bands as blocks
+from dsparse_blocks.arrays import bands
 from dsparse_blocks.core.dtypes import Shape
 
-# A narrow band is described by boxes this tall, so that a window widens few of them.
+# The least height of a narrow band's site boxes. Fewer boxes grow less under a window.
 _MIN_BOX_ROWS = 32
 
 
@@ -28,25 +28,23 @@ class Band(Node):
         for index, part in grid.parts.items():
             (top, _), (left, _) = cell_box(grid.cuts, index)[-2:]
             rows, columns = part.occupied()[-2:]
-            least, most = columns[0] - rows[1] + 1, columns[1] - 1 - rows[0]
-            low, high = max(self.low + top - left, least), min(self.high + top - left, most)
-            if (low, high) == (least, most):
+            lowest, highest = columns[0] - rows[1] + 1, columns[1] - 1 - rows[0]
+            low, high = max(self.low + top - left, lowest), min(self.high + top - left, highest)
+            if (low, high) == (lowest, highest):
                 parts[index] = part
             elif low <= high:
-                source = new_task("band", blocks.band, part, low, high, is_fusible=True)
+                source = new_task("band", bands.band, part, low, high, is_fusible=True)
                 cells = _cells_on(part.shape, high - low + 1)
-                kept = estimated_part(
-                    source, part.shape, part.order, self.dtype, cells, part.bounds
-                )
+                layout = (part.shape, part.order, self.dtype)
+                kept = estimated_part(source, *layout, cells, part.bounds)
                 if part.entries <= kept.entries:
                     kept.entries, kept.nbytes = part.entries, part.nbytes
                 kept.scratch, parts[index] = part.entries * 8, kept
         width, site_boxes = self.high - self.low + 1, None
         if width < min(self.shape[-2:]):
             height = max(width, _MIN_BOX_ROWS)
-            site_boxes = SiteBoxes(
-                _cells_on(self.shape, 1) / height, (height, height + width), (0, 0)
-            )
+            boxes = _cells_on(self.shape, 1) / height
+            site_boxes = SiteBoxes(boxes, (height, height + width), (0, 0))
         statistics = derived(
             inputs,
             basis=grid.statistics.basis or "at most",
@@ -57,7 +55,7 @@ class Band(Node):
 
 
 def _cells_on(shape: Shape, diagonals: int) -> int:
-    """At least as many as so many diagonals have."""
+    """An upper bound on the cells of this many diagonals."""
     return math.prod(shape[:-2]) * min(shape[-2:]) * diagonals
 
 
@@ -73,33 +71,23 @@ class Diagonal(Node):
         (grid,), length = inputs, self.shape[-1]
         if 0 in self.shape:
             return Grid.zeros(self.shape, self.dtype)
-        crossed = (
-            cut - start
-            for own, start in zip(grid.cuts[-2:], self.starts, strict=True)
-            for cut in own
-        )
-        edges = tuple(sorted({0, length, *(own for own in crossed if 0 < own < length)}))
-        runs = {}  # the diagonal crosses a cell of the last two axes once at most
+        row_cuts, column_cuts = grid.cuts[-2:]
+        top, left = self.starts
+        crossings = [cut - top for cut in row_cuts] + [cut - left for cut in column_cuts]
+        edges = tuple(sorted({0, length, *(cut for cut in crossings if 0 < cut < length)}))
+        runs = {}  # the diagonal crosses each grid cell of the last two axes at most once
         for place, (first, stop) in enumerate(itertools.pairwise(edges)):
-            corner = [start + first for start in self.starts]
-            cell = tuple(
-                bisect.bisect(own, at) - 1 for own, at in zip(grid.cuts[-2:], corner, strict=True)
-            )
-            inside = (at - own[i] for at, own, i in zip(corner, grid.cuts[-2:], cell, strict=True))
-            runs[cell] = place, (*inside, stop - first)
+            row, column = top + first, left + first
+            i, j = bisect.bisect(row_cuts, row) - 1, bisect.bisect(column_cuts, column) - 1
+            runs[i, j] = place, (row - row_cuts[i], column - column_cuts[j], stop - first)
         parts = {}
         for index, part in grid.parts.items():
             if (pair := (index[-2], index[-1])) in runs:
                 place, run = runs[pair]
-                source = new_task("diagonal", blocks.diagonal, part, *run, is_fusible=True)
+                source = new_task("diagonal", bands.diagonal, part, *run, is_fusible=True)
                 shape, order = (*part.shape[:-2], run[-1]), tuple(range(len(self.shape)))
                 parts[*index[:-2], place] = estimated_part(
                     source, shape, order, self.dtype, part.entries
                 )
-        return Grid(
-            self.shape,
-            self.dtype,
-            (*grid.cuts[:-2], edges),
-            parts,
-            derived(inputs, basis="at most"),
-        )
+        cuts = (*grid.cuts[:-2], edges)
+        return Grid(self.shape, self.dtype, cuts, parts, derived(inputs, basis="at most"))

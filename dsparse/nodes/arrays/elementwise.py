@@ -55,46 +55,44 @@ class Elementwise(Node):
             formula.keeps_zero([grid.dtype for grid in inputs])
             and not any(grid.parts for grid in inputs if grid.shape != shape)
         )
-        # The operand whose entries the result's are most like.
-        sparing = [inputs[n] for n in (*formula.gates, *formula.factors) if n in spanning]
-        leader = min(sparing, key=lambda grid: grid.entries, default=None)
-        leader = leader or max(inputs, key=lambda grid: (grid.shape == shape, grid.entries))
+        gating = [inputs[n] for n in (*formula.gates, *formula.factors) if n in spanning]
+        # The operand whose entries best predict where the result's lie.
+        pattern = min(gating, key=lambda grid: grid.entries, default=None)
+        pattern = pattern or max(inputs, key=lambda grid: (grid.shape == shape, grid.entries))
 
-        cuts = asked = common_cuts(inputs, shape)
+        cuts = requested_cuts = common_cuts(inputs, shape)
         if not keeps_zero:
-            cuts = coarsened(cuts, leader.order, sum(len(grid.parts) for grid in inputs))
+            cuts = coarsened(cuts, pattern.order, sum(len(grid.parts) for grid in inputs))
         if not spanning:
-            cuts = asked = self._cut_to_fit(cuts, inputs, machine)
+            cuts = requested_cuts = self._cut_to_fit(cuts, inputs, machine)
         operands = [
             Operand(grid, tuple(x if n == shape[x] else None for x, n in enumerate(grid.shape)))
             for grid in inputs
         ]
-        tiles = [cut_tiles(own.grid, own.spans(cuts), machine) for own in operands]
+        tiles = [cut_tiles(operand.grid, operand.spans(cuts), machine) for operand in operands]
         cells: list[Index]
         if gates:
             cells = [cell for cell in tiles[gates[0]] if all(cell in tiles[n] for n in gates)]
         elif keeps_zero:
             cells = list(dict.fromkeys(itertools.chain(*(tiles[n] for n in spanning))))
         else:
-            cells = list(np.ndindex(*(len(own) - 1 for own in cuts)))
+            cells = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
 
-        columns = [self._taken(*pair, cells, cuts) for pair in zip(operands, tiles, strict=True)]
+        by_input = [_input_parts(*pair, cells, cuts) for pair in zip(operands, tiles, strict=True)]
         parts = {
-            cell: self._part(taken, cell_shape(cuts, cell), keeps_zero)
-            for cell, *taken in zip(cells, *columns, strict=True)
+            cell: self._part(arguments, cell_shape(cuts, cell), keeps_zero)
+            for cell, *arguments in zip(cells, *by_input, strict=True)
         }
-        spared = sparing and not all(grid.statistics.has_fill for grid in sparing)
-        has_fill = not spared and (
-            not keeps_zero or any(grid.statistics.has_fill for grid in inputs)
-        )
-        fine_cuts = asked if asked != cuts else None
-        if leader.shape == shape:
-            fine_cuts = leader.fine_cuts or fine_cuts
-            statistics = derived_like(leader, parts, inputs, has_fill=has_fill)
+        is_gated = gating and not all(grid.statistics.has_fill for grid in gating)
+        may_fill = not keeps_zero or any(grid.statistics.has_fill for grid in inputs)
+        has_fill = may_fill and not is_gated
+        fine_cuts = requested_cuts if requested_cuts != cuts else None
+        if pattern.shape == shape:
+            fine_cuts = pattern.fine_cuts or fine_cuts
+            statistics = derived_like(pattern, parts, inputs, has_fill=has_fill)
         else:
-            statistics = derived(
-                inputs, basis=leader.statistics.basis or "at most", has_fill=has_fill
-            )
+            basis = pattern.statistics.basis or "at most"
+            statistics = derived(inputs, basis=basis, has_fill=has_fill)
         return Grid(shape, self.dtype, cuts, parts, statistics, fine_cuts=fine_cuts)
 
     def _cut_to_fit(self, cuts: Cuts, inputs: Sequence[Grid], machine: Machine) -> Cuts:
@@ -107,39 +105,38 @@ class Elementwise(Node):
         more = slab_cuts(self.shape, slab_shape(self.shape, math.prod(self.shape) // int(count)))
         return tuple(tuple(sorted({*a, *b})) for a, b in zip(cuts, more, strict=True))
 
-    def _taken(
-        self, operand: Operand, tiles: dict[Index, Part], cells: Sequence[Index], cuts: Cuts
-    ) -> list[Part]:
-        grid, spans = operand.grid, [axis is not None for axis in operand.axes]
-        indices = cells if all(spans) else [tuple(map(int.__mul__, cell, spans)) for cell in cells]
-        ready = prepared_tiles(operand, tiles, filter(tiles.__contains__, indices), grid.dtype)
-        own_cuts = tuple(own if is_cut else (0, 1) for own, is_cut in zip(cuts, spans, strict=True))
-        return [ready.get(i) or zero_part(cell_shape(own_cuts, i), grid.dtype) for i in indices]
-
     def _entries(self, operands: Sequence[Grid | Part], shape: Shape) -> float:
-        """A guess that takes one broadcast vector to become the fill."""
+        """An estimate of the result's entries. One broadcast vector is assumed to become fill."""
         cells, formula = math.prod(shape), self.formula
-        shares = [own.entries / math.prod(own.shape) for own in operands]
-        if formula.gates or formula.factors:
-            sparing = [shares[n] for n in (*formula.gates, *formula.factors)]
-            is_spanned = any(own.shape == shape for own in operands)
-            return cells * (min(sparing) if is_spanned else math.prod(sparing))
-        pairs = list(zip(operands, shares, strict=True))
-        if spanning := [share for own, share in pairs if own.shape == shape]:
+        densities = [operand.entries / math.prod(operand.shape) for operand in operands]
+        if gating := [densities[n] for n in (*formula.gates, *formula.factors)]:
+            is_spanned = any(operand.shape == shape for operand in operands)
+            return cells * (min(gating) if is_spanned else math.prod(gating))
+        pairs = list(zip(operands, densities, strict=True))
+        if spanning := [density for operand, density in pairs if operand.shape == shape]:
             return cells * sum(spanning)
-        varied = {axis for own in operands for axis in long_axes(own.shape)}
-        return cells * min(sum(shares), 1) if len(varied) > 1 else 0
+        varied = {axis for operand in operands for axis in long_axes(operand.shape)}
+        return cells * min(sum(densities), 1) if len(varied) > 1 else 0
 
-    def _part(self, taken: list[Part], shape: Shape, keeps_zero: bool) -> Part:
-        source = new_task(self.op, formulas.apply, taken, self.formula, shape, is_fusible=True)
-        spanning = [own for own in taken if own.shape == shape and not own.is_zero]
-        order = max(spanning or taken, key=lambda own: own.entries).order
-        bounds = None
-        if keeps_zero and spanning:
-            bounds = bounding_box(spanning)
-        part = estimated_part(source, shape, order, self.dtype, self._entries(taken, shape), bounds)
-        if spanning:  # which know better than a count how tightly their entries pack
-            widest = max(self.dtype.itemsize / own.dtype.itemsize for own in self.inputs)
-            part.nbytes = min(part.nbytes, sum(own.nbytes for own in spanning) * max(widest, 1))
+    def _part(self, tiles: list[Part], shape: Shape, keeps_zero: bool) -> Part:
+        source = new_task(self.op, formulas.apply, tiles, self.formula, shape, is_fusible=True)
+        spanning = [tile for tile in tiles if tile.shape == shape and not tile.is_zero]
+        order = max(spanning or tiles, key=lambda tile: tile.entries).order
+        bounds = bounding_box(spanning) if keeps_zero and spanning else None
+        part = estimated_part(source, shape, order, self.dtype, self._entries(tiles, shape), bounds)
+        if spanning:  # their bytes show better than a count how tightly the entries pack
+            widest = max(self.dtype.itemsize / child.dtype.itemsize for child in self.inputs)
+            part.nbytes = min(part.nbytes, sum(tile.nbytes for tile in spanning) * max(widest, 1))
         part.scratch = part.nbytes * (len(spanning) > 1)
         return part
+
+
+def _input_parts(
+    operand: Operand, tiles: dict[Index, Part], cells: Sequence[Index], cuts: Cuts
+) -> list[Part]:
+    """The operand's tile for each of the result's grid cells, or zeros where it has none."""
+    grid, spans = operand.grid, [axis is not None for axis in operand.axes]
+    indices = cells if all(spans) else [tuple(map(int.__mul__, cell, spans)) for cell in cells]
+    ready = prepared_tiles(operand, tiles, filter(tiles.__contains__, indices), grid.dtype)
+    tile_cuts = tuple(cuts[axis] if is_cut else (0, 1) for axis, is_cut in enumerate(spans))
+    return [ready.get(i) or zero_part(cell_shape(tile_cuts, i), grid.dtype) for i in indices]

@@ -23,7 +23,7 @@ _ZERO_BY_ZERO = (
 
 @dataclass(frozen=True)
 class Opaque:
-    """A user's function among a task's arguments. No other is ever taken for the same."""
+    """A user's function among a task's arguments. A random identity keeps task keys distinct."""
 
     function: Callable[..., Any] = field(repr=False)
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -33,7 +33,7 @@ class Opaque:
 
 
 def _identity(function: Any) -> Any:
-    """A function that a module holds under its name is known by that name."""
+    """For task keys: the name of a function of NumPy, `operator` or this module, else random."""
     name = getattr(function, "__name__", "")
     for module in (np, operator, sys.modules[__name__]):
         if getattr(module, name, None) is function:
@@ -44,17 +44,17 @@ def _identity(function: Any) -> Any:
 @dataclass(frozen=True, repr=False)
 class Formula:
     function: Callable[..., Any]
-    # The function's arguments: None for an operand, else a scalar. Python's own adapt their type.
+    # The function's arguments: None for an operand, else a scalar. Python scalars promote weakly.
     template: tuple[Any, ...]
     dtype: DType
     identity: str
     options: tuple[tuple[str, Any], ...] = ()
-    output: int | None = None  # of a function that has several
-    is_masked: bool = False  # by its last argument; elsewhere the result is zero
-    widens: bool = False  # its arguments to float32, where NumPy would work in float16
-    gates: tuple[int, ...] = ()
-    factors: tuple[int, ...] = ()
-    sign: int = 0
+    output: int | None = None  # which result to keep, if the function returns several
+    is_masked: bool = False  # the last argument is a mask, outside which the result is zero
+    widens: bool = False  # cast the arguments to float32, since NumPy would work in float16
+    gates: tuple[int, ...] = ()  # the operands whose zero makes the result zero
+    factors: tuple[int, ...] = ()  # the same, provided that all other operands are finite
+    sign: int = 0  # 1 for a + b, -1 for a - b, else 0
     warns: bool = False  # on 0/0
 
     def __call__(self, *arrays: Array) -> Array:
@@ -62,10 +62,10 @@ class Formula:
 
     def unconverted(self, *arrays: Array) -> Any:
         operands = iter(arrays)
-        arguments = [next(operands) if own is None else own for own in self.template]
+        arguments = [next(operands) if constant is None else constant for constant in self.template]
         mask = arguments.pop() if self.is_masked else None
         if self.widens:
-            arguments = [np.asarray(own, np.float32) for own in arguments]
+            arguments = [np.asarray(argument, np.float32) for argument in arguments]
         result = self.function(*arguments, **dict(self.options))
         result = result if self.output is None else result[self.output]
         return result if mask is None else np.where(mask, result, result.dtype.type(0))
@@ -75,10 +75,10 @@ class Formula:
             return not self(*(np.zeros(1, dtype) for dtype in dtypes)).any()
 
     def __repr__(self) -> str:
-        def spelled(own: Any) -> Any:
-            return (own.dtype.str, own.tobytes()) if isinstance(own, np.generic) else own
+        def spelled(value: Any) -> Any:
+            return (value.dtype.str, value.tobytes()) if isinstance(value, np.generic) else value
 
-        options = [(name, spelled(own)) for name, own in self.options]
+        options = [(name, spelled(value)) for name, value in self.options]
         rest = (self.dtype.str, self.output, self.is_masked, self.warns, self.gates)
         return repr((self.identity, *map(spelled, self.template), options, *rest))
 
@@ -93,26 +93,24 @@ def formula_of(
     gates: Sequence[int] = (),
     **options: Any,
 ) -> Formula:
-    """It is tried on one cell, so that what NumPy refuses is refused now. `gates` are arguments."""
-    known = (tuple(template), np.dtype(bool), _identity(function), tuple(options.items()))
-    formula = Formula(function, *known, output, is_masked)
+    """Tried on one cell, so that NumPy's errors are raised now. `gates` index `template`."""
+    fields = (tuple(template), np.dtype(bool), _identity(function), tuple(options.items()))
+    formula = Formula(function, *fields, output, is_masked)
     with np.errstate(all="ignore"):
-        natural = np.asarray(formula.unconverted(*(np.ones(1, own) for own in dtypes))).dtype
-    slots = [place for place, own in enumerate(template) if own is None]
+        raw = np.asarray(formula.unconverted(*(np.ones(1, dtype) for dtype in dtypes))).dtype
+    slots = [place for place, constant in enumerate(template) if constant is None]
     values = range(len(template) - is_masked)
     gates = [*gates, *range(len(values), len(template))]
     if function in (np.logical_and, np.bitwise_and):
         gates += values
     is_product = function is np.multiply and all(
-        own is None or isinstance(own, int) or np.isfinite(own) for own in template
+        value is None or isinstance(value, int) or np.isfinite(value) for value in template
     )
     is_plain_pair = len(slots) == len(template) == 2 and not options
     return replace(
         formula,
-        dtype=value_dtype(natural),
-        widens=natural == np.float16
-        and isinstance(function, np.ufunc)
-        and function is not np.ldexp,
+        dtype=value_dtype(raw),
+        widens=raw == np.float16 and isinstance(function, np.ufunc) and function is not np.ldexp,
         gates=tuple(slots.index(place) for place in gates if place in slots),
         factors=tuple(range(len(slots))) if is_product and not options else (),
         sign=((function is np.add) - (function is np.subtract)) * is_plain_pair,
@@ -122,11 +120,10 @@ def formula_of(
 
 def apply(blocks: Sequence[Block], formula: Formula, shape: Shape) -> Block:
     result = elementwise.apply(formula, blocks, shape)
-    if formula.warns and any(has_nan(own) for own in result.buffers().values()):
+    if formula.warns and any(has_nan(buffer) for buffer in result.buffers().values()):
         test = replace(formula, function=_both_zero, dtype=np.dtype(bool), options=())
-        if (policy := np.geterr()["invalid"]) != "ignore" and count_nonzero(
-            elementwise.apply(test, blocks, shape)
-        ):
+        policy = np.geterr()["invalid"]
+        if policy != "ignore" and count_nonzero(elementwise.apply(test, blocks, shape)):
             _report_zero_by_zero(policy)
     return result
 
@@ -138,7 +135,7 @@ def _both_zero(a: Array, b: Array) -> Any:
 def _report_zero_by_zero(policy: str) -> None:
     if policy == "raise":
         raise FloatingPointError(_ZERO_BY_ZERO)
-    # On a worker, this one passes the warning on to the client.
+    # On a worker, `distributed.warn` passes the warning on to the client.
     warn = getattr(sys.modules.get("distributed"), "warn", warnings.warn)
     warn(_ZERO_BY_ZERO, RuntimeWarning)
 
@@ -152,8 +149,8 @@ def where(condition: Array, x: Any, y: Any) -> Any:
 
 
 def clip(values: Array, *bounds: Any, sides: tuple[bool, bool]) -> Any:
-    given = iter(bounds)
-    return np.clip(values, *(next(given) if is_given else None for is_given in sides))
+    limits = iter(bounds)
+    return np.clip(values, *(next(limits) if is_given else None for is_given in sides))
 
 
 def checked_count(count: Array, rough: Array) -> Array:

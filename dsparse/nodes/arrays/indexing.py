@@ -24,9 +24,10 @@ Ranges = tuple[range, ...]
 
 def sliced(node: Node, ranges: Sequence[range], is_shown: bool = True) -> Node:
     plain = tuple(
-        own if len(own) > 1 else range(own[0], own[0] + 1) if own else range(0) for own in ranges
+        picks if len(picks) > 1 else range(picks[0], picks[0] + 1) if picks else range(0)
+        for picks in ranges
     )
-    if all(own == range(size) for own, size in zip(plain, node.shape, strict=True)):
+    if all(picks == range(size) for picks, size in zip(plain, node.shape, strict=True)):
         return node
     return Slice(node, plain, is_shown)
 
@@ -41,9 +42,8 @@ def _within(picks: range, start: int, stop: int) -> tuple[int, int]:
 def _cuts_of(picks: range, cuts: Sequence[int]) -> tuple[int, ...]:
     low, high = sorted((picks[0], picks[-1]))
     inner = cuts[bisect.bisect(cuts, low) : bisect.bisect(cuts, high)]
-    return tuple(
-        sorted({0, len(picks), *(_within(picks, 0, cut)[picks.step > 0] for cut in inner)})
-    )
+    edges = (_within(picks, 0, cut)[picks.step > 0] for cut in inner)
+    return tuple(sorted({0, len(picks), *edges}))
 
 
 class Slice(Node):
@@ -58,16 +58,14 @@ class Slice(Node):
         if 0 in self.shape:
             return Grid.zeros(self.shape, self.dtype)
         cuts = tuple(map(_cuts_of, ranges, grid.cuts))
-        ends = np.array([sorted((own[0], own[-1])) for own in ranges], INT64)
+        ends = np.array([sorted((picks[0], picks[-1])) for picks in ranges], INT64)
         is_near = (grid.bounds[..., 0] <= ends[:, 1]) & (grid.bounds[..., 1] > ends[:, 0])
         parts = {}
         for index, part in itertools.compress(grid.parts.items(), np.asarray(is_near.all(axis=1))):
-            cell, local = [], []
-            for picks, own, (start, stop) in zip(
-                ranges, cuts, cell_box(grid.cuts, index), strict=True
-            ):
+            cell, local, box = [], [], cell_box(grid.cuts, index)
+            for picks, axis_cuts, (start, stop) in zip(ranges, cuts, box, strict=True):
                 low, high = _within(picks, start, stop)
-                cell.append(bisect.bisect_left(own, low))
+                cell.append(bisect.bisect_left(axis_cuts, low))
                 inside = picks[low:high]
                 local.append(range(inside.start - start, inside.stop - start, inside.step))
             if all(local) and (piece := _slice_of(part, tuple(local), machine)):
@@ -83,9 +81,9 @@ class Slice(Node):
 
 
 def _slice_of(part: Part, ranges: Ranges, machine: Machine) -> Part | None:
-    """None if the ranges miss all that the part may hold."""
+    """The slice of a part, or None if the ranges miss its bounds."""
     shape = tuple(map(len, ranges))
-    if all(own == range(size) for own, size in zip(ranges, part.shape, strict=True)):
+    if all(picks == range(size) for picks, size in zip(ranges, part.shape, strict=True)):
         return part
     occupied = part.occupied()
     bounds = tuple(_within(picks, *span) for picks, span in zip(ranges, occupied, strict=True))
@@ -93,9 +91,7 @@ def _slice_of(part: Part, ranges: Ranges, machine: Machine) -> Part | None:
         return None
     share = math.prod((b - a) / (d - c) for (a, b), (c, d) in zip(bounds, occupied, strict=True))
     source = new_task("slice", indexing.take_ranges, part, ranges, is_fusible=True)
-    if (
-        machine.on_cluster and share < 0.5 and (block := part.block)
-    ):  # so that only the piece travels
+    if machine.on_cluster and share < 0.5 and (block := part.block):  # send only the slice
         return in_memory_part(indexing.take_ranges(block, ranges), source.key)
     return Part(source, shape, part.order, part.entries * share, part.nbytes * share, bounds)
 
@@ -128,21 +124,21 @@ class Take(Node):
         if not is_ordered and not machine.on_cluster:
             grid = grid.joined
         edges = np.array(grid.cuts[axis])
-        owners = np.searchsorted(edges[1:-1], picks, "right")
+        stripe_ids = np.searchsorted(edges[1:-1], picks, "right")
         if is_ordered:
-            own_cuts = (*run_starts(owners).tolist(), len(picks))
+            axis_cuts = (*run_starts(stripe_ids).tolist(), len(picks))
         else:
             count = min(math.ceil(stripes * len(picks) / grid.shape[axis]), len(picks))
-            own_cuts = tuple(len(picks) * n // count for n in range(count + 1))
-        cuts = (*grid.cuts[:axis], own_cuts, *grid.cuts[axis + 1 :])
+            axis_cuts = tuple(len(picks) * n // count for n in range(count + 1))
+        cuts = (*grid.cuts[:axis], axis_cuts, *grid.cuts[axis + 1 :])
 
         by_stripe: dict[int, list[tuple[Index, Part]]] = defaultdict(list)
         for index, part in grid.parts.items():
             by_stripe[index[axis]].append((index, part))
         parts = {}
-        for place, (start, stop) in enumerate(itertools.pairwise(own_cuts)):
-            ascending = np.argsort(owners[start:stop], kind="stable")
-            sources, wanted = owners[start:stop][ascending], picks[start:stop][ascending]
+        for place, (start, stop) in enumerate(itertools.pairwise(axis_cuts)):
+            ascending = np.argsort(stripe_ids[start:stop], kind="stable")
+            sources, wanted = stripe_ids[start:stop][ascending], picks[start:stop][ascending]
             firsts = run_starts(sources).tolist()
             pieces: dict[Index, dict[int, Part]] = defaultdict(dict)
             for first, last in itertools.pairwise([*firsts, len(sources)]):
@@ -151,33 +147,32 @@ class Take(Node):
                     cell = (*index[:axis], place, *index[axis + 1 :])
                     pieces[cell][first] = self._piece(part, local)
             places = np.argsort(ascending) if len(firsts) > 1 else None
-            for cell, own in pieces.items():
-                shape = cell_shape(cuts, cell)
-                parts[cell] = (
-                    own[0] if places is None else self._joined(own, shape, places, machine)
-                )
+            for cell, group in pieces.items():
+                if places is None:
+                    parts[cell] = group[0]
+                else:
+                    parts[cell] = self._shuffled(group, cell_shape(cuts, cell), places, machine)
         statistics = derived(inputs, basis=grid.statistics.basis or "if spread evenly")
         return Grid(self.shape, self.dtype, cuts, parts, statistics)
 
     def _piece(self, part: Part, picks: Array) -> Part:
         axis = self.axis
         shape = (*part.shape[:axis], len(picks), *part.shape[axis + 1 :])
-        # Few entries in a long axis are more likely to be picked than their share says.
+        # On a long axis with few entries, picks tend to hit the occupied positions.
         share = len(picks) / max(min(part.shape[axis], part.entries), 1)
         share = min(share, max(len(picks) / part.shape[axis], 1))
         source = new_task("take", _take, part, axis, picks, is_fusible=True)
         return Part(source, shape, part.order, part.entries * share, part.nbytes * share)
 
-    def _joined(
+    def _shuffled(
         self, pieces: dict[int, Part], shape: Shape, places: Array, machine: Machine
     ) -> Part:
-        # On a cluster a piece is cut where its block is, unless that is read from a file anyway.
-        taken = [
-            own if machine.on_cluster and not own.source.inputs[0].inline else own.inlined()
-            for own in pieces.values()
+        # On a cluster, cut a piece on its block's worker, unless the block is read from a file.
+        inputs = [
+            part if machine.on_cluster and not part.source.inputs[0].inline else part.inlined()
+            for part in pieces.values()
         ]
-        source = new_task(
-            "shuffle", _shuffle, taken, shape, self.dtype, self.axis, (*pieces,), places
-        )
-        entries, nbytes = sum(own.entries for own in taken), sum(own.nbytes for own in taken)
-        return Part(source, shape, taken[0].order, entries, nbytes, scratch=nbytes)
+        starts = tuple(pieces)
+        source = new_task("shuffle", _shuffle, inputs, shape, self.dtype, self.axis, starts, places)
+        entries, nbytes = sum(part.entries for part in inputs), sum(part.nbytes for part in inputs)
+        return Part(source, shape, inputs[0].order, entries, nbytes, scratch=nbytes)

@@ -20,16 +20,16 @@ def _map_entries(block: Block, f: Opaque, origin: Shape, dtype: DType) -> Block:
     coords, values = entries(block)
     if not len(values):
         return Block.empty(block.shape, dtype)
-    moved = [np.add(own, first, dtype=INT64) for own, first in zip(coords, origin, strict=True)]
-    given = values.copy()
-    found = np.asarray(f(given, *moved))
-    if found.shape not in (values.shape, ()) or found.dtype.kind not in "biufc":
+    shifted = [np.add(ids, first, dtype=INT64) for ids, first in zip(coords, origin, strict=True)]
+    argument = values.copy()
+    result = np.asarray(f(argument, *shifted))
+    if result.shape not in (values.shape, ()) or result.dtype.kind not in "biufc":
         raise ValueError(
-            f"f must give a number for each of {len(values)} entries, but gave {found.dtype} of "
-            f"shape {found.shape}"
+            f"f must give a number for each of {len(values)} entries, but gave {result.dtype} of "
+            f"shape {result.shape}"
         )
-    # What f gives may be an array that it keeps.
-    return Cells(block).filled(found.astype(dtype, copy=found is not given), None)
+    # Copied, since `f` may return an array that it keeps and later changes.
+    return Cells(block).filled(result.astype(dtype, copy=result is not argument), None)
 
 
 class MapEntries(Node):
@@ -43,12 +43,11 @@ class MapEntries(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), parts = inputs, {}
         for (index, part), box in zip(grid.parts.items(), grid.boxes.tolist(), strict=True):
-            origin = tuple(first + own[0] for first, own in zip(self.origin, box, strict=True))
-            source = new_task(
-                self.op, _map_entries, part, self.f, origin, self.dtype, is_fusible=True
-            )
+            origin = tuple(first + span[0] for first, span in zip(self.origin, box, strict=True))
+            arguments = (part, self.f, origin, self.dtype)
+            source = new_task(self.op, _map_entries, *arguments, is_fusible=True)
             scratch = part.entries * INT64.itemsize * (len(box) + 2)
-            known = (part.entries, part.bounds, scratch)
-            parts[index] = estimated_part(source, part.shape, part.order, self.dtype, *known)
+            estimates = (part.entries, part.bounds, scratch)
+            parts[index] = estimated_part(source, part.shape, part.order, self.dtype, *estimates)
         statistics = derived_like(grid, parts, inputs)
         return Grid(self.shape, self.dtype, grid.cuts, parts, statistics, fine_cuts=grid.fine_cuts)

@@ -12,20 +12,19 @@ from dsparse.model.part import Part, estimated_part, new_task
 from dsparse.plan.costs import sum_fan_in
 from dsparse.plan.tree import tree_reduce
 from dsparse.run.fusion import recomputed
-from dsparse_blocks.arrays import reduction as blocks
+from dsparse_blocks.arrays import reduction
 from dsparse_blocks.arrays.reducers import Reducer
 from dsparse_blocks.core.block import Order
 from dsparse_blocks.core.dtypes import DType, Shape
 
-# An id and up to three numbers.
-_GROUP_BYTES = 24
+_GROUP_BYTES = 24  # a group's id, and a state of up to three numbers
 
 # Partial results below this size are joined many at a time, since a task costs more than they do.
 _SMALL_BYTES, _SMALL_FAN_IN = 1 << 16, 32
 
 
 class Reduce(Node):
-    """The reduced axes are not empty, and a group of zeros gives zero."""
+    """Requires that no reduced axis has length 0, and that a group of zeros reduces to zero."""
 
     def __init__(
         self, op: str, reducer: Reducer, source: Node, axes: Order, keepdims: bool, dtype: DType
@@ -41,8 +40,8 @@ class Reduce(Node):
         if 0 in self.shape:
             return Grid.zeros(self.shape, self.dtype)
         cuts, fine_cuts = (
-            own and tuple((0, 1) if x in axes else own[x] for x in self.origins)
-            for own in (grid.cuts, grid.fine_cuts)
+            source_cuts and tuple((0, 1) if x in axes else source_cuts[x] for x in self.origins)
+            for source_cuts in (grid.cuts, grid.fine_cuts)
         )
         assert cuts is not None
         lines: dict[Index, list[Index]] = defaultdict(list)
@@ -59,23 +58,22 @@ class Reduce(Node):
         groups = math.prod(shape)
 
         def combine(terms: list[Part]) -> Part:
-            found = min(sum(term.entries for term in terms), groups)
-            source = new_task(self.op, blocks.combine, self.reducer, terms)
-            return Part(source, (), (), found, found * _GROUP_BYTES)
+            entries = min(sum(term.entries for term in terms), groups)
+            source = new_task(self.op, reduction.combine, self.reducer, terms)
+            return Part(source, (), (), entries, entries * _GROUP_BYTES)
 
         def finish(terms: list[Part]) -> Part:
-            source = new_task(self.op, blocks.finish, self.reducer, terms, shape, self.dtype)
+            source = new_task(self.op, reduction.finish, self.reducer, terms, shape, self.dtype)
             source.is_fusible = len(indices) == 1
             order = tuple(sorted(range(len(shape)), key=lambda axis: self.shape[axis] > 1))
-            return estimated_part(
-                source, shape, order, self.dtype, sum(term.entries for term in terms)
-            )
+            entries = sum(term.entries for term in terms)
+            return estimated_part(source, shape, order, self.dtype, entries)
 
         terms = self._terms(grid, indices, groups, machine)
         return tree_reduce(terms, lambda level: _fan_in(level, machine), combine, finish)
 
     def _terms(self, grid: Grid, indices: list[Index], groups: int, machine: Machine) -> list[Part]:
-        """A partial result for each of a line's parts, and one for all its cells that have none."""
+        """A partial result for each part at `indices`, and one for the line's empty grid cells."""
         axes, reducer = self.axes, self.reducer
         strides = tuple(
             math.prod(grid.shape[later] for later in axes if later > axis)
@@ -90,18 +88,17 @@ class Reduce(Node):
         for index in indices:
             part = grid.parts[index]
             missing -= math.prod(part.shape[axis] for axis in axes)
-            # As in x - x.mean(axis=0): a second pass would have to hold all that this one shares.
-            taken = recomputed(part) if len(grid.parts) > 2 * machine.threads else part
-            source = new_task(
-                self.op, blocks.reduce, reducer, taken, axes, strides, position(index)
-            )
-            source.is_fusible, found = True, min(part.entries, groups)
-            terms.append(Part(source, (), (), found, found * _GROUP_BYTES, scratch=part.nbytes))
+            # Recompute, or x - x.mean(axis=0) would hold every block until its second pass.
+            operand = recomputed(part) if len(grid.parts) > 2 * machine.threads else part
+            arguments = (reducer, operand, axes, strides, position(index))
+            source = new_task(self.op, reduction.reduce, *arguments, is_fusible=True)
+            entries = min(part.entries, groups)
+            terms.append(Part(source, (), (), entries, entries * _GROUP_BYTES, scratch=part.nbytes))
         if missing:
             box = cell_box(grid.cuts, indices[0])
             kept = tuple(stop - start for x, (start, stop) in enumerate(box) if x not in axes)
-            first = position(self._first_missing(grid, indices))
-            source = new_task("zeros", blocks.of_zeros, reducer, kept, grid.dtype, missing, first)
+            at = position(self._first_missing(grid, indices))
+            source = new_task("zeros", reduction.of_zeros, reducer, kept, grid.dtype, missing, at)
             terms.append(Part(source, (), (), 0, 0, inline=True))
         return terms
 
@@ -109,7 +106,7 @@ class Reduce(Node):
         present = {tuple(index[axis] for axis in self.axes) for index in indices}
         counts = [len(grid.cuts[axis]) - 1 for axis in self.axes]
         cells = (unravel_cell(place, counts) for place in itertools.count())
-        first = dict(zip(self.axes, next(own for own in cells if own not in present), strict=True))
+        first = dict(zip(self.axes, next(c for c in cells if c not in present), strict=True))
         return tuple(first.get(axis, 0) for axis in range(len(grid.shape)))
 
 

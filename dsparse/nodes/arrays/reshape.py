@@ -1,10 +1,10 @@
-"""The node that gives a tensor another shape, and the cuts under which each block can by itself."""
+"""The node of a reshape, and the cuts under which each block can be reshaped independently."""
 
 import itertools
 import math
 from collections.abc import Sequence
 
-from dsparse.model.grid import Cuts, Grid, cell_shape, derived, ravel_cell, uncut, unravel_cell
+from dsparse.model.grid import Grid, cell_shape, derived, ravel_cell, uncut, unravel_cell
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, in_memory_part, new_task
@@ -18,7 +18,8 @@ from dsparse_blocks.core.dtypes import MAX_EXTENT, Shape
 
 Edges = tuple[int, ...]
 
-# Outer axes are cut at every index, which spares a shuffle, up to this many pieces or the present.
+# Cutting outer axes at every index avoids a shuffle. It is done up to this many pieces,
+# or as many as there are already.
 _FEW_PIECES = 64
 
 
@@ -64,19 +65,19 @@ def _every_index(size: int) -> Edges:
 
 
 def _linear(sizes: Shape, cuts: Sequence[Edges]) -> Edges:
-    """The edges in C order of cells that are runs."""
+    """The linear offsets of grid cells, each of which is a contiguous run in C order."""
     starts = [0]
-    for size, own in zip(sizes, cuts, strict=True):
-        starts = [start * size + cut for start in starts for cut in own[:-1]]
+    for size, axis_cuts in zip(sizes, cuts, strict=True):
+        starts = [start * size + cut for start in starts for cut in axis_cuts[:-1]]
     return (*starts, math.prod(sizes))
 
 
 def _merging(grid: Grid, axes: Order) -> list[Edges]:
-    """Cuts whose cells are runs: at every index of some axes, then anywhere, then nowhere."""
+    """Cuts that give contiguous runs: outer axes at every index, one anywhere, the rest uncut."""
     cuts, sizes = [grid.cuts[axis] for axis in axes], [grid.shape[axis] for axis in axes]
-    pieces = min(math.prod(len(own) - 1 for own in cuts), 2 * len(grid.parts))
+    pieces = min(math.prod(len(edges) - 1 for edges in cuts), 2 * len(grid.parts))
     for level, size in enumerate(sizes):
-        later = math.prod(len(own) - 1 for own in cuts[level + 1 :])
+        later = math.prod(len(edges) - 1 for edges in cuts[level + 1 :])
         if later == 1:
             break
         if math.prod(sizes[: level + 1]) <= max(pieces, _FEW_PIECES):
@@ -90,7 +91,7 @@ def _merging(grid: Grid, axes: Order) -> list[Edges]:
 
 
 def _splitting(edges: Edges, sizes: Shape, multiple: int = 1) -> list[Edges]:
-    """Cuts of `sizes` whose cells are runs that end near `edges`, and at multiples of a length."""
+    """Cuts of `sizes` into contiguous runs that end near `edges`, at multiples of `multiple`."""
     pieces, level = len(edges) - 1, 0
     while multiple == 1 and level < len(sizes) - 1 and math.prod(sizes[: level + 1]) < pieces:
         level += 1
@@ -102,9 +103,8 @@ def _splitting(edges: Edges, sizes: Shape, multiple: int = 1) -> list[Edges]:
 
 
 def _group_cuts(grid: Grid, shape: Shape, group: Group) -> tuple[list[Edges], list[Edges]]:
-    old, new = (
-        tuple(own[x] for x in axes) for own, axes in zip((grid.shape, shape), group, strict=True)
-    )
+    old = tuple(grid.shape[axis] for axis in group[0])
+    new = tuple(shape[axis] for axis in group[1])
     before = _merging(grid, group[0])
     if len(new) == 1:
         return before, [_linear(old, before)]
@@ -117,32 +117,28 @@ def _reshaped(grid: Grid, shape: Shape, machine: Machine) -> Grid:
     groups = axis_groups(grid.shape, shape)
     before, after = list(grid.cuts), list(uncut(shape))
     for group in groups:
-        for cuts, axes, found in zip(
-            (before, after), group, _group_cuts(grid, shape, group), strict=True
-        ):
-            for axis, own in zip(axes, found, strict=True):
-                cuts[axis] = own
-    cuts_after: Cuts = tuple(after)
-    tiles = cut_tiles(grid, [spans_of(own) for own in before], machine)
+        group_cuts = _group_cuts(grid, shape, group)
+        for cuts, axes, axes_cuts in zip((before, after), group, group_cuts, strict=True):
+            for axis, edges in zip(axes, axes_cuts, strict=True):
+                cuts[axis] = edges
+    tiles = cut_tiles(grid, [spans_of(edges) for edges in before], machine)
     tiles = prepared_tiles(Operand(grid, ()), tiles, [*tiles], grid.dtype)
-    # Runs follow one another in C order on both sides, so cells pair off in that order.
-    counts = [tuple(len(own) - 1 for own in cuts) for cuts in (before, after)]
+    # Runs follow one another in C order on both sides, so grid cells pair off in that order.
+    counts = [tuple(len(edges) - 1 for edges in cuts) for cuts in (before, after)]
     parts = {}
     for index, tile in tiles.items():
         cell = unravel_cell(ravel_cell(index, counts[0]), counts[1])
-        parts[cell] = _part(tile, cell_shape(cuts_after, cell))
+        parts[cell] = _part(tile, cell_shape(tuple(after), cell))
     only_units, fine_cuts = all(len(old) == len(new) == 1 for old, new in groups), None
     if only_units and grid.fine_cuts:
         fine = dict(zip(long_axes(shape), long_axes(grid.shape), strict=True))
         fine_cuts = tuple(
             grid.fine_cuts[fine[axis]] if axis in fine else (0, 1) for axis in range(len(shape))
         )
-    known = grid.statistics
-    site_boxes = known.site_boxes if only_units else None
-    statistics = derived(
-        [grid], basis=known.basis, min_bytes=known.min_bytes, site_boxes=site_boxes
-    )
-    return Grid(shape, grid.dtype, cuts_after, parts, statistics, fine_cuts=fine_cuts)
+    old = grid.statistics
+    site_boxes = old.site_boxes if only_units else None
+    statistics = derived([grid], basis=old.basis, min_bytes=old.min_bytes, site_boxes=site_boxes)
+    return Grid(shape, grid.dtype, tuple(after), parts, statistics, fine_cuts=fine_cuts)
 
 
 def _part(tile: Part, shape: Shape) -> Part:
@@ -150,13 +146,13 @@ def _part(tile: Part, shape: Shape) -> Part:
     groups = axis_groups(tile.shape, shape)
     only_units = all(len(old) == len(new) == 1 for old, new in groups)
     if only_units and (block := tile.block) and (block.columns > 1 or not groups):
-        return in_memory_part(reshape(block, shape), source.key)  # a view, which is worth no task
+        return in_memory_part(reshape(block, shape), source.key)  # a view needs no task
     groups.sort(key=lambda group: max(map(tile.order.index, group[0])))
     units = (axis for axis, size in enumerate(shape) if size == 1)
     order = tuple(itertools.chain(units, *(new for _, new in groups)))
     bounds = None
     if only_units and tile.bounds:
-        spans = (own for own, size in zip(tile.bounds, tile.shape, strict=True) if size > 1)
+        spans = (span for span, size in zip(tile.bounds, tile.shape, strict=True) if size > 1)
         bounds = tuple(next(spans) if size > 1 else (0, 1) for size in shape)
     scratch = tile.nbytes * (not only_units)
     return Part(source, shape, order, tile.entries, tile.nbytes, bounds, scratch)

@@ -19,5 +19,5 @@ class Transpose(Node):
 
 
 def transposed(node: Node, axes: Order, is_shown: bool = False) -> Node:
-    """`is_shown` is for a transpose that the user wrote, as against a change of layout."""
+    """`is_shown` is for a transpose that the user wrote, not an internal change of layout."""
     return node if axes == tuple(range(len(axes))) else Transpose(node, axes, is_shown)

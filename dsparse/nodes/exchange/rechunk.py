@@ -1,4 +1,4 @@
-"""Cutting a tensor anew."""
+"""The node that changes a tensor's chunks."""
 
 from dataclasses import replace
 
@@ -21,14 +21,14 @@ class Rechunk(Node):
 
 
 def recut(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
-    present = grid.fine_cuts or grid.cuts
-    cuts = chunking.cuts(grid.nbytes, grid.order, lambda: grid.sample, machine, present)
+    current = grid.fine_cuts or grid.cuts
+    cuts = chunking.cuts(grid.nbytes, grid.order, lambda: grid.sample, machine, current)
     if cuts == grid.cuts:
         whole = grid.whole if chunking.is_automatic else None
         return replace(grid, choice=None, whole=whole, fine_cuts=None)
     if are_too_fine(grid, cuts):
         return replace(grid, choice=None, fine_cuts=cuts)
-    tiles = cut_tiles(grid, [spans_of(own) for own in cuts], machine)
+    tiles = cut_tiles(grid, [spans_of(axis_cuts) for axis_cuts in cuts], machine)
     parts = {
         index: tile if id(tile) in grid.part_ids else reformatted_tile(tile)
         for index, tile in tiles.items()
@@ -36,8 +36,8 @@ def recut(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
     return replace(grid, cuts=cuts, parts=parts, whole=None, choice=None, fine_cuts=None)
 
 
-def with_requested_chunks(natural: Grid, chunking: Chunking, machine: Machine) -> Grid:
-    """A source's own cuts, changed on the axes for which the user gave some."""
+def with_requested_chunks(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
+    """A source's grid, recut only on the axes for which the user gave chunks."""
     if chunking.block_bytes is None:
-        chunking = replace(chunking, axes=tuple(own or KEEP for own in chunking.axes))
-    return recut(natural, chunking, machine)
+        chunking = replace(chunking, axes=tuple(request or KEEP for request in chunking.axes))
+    return recut(grid, chunking, machine)

@@ -8,10 +8,7 @@ from dsparse.model.machine import Machine
 from dsparse.model.part import Part, bytes_for
 from dsparse.nodes.products.pruning import kept_entries
 from dsparse.plan.costs import SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
-from dsparse.plan.estimate import (
-    ProductEstimate,
-    is_dense,
-)
+from dsparse.plan.estimate import ProductEstimate, is_dense
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.block import BUFFERS, Order
 from dsparse_blocks.core.dtypes import DType, Shape
@@ -28,17 +25,17 @@ _VECTOR_VISIT = 2e-9  # the same, where it is one value
 _MIXED_BYTE = 6e-11  # one byte of a dense row, times one entry
 _BLAS_BYTE = 6e-12  # one multiplication, for each byte of the dtype
 _WRITE_BYTE = 3e-10
-_GRAM_PRODUCT = 5e-10  # one multiplication of X.T @ X, of which half are spared
+_GRAM_PRODUCT = 5e-10  # one multiplication of X.T @ X, where symmetry saves half
 
 # A threshold is guessed to keep this share of a product, or as much as its operands hold.
 _THRESHOLD_SHARE = 0.01
 
-# X.T @ X goes by dense partial sums while one of those is at most this many times X.
+# X.T @ X is a sum of dense partial results if each takes at most this many times X's bytes.
 _GRAM_SHARE = 4
 
 
 def _is_gram(a: Grid, b: Grid) -> bool:
-    """Whether one matrix is the other's transpose. Tasks and kernels are told, and never ask."""
+    """Whether one matrix is the other's transpose. Decided here for all tasks and kernels."""
     a, b = a.joined, b.joined
     if len(a.shape) != 2 or a.cuts != b.cuts[::-1] or len(a.parts) != len(b.parts):
         return False
@@ -48,7 +45,7 @@ def _is_gram(a: Grid, b: Grid) -> bool:
 def _are_transposes(a: Part, b: Part | None) -> bool:
     if b is None or a.source.key == b.source.key:
         return b is not None and a.axes != b.axes
-    # A transpose that was computed has a key of its own, but still shares its buffers.
+    # A transpose that was computed has a different key, but still shares its buffers.
     x, y = a.block, b.block
     if x is None or y is None or x.order == y.order or x.fill is not None:
         return False
@@ -56,14 +53,10 @@ def _are_transposes(a: Part, b: Part | None) -> bool:
 
 
 class ProductJob:
-    """Of `inputs`: the two sides, and perhaps a mask."""
+    """A product's estimates and its `Job`. `inputs` are the two sides, and perhaps a mask."""
 
     def __init__(
-        self,
-        inputs: Sequence[Grid],
-        shape: Shape,
-        dtype: DType,
-        pruning: Pruning | None,
+        self, inputs: Sequence[Grid], shape: Shape, dtype: DType, pruning: Pruning | None
     ) -> None:
         a, b, *masks = inputs
         self.sides, self.dtype, self.pruning = (a, b), dtype, pruning
@@ -86,20 +79,18 @@ class ProductJob:
             self.products *= share if any(self.is_dense) else 1
 
         densities = [side.entries / math.prod(side.shape) for side in self.sides]
-        self.is_crowded = not (self.drops or any(self.is_dense)) and are_crowded(
-            densities[0], densities[1], dtype
-        )
+        is_sparse_pair = not (self.drops or any(self.is_dense))
+        self.is_crowded = is_sparse_pair and are_crowded(densities[0], densities[1], dtype)
 
         flipped = self.is_flipped(1, 1)
         operands = [self._operand(side, flipped) for side in (0, 1)]
         operands += [Operand(mask, tuple(range(inner))) for mask in masks]
-        result_bytes, kept_bytes = (
-            bytes_for(shape, self.order(flipped), own, dtype) for own in (self.entries, self.kept)
-        )
+        result_bytes = bytes_for(shape, self.order(flipped), self.entries, dtype)
+        kept_bytes = bytes_for(shape, self.order(flipped), self.kept, dtype)
         if self.pruning is not None and self.pruning.k is None:
             guess = max(a.nbytes + b.nbytes, kept_bytes * _THRESHOLD_SHARE)
             kept_bytes = min(kept_bytes, int(guess))
-        # Partial sums cannot be pruned, so there the rows may have to be cut for memory too.
+        # Partial sums cannot be pruned, so with pruning the rows may need cuts to fit memory too.
         summed = ((inner,), rows) if self.pruning else ((inner,),)
         splits = {
             "rows": Split((rows,), (rows,)),
@@ -120,7 +111,7 @@ class ProductJob:
         )
 
     def narrow_choice(self, machine: Machine) -> None:
-        """Two kinds of product have a best split that the cost model cannot see."""
+        """Restrict the splits for X.T @ X and dense Dask arrays, which the cost model misjudges."""
         job, dense_bytes = self.job, math.prod(self.sizes[:-1]) * self.dtype.itemsize
         is_small = dense_bytes <= min(machine.piece_bytes / 2, _GRAM_SHARE * self.sides[0].nbytes)
         if self.is_gram and is_small and gram_pays(self.sizes[0], self.products):
@@ -131,13 +122,10 @@ class ProductJob:
             return
         for side, (name, other) in enumerate((("rows", self.columns), ("columns", self.rows))):
             grid = self.sides[side]
-            if (
-                grid.statistics.has_given_cuts
-                and self.is_dense[side]
-                and not self.is_dense[1 - side]
-            ):
+            is_only_dense = self.is_dense[side] and not self.is_dense[1 - side]
+            if grid.statistics.has_given_cuts and is_only_dense:
                 spans = zip(self.axes[side], grid.cuts, strict=True)
-                job.fixed = {x: own for x, own in spans if x is not None and x in job.result_axes}
+                job.fixed = {x: cuts for x, cuts in spans if x is not None and x in job.result_axes}
                 free = tuple(axis for axis in other if axis not in job.fixed)
                 job.splits = {
                     name: Split((free,), ()),
@@ -154,7 +142,7 @@ class ProductJob:
         return self.products * self.dtype.itemsize * per_byte + result_bytes * _WRITE_BYTE
 
     def is_flipped(self, row_pieces: int, column_pieces: int) -> bool:
-        """Whether kernels take (B.T @ A.T).T, going through B entry by entry instead of A."""
+        """Whether kernels compute (B.T @ A.T).T, going through B entry by entry instead of A."""
         (a, b), (a_dense, b_dense) = self.sides, self.is_dense
         if self.drops:
             return False
@@ -171,12 +159,12 @@ class ProductJob:
         return (1, 0) if flipped and are_matrices else tuple(range(len(self.sizes) - 1))
 
     def wanted_order(self, side: int, flipped: bool) -> Order | None:
-        """The order that a side must be put in, if it is not so already."""
+        """The storage order that a side must be converted to, or None if it needs no change."""
         grid, other = self.sides[side], self.sides[1 - side]
         if self.drops and side and all(self.is_dense):
             return None
         if len(grid.shape) != 2 or self.by_columns[side] == flipped or self.is_dense[1 - side]:
-            return None  # a dense side's partner is taken either way round
+            return None  # opposite a dense side, kernels accept either order
         if self.is_dense[side] and other.entries < self.sizes[-1]:
             return None  # only the lines that are needed are picked
         return (1, 0) if flipped else (0, 1)

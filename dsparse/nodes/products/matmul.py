@@ -10,10 +10,7 @@ from dsparse.nodes.products.job import ProductJob
 from dsparse.nodes.products.pruning import NOTHING, best_of_rows
 from dsparse.nodes.products.tasks import product_parts
 from dsparse.plan.choose import all_zeros, choose_cuts
-from dsparse.plan.estimate import (
-    can_probe,
-    certain_entries,
-)
+from dsparse.plan.estimate import can_probe, certain_entries
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.products.matmul import product_shape
@@ -35,7 +32,7 @@ def result_shape(a: Shape, b: Shape) -> Shape:
 
 
 class Matmul(Node):
-    """A mask is boolean and has the result's shape. With it or a pruning, no side is a vector."""
+    """A mask is boolean and has the result's shape. Vector sides allow no mask or pruning."""
 
     op = "matmul"
 
@@ -50,33 +47,32 @@ class Matmul(Node):
     ) -> None:
         super().__init__(result_shape(a.shape, b.shape), dtype, a, b, *([mask] if mask else []))
         self.split, self.pruning = split, pruning
-        self.rough: tuple[float, float] | None = None  # its work and entries, to order a chain
+        self.rough: tuple[float, float] | None = None  # (work, entries), cached by chain reordering
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         a, b = inputs[:2]
         if not all(grid.parts for grid in inputs) or self.pruning == NOTHING:
-            return all_zeros(
-                self.shape, self.dtype, SPLITS[0] if self.split == "auto" else self.split
-            )
-        planned = ProductJob(inputs, self.shape, self.dtype, self.pruning)
+            split = SPLITS[0] if self.split == "auto" else self.split
+            return all_zeros(self.shape, self.dtype, split)
+        product = ProductJob(inputs, self.shape, self.dtype, self.pruning)
         if self.split == "auto":
-            planned.narrow_choice(machine)
-        cuts, choice = choose_cuts(planned.job, self.split, machine)
-        parts = product_parts(planned, cuts, choice.runs_anywhere, machine)
-        parts, own_cuts = best_of_rows(parts, cuts[:-1], self.dtype, self.pruning, machine)
+            product.narrow_choice(machine)
+        cuts, choice = choose_cuts(product.job, self.split, machine)
+        parts = product_parts(product, cuts, choice.runs_anywhere, machine)
+        parts, result_cuts = best_of_rows(parts, cuts[:-1], self.dtype, self.pruning, machine)
 
         def min_bytes() -> float:
-            is_known = all(can_probe(own) and np.can_cast(own.dtype, self.dtype) for own in inputs)
-            is_known = is_known and not planned.drops
+            is_known = all(can_probe(x) and np.can_cast(x.dtype, self.dtype) for x in inputs)
+            is_known = is_known and not product.drops
             return certain_entries(a, b) * self.dtype.itemsize if is_known else 0
 
         statistics = derived(
             inputs,
-            basis="at most" if planned.kept < planned.entries else planned.estimate.basis,
-            expected_row_length=max(planned.kept / max(planned.occupied_rows, 1), 1),
+            basis="at most" if product.kept < product.entries else product.estimate.basis,
+            expected_row_length=max(product.kept / max(product.occupied_rows, 1), 1),
             min_bytes=min_bytes,
-            mesh_dimension=None if planned.drops else planned.estimate.mesh_dimension,
-            has_fill=not planned.drops and (a.statistics.has_fill or b.statistics.has_fill),
-            has_given_cuts=bool(planned.job.fixed),
+            mesh_dimension=None if product.drops else product.estimate.mesh_dimension,
+            has_fill=not product.drops and (a.statistics.has_fill or b.statistics.has_fill),
+            has_given_cuts=bool(product.job.fixed),
         )
-        return Grid(self.shape, self.dtype, own_cuts, parts, statistics, choice=choice)
+        return Grid(self.shape, self.dtype, result_cuts, parts, statistics, choice=choice)

@@ -36,11 +36,11 @@ def parse_pruning(
         raise TypeError(f"threshold must be a real number, not {threshold!r}")
     if threshold != threshold:
         raise ValueError("threshold is NaN, which no value reaches")
-    floor = None if threshold is None else _least_reaching(threshold, dtype)
+    floor = None if threshold is None else _threshold_in_dtype(threshold, dtype)
     return NOTHING if k == 0 or (floor is None and threshold is not None) else Pruning(floor, k)
 
 
-def _least_reaching(threshold: Any, dtype: DType) -> float | None:
+def _threshold_in_dtype(threshold: Any, dtype: DType) -> float | None:
     """The least value of `dtype` that NumPy finds to be >= `threshold`, if any is."""
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
@@ -56,7 +56,7 @@ def kept_entries(entries: float, rows: float, pruning: Pruning | None) -> float:
 
 
 def _best_of(pieces: list[Block], starts: Shape, shape: Shape, pruning: Pruning) -> Block:
-    """Pieces lie side by side from `starts` on. Of `shape`, they span all rows and some columns."""
+    """Lay the pieces side by side at the columns `starts` of a block of `shape`, and prune it."""
     origins = [(*[0] * (len(shape) - 1), start) for start in starts]
     return prune(assemble(shape, pieces[0].dtype, origins, pieces), pruning)
 
@@ -64,7 +64,7 @@ def _best_of(pieces: list[Block], starts: Shape, shape: Shape, pruning: Pruning)
 def best_of_rows(
     parts: dict[Index, Part], cuts: Cuts, dtype: DType, pruning: Pruning | None, machine: Machine
 ) -> tuple[dict[Index, Part], Cuts]:
-    """Parts that each hold their own top k, joined along the last axis into each row's."""
+    """Merge parts along the last axis, turning each part's top k into the top k of whole rows."""
     if pruning is None or pruning.k is None or len(cuts[-1]) == 2:
         return parts, cuts
     stripes: dict[Index, list[tuple[int, Part]]] = defaultdict(list)
@@ -73,11 +73,10 @@ def best_of_rows(
 
     def joined(run: list[tuple[int, Part]], start: int, stop: int) -> tuple[int, Part]:
         pieces, shape = [part for _, part in run], (*run[0][1].shape[:-1], stop - start)
-        source = new_task(
-            "top-k", _best_of, pieces, tuple(at - start for at, _ in run), shape, pruning
-        )
-        entries = kept_entries(sum(own.entries for own in pieces), math.prod(shape[:-1]), pruning)
-        order, scratch = tuple(range(len(shape))), sum(own.nbytes for own in pieces)
+        starts = tuple(column - start for column, _ in run)
+        source = new_task("top-k", _best_of, pieces, starts, shape, pruning)
+        entries = kept_entries(sum(part.entries for part in pieces), math.prod(shape[:-1]), pruning)
+        order, scratch = tuple(range(len(shape))), sum(part.nbytes for part in pieces)
         return start, estimated_part(source, shape, order, dtype, entries, None, scratch)
 
     best = {

@@ -8,9 +8,7 @@ from dsparse.model.machine import Machine
 from dsparse.model.part import Part, estimated_part, new_task
 from dsparse.nodes.products.job import ProductJob
 from dsparse.nodes.products.pruning import kept_entries
-from dsparse.plan.estimate import (
-    Axes,
-)
+from dsparse.plan.estimate import Axes
 from dsparse.plan.lowering import prepared_tiles, tree_sum, work_shares
 from dsparse.plan.tiles import cut_tiles
 from dsparse_blocks.arrays.pruning import Pruning, prune
@@ -41,93 +39,79 @@ def _finish(total: Block, dtype: DType, pruning: Pruning | None) -> Block:
 
 
 def product_parts(
-    planned: ProductJob, cuts: Cuts, runs_anywhere: bool, machine: Machine
+    product: ProductJob, cuts: Cuts, runs_anywhere: bool, machine: Machine
 ) -> dict[Index, Part]:
-    """A task for each pair of tiles that meet, and a sum of those that make one block."""
-    left, right, *masks = planned.job.operands
+    """A task for each pair of tiles that meet, and a sum of the terms of each result block."""
+    left, right, *masks = product.job.operands
     a_tiles, b_tiles = (cut_tiles(side.grid, side.spans(cuts), machine) for side in (left, right))
     pairs = _matching_tiles(a_tiles, left.axes, b_tiles, right.axes)
     if not pairs:
         return {}
-    flipped = planned.is_flipped(
-        *(math.prod(len(cuts[x]) - 1 for x in own) for own in (planned.rows, planned.columns))
-    )
-    order, a_order, b_order = (
-        planned.order(flipped),
-        *(planned.wanted_order(side, flipped) for side in (0, 1)),
-    )
+    row_pieces = math.prod(len(cuts[axis]) - 1 for axis in product.rows)
+    column_pieces = math.prod(len(cuts[axis]) - 1 for axis in product.columns)
+    flipped = product.is_flipped(row_pieces, column_pieces)
+    order = product.order(flipped)
+    a_order, b_order = (product.wanted_order(side, flipped) for side in (0, 1))
     # Where each of the job's axes is found among the two tiles' axes, laid end to end.
     both = (*left.axes, *right.axes)
     places = [both.index(axis) if axis in both else -1 for axis in range(len(cuts))]
     cells = [tuple([(*a, *b, 0)[place] for place in places]) for a, b in pairs]
-    wanted: dict[Index, Part] = {}
+    mask_tiles: dict[Index, Part] = {}
     for mask in masks:
-        wanted = cut_tiles(mask.grid, mask.spans(cuts), machine)
-        pairs = [pair for pair, cell in zip(pairs, cells, strict=True) if cell[:-1] in wanted]
-        cells = [cell for cell in cells if cell[:-1] in wanted]
-        wanted = prepared_tiles(mask, wanted, (cell[:-1] for cell in cells), mask.grid.dtype)
+        mask_tiles = cut_tiles(mask.grid, mask.spans(cuts), machine)
+        pairs = [pair for pair, cell in zip(pairs, cells, strict=True) if cell[:-1] in mask_tiles]
+        cells = [cell for cell in cells if cell[:-1] in mask_tiles]
+        mask_tiles = prepared_tiles(mask, mask_tiles, (c[:-1] for c in cells), mask.grid.dtype)
         if not pairs:
             return {}
-    is_gram = planned.is_gram and all(len(own) == 2 for own in cuts[:-1])
-    a_tiles = prepared_tiles(left, a_tiles, (a for a, _ in pairs), planned.dtype, a_order)
-    b_tiles = prepared_tiles(right, b_tiles, (b for _, b in pairs), planned.dtype, b_order)
+    is_gram = product.is_gram and all(len(axis_cuts) == 2 for axis_cuts in cuts[:-1])
+    a_tiles = prepared_tiles(left, a_tiles, (a for a, _ in pairs), product.dtype, a_order)
+    b_tiles = prepared_tiles(right, b_tiles, (b for _, b in pairs), product.dtype, b_order)
 
     shares = [1.0]
     if len(pairs) > 1:
         priors = [a_tiles[a].entries * b_tiles[b].entries / a_tiles[a].shape[-1] for a, b in pairs]
-        shares = work_shares(planned.job.work(), cuts, cells, priors)
+        shares = work_shares(product.job.work(), cuts, cells, priors)
     block_shares: dict[Index, float] = defaultdict(float)
     for cell, share in zip(cells, shares, strict=True):
         block_shares[cell[:-1]] += share
 
-    # Partial sums of centred data may all but cancel.
-    may_cancel = planned.dtype.kind in "fc" and any(
-        side.statistics.has_fill for side in planned.sides
-    )
-    summed = wide_dtype(planned.dtype) if may_cancel else planned.dtype
+    # Partial sums of centred data may nearly cancel, so they are added in a wider dtype.
+    has_fill = any(side.statistics.has_fill for side in product.sides)
+    may_cancel = product.dtype.kind in "fc" and has_fill
+    sum_dtype = wide_dtype(product.dtype) if may_cancel else product.dtype
     terms, counts = defaultdict(list), Counter(cell[:-1] for cell in cells)
     for (a_index, b_index), cell, share in zip(pairs, cells, shares, strict=True):
         a, b, index = a_tiles[a_index], b_tiles[b_index], cell[:-1]
-        entries = min(planned.products * share, planned.entries * block_shares[index])
-        shape, pruning = (
-            cell_shape(cuts[:-1], index),
-            planned.pruning if counts[index] == 1 else None,
-        )
-        dtype, left_tile = summed if counts[index] > 1 else planned.dtype, None if is_gram else a
-        source = new_task(
-            "matmul",
-            _multiply,
-            left_tile,
-            b,
-            wanted.get(index),
-            pruning,
-            dtype,
-            runs_anywhere=runs_anywhere,
-        )
-        entries = _kept(planned, entries, shape) if pruning else entries
+        entries = min(product.products * share, product.entries * block_shares[index])
+        shape, is_partial = cell_shape(cuts[:-1], index), counts[index] > 1
+        dtype, pruning = (sum_dtype, None) if is_partial else (product.dtype, product.pruning)
+        arguments = (None if is_gram else a, b, mask_tiles.get(index), pruning, dtype)
+        source = new_task("matmul", _multiply, *arguments, runs_anywhere=runs_anywhere)
+        entries = _kept(product, entries, shape) if pruning else entries
         occupied = (*a.occupied(), *b.occupied(), (0, 1))
         bounds = tuple([occupied[place] for place in places[:-1]])
         terms[index].append(estimated_part(source, shape, order, dtype, entries, bounds))
 
     parts = {}
-    for index, own in terms.items():
-        # Dask would make the first term of every block before the second of any.
-        together = planned.pruning is not None and len(terms) >= 2 * machine.threads
-        total = tree_sum(own, summed, planned.entries * block_shares[index], machine, together)
-        if len(own) > 1 and (planned.pruning or summed != planned.dtype):
-            source = new_task("sum", _finish, total.inlined(), planned.dtype, planned.pruning)
-            known = (_kept(planned, total.entries, total.shape), total.bounds)
-            total = estimated_part(
-                source, total.shape, order, planned.dtype, *known, total.working_bytes()
-            )
+    # As separate tasks, Dask would make the first term of every block before the second of any.
+    in_one_task = product.pruning is not None and len(terms) >= 2 * machine.threads
+    for index, addends in terms.items():
+        entries = product.entries * block_shares[index]
+        total = tree_sum(addends, sum_dtype, entries, machine, in_one_task)
+        if len(addends) > 1 and (product.pruning or sum_dtype != product.dtype):
+            source = new_task("sum", _finish, total.inlined(), product.dtype, product.pruning)
+            shape, bounds, scratch = total.shape, total.bounds, total.working_bytes()
+            entries = _kept(product, total.entries, shape)
+            total = estimated_part(source, shape, order, product.dtype, entries, bounds, scratch)
         parts[index] = total
     return parts
 
 
-def _kept(planned: ProductJob, entries: float, shape: Shape) -> float:
-    if planned.pruning is not None and planned.pruning.k is None:
-        return entries * planned.job.kept_share
-    return kept_entries(entries, min(math.prod(shape[:-1]), planned.occupied_rows), planned.pruning)
+def _kept(product: ProductJob, entries: float, shape: Shape) -> float:
+    if product.pruning is not None and product.pruning.k is None:
+        return entries * product.job.kept_share
+    return kept_entries(entries, min(math.prod(shape[:-1]), product.occupied_rows), product.pruning)
 
 
 def _matching_tiles(

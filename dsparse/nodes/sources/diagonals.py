@@ -21,14 +21,14 @@ from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.core.memory import require
 from dsparse_blocks.core.survey import strata
 
-# Building a block holds coordinates and their sorted copy beside it.
+# Working bytes for each entry while a block is built: its coordinates, and their sorted copy.
 _BUILDING_BYTES = 32
 
-_MAX_COMPARED = 256  # diagonals, to see how their offsets add up
+_MAX_COMPARED = 256  # diagonals whose offsets are summed in pairs, to find the mesh dimension
 
 
 class _Run(NamedTuple):
-    """Cells down a diagonal. A single value stands for all."""
+    """Consecutive cells of a diagonal. A single value is repeated along the whole run."""
 
     row: int
     column: int
@@ -46,9 +46,8 @@ def _make_block(shape: Shape, runs: Array, values: Array) -> Block:
     require(sum(runs[:, 2].tolist()) * (_BUILDING_BYTES + values.itemsize), "A block of diagonals")
     coords = [np.concatenate([np.arange(run[2]) + run[axis] for run in runs]) for axis in (0, 1)]
     lines = zip(np.split(values, np.cumsum(runs[:-1, 3])), runs[:, 2], strict=True)
-    return build.from_entries(
-        coords, np.concatenate([np.broadcast_to(*own) for own in lines]), shape
-    )
+    values = np.concatenate([np.broadcast_to(line, length) for line, length in lines])
+    return build.from_entries(coords, values, shape)
 
 
 class Diagonals(Node):
@@ -86,22 +85,20 @@ class Diagonals(Node):
         for index, runs in by_cell.items():
             shape = cell_shape(cuts, index)
             geometry = np.array([(*run[:3], len(run.values)) for run in runs], INT64)
-            source = new_task(
-                "diagonals", _make_block, shape, geometry, np.concatenate([r.values for r in runs])
-            )
+            values = np.concatenate([run.values for run in runs])
+            source = new_task("diagonals", _make_block, shape, geometry, values)
             starts = geometry[:, :2]
             lows, highs = starts.min(axis=0), (starts + geometry[:, 2:3]).max(axis=0)
             bounds = tuple(zip(lows.tolist(), highs.tolist(), strict=True))
             entries = sum(run.length for run in runs)
-            parts[index] = estimated_part(
-                source, shape, (0, 1), self.dtype, entries, bounds, entries * _BUILDING_BYTES
-            )
-        filled = sum(run.length for run in self.diagonals if len(run.values) == 1)
+            parts[index] = estimated_part(source, shape, (0, 1), self.dtype, entries, bounds)
+            parts[index].scratch = entries * _BUILDING_BYTES
+        certain_entries = sum(run.length for run in self.diagonals if len(run.values) == 1)
         offsets = [run.column - run.row for run in self.diagonals[:_MAX_COMPARED]]
         sums = len({x + y for x in offsets for y in offsets})
         statistics = Statistics(
             expected_row_length=max(total / max(self.shape[0], 1), 1),
-            min_bytes=lambda: filled * self.dtype.itemsize,
+            min_bytes=lambda: certain_entries * self.dtype.itemsize,
             mesh_dimension=mesh_dimension(sums, len(offsets) ** 2, len(offsets)),
         )
         return Grid(self.shape, self.dtype, cuts, parts, statistics)

@@ -55,10 +55,10 @@ def _make_block(seed: int, shape: Shape, dtype: DType, total: int, box: Box) -> 
         if math.prod(sizes) <= MAX_EXTENT:
             cells = rng.choice(math.prod(sizes), count, replace=False, shuffle=False)
             coords = unravel(np.sort(cells), sizes)
-        else:  # among so many cells, two draws all but never meet
+        else:  # among this many cells, two draws almost never collide
             coords = [rng.integers(size, size=count) for size in sizes]
         tiles.append(build.from_entries(coords, _values(rng, count, dtype), sizes, "max"))
-        origins.append(tuple(own[0] - outer[0] for own, outer in zip(tile, box, strict=True)))
+        origins.append(tuple(span[0] - outer[0] for span, outer in zip(tile, box, strict=True)))
     return assemble(box_shape(box), dtype, origins, tiles)
 
 
@@ -70,9 +70,7 @@ class Random(Node):
         self.chunking, self.total, self.seed = chunking, total, seed
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape = self.shape
-        dtype = self.dtype
-        total = self.total
+        shape, dtype, total = self.shape, self.dtype, self.total
         order = tuple(range(len(self.shape)))
         recipe = (self.seed, shape, dtype, total)
         if total <= _TILE_ENTRIES:  # made at once, so that no task is planned for an empty chunk
@@ -84,7 +82,7 @@ class Random(Node):
         per_block = slab_shape(tiles, -(-math.prod(tiles) // int(count)))
         cuts = slab_cuts(shape, tuple(n * step for n, step in zip(per_block, tile, strict=True)))
         parts = {}
-        for index in np.ndindex(*(len(own) - 1 for own in cuts)):
+        for index in np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)):
             box = cell_box(cuts, index)
             source = new_task("random", _make_block, *recipe, box)
             entries = _share(shape, total, box)[1]
@@ -94,6 +92,5 @@ class Random(Node):
             expected_row_length=max(total / math.prod(shape[:-1]), 1),
             min_bytes=lambda: total * dtype.itemsize,
         )
-        return with_requested_chunks(
-            Grid(shape, dtype, cuts, parts, statistics), self.chunking, machine
-        )
+        grid = Grid(shape, dtype, cuts, parts, statistics)
+        return with_requested_chunks(grid, self.chunking, machine)

@@ -43,7 +43,7 @@ def _cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
         return replace(automatic, fine_cuts=cuts)
     pieces = dict(split(block, cuts))
     if chunking.is_automatic and all(crops_as_view(block, cell_box(cuts, i)) for i in pieces):
-        # Automatic cuts bind nobody: an operation may cut the one block as suits it.
+        # Keep the whole block: with automatic chunks, an operation may re-slice it for free.
         return replace(Grid.of_blocks(shape, dtype, cuts, pieces), whole=whole.largest)
     return Grid.of_blocks(shape, dtype, cuts, {i: reformat(piece) for i, piece in pieces.items()})
 
@@ -53,7 +53,7 @@ def in_memory_node(block: Block, chunking: Chunking) -> Node:
 
 
 class GridTemplate:
-    """A grid less its parts: enough to make it again from the values of its keys."""
+    """A grid without its parts: enough to rebuild it from the computed values of its keys."""
 
     def __init__(self, grid: Grid) -> None:
         self.shape, self.dtype, self.cuts = grid.shape, grid.dtype, grid.cuts
@@ -61,7 +61,7 @@ class GridTemplate:
         self.cells = [(index, part.source.key, part.axes) for index, part in grid.parts.items()]
 
     def of_blocks(self, blocks: Sequence[Block]) -> Node:
-        """From the values of the keys, in order."""
+        """A node of the computed blocks, which are in the order of the keys."""
         viewed = {
             index: block if axes is None else block.transpose(axes)
             for (index, _, axes), block in zip(self.cells, blocks, strict=True)
@@ -70,7 +70,7 @@ class GridTemplate:
         return InMemory(replace(grid, fine_cuts=self.fine_cuts))
 
     def of_graph(self, graph: Mapping[Any, Any], rename: Mapping[str, str] | None) -> Node:
-        """From what Dask hands back: blocks, futures, or tasks that it has rewritten."""
+        """A node of what Dask returns: blocks, futures, or tasks that it has rewritten."""
         keys = [((rename or {}).get(key[0], key[0]), key[1]) for _, key, _ in self.cells]
         values = [graph[key] for key in keys]
         values = [value.value if isinstance(value, DataNode) else value for value in values]
@@ -79,6 +79,9 @@ class GridTemplate:
         if all(map(is_future, values)):
             return OnWorkers(self, values)
         return FromGraph(self, keys, graph)
+
+    def grid(self, parts: dict[Index, Part], statistics: Statistics) -> Grid:
+        return Grid(self.shape, self.dtype, self.cuts, parts, statistics, fine_cuts=self.fine_cuts)
 
     def source_shape(self, index: Index, axes: Order | None) -> Shape:
         shape = cell_shape(self.cuts, index)
@@ -93,44 +96,35 @@ class OnWorkers(Node):
     op = "persisted"
     is_resident = True
 
-    def __init__(self, frame: GridTemplate, futures: Sequence[Any]) -> None:
-        super().__init__(frame.shape, frame.dtype)
-        self._frame, self._futures = frame, futures
+    def __init__(self, template: GridTemplate, futures: Sequence[Any]) -> None:
+        super().__init__(template.shape, template.dtype)
+        self._template, self._futures = template, futures
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        frame, parts = self._frame, {}
-        for future in (own for own in self._futures if own.client is None):  # it was pickled
-            future.bind_client(sys.modules["distributed"].get_client())
-        unknown = [opaque_part(Source(own.key, future=own)) for own in self._futures]
+        template, parts = self._template, {}
+        for future in self._futures:
+            if future.client is None:  # it was pickled
+                future.bind_client(sys.modules["distributed"].get_client())
+        unknown = [opaque_part(Source(future.key, future=future)) for future in self._futures]
         summaries = query_blocks(unknown, summarize, [()] * len(unknown))
-        for (index, _, axes), part, summary in zip(frame.cells, unknown, summaries, strict=True):
+        for (index, _, axes), part, summary in zip(template.cells, unknown, summaries, strict=True):
             if summary.nnz or summary.entries:
-                known = summarized_part(part.source, frame.source_shape(index, axes), summary)
+                known = summarized_part(part.source, template.source_shape(index, axes), summary)
                 parts[index] = _viewed(known, axes)
-        statistics = measured(parts, site_boxes=frame.site_boxes)
-        return Grid(
-            self.shape, self.dtype, frame.cuts, parts, statistics, fine_cuts=frame.fine_cuts
-        )
+        return template.grid(parts, measured(parts, site_boxes=template.site_boxes))
 
 
 class FromGraph(Node):
-    """What `dask.optimize` and the like give back. Nothing is known of its blocks."""
+    """The result of `dask.optimize` and the like. Nothing is known of its blocks."""
 
     op = "graph"
 
-    def __init__(self, frame: GridTemplate, keys: Sequence[Key], graph: Mapping[Any, Any]) -> None:
-        super().__init__(frame.shape, frame.dtype)
+    def __init__(
+        self, template: GridTemplate, keys: Sequence[Key], graph: Mapping[Any, Any]
+    ) -> None:
+        super().__init__(template.shape, template.dtype)
         parts = {}
-        for (index, _, axes), key in zip(frame.cells, keys, strict=True):
-            shape = frame.source_shape(index, axes)
-            parts[index] = _viewed(
-                part_of_unknown_size(Source(key, graph=graph), shape, frame.dtype), axes
-            )
-        self.grid = Grid(
-            self.shape,
-            self.dtype,
-            frame.cuts,
-            parts,
-            Statistics("a guess"),
-            fine_cuts=frame.fine_cuts,
-        )
+        for (index, _, axes), key in zip(template.cells, keys, strict=True):
+            source, shape = Source(key, graph=graph), template.source_shape(index, axes)
+            parts[index] = _viewed(part_of_unknown_size(source, shape, template.dtype), axes)
+        self.grid = template.grid(parts, Statistics("a guess"))

@@ -34,10 +34,8 @@ from dsparse_blocks.windows.window import Window
 SPLITS = ("batch", "space", "filters")
 METHODS = ("direct", "im2col", "dense")
 
-# Finding the output sites holds this many ids for each, beside the result.
-_WORKING_IDS = 1
-
-_REORDER_BYTES = 48  # for each entry, while an image is made channels-last
+_WORKING_IDS = 1  # ids held for each output site while the sites are found
+_REORDER_BYTES = 48  # for each entry, while an image is stored channels-last
 
 
 def _map_order(rank: int) -> tuple[int, ...]:
@@ -62,7 +60,7 @@ def _by_filter_unit(operand: Operand, units: int) -> Operand:
 
 
 class Conv(Node):
-    """Images are (N, *sizes, C) and filters (*kernel, C / groups, K). A mask has as many axes."""
+    """Images are (N, *sizes, C) and filters (*kernel, C / groups, K). A mask has the same rank."""
 
     def __init__(
         self,
@@ -87,13 +85,12 @@ class Conv(Node):
         mask = bias.pop() if self.is_masked else None
         bias = [grid for grid in bias if grid.parts]
         if 0 in self.shape or not (bias or (x.parts and weight.parts)) or (mask and not mask.parts):
-            return all_zeros(
-                self.shape, self.dtype, SPLITS[0] if self.split == "auto" else self.split
-            )
+            split = SPLITS[0] if self.split == "auto" else self.split
+            return all_zeros(self.shape, self.dtype, split)
         job = self._job(x, weight, bias, mask)
         cuts, choice = choose_cuts(job, self.split, machine)
         scale = self.shape[-1] // job.shape[-1]
-        own_cuts = (*cuts[:-1], tuple(cut * scale for cut in cuts[-1]))
+        result_cuts = (*cuts[:-1], tuple(cut * scale for cut in cuts[-1]))
         statistics = derived(
             inputs,
             basis="fewer if sites cluster",
@@ -102,8 +99,8 @@ class Conv(Node):
             has_fill=bool(bias or x.statistics.has_fill)
             and (mask is None or mask.statistics.has_fill),
         )
-        parts = self._parts(job, cuts, own_cuts, choice.runs_anywhere, machine)
-        return Grid(self.shape, self.dtype, own_cuts, parts, statistics, choice=choice)
+        parts = self._parts(job, cuts, result_cuts, choice.runs_anywhere, machine)
+        return Grid(self.shape, self.dtype, result_cuts, parts, statistics, choice=choice)
 
     @property
     def _is_map(self) -> bool:
@@ -121,46 +118,42 @@ class Conv(Node):
         entries: float,
         y: Shape,
         context: tuple[Grid, Grid, SiteBoxes],
-        most_sites: float,
+        max_sites: float,
     ) -> tuple[float, float, float]:
         """The entries, bytes and working bytes of a tile of the result, of shape `y`."""
         image, weight, site_boxes = context
         cells, row_bytes = math.prod(y[:-1]), y[-1] * self.dtype.itemsize
-        filled = min(weight.entries / max(math.prod(weight.shape), 1), 1)
-        products = entries * self.window.taps / math.prod(self.window.stride) * filled * y[-1]
+        weight_density = min(weight.entries / max(math.prod(weight.shape), 1), 1)
+        copies = entries * self.window.taps / math.prod(self.window.stride)
+        products = copies * weight_density * y[-1]
         reached = reached_count(entries / image.row_length, math.prod(x[:-1]), cells, self.window)
-        reached = min(
-            reached,
-            products,
-            site_boxes.boxes * math.prod(site_boxes.extents) * entries / max(image.entries, 1),
-        )
+        boxed = site_boxes.boxes * math.prod(site_boxes.extents) * entries / max(image.entries, 1)
+        reached = min(reached, products, boxed)
         if self._is_map:
             nbytes = bytes_for(y, _map_order(len(y)), reached, self.dtype)
             return reached, nbytes, nbytes
-        if image.statistics.has_fill:
-            reached, products = (
-                reached + cells * site_boxes.border_share(self.shape[1:-1]),
-                math.inf,
-            )
-        reached = min(reached, cells, most_sites)
-        scratch = reached * (
-            INT64.itemsize * _WORKING_IDS + 2 * row_bytes * bool(image.statistics.has_fill)
-        )
+        if has_fill := bool(image.statistics.has_fill):
+            reached += cells * site_boxes.border_share(self.shape[1:-1])
+            products = math.inf
+        reached = min(reached, cells, max_sites)
+        scratch = reached * (INT64.itemsize * _WORKING_IDS + 2 * row_bytes * has_fill)
         if image.order[-1] != len(x) - 1 and x[-1] > 1:
             scratch += entries * _REORDER_BYTES
-        if self.method in (None, "direct"):  # which holds every channel of each active site
+        if self.method in (
+            None,
+            "direct",
+        ):  # the direct kernel holds every channel of each active site
             sites = min(entries / image.row_length, math.prod(x[:-1]))
             channels = x[-1] if self.method else min(x[-1], MAX_EXPANDED * image.row_length)
             scratch += max(sites * channels - entries, 0) * self.dtype.itemsize
         elif self.method == "im2col":
-            copies = entries * self.window.taps / math.prod(self.window.stride)
             scratch += copies * (self.dtype.itemsize + 4)
         elif self.method == "dense":
             scratch = cells * row_bytes + math.prod(x) * self.dtype.itemsize
-        made = min(reached * y[-1], products)
-        if made < DENSE_FROM * reached * y[-1]:
-            return made, bytes_for(y, tuple(range(len(y))), made, self.dtype), scratch
-        return made, min(reached * (row_bytes + INT64.itemsize), cells * row_bytes), scratch
+        stored = min(reached * y[-1], products)
+        if stored < DENSE_FROM * reached * y[-1]:
+            return stored, bytes_for(y, tuple(range(len(y))), stored, self.dtype), scratch
+        return stored, min(reached * (row_bytes + INT64.itemsize), cells * row_bytes), scratch
 
     def _job(self, x: Grid, weight: Grid, bias: Sequence[Grid], mask: Grid | None) -> Job:
         window, groups, filters = self.window, self.groups, self.shape[-1]
@@ -174,15 +167,14 @@ class Conv(Node):
             )
             return (costs[self.method] if self.method else min(costs.values())) * 1e-9
 
-        # Two filters cost what finding the sites does; a single one may have a kernel of its own.
+        # Finding the sites is priced as two filters, since one alone may use a special kernel.
         image = image_operand(x, window, last if groups > 1 else None, seconds(min(filters, 2)))
         operands = [_by_filter_unit(image, units) if groups > 1 and x.parts else image]
         for grid in (weight, *bias):
             operand = Operand(grid, (*[None] * (len(grid.shape) - 1), last))
             operand.rescan = grid.nbytes * COPY_BYTE
-            operand.prepare = (
-                grid.nbytes * TRANSPOSE_BYTE * (grid.order != tuple(sorted(grid.order)))
-            )
+            if grid.order != tuple(sorted(grid.order)):
+                operand.prepare = grid.nbytes * TRANSPOSE_BYTE
             operands.append(_by_filter_unit(operand, units))
 
         if mask is not None:
@@ -196,13 +188,9 @@ class Conv(Node):
             sample.points[-1] = points_inside(spread)[1]
             return sample
 
-        _, nbytes, scratch = self._footprint(
-            x.shape,
-            x.entries,
-            self.shape,
-            (x, weight, widened_site_boxes(x, window)),
-            self._masked_sites(mask, not (mask and mask.statistics.has_fill), self.shape),
-        )
+        context = (x, weight, widened_site_boxes(x, window))
+        max_sites = self._masked_sites(mask, not (mask and mask.statistics.has_fill), self.shape)
+        _, nbytes, scratch = self._footprint(x.shape, x.entries, self.shape, context, max_sites)
         space = tuple(range(1, last))
         splits = {
             "batch": Split(((0,),), ((0,),)),
@@ -210,63 +198,51 @@ class Conv(Node):
             "filters": Split(((last,),), ((last,),)),
         }
         shape, axes = (*self.shape[:-1], units), tuple(range(last + 1))
-        return Job(
-            shape,
-            operands,
-            splits,
-            work,
-            seconds(filters),
-            axes,
-            nbytes,
-            scratch=scratch / max(nbytes, 1),
-        )
+        scratch /= max(nbytes, 1)
+        return Job(shape, operands, splits, work, seconds(filters), axes, nbytes, scratch=scratch)
 
     def _parts(
-        self, job: Job, cuts: Cuts, own_cuts: Cuts, runs_anywhere: bool, machine: Machine
+        self, job: Job, cuts: Cuts, result_cuts: Cuts, runs_anywhere: bool, machine: Machine
     ) -> dict[Index, Part]:
         image, filters, *bias = job.operands
         masks = [bias.pop()] if self.is_masked else []
         tiles = [cut_tiles(operand.grid, operand.spans(cuts), machine) for operand in job.operands]
         filter_cells = range(len(cuts[-1]) - 1)
-        if bias:  # every cell has its background
-            cells: list[Index] = list(itertools.product(*(range(len(own) - 1) for own in cuts)))
+        if bias:  # the bias gives every grid cell a non-zero fill
+            cells: list[Index] = list(itertools.product(*(range(len(edges) - 1) for edges in cuts)))
         elif image.axes[-1] is None:
             cells = [(*index[:-1], f) for index in tiles[0] for f in filter_cells]
         else:
             cells = list(tiles[0])
         if masks:
-            cells = [own for own in cells if _index_in(masks[0], own) in tiles[-1]]
+            cells = [cell for cell in cells if _index_in(masks[0], cell) in tiles[-1]]
         indices = [[_index_in(operand, cell) for cell in cells] for operand in job.operands]
         order = tuple(range(len(cuts)))
         ready = [
             prepared_tiles(
                 operand,
-                own,
-                filter(own.__contains__, taken),
+                operand_tiles,
+                filter(operand_tiles.__contains__, needed),
                 operand.grid.dtype if operand in masks else self.dtype,
                 None if operand in masks or self._is_map else order[: len(operand.axes)],
             )
-            for operand, own, taken in zip(job.operands, tiles, indices, strict=True)
+            for operand, operand_tiles, needed in zip(job.operands, tiles, indices, strict=True)
         ]
 
-        parts, stored = {}, _map_order(len(order)) if self._is_map else order
-        sizes, grids = (
-            image.grid.shape[1:-1],
-            (image.grid, filters.grid, widened_site_boxes(image.grid, self.window)),
-        )
-        # Tiles in one line of the grid share their arithmetic on that axis.
-        space, clip, readers = (
-            range(len(sizes)),
-            cache(self.window.clip),
-            cache(self.window.readers),
-        )
-        for cell, *taken in zip(cells, *indices, strict=True):
-            x, weight, *offsets = (own.get(index) for own, index in zip(ready, taken, strict=True))
+        parts, y_order = {}, _map_order(len(order)) if self._is_map else order
+        sizes = image.grid.shape[1:-1]
+        space = range(len(sizes))
+        context = (image.grid, filters.grid, widened_site_boxes(image.grid, self.window))
+        is_mask_sparse = not any(operand.grid.statistics.has_fill for operand in masks)
+        # Cached, since tiles in one line of the grid have the same spans on that axis.
+        clip, readers = cache(self.window.clip), cache(self.window.readers)
+        for cell, *tile_indices in zip(cells, *indices, strict=True):
+            x, weight, *offsets = (ready[n].get(index) for n, index in enumerate(tile_indices))
             mask = offsets.pop() if masks else None
             offset = offsets[0] if offsets else None
             if offset is None and (x is None or weight is None):
                 continue
-            box = cell_box(own_cuts, cell)
+            box = cell_box(result_cuts, cell)
             shape = box_shape(box)
             reads, padding = zip(*map(clip, space, sizes, box[1:-1]), strict=True)
             window = self.window.padded(padding)
@@ -274,29 +250,14 @@ class Conv(Node):
             weight_shape = (*filters.grid.shape[:-1], shape[-1])
             x = x or zero_part((shape[0], *box_shape(reads), groups * weight_shape[-2]), self.dtype)
             weight = weight or zero_part(weight_shape, self.dtype)
-            source = new_task(
-                self.op,
-                convolve,
-                x,
-                weight,
-                offset,
-                window,
-                groups,
-                self.method,
-                mask,
-                runs_anywhere=runs_anywhere,
-            )
-            most = self._masked_sites(
-                mask, not any(own.grid.statistics.has_fill for own in masks), shape
-            )
-            entries, nbytes, scratch = self._footprint(x.shape, x.entries, shape, grids, most)
+            arguments = (x, weight, offset, window, groups, self.method, mask)
+            source = new_task(self.op, convolve, *arguments, runs_anywhere=runs_anywhere)
+            limit = self._masked_sites(mask, is_mask_sparse, shape)
+            entries, nbytes, scratch = self._footprint(x.shape, x.entries, shape, context, limit)
             bounds = None
             if offset is None:
                 occupied = x.occupied()
-                bounds = (
-                    occupied[0],
-                    *map(readers, space, sizes, box[1:-1], occupied[1:-1]),
-                    (0, shape[-1]),
-                )
-            parts[cell] = Part(source, shape, stored, entries, nbytes, bounds, scratch + x.nbytes)
+                spans = map(readers, space, sizes, box[1:-1], occupied[1:-1])
+                bounds = (occupied[0], *spans, (0, shape[-1]))
+            parts[cell] = Part(source, shape, y_order, entries, nbytes, bounds, scratch + x.nbytes)
         return parts

@@ -29,13 +29,9 @@ def _centred_outputs(window: Window, axis: int, outputs: int, inputs: Array) -> 
 def image_operand(x: Grid, window: Window, channel_axis: int | None, rescan: float = 0) -> Operand:
     """`x` for a job whose first axes are the image and the output positions."""
     sizes = x.shape[1:-1]
-    is_stored_so = x.order[-1] == len(x.shape) - 1 or x.shape[-1] == 1
-    operand = Operand(
-        x,
-        (*range(len(sizes) + 1), channel_axis),
-        rescan,
-        0 if is_stored_so else x.entries * SORT_ENTRY,
-    )
+    is_channels_last = x.order[-1] == len(x.shape) - 1 or x.shape[-1] == 1
+    prepare = 0 if is_channels_last else x.entries * SORT_ENTRY
+    operand = Operand(x, (*range(len(sizes) + 1), channel_axis), rescan, prepare)
     for axis, (size, outputs) in enumerate(zip(sizes, window.outputs(sizes), strict=True)):
         operand.reads[axis + 1] = partial(_halo_spans, window, axis, size)
         inner = _centred_outputs(window, axis, outputs, np.array(x.cuts[axis + 1][1:-1], INT64))
@@ -44,7 +40,7 @@ def image_operand(x: Grid, window: Window, channel_axis: int | None, rescan: flo
 
 
 def output_sample(x: Grid, window: Window) -> Sample:
-    """Where among (image, *output positions, channel) the entries of `x` are felt."""
+    """The sample of `x`, mapped to the (image, *output positions, channel) that it affects."""
     points = x.sample.points.copy()
     for axis, outputs in enumerate(window.outputs(x.shape[1:-1])):
         points[axis + 1] = _centred_outputs(window, axis, outputs - 1, points[axis + 1])
@@ -52,34 +48,30 @@ def output_sample(x: Grid, window: Window) -> Sample:
 
 
 def reached_count(sites: float, inputs: float, outputs: float, window: Window) -> float:
-    """The outputs that read any of `sites`, were those spread at random over `inputs`."""
+    """How many `outputs` read an active site, if `sites` are spread at random over `inputs`."""
     miss = (1 - min(sites / max(inputs, 1), 1)) ** window.taps
     spread = sites * window.taps / math.prod(window.stride)
     return min(spread, outputs * (1 - miss) if miss < 0.99 else outputs)
 
 
 def widened_site_boxes(x: Grid, window: Window) -> SiteBoxes:
-    """The spots that `x` is known to lie in, or its sites if those reach less, after the window.
+    """The site boxes of `x` after the window, or its widened sites if those cover less.
 
-    Where padding meets a background there is a rim, which widens likewise.
+    Where padding meets a non-zero fill, the outputs form a border, which widens likewise.
     """
     axes = len(window.kernel)
     sites = SiteBoxes(x.entries / x.row_length, (1,) * axes, (0,) * axes)
-    known = (
-        x.statistics.site_boxes
-        if x.statistics.site_boxes and len(x.statistics.site_boxes.extents) == axes
-        else sites
-    )
-    ends = zip(known.border, window.padding, window.stride, strict=True)
+    known = x.statistics.site_boxes
+    if not known or len(known.extents) != axes:
+        known = sites
     border = tuple(
-        -(-(own + max(pads)) // stride) if x.statistics.has_fill else 0
-        for own, pads, stride in ends
+        -(-(width + max(pads)) // stride) if x.statistics.has_fill else 0
+        for width, pads, stride in zip(known.border, window.padding, window.stride, strict=True)
     )
 
     def widened(site_boxes: SiteBoxes) -> SiteBoxes:
         spans = zip(site_boxes.extents, window.extents, window.stride, strict=True)
-        return SiteBoxes(
-            site_boxes.boxes, tuple(-(-(own + n - 1) // step) for own, n, step in spans), border
-        )
+        extents = tuple(-(-(extent + reach - 1) // stride) for extent, reach, stride in spans)
+        return SiteBoxes(site_boxes.boxes, extents, border)
 
-    return min(widened(known), widened(sites), key=lambda own: own.boxes * math.prod(own.extents))
+    return min(map(widened, (known, sites)), key=lambda b: b.boxes * math.prod(b.extents))

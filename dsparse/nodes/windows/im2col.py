@@ -13,7 +13,7 @@ from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import Job, Split
 from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles
-from dsparse_blocks.windows import im2col as blocks
+from dsparse_blocks.windows.im2col import im2col
 from dsparse_blocks.windows.window import Window
 
 # Tiles are runs of whole output lines, since the result's positions are one axis.
@@ -28,9 +28,8 @@ class Im2col(Node):
 
     def __init__(self, x: Node, window: Window, channel_major: bool) -> None:
         outputs = math.prod(window.outputs(x.shape[1:-1]))
-        super().__init__(
-            within_limits((x.shape[0], outputs, window.taps * x.shape[-1])), x.dtype, x
-        )
+        shape = within_limits((x.shape[0], outputs, window.taps * x.shape[-1]))
+        super().__init__(shape, x.dtype, x)
         self.window, self.channel_major = window, channel_major
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
@@ -39,25 +38,23 @@ class Im2col(Node):
             return all_zeros(self.shape, self.dtype, "batch")
         sizes = x.shape[1:-1]
         outputs, copies = window.outputs(sizes), window.taps / math.prod(window.stride)
-        nbytes = bytes_for(
-            self.shape, _ORDER, min(x.entries * copies, math.prod(self.shape)), self.dtype
-        )
+        entries = min(x.entries * copies, math.prod(self.shape))
+        nbytes = bytes_for(self.shape, _ORDER, entries, self.dtype)
         image, shape = image_operand(x, window, None), (x.shape[0], *outputs, x.shape[-1])
         work, axes = cache(lambda: output_sample(x, window)), tuple(range(len(shape)))
         job = Job(shape, [image], _BY_LINES, work, nbytes * _PATCH_BYTE, axes, nbytes, scratch=1)
         cuts, choice = choose_cuts(job, "auto", machine)
 
         line = math.prod(outputs[1:])
-        own_cuts = (cuts[0], tuple(cut * line for cut in cuts[1]), (0, self.shape[2]))
+        result_cuts = (cuts[0], tuple(cut * line for cut in cuts[1]), (0, self.shape[2]))
         tiles = cut_tiles(x, image.spans(cuts), machine)
         parts = {}
         for cell, tile in prepared_tiles(image, tiles, [*tiles], self.dtype).items():
-            own = window.tile(sizes, cell_box(cuts, cell)[1:-1])[1]
-            source = new_task("im2col", blocks.im2col, tile, own, self.channel_major)
+            tile_window = window.tile(sizes, cell_box(cuts, cell)[1:-1])[1]
+            source = new_task("im2col", im2col, tile, tile_window, self.channel_major)
             index = (*cell[:2], 0)
-            part = estimated_part(
-                source, cell_shape(own_cuts, index), _ORDER, self.dtype, tile.entries * copies
-            )
+            shape = cell_shape(result_cuts, index)
+            part = estimated_part(source, shape, _ORDER, self.dtype, tile.entries * copies)
             part.scratch, parts[index] = part.nbytes, part
         statistics = derived(inputs, basis="from counts")
-        return Grid(self.shape, self.dtype, own_cuts, parts, statistics, choice=choice)
+        return Grid(self.shape, self.dtype, result_cuts, parts, statistics, choice=choice)

@@ -25,7 +25,7 @@ from dsparse_blocks.windows.window import Window
 
 _POOLED_BYTE = 3e-9  # seconds, on the scale of `plan.costs`
 
-# An axis at a time holds the input's sites, and what the axis before has made of them.
+# Axes are pooled in turn, so a task holds its input's sites and the previous axis's result.
 _SCRATCH = 2
 
 
@@ -38,7 +38,7 @@ class Pool(Node):
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (x,), window, sizes = inputs, self.window, inputs[0].shape[1:-1]
-        # A window with no real cell has a value even where the image has none.
+        # A window that covers only padding has a value even where the image has no entries.
         may_miss = any(map(window.may_miss, range(len(sizes)), sizes))
         if 0 in self.shape or not (x.parts or may_miss):
             return all_zeros(self.shape, self.dtype, "batch")
@@ -50,24 +50,20 @@ class Pool(Node):
         image = image_operand(x, window, None)
         splits = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, *space),), (space,))}
         nbytes, work = x.nbytes * max(growth, 1), cache(lambda: output_sample(x, window))
-        job = Job(
-            self.shape, [image], splits, work, nbytes * _POOLED_BYTE, axes, nbytes, 0, _SCRATCH
-        )
+        seconds = nbytes * _POOLED_BYTE
+        job = Job(self.shape, [image], splits, work, seconds, axes, nbytes, scratch=_SCRATCH)
         cuts, choice = choose_cuts(job, "auto", machine)
 
         tiles = cut_tiles(x, image.spans(cuts), machine)
         tiles, parts = prepared_tiles(image, tiles, [*tiles], self.dtype), {}
-        for cell in (
-            itertools.product(*(range(len(own) - 1) for own in cuts)) if may_miss else tiles
-        ):
+        cells = itertools.product(*(range(len(edges) - 1) for edges in cuts)) if may_miss else tiles
+        for cell in cells:
             box = cell_box(cuts, cell)
-            shape, (reads, own) = box_shape(box), window.tile(sizes, box[1:-1])
-            tile = tiles.get(cell) or zero_part(
-                (shape[0], *box_shape(reads), shape[-1]), self.dtype
-            )
-            source = new_task(
-                self.op, pool, tile, own, self.averaging, runs_anywhere=choice.runs_anywhere
-            )
+            shape, (reads, tile_window) = box_shape(box), window.tile(sizes, box[1:-1])
+            tile_shape = (shape[0], *box_shape(reads), shape[-1])
+            tile = tiles.get(cell) or zero_part(tile_shape, self.dtype)
+            arguments = (tile, tile_window, self.averaging)
+            source = new_task(self.op, pool, *arguments, runs_anywhere=choice.runs_anywhere)
             entries, scratch = min(tile.entries * growth, math.prod(shape)), tile.nbytes * _SCRATCH
             parts[cell] = Part(source, shape, axes, entries, tile.nbytes * growth, None, scratch)
         statistics = derived(

@@ -21,9 +21,7 @@ class Spread(Node):
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), parts = inputs, {}
-        cuts = tuple(
-            tuple(cut * n for cut in own) for own, n in zip(grid.cuts, self.steps, strict=True)
-        )
+        cuts = tuple(tuple(cut * n for cut in grid.cuts[axis]) for axis, n in enumerate(self.steps))
         for index, part in grid.parts.items():
             source = new_task("spread", spread, part, self.steps, is_fusible=True)
             shape = cell_shape(cuts, index)
