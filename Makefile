@@ -5,7 +5,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test quick lint bench
 # Two pips in one environment would undo each other's work.
 .NOTPARALLEL:
 
@@ -16,6 +16,10 @@ demo: $(VENV)/installed
 # are skipped without it.
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# For use between commits: no cluster, subprocess, example or real file.
+quick: $(VENV)/installed-test
+	$(BIN)/python -m pytest -n 2 -q -m "not slow"
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

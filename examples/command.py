@@ -18,7 +18,7 @@ def options(doc: str, file: str, size: int, unit: str) -> argparse.ArgumentParse
     parser.add_argument("--size", type=positive, default=size, help=f"{unit} to generate ({size})")
     parser.add_argument("--into", type=Path, default=Path("results"), help="a folder (results)")
     place = parser.add_mutually_exclusive_group()
-    place.add_argument("--workers", type=positive, help="start so many worker processes")
+    place.add_argument("--workers", type=positive, help="start this many worker processes")
     place.add_argument("--scheduler", metavar="ADDRESS", help="join a running cluster")
     return parser
 

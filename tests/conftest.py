@@ -9,6 +9,12 @@ os.environ["DASK_DSPARSE__COMPILE_NOTICE"] = "False"
 os.environ["MPLBACKEND"] = "agg"
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"cluster", "data"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public files."""
@@ -42,7 +48,7 @@ def client(cluster):
         yield client
 
 
-@pytest.fixture(params=["threads", "cluster"])
+@pytest.fixture(params=["threads", pytest.param("cluster", marks=pytest.mark.slow)])
 def anywhere(request):
     """Runs a test on threads, giving None, and again on a cluster, giving its client."""
     return request.getfixturevalue("client") if request.param == "cluster" else None

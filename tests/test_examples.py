@@ -27,6 +27,8 @@ import regrid
 import single_cell
 from bench.processes import measure
 
+pytestmark = pytest.mark.slow
+
 
 def run(script, into, *words):
     script.main([*map(str, words), "--into", str(into)])

@@ -48,7 +48,6 @@ class Workload(NamedTuple):
     target: float  # the ratio to reach: the fastest peer's time over dsparse's
     make: Callable[[], Case]
     is_quick: bool = True
-    allowance: float = 0  # seconds added to the peer's time in the ratio
 
 
 class Outcome(NamedTuple):
@@ -78,7 +77,7 @@ class Result(NamedTuple):
             for outcome in self.outcomes.values()
             if outcome.timing and outcome.is_peer
         ]
-        return (min(peers) + self.workload.allowance) / self.seconds if peers else None
+        return min(peers) / self.seconds if peers else None
 
 
 @cache

@@ -217,9 +217,7 @@ def workloads() -> Iterator[Workload]:
         "ultra-sparse", "1M square, 300,000 entries", 1, partial(_square, thin, True), False
     )
     yield Workload("hypersparse", "2^40 square, 1M entries", 2, _hypersparse)
-    yield Workload(
-        "small x large", "100 entries x 10M, allowing 1 ms", 1, _small_by_large, True, 1e-3
-    )
+    yield Workload("small x large", "100 entries x 10M", 1, _small_by_large)
     for columns in (8, 32, 128):
         name = f"200,000 square, 10 a row, x {columns} columns"
         yield Workload("sparse x dense", name, 1.5, partial(_by_dense, columns), columns == 32)

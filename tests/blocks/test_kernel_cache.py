@@ -6,7 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import dsparse_blocks
+
+pytestmark = pytest.mark.slow
 
 TESTS = Path(__file__).parents[1]
 

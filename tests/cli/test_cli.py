@@ -25,6 +25,8 @@ from dsparse.cli.demo import run as demo
 from dsparse.cli.demo.check import CheckError, Reference, check
 from dsparse.cli.demo.data import community_links, particle_tracks
 
+pytestmark = pytest.mark.slow
+
 BANNER = "%%MatrixMarket matrix coordinate real general\n"
 
 

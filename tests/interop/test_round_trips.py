@@ -69,7 +69,8 @@ def test_dask_array(chunk_type):
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("layout", ["dense", "coo", "csr"])
 def test_torch(layout):
-    torch = pytest.importorskip("torch", reason="torch is not installed")
+    import torch
+
     torch_layout = {"dense": torch.strided, "coo": torch.sparse_coo, "csr": torch.sparse_csr}[
         layout
     ]
@@ -92,7 +93,8 @@ def test_torch(layout):
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_other_layouts_of_torch():
-    torch = pytest.importorskip("torch", reason="torch is not installed")
+    import torch
+
     batch = np.stack([np.eye(4), 2 * np.eye(4)[::-1]])
     assert_tensor(ds.asarray(torch.tensor(batch).to_sparse_csr()), batch)
     assert_tensor(ds.asarray(torch.tensor(batch).to_sparse_csr(1)), batch)

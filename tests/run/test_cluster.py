@@ -17,6 +17,8 @@ import dsparse as ds
 from bench.harness import two_workers
 from bench.inputs import uniform
 
+pytestmark = pytest.mark.slow
+
 # Workers cannot import this file.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
 

@@ -94,7 +94,8 @@ def test_pydata_sparse(form, fill):
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_torch():
-    torch = pytest.importorskip("torch", reason="torch is not installed")
+    import torch
+
     dense = torch.tensor(DENSE, requires_grad=True)
     uncoalesced = torch.sparse_coo_tensor([[0, 2, 2, 2], [1, 0, 3, 3]], [1.5, -2, 1, 2], (3, 4))
     forms = [

@@ -196,7 +196,8 @@ def test_onnx_vectors(data):
 
 
 def test_against_pytorch():
-    torch = pytest.importorskip("torch")
+    import torch
+
     functional, rng = torch.nn.functional, np.random.default_rng(0)
     x = torch.tensor(random_dense(rng, (2, 4, 11, 10), density=0.1))
     w, v = (torch.nn.Parameter(torch.tensor(rng.random(shape))) for shape in ((4, 2, 3, 2), (4,)))
