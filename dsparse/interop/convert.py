@@ -1,4 +1,4 @@
-"""Other libraries' in-memory arrays as blocks. None of those libraries is imported for this."""
+"""Convert other libraries' in-memory arrays to blocks, without importing those libraries."""
 
 import sys
 from typing import Any
@@ -41,17 +41,17 @@ def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
 
 
 def _fills_are_zero(frame: Any) -> bool:
-    return len(frame.columns) > 0 and all(own.fill_value == 0 for own in frame.dtypes)
+    return len(frame.columns) > 0 and all(dtype.fill_value == 0 for dtype in frame.dtypes)
 
 
 def as_numbers(obj: Any, name: str, dtype: DType | None = None) -> Array:
-    """A NumPy array of numbers. `dtype` guides only the reading of Python's own numbers."""
+    """`obj` as a numeric array. `dtype` applies only to Python ints, lists and tuples."""
     if is_a(obj, "numpy.ma", "MaskedArray") and obj.mask.any():
         raise TypeError(f"{name} is a masked array; say what its masked cells hold with filled()")
     array = _torch_values(obj) if is_a(obj, "torch", "Tensor") else np.asarray(obj)
     if dtype is not None and isinstance(obj, list | tuple | int) and array.dtype.kind in "iufO":
         with np.errstate(invalid="raise"):
-            # Through the default dtype, large integers would round and others wrap unseen.
+            # A cast from the default dtype would silently round or wrap integers.
             if array.dtype.kind != "O" or all(isinstance(item, int) for item in array.flat):
                 array = np.asarray(obj, dtype)
     if array.dtype.kind not in "biufc":
@@ -80,9 +80,9 @@ def _from_coordinates(
         build.check_range(axis, size, f"coords[{number}]")
         for number, (axis, size) in enumerate(zip(coords, shape, strict=True))
     ]
-    held = _widened(values, dtype)
-    background = np.full((1,) * len(shape), fill, held.dtype)
-    return build.from_entries(checked, held, shape, "wrap", background), [*coords, values]
+    widened = _widened(values, dtype)
+    fill_array = np.full((1,) * len(shape), fill, widened.dtype)
+    return build.from_entries(checked, widened, shape, "wrap", fill_array), [*coords, values]
 
 
 def _from_compressed(
@@ -98,7 +98,7 @@ def _from_scipy(matrix: Any, dtype: DType | None) -> Converted:
     if matrix.format in ("csr", "csc"):
         arrays = (matrix.indptr, matrix.indices, matrix.data)
         return _from_compressed(matrix.shape, matrix.format == "csc", dtype, *arrays)
-    if matrix.format == "dia":  # whose own conversion allocates by dimension
+    if matrix.format == "dia":  # SciPy's tocoo() would allocate in proportion to the shape
         diagonals, columns = np.nonzero(matrix.data[:, : matrix.shape[1]])
         rows = columns - matrix.offsets[diagonals]
         inside = (rows >= 0) & (rows < matrix.shape[0])

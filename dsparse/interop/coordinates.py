@@ -10,7 +10,7 @@ from dsparse.interop.from_dask import graph_of, is_dask_array
 from dsparse.model.grid import Cuts, Grid, Index, cell_box, slab_cuts
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
-from dsparse.model.part import Part, bytes_for, estimated_part, foreign_part, new_task
+from dsparse.model.part import Part, bytes_for, estimated_part, foreign_part, new_task, opaque_part
 from dsparse.model.statistics import Statistics
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunking, block_count
@@ -23,9 +23,7 @@ from dsparse_blocks.core.ids import run_starts
 
 Entries = tuple[list[Array], Array]
 
-
-# What a Dask chunk of unknown length is taken to hold.
-_GUESSED_LENGTH = 1 << 20
+_GUESSED_LENGTH = 1 << 20  # entries assumed for a Dask chunk of unknown length
 
 
 def check_lengths(axes: Sequence[Any], values: Any) -> None:
@@ -47,15 +45,14 @@ def checked_entries(shape: Shape, dtype: DType, values: Any, *axes: Array) -> En
     return check_in_range(axes, shape), np.broadcast_to(numbers, axes[0].shape) if axes else numbers
 
 
-def _deal(
+def _partition(
     shape: Shape, dtype: DType, cuts: Cuts, values: Any, *axes: Array
 ) -> dict[Index, Entries]:
-    """One chunk's entries by cell. Duplicates stay, since a partial sum might overflow."""
+    """One chunk's entries by grid cell. Duplicates stay, since a partial sum might overflow."""
     coords, numbers = checked_entries(shape, dtype, values, *axes)
-    cells = [
-        np.searchsorted(own[1:-1], axis, "right") for own, axis in zip(cuts, coords, strict=True)
-    ]
-    ids = np.ravel_multi_index(cells, [len(own) - 1 for own in cuts])
+    pairs = zip(cuts, coords, strict=True)
+    cells = [np.searchsorted(axis_cuts[1:-1], axis, "right") for axis_cuts, axis in pairs]
+    ids = np.ravel_multi_index(cells, [len(axis_cuts) - 1 for axis_cuts in cuts])
     by_cell = np.argsort(ids, kind="stable")
     return {
         tuple(int(cell[run[0]]) for cell in cells): ([axis[run] for axis in coords], numbers[run])
@@ -64,22 +61,21 @@ def _deal(
     }
 
 
-def _pick(dealt: dict[Index, Entries], index: Index) -> Entries | None:
-    return dealt.get(index)
+def _pick(partitions: dict[Index, Entries], index: Index) -> Entries | None:
+    return partitions.get(index)
 
 
 def _collect(
-    hands: list[Entries | None], box: Box, dtype: DType, duplicates: build.Duplicates
+    picks: list[Entries | None], box: Box, dtype: DType, duplicates: build.Duplicates
 ) -> Block:
-    held = [hand for hand in hands if hand is not None]
-    if not held:
+    batches = [batch for batch in picks if batch is not None]
+    if not batches:
         return Block.empty(box_shape(box), dtype)
-    coords = [np.concatenate(axis) for axis in zip(*(own for own, _ in held), strict=True)]
-    values = np.concatenate([own for _, own in held])
-    # Built in the tensor's own coordinates, so that an error names the cell as the user knows it.
-    return reformat(
-        crop(build.from_entries(coords, values, tuple(stop for _, stop in box), duplicates), box)
-    )
+    coords = [np.concatenate(axis) for axis in zip(*(axes for axes, _ in batches), strict=True)]
+    values = np.concatenate([numbers for _, numbers in batches])
+    # Built in the tensor's coordinates, so that an error names the cell as the user knows it.
+    block = build.from_entries(coords, values, tuple(stop for _, stop in box), duplicates)
+    return reformat(crop(block, box))
 
 
 class FromLazyCoo(Node):
@@ -97,11 +93,11 @@ class FromLazyCoo(Node):
 
         super().__init__(chunking.shape, dtype)
         self.duplicates, self.chunking = duplicates, chunking
-        given = (values, *axes)
-        self.lengths = next((a.chunks[0] for a in given if is_dask_array(a) and a.ndim), (-1,))
+        arrays = (values, *axes)
+        self.lengths = next((a.chunks[0] for a in arrays if is_dask_array(a) and a.ndim), (-1,))
         is_known = not any(map(math.isnan, self.lengths))
         self.arrays = []
-        for array in given:
+        for array in arrays:
             lazy = array.copy() if is_dask_array(array) else da.from_array(array.copy(), name=False)
             if lazy.ndim and is_known and not math.isnan(lazy.shape[0]):
                 lazy = lazy.rechunk(self.lengths if self.lengths == (-1,) else (self.lengths,))
@@ -119,34 +115,24 @@ class FromLazyCoo(Node):
         count = block_count(bytes_for(shape, order, sum(lengths), dtype), machine)
         cuts = slab_cuts(shape, slab_shape(shape, -(-math.prod(shape) // int(count))))
         graphs = [(*graph_of(array), array.ndim) for array in self.arrays]
-        dealt = []
+        partitioned = []
         for chunk, length in enumerate(lengths):
-            keys: list[Any] = [(name, chunk)[: 1 + ndim] for name, _, ndim in graphs]
-            chunks = [
-                foreign_part(key, graph) for key, (_, graph, _) in zip(keys, graphs, strict=True)
-            ]
-            source = new_task("deal", _deal, shape, dtype, cuts, *chunks)
-            dealt.append(Part(source, (), (), length, length * entry_bytes))
+            chunks = []
+            for name, graph, ndim in graphs:
+                key: Any = (name, chunk)[: 1 + ndim]
+                chunks.append(foreign_part(key, graph))
+            source = new_task("deal", _partition, shape, dtype, cuts, *chunks)
+            partitioned.append(Part(source, (), (), length, length * entry_bytes))
 
         parts = {}
-        cells = list(np.ndindex(*(len(own) - 1 for own in cuts)))
-        for index in cells:
-            hands = [
-                Part(
-                    new_task("pick", _pick, own, index),
-                    (),
-                    (),
-                    0,
-                    own.nbytes / len(cells),
-                    inline=not machine.on_cluster,
-                )
-                for own in dealt
-            ]
-            box = cell_box(cuts, index)
-            source = new_task("from-coo", _collect, hands, box, dtype, self.duplicates)
-            parts[index] = estimated_part(
-                source, box_shape(box), order, dtype, sum(lengths) / len(cells)
-            )
-        return with_requested_chunks(
-            Grid(shape, dtype, cuts, parts, Statistics("at most")), self.chunking, machine
-        )
+        indices = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
+        for index in indices:
+            picks = []
+            for part in partitioned:
+                pick = opaque_part(new_task("pick", _pick, part, index), part.nbytes / len(indices))
+                picks.append(pick if machine.on_cluster else pick.inlined())
+            box, entries = cell_box(cuts, index), sum(lengths) / len(indices)
+            source = new_task("from-coo", _collect, picks, box, dtype, self.duplicates)
+            parts[index] = estimated_part(source, box_shape(box), order, dtype, entries)
+        grid = Grid(shape, dtype, cuts, parts, Statistics("at most"))
+        return with_requested_chunks(grid, self.chunking, machine)

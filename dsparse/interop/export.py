@@ -1,4 +1,4 @@
-"""A tensor's values in other libraries' forms. What is returned is the caller's to change."""
+"""Convert a tensor to other libraries' arrays. The caller may modify what is returned."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ from dsparse.common.arguments import one_of
 from dsparse.common.extras import optional_module
 from dsparse.engine.planning import plan_node
 from dsparse.interop.arrow import column_names, to_table
-from dsparse.model.grid import Cuts, Grid, cell_box, cell_shape
+from dsparse.model.grid import Cuts, Grid, cell_box, cell_shape, count_cells
 from dsparse.model.machine import current_machine
 from dsparse.model.node import Node
 from dsparse.model.part import digest, zero_part
@@ -37,7 +37,6 @@ from dsparse_blocks.core.reorder import reorder
 from dsparse_blocks.core.rows import drop_empty_rows, expand
 
 _STAY_SPARSE = "to_coo() and to_sites() give only the non-zeros."
-
 _MIN_THREAD_ENTRIES = 1 << 20
 
 
@@ -49,13 +48,13 @@ def _placed_blocks(node: Node) -> tuple[list[Shape], list[Block]]:
 
 
 def _assembled(node: Node) -> tuple[Block, list[Block]]:
-    """The tensor as one block, and the blocks whose memory that may share."""
+    """The tensor as one block, and the source blocks whose memory it may share."""
     origins, blocks = _placed_blocks(node)
     return assemble(node.shape, node.dtype, origins, blocks), blocks
 
 
 def gather(node: Node) -> tuple[Block, list[Block]]:
-    """As `_assembled`, in C order and with no fill."""
+    """Like `_assembled`, but in C order and with the fill materialised."""
     block, sources = _assembled(node)
     return _in_c_order(block), sources
 
@@ -64,8 +63,8 @@ def _in_c_order(block: Block) -> Block:
     return reorder(materialize_fill(block), tuple(range(block.ndim)))
 
 
-def _own(array: Array, blocks: Sequence[Block]) -> Array:
-    """`array`, writable, and copied only if it is some block's."""
+def _writable_unshared(array: Array, blocks: Sequence[Block]) -> Array:
+    """`array` made writable, or a copy if that fails or it shares memory with a block."""
     buffers = (buffer for block in blocks for buffer in block.buffers().values())
     if not any(np.may_share_memory(array, buffer) for buffer in buffers):
         with suppress(ValueError):
@@ -86,9 +85,9 @@ def to_numpy(node: Node) -> Array:
     return out
 
 
-def _check_matrix(shape: Shape, call: str, ranks: Sequence[int]) -> None:
+def _check_matrix(shape: Shape, caller: str, ranks: Sequence[int]) -> None:
     if len(shape) not in ranks:
-        raise ValueError(f"{call} needs a matrix, but the tensor has shape {shape}; use to_coo()")
+        raise ValueError(f"{caller} needs a matrix, but the tensor has shape {shape}; use to_coo()")
 
 
 def to_scipy(node: Node) -> Any:
@@ -103,22 +102,22 @@ def to_scipy(node: Node) -> Any:
 
 
 def _are_csr_stripes(shape: Shape, blocks: Sequence[Block]) -> bool:
-    kinds = {(own.format, own.order, own.shape[1:], own.fill is None) for own in blocks}
+    kinds = {(block.format, block.order, block.shape[1:], block.fill is None) for block in blocks}
     return kinds == {("csr", (0, 1), shape[1:], True)} and sum(b.rows for b in blocks) == shape[0]
 
 
 def _stacked_stripes(blocks: Sequence[Block]) -> tuple[Array, Array, Array]:
-    """SciPy's three arrays, each written once and by several threads."""
+    """The (data, indices, indptr) of the stacked CSR stripes, copied once by several threads."""
     rows = [0, *itertools.accumulate(block.rows for block in blocks)]
     starts = [0, *itertools.accumulate(len(block.values) for block in blocks)]
     index = index_dtype(max(rows[-1], blocks[0].columns, starts[-1]))
     indices, values = allocate_entries(starts[-1], index, blocks[0].dtype, "A csr_array")
     indptr = allocate(rows[-1] + 1, index, "A csr_array", zeros=True)
 
-    def copy(place: int) -> None:
-        run = slice(starts[place], starts[place + 1])
-        pointers, indices[run], values[run] = blocks[place].compressed
-        ends = indptr[rows[place] + 1 : rows[place + 1] + 1]
+    def copy(stripe: int) -> None:
+        run = slice(starts[stripe], starts[stripe + 1])
+        pointers, indices[run], values[run] = blocks[stripe].compressed
+        ends = indptr[rows[stripe] + 1 : rows[stripe + 1] + 1]
         np.add(pointers[1:], run.start, out=ends, dtype=index, casting="unsafe")
 
     threads = min(dask.system.CPU_COUNT, 1 + starts[-1] // _MIN_THREAD_ENTRIES)
@@ -131,7 +130,7 @@ def _scipy_of(block: Block, sources: Sequence[Block]) -> Any:
     indptr, indices, values = convert(block, "csr").compressed
     index = index_dtype(max(*block.shape, len(values)))
     arrays = (values, indices.astype(index, copy=False), indptr.astype(index, copy=False))
-    return _csr_array(tuple(_own(own, sources) for own in arrays), block.shape)
+    return _csr_array(tuple(_writable_unshared(array, sources) for array in arrays), block.shape)
 
 
 def _csr_array(arrays: tuple[Array, ...], shape: Shape) -> Any:
@@ -152,7 +151,7 @@ def _stacked(coords: Sequence[Array], count: int) -> Array:
 def _coo_of(block: Block, sources: Sequence[Block]) -> tuple[Array, Array]:
     require(block.entries * block.ndim * 2 * INT64.itemsize, "The coordinates of the result")
     coords, values = entries(block)
-    return _stacked(coords, len(values)), _own(values, sources)
+    return _stacked(coords, len(values)), _writable_unshared(values, sources)
 
 
 def to_coo(node: Node) -> tuple[Array, Array]:
@@ -165,7 +164,7 @@ def to_sites(node: Node) -> tuple[Array, Array]:
     block, sources = gather(node)
     block = expand(drop_empty_rows(block))
     coords = unravel(block.stored_row_ids(), block.row_shape)
-    return _stacked(coords, block.stored_rows), _own(block.values, sources)
+    return _stacked(coords, block.stored_rows), _writable_unshared(block.values, sources)
 
 
 def to_arrow(node: Node, names: Sequence[str] | None) -> Any:
@@ -214,9 +213,8 @@ def to_torch(node: Node, layout: Any) -> Any:
 
 def _as_chunk(block: Block, chunk_type: str) -> Any:
     if chunk_type == "numpy":
-        chunk = allocate(
-            block.shape, block.dtype, f"A dense chunk of shape {block.shape}", zeros=True
-        )
+        what = f"A dense chunk of shape {block.shape}"
+        chunk = allocate(block.shape, block.dtype, what, zeros=True)
         write_dense(block, chunk)
         return chunk
     if chunk_type == "scipy":
@@ -227,22 +225,19 @@ def _as_chunk(block: Block, chunk_type: str) -> Any:
 def _dense_cuts(grid: Grid) -> Cuts:
     """The grid's cuts, with more where a dense chunk would pass Dask's `array.chunk-size`."""
     cells = dask.utils.parse_bytes(dask.config.get("array.chunk-size")) // grid.dtype.itemsize
-    slab = slab_shape(tuple(max(own) for own in grid.chunks), cells)
-    count = math.prod(
-        sum(-(-n // step) for n in own) for own, step in zip(grid.chunks, slab, strict=True)
-    )
+    slab = slab_shape(tuple(map(max, grid.chunks)), cells)
+    axes = zip(grid.chunks, slab, strict=True)
+    count = math.prod(sum(-(-n // step) for n in lengths) for lengths, step in axes)
     if count > MAX_BLOCKS:
         raise TooLargeError(
             f"A dense dask.array of shape {grid.shape} needs {count:,} chunks, and the limit is "
             f"{MAX_BLOCKS:,}. Use chunk_type='sparse'."
         )
-    return tuple(
-        (
-            *(cut for span in itertools.pairwise(own) for cut in range(*span, step) or [0]),
-            own[-1],
-        )
-        for own, step in zip(grid.fine_cuts or grid.cuts, slab, strict=True)
-    )
+    cuts = []
+    for coarse, step in zip(grid.fine_cuts or grid.cuts, slab, strict=True):
+        starts = (cut for span in itertools.pairwise(coarse) for cut in range(*span, step) or [0])
+        cuts.append((*starts, coarse[-1]))
+    return tuple(cuts)
 
 
 def to_dask(node: Node, chunk_type: str) -> Any:
@@ -254,14 +249,14 @@ def to_dask(node: Node, chunk_type: str) -> Any:
     meta = _as_chunk(Block.empty((0,) * len(node.shape), node.dtype), chunk_type)
     grid = plan_node(node)
     cuts = _dense_cuts(grid) if chunk_type == "numpy" else grid.fine_cuts or grid.cuts
-    if (count := math.prod(len(own) - 1 for own in cuts)) > MAX_BLOCKS:
+    if (count := count_cells(cuts)) > MAX_BLOCKS:
         raise ValueError(f"The tensor has {count:,} chunks, too many for Dask; rechunk it first")
-    tiles = cut_tiles(grid, [spans_of(own) for own in cuts], current_machine())
+    tiles = cut_tiles(grid, [spans_of(axis_cuts) for axis_cuts in cuts], current_machine())
     graph = build_graph(tiles.values())
     identity = [(index, part.source.key, part.axes) for index, part in tiles.items()]
     name = f"to-dask-{digest(repr((chunk_type, node.dtype.str, cuts, identity)))}"
-    for index in np.ndindex(*(len(own) - 1 for own in cuts)):
+    for index in np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)):
         part = tiles.get(index) or zero_part(cell_shape(cuts, index), node.dtype)
         graph[name, *index] = Task((name, *index), _as_chunk, reference(part), chunk_type)
-    chunks = tuple(tuple(np.diff(own).tolist()) for own in cuts)
+    chunks = tuple(tuple(np.diff(axis_cuts).tolist()) for axis_cuts in cuts)
     return da.Array(graph, name, chunks, meta=meta)

@@ -20,7 +20,7 @@ from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunking
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType, Shape
-from dsparse_blocks.core.export import cast as cast_block
+from dsparse_blocks.core.export import cast
 
 
 def is_dask_array(obj: Any) -> bool:
@@ -36,7 +36,7 @@ def graph_of(array: Any) -> tuple[str, dict[Any, Any]]:
 def chunk_to_block(chunk: Any, shape: Shape, dtype: DType) -> Block:
     if isinstance(node := getattr(chunk, "_node", None), Node):  # a Tensor, from the layer above
         (computed,) = compute_nodes([node], {"scheduler": "sync"})
-        block = cast_block(gather(computed)[0], dtype)
+        block = cast(gather(computed)[0], dtype)
     else:
         block = to_block(chunk, dtype, copy=False)
     if block.shape != shape:
@@ -55,25 +55,22 @@ class FromDask(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         name, graph = graph_of(self.array)
         is_dense = isinstance(self.array._meta, np.ndarray)
-        filled = [[(i, int(n)) for i, n in enumerate(own) if n] for own in self.array.chunks]
-        parts = {}
-        for cell in itertools.product(*map(enumerate, filled)):
-            shape = tuple(size for _, (_, size) in cell)
-            key: Any = (name, *(place for _, (place, _) in cell))
-            source = new_task(
-                "from-dask", chunk_to_block, foreign_part(key, graph), shape, self.dtype
-            )
-            parts[tuple(index for index, _ in cell)] = (
-                estimated_part(
-                    source, shape, tuple(range(len(shape))), self.dtype, math.prod(shape)
-                )
+        # For each axis, the position and length of every Dask chunk that is not empty.
+        nonempty = [[(i, int(n)) for i, n in enumerate(axis) if n] for axis in self.array.chunks]
+        parts, dtype, order = {}, self.dtype, tuple(range(len(self.shape)))
+        for grid_cell in itertools.product(*map(enumerate, nonempty)):
+            shape = tuple(size for _, (_, size) in grid_cell)
+            key: Any = (name, *(position for _, (position, _) in grid_cell))
+            source = new_task("from-dask", chunk_to_block, foreign_part(key, graph), shape, dtype)
+            parts[tuple(index for index, _ in grid_cell)] = (
+                estimated_part(source, shape, order, dtype, math.prod(shape))
                 if is_dense
-                else part_of_unknown_size(source, shape, self.dtype)
+                else part_of_unknown_size(source, shape, dtype)
             )
-        cuts = tuple((0, *itertools.accumulate([n for _, n in own] or [0])) for own in filled)
+        cuts = tuple((0, *itertools.accumulate([n for _, n in axis] or [0])) for axis in nonempty)
         statistics = Statistics("a guess", has_given_cuts=is_dense)
-        natural = Grid(self.shape, self.dtype, cuts, parts, statistics)
-        return with_requested_chunks(natural, self.chunking, machine)
+        grid = Grid(self.shape, self.dtype, cuts, parts, statistics)
+        return with_requested_chunks(grid, self.chunking, machine)
 
 
 class FromDelayed(Node):
@@ -84,12 +81,9 @@ class FromDelayed(Node):
         self.key, self.graph, self.chunking = value.key, dict(value.__dask_graph__()), chunking
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape, dtype = self.shape, self.dtype
-        source = new_task(
-            "from-delayed", chunk_to_block, foreign_part(self.key, self.graph), shape, dtype
-        )
-        parts = (
-            {} if 0 in shape else {(0,) * len(shape): part_of_unknown_size(source, shape, dtype)}
-        )
-        natural = Grid(shape, dtype, uncut(shape), parts, Statistics("a guess"))
-        return with_requested_chunks(natural, self.chunking, machine)
+        shape, dtype, chunk = self.shape, self.dtype, foreign_part(self.key, self.graph)
+        source = new_task("from-delayed", chunk_to_block, chunk, shape, dtype)
+        first = (0,) * len(shape)
+        parts = {} if 0 in shape else {first: part_of_unknown_size(source, shape, dtype)}
+        grid = Grid(shape, dtype, uncut(shape), parts, Statistics("a guess"))
+        return with_requested_chunks(grid, self.chunking, machine)

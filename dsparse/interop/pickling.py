@@ -1,6 +1,6 @@
-"""An in-memory tensor as builtins and NumPy arrays, so that its pickle names no class of ours.
+"""An in-memory tensor as builtins and NumPy arrays, so that its pickle names no dsparse class.
 
-This is a stored format: docs/files.md describes it, and every later release must read it.
+The state and its keys are a stored format, which every later release must read.
 """
 
 from dataclasses import replace
@@ -21,7 +21,7 @@ BLOCK_FIELDS = ("shape", "order", "values", "indptr", "indices", "row_ids", "fil
 
 
 def state_of(node: Node) -> dict[str, Any] | None:
-    """None unless the blocks are in this process."""
+    """The state to pickle, or None unless the blocks are in this process."""
     axes = tuple(range(len(node.shape)))
     while isinstance(node, Transpose):
         axes = tuple(node.axes[axis] for axis in axes)
