@@ -1,4 +1,4 @@
-"""Reducing groups of values, in the dtype of the output, which is at least as wide."""
+"""Reducing groups of values in the output's dtype, which is at least as wide as the input's."""
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
 from dsparse_blocks.kernels.base.machine import either, zero_of
@@ -23,8 +23,8 @@ def sum_by_key(keys: Array, values: Array, out: Array) -> None:
 
 @kernel
 def extreme_by_key(keys: Array, values: Array, is_maximum: bool, out: Array) -> None:
-    """out[keys[p]] = the greater or the lesser of it and values[p], or NaN if either is."""
+    """out[keys[p]] = the max or min of out[keys[p]] and values[p], or NaN if either is NaN."""
     for p in range(len(keys)):
-        ours, theirs = values[p], out[at(keys[p])]
-        wins = ((ours > theirs) == is_maximum) & (theirs == theirs) | (ours != ours)
-        out[at(keys[p])] = either(wins, ours, theirs)
+        value, best = values[p], out[at(keys[p])]
+        wins = ((value > best) == is_maximum) & (best == best) | (value != value)
+        out[at(keys[p])] = either(wins, value, best)

@@ -25,8 +25,8 @@ def merge_ids(left: Array, right: Array, out: Array) -> int:
 def find_ids(ids: Array, keys: Array, shift: int, work_starts: Array, out: Array) -> None:
     """ids[out[p]] = keys[p], or out[p] = -1. `ids` is not empty; `keys` are in any order.
 
-    Ids are bucketed by `(id - ids[0]) >> shift`, which leaves few to bisect when they are spread
-    out. `work_starts` holds zeros, one more than there are buckets.
+    Ids are bucketed by `(id - ids[0]) >> shift`, so evenly spread ids leave little to bisect.
+    `work_starts` holds zeros, one more than there are buckets.
     """
     low, high = ids[0], ids[len(ids) - 1]
     if len(work_starts) == 2:
@@ -38,7 +38,7 @@ def find_ids(ids: Array, keys: Array, shift: int, work_starts: Array, out: Array
             work_starts[bucket] += work_starts[bucket - 1]
     for p in range(len(keys)):
         key = keys[p]
-        found = -1
+        position = -1
         if low <= key <= high:
             bucket = (key - low) >> shift
             first, span = work_starts[at(bucket)], work_starts[at(bucket + 1)]
@@ -48,5 +48,5 @@ def find_ids(ids: Array, keys: Array, shift: int, work_starts: Array, out: Array
                 first += half * (ids[at(first + half)] <= key)
                 span -= half
             if ids[at(first)] == key:
-                found = first
-        out[p] = found
+                position = first
+        out[p] = position

@@ -1,4 +1,4 @@
-"""Two sets of sorted rows walked side by side. The walks have no branch that data can upset."""
+"""Merging the sorted rows of two matrices, with no unpredictable branches."""
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
 from dsparse_blocks.kernels.base.machine import either, zero_of
@@ -13,7 +13,7 @@ def merge_rows(
     out_indptr: Array,
     out_indices: Array,
 ) -> int:
-    """Row i of the output lists the columns of A[i] and B[i]. Returns how many; all have room."""
+    """Row i = the union of the columns of A[i] and B[i]. Returns the count. Needs room for both."""
     count = 0
     out_indptr[0] = 0
     for i in range(len(a_indptr) - 1):
@@ -47,7 +47,7 @@ def pick_entries(
     b_values: Array,
     out: Array,
 ) -> None:
-    """out[p] = B[i, indices[p]] for each p of row i, where B stores it; else out[p] stays."""
+    """out[p] = B[i, indices[p]] for each p of row i. Unchanged where B has no such entry."""
     for i in range(len(indptr) - 1):
         p, p_stop = indptr[i] + 0, indptr[i + 1] + 0
         q, q_stop = b_starts[i] + 0, b_stops[i] + 0
@@ -70,7 +70,7 @@ def add_rows(
     out_indices: Array,
     out_values: Array,
 ) -> int:
-    """C = A + B, less what cancels. Returns C's entries; there is room for all."""
+    """C = A + B, without zero sums. Returns C's entry count. The outputs have room for A and B."""
     zero = zero_of(a_values)
     count = 0
     out_indptr[0] = 0

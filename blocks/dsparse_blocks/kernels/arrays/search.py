@@ -4,7 +4,7 @@ from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
 
 
 @inlined
-def _first_from(indices: Array, low: int, high: int, column: int) -> int:
+def _lower_bound(indices: Array, low: int, high: int, column: int) -> int:
     while low < high:
         middle = (low + high) >> 1
         if indices[at(middle)] < column:
@@ -18,7 +18,7 @@ def _first_from(indices: Array, low: int, high: int, column: int) -> int:
 def find_column(indptr: Array, indices: Array, column: int, out: Array) -> None:
     """out[i] = the position of row i's first entry at or after `column`."""
     for i in range(len(out)):
-        out[i] = _first_from(indices, indptr[i] + 0, indptr[i + 1] + 0, column)
+        out[i] = _lower_bound(indices, indptr[i] + 0, indptr[i + 1] + 0, column)
 
 
 @kernel
@@ -28,16 +28,16 @@ def find_cells(indptr: Array, indices: Array, rows: Array, columns: Array, out: 
         out[p] = -1
         if rows[p] >= 0:
             stop = indptr[rows[p] + 1] + 0
-            place = _first_from(indices, indptr[rows[p]] + 0, stop, columns[p])
-            if place < stop and indices[at(place)] == columns[p]:
-                out[p] = place
+            position = _lower_bound(indices, indptr[rows[p]] + 0, stop, columns[p])
+            if position < stop and indices[at(position)] == columns[p]:
+                out[p] = position
 
 
 @kernel
 def sift(indices: Array, sieve: Array, out: Array) -> int:
     """List the positions p where sieve[indices[p] % len(sieve)] is set, and return how many.
 
-    The sieve's length is a power of two, and `out` has a place for every index.
+    The sieve's length is a power of two, and `out` is as long as `indices`.
     """
     count, mask = 0, len(sieve) - 1
     for p in range(len(indices)):

@@ -4,7 +4,7 @@ from dsparse_blocks.kernels.base.jit import Array, at, kernel
 from dsparse_blocks.kernels.base.machine import prefetch
 from dsparse_blocks.kernels.base.ranking import rank
 
-# Ranking a row is quadratic; longer ones are left to two counting sorts.
+# Ranking a row takes quadratic time, so rows longer than this go through two counting sorts.
 LONGEST_RANKED = 1024
 
 
@@ -19,24 +19,24 @@ def deal_entries(
     out_indices: Array,
     out_values: Array,
 ) -> None:
-    """Pile k of the outputs gets the entries p with keys[p] >> shift == k.
+    """Partition k of the outputs gets the entries p with keys[p] >> shift == k.
 
-    `out_ends` holds zeros, one more than there are piles, and gets where each pile ends.
+    `out_ends` holds zeros, one more than there are partitions, and receives each partition's end.
     """
     for p in range(len(keys)):
         out_ends[at((keys[p] >> shift) + 1)] += 1
     for k in range(1, len(out_ends)):
         out_ends[at(k)] += out_ends[at(k - 1)]
     for p in range(len(keys)):
-        pile = at(keys[p] >> shift)
-        place = out_ends[pile]
-        out_ends[pile] += 1
-        out_keys[at(place)] = keys[p]
-        out_indices[at(place)], out_values[at(place)] = indices[p], values[p]
-        # There are more piles than the processor follows by itself.
-        prefetch(out_keys, place + 32)
-        prefetch(out_indices, place + 32)
-        prefetch(out_values, place + 16)
+        partition = at(keys[p] >> shift)
+        target = out_ends[partition]
+        out_ends[partition] += 1
+        out_keys[at(target)] = keys[p]
+        out_indices[at(target)], out_values[at(target)] = indices[p], values[p]
+        # There are more partitions than the hardware prefetcher can track.
+        prefetch(out_keys, target + 32)
+        prefetch(out_indices, target + 32)
+        prefetch(out_values, target + 16)
 
 
 @kernel
@@ -51,7 +51,7 @@ def bucket_entries(
 ) -> None:
     """Row k of the output gets the entries p with keys[p] == first_key + k.
 
-    `out_indptr` holds where the first row starts in the outputs, and then zeros.
+    `out_indptr` holds the first row's offset in the outputs, followed by zeros.
     """
     for p in range(len(keys)):
         out_indptr[at(keys[p] - first_key + 1)] += 1
@@ -60,14 +60,14 @@ def bucket_entries(
         start, out_indptr[at(k)] = start + out_indptr[at(k)], start
     for p in range(len(keys)):
         slot = at(keys[p] - first_key + 1)
-        place = at(out_indptr[slot])
+        target = at(out_indptr[slot])
         out_indptr[slot] += 1
-        out_indices[place], out_values[place] = indices[p], values[p]
+        out_indices[target], out_values[target] = indices[p], values[p]
 
 
 @kernel
 def end_rows(keys: Array, out_indptr: Array) -> None:
-    """out_indptr[k + 1] = how many of the rising `keys` are at most k. It holds zeros."""
+    """out_indptr[k + 1] = how many of the ascending `keys` are <= k. `out_indptr` starts zeroed."""
     for p in range(len(keys)):
         out_indptr[at(keys[p] + 1)] = p + 1
     for k in range(1, len(out_indptr)):
@@ -82,7 +82,7 @@ def sort_short_rows(
 
     `work_values` has room for the longest row, and each of the four `work_lists` RANK_LANES more.
     """
-    columns, keys, places, ties = work_lists[0], work_lists[1], work_lists[2], work_lists[3]
+    columns, keys, ranks, ties = work_lists[0], work_lists[1], work_lists[2], work_lists[3]
     for i in range(len(indptr) - 1):
         start, n = indptr[i] + 0, indptr[i + 1] - indptr[i]
         if n < 2:
@@ -91,9 +91,9 @@ def sort_short_rows(
             columns[at(t)] = out_indices[at(start + t)]
             work_values[at(t)] = out_values[at(start + t)]
             ties[at(t)] = 0
-        rank(columns, 0, n, keys, places)
+        rank(columns, 0, n, keys, ranks)
         for t in range(n):
-            least = places[at(t)]
-            place = at(start + least + ties[at(least)])
-            ties[at(least)] += 1
-            out_indices[place], out_values[place] = columns[at(t)], work_values[at(t)]
+            smaller = ranks[at(t)]
+            target = at(start + smaller + ties[at(smaller)])
+            ties[at(smaller)] += 1
+            out_indices[target], out_values[target] = columns[at(t)], work_values[at(t)]

@@ -1,4 +1,4 @@
-"""Moving the entries of compressed rows about. No kernel here looks at their values."""
+"""Moving the entries of compressed rows. No kernel here depends on their values."""
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
 
@@ -7,18 +7,18 @@ UNSORTED, REPEATED, CANONICAL = range(3)
 
 @kernel
 def row_order(indptr: Array, indices: Array) -> int:
-    """CANONICAL if columns rise in every row, REPEATED if they never fall, else UNSORTED."""
-    falls = repeats = 0
+    """CANONICAL if columns ascend in every row, REPEATED if some also repeat, else UNSORTED."""
+    descents = repeats = 0
     for p in range(1, len(indices)):
-        falls += indices[at(p)] < indices[at(p - 1)]
+        descents += indices[at(p)] < indices[at(p - 1)]
         repeats += indices[at(p)] == indices[at(p - 1)]
-    # Take back the pairs that straddle two rows.
+    # Discount the pairs that straddle two rows.
     for i in range(1, len(indptr) - 1):
         start = indptr[at(i)]
         if indptr[at(i - 1)] < start < len(indices):
-            falls -= indices[at(start)] < indices[at(start - 1)]
+            descents -= indices[at(start)] < indices[at(start - 1)]
             repeats -= indices[at(start)] == indices[at(start - 1)]
-    return UNSORTED if falls else REPEATED if repeats else CANONICAL
+    return UNSORTED if descents else REPEATED if repeats else CANONICAL
 
 
 @kernel
@@ -62,7 +62,7 @@ def keep_marked(
     out_indices: Array,
     out_values: Array,
 ) -> None:
-    """The entries p for which kept[p] is true. The outputs need one spare place."""
+    """Copy the entries p for which kept[p] is true. The outputs need one spare slot."""
     count = 0
     out_indptr[0] = 0
     for i in range(len(indptr) - 1):
@@ -77,18 +77,18 @@ def rename_columns(
     indptr: Array,
     indices: Array,
     values: Array,
-    names: Array,
+    new_columns: Array,
     out_indptr: Array,
     out_indices: Array,
     out_values: Array,
 ) -> int:
-    """Column j becomes names[j], or is dropped if that is -1. Returns the entries that are left."""
+    """Column j becomes new_columns[j], or is dropped if that is -1. Returns the entries kept."""
     count = 0
     out_indptr[0] = 0
     for i in range(len(indptr) - 1):
         for p in range(at(indptr[i]), at(indptr[i + 1])):
-            name = names[at(indices[p])]
-            out_indices[at(count)], out_values[at(count)] = name, values[p]
-            count += name >= 0
+            column = new_columns[at(indices[p])]
+            out_indices[at(count)], out_values[at(count)] = column, values[p]
+            count += column >= 0
         out_indptr[i + 1] = count
     return count

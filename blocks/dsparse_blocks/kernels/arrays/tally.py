@@ -1,4 +1,4 @@
-"""Counts by id, folded into a few signed buckets."""
+"""A count sketch: counts by id, hashed into a few signed buckets."""
 
 import numpy as np
 

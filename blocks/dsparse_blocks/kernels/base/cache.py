@@ -1,10 +1,10 @@
 """A disk cache for compiled kernels that any number of processes can fill at once.
 
 Numba's own cache numbers its files through a shared index, so processes that compile at the same
-time can file code under each other's signature. Here a file is named by a hash of all that
-decides its content, and appears in one rename: there is nothing to race for.
+time can store code under each other's signature. Here a file is named by a hash of everything that
+decides its content, and is published by an atomic rename, so there is no race.
 
-This leans on private parts of Numba. Where they have changed, kernels compile uncached.
+This relies on private parts of Numba. If they have changed, kernels compile uncached.
 """
 
 import hashlib
@@ -25,12 +25,12 @@ _KERNELS = Path(__file__).parents[1]
 _SIBLING_IMPORT = re.compile(rb"^from dsparse_blocks\.kernels\.([\w.]+) import", re.MULTILINE)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
-# Each is called whenever a kernel is in no cache, just before it is compiled.
+# Called on every cache miss, just before the kernel is compiled.
 compile_listeners: list[Callable[[], None]] = []
 
 
 def folders() -> list[Path]:
-    """Where compiled kernels are looked for, and written to the first that allows it."""
+    """The cache folders, in search order. Kernels are saved in the first writable one."""
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, "dsparse")]
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -48,7 +48,7 @@ def _source_hash(path: Path) -> str:
 
 
 class KernelCache:
-    """What a Numba dispatcher asks of its cache, for one function."""
+    """The cache interface of a Numba dispatcher, for one function."""
 
     cache_path = None
 
@@ -88,7 +88,7 @@ class KernelCache:
         with suppress(Exception):
             from numba.core.serialize import dumps
 
-            if compiled.library.has_dynamic_globals:  # addresses that hold in this process only
+            if compiled.library.has_dynamic_globals:  # addresses valid only in this process
                 return
             payload = dumps(compiled._reduce())
             name = self._file_name(signature, compiled.codegen)

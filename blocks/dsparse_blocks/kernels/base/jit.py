@@ -45,7 +45,7 @@ def kernel(function: Function) -> Function:
     """
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     compiled._cache = KernelCache(function)
-    is_input = [
+    input_flags = [
         not name.startswith(("out", "work")) for name in inspect.signature(function).parameters
     ]
 
@@ -53,8 +53,8 @@ def kernel(function: Function) -> Function:
     def call(*arguments: Any) -> Any:
         return compiled(
             *[
-                frozen(argument) if reads and isinstance(argument, np.ndarray) else argument
-                for argument, reads in zip(arguments, is_input, strict=True)
+                frozen(argument) if is_input and isinstance(argument, np.ndarray) else argument
+                for argument, is_input in zip(arguments, input_flags, strict=True)
             ]
         )
 
@@ -63,8 +63,8 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A piece of a kernel, compiled into each kernel that calls it."""
-    # Without the runtime, passing an array costs no atomic reference counting.
+    """Decorate a helper that is compiled into each kernel that calls it."""
+    # Without Numba's runtime, passing an array costs no atomic reference counting.
     return cast(
         Function,
         numba.extending.register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function),

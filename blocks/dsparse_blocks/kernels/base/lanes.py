@@ -18,13 +18,13 @@ from dsparse_blocks.kernels.base.machine import I1, I8, I32, I64, call_llvm, emi
 
 Width = tuple[int, ...]
 
-_MAX_REGISTERS = 4  # for one accumulator: enough additions at once to hide their latency
-_MAX_LANES = 64  # whose comparisons fit a word
+_MAX_REGISTERS = 4  # per accumulator: enough parallel additions to hide their latency
+_MAX_LANES = 64  # so that a comparison's bit mask fits a 64-bit word
 
 
 @cache
 def _register_bytes() -> int:
-    """Of the CPU that kernels are compiled for. Narrower registers than AVX2's go in pairs."""
+    """The vector register size of the target CPU. Registers narrower than AVX2's are paired."""
     features = config.CPU_FEATURES
     return 64 if "+avx512f" in (get_host_cpu_features() if features is None else features) else 32
 
@@ -43,16 +43,16 @@ class Lanes(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype = dtype
         self.count = count
-        self.parts = 2 if isinstance(dtype, types.Complex) else 1
-        self.part = dtype.underlying_float if self.parts == 2 else dtype
+        self.components = 2 if isinstance(dtype, types.Complex) else 1
+        self.real_type = dtype.underlying_float if self.components == 2 else dtype
         super().__init__(f"Lanes({dtype}, {count})")
 
     def vector(self) -> Any:
-        if isinstance(self.part, types.Float):
-            element = ir.FloatType() if self.part.bitwidth == 32 else ir.DoubleType()
+        if isinstance(self.real_type, types.Float):
+            element = ir.FloatType() if self.real_type.bitwidth == 32 else ir.DoubleType()
         else:
-            element = ir.IntType(getattr(self.part, "bitwidth", 8))
-        return ir.VectorType(element, self.count * self.parts)
+            element = ir.IntType(getattr(self.real_type, "bitwidth", 8))
+        return ir.VectorType(element, self.count * self.components)
 
     def suffix(self) -> str:
         vector = self.vector()
@@ -79,11 +79,11 @@ def _splat(builder: Any, scalar: Any, count: int) -> Any:
     return shuffle(builder, single, single, [0] * count)
 
 
-def _first(builder: Any, lanes: Lanes, count: Any) -> Any:
+def _prefix_mask(builder: Any, lanes: Lanes, count: Any) -> Any:
     """A mask of the first `count` lanes."""
-    size = lanes.count * lanes.parts
+    size = lanes.count * lanes.components
     limit = _splat(builder, builder.trunc(count, I32), size)
-    return builder.icmp_signed("<", _constants(i // lanes.parts for i in range(size)), limit)
+    return builder.icmp_signed("<", _constants(i // lanes.components for i in range(size)), limit)
 
 
 def address_of(context: Any, builder: Any, kind: Any, array: Any, offset: Any, count: Any) -> Any:
@@ -94,7 +94,7 @@ def address_of(context: Any, builder: Any, kind: Any, array: Any, offset: Any, c
     return builder.gep(struct.data, [offset])
 
 
-def _as_part(builder: Any, scalar: Any) -> Any:
+def _bool_as_byte(builder: Any, scalar: Any) -> Any:
     return builder.zext(scalar, I8) if scalar.type == I1 else scalar
 
 
@@ -105,7 +105,7 @@ def _as_word(builder: Any, mask: Any) -> Any:
 
 @intrinsic
 def no_lanes(typing: Any, array: Any, width: Any) -> Any:
-    """Zeros in the dtype of `array`."""
+    """A vector of zeros in the dtype of `array`."""
     lanes = Lanes(array.dtype, len(width))
     return lanes(array, width), lambda *_: lanes.vector()(None)
 
@@ -116,16 +116,16 @@ def load(typing: Any, array: Any, offset: Any, width: Any, count: Any) -> Any:
     lanes = Lanes(array.dtype, len(width))
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data, start, _, wanted = arguments
+        data, start, _, count = arguments
         vector = lanes.vector()
-        address = address_of(context, builder, array, data, start, wanted)
+        address = address_of(context, builder, array, data, start, count)
         address = builder.bitcast(address, vector.as_pointer())
         result = cgutils.alloca_once(builder, vector)
-        with builder.if_else(builder.icmp_signed("==", wanted, I64(lanes.count))) as (full, part):
+        with builder.if_else(builder.icmp_signed("==", count, I64(lanes.count))) as (full, partial):
             with full:
                 builder.store(builder.load(address, align=1), result)
-            with part:
-                masked = (address, I32(1), _first(builder, lanes, wanted), vector(None))
+            with partial:
+                masked = (address, I32(1), _prefix_mask(builder, lanes, count), vector(None))
                 name = f"llvm.masked.load.{lanes.suffix()}"
                 builder.store(call_llvm(builder, name, vector, *masked), result)
         return builder.load(result)
@@ -138,14 +138,14 @@ def store(typing: Any, array: Any, offset: Any, lanes: Any, count: Any) -> Any:
     """array[offset : offset + count] = lanes[:count]"""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data, start, vector, wanted = arguments
-        address = address_of(context, builder, array, data, start, wanted)
+        data, start, vector, count = arguments
+        address = address_of(context, builder, array, data, start, count)
         address = builder.bitcast(address, vector.type.as_pointer())
-        with builder.if_else(builder.icmp_signed("==", wanted, I64(lanes.count))) as (full, part):
+        with builder.if_else(builder.icmp_signed("==", count, I64(lanes.count))) as (full, partial):
             with full:
                 builder.store(vector, address, align=1)
-            with part:
-                masked = (vector, address, I32(1), _first(builder, lanes, wanted))
+            with partial:
+                masked = (vector, address, I32(1), _prefix_mask(builder, lanes, count))
                 call_llvm(builder, f"llvm.masked.store.{lanes.suffix()}", ir.VoidType(), *masked)
         return context.get_dummy_value()
 
@@ -159,15 +159,15 @@ def add_scaled(typing: Any, total: Any, scale: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result, factor, vector = arguments
         size = vector.type.count
-        if lanes.parts == 2:
+        if lanes.components == 2:
             # (a + bi) v = a v + b (iv), and iv swaps each pair and negates its first half.
-            factor, imaginary = (builder.extract_value(factor, part) for part in (0, 1))
+            factor, imaginary = (builder.extract_value(factor, i) for i in (0, 1))
             picks = (i - 1 if i % 2 else size + i + 1 for i in range(size))
-            turned = shuffle(builder, vector, builder.fneg(vector), picks)
+            times_i = shuffle(builder, vector, builder.fneg(vector), picks)
             imaginary = _splat(builder, imaginary, size)
-            result = emit_multiply_add(builder, lanes.part, result, imaginary, turned)
-        factor = _splat(builder, _as_part(builder, factor), size)
-        return emit_multiply_add(builder, lanes.part, result, factor, vector)
+            result = emit_multiply_add(builder, lanes.real_type, result, imaginary, times_i)
+        factor = _splat(builder, _bool_as_byte(builder, factor), size)
+        return emit_multiply_add(builder, lanes.real_type, result, factor, vector)
 
     return lanes(lanes, lanes.dtype, lanes), emit
 
@@ -177,9 +177,10 @@ def add_lanes(typing: Any, left: Any, right: Any) -> Any:
     """left + right"""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if isinstance(left.part, types.Boolean):
+        if isinstance(left.real_type, types.Boolean):
             return builder.or_(*arguments)
-        return (builder.fadd if isinstance(left.part, types.Float) else builder.add)(*arguments)
+        is_float = isinstance(left.real_type, types.Float)
+        return (builder.fadd if is_float else builder.add)(*arguments)
 
     return left(left, left), emit
 
@@ -189,10 +190,10 @@ def differing(typing: Any, left: Any, right: Any) -> Any:
     """A word with bit i set where left[i] != right[i]."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        is_float = isinstance(left.part, types.Float)
+        is_float = isinstance(left.real_type, types.Float)
         mask = (builder.fcmp_unordered if is_float else builder.icmp_unsigned)("!=", *arguments)
-        if left.parts == 2:
-            halves = (range(part, 2 * left.count, 2) for part in (0, 1))
+        if left.components == 2:
+            halves = (range(first, 2 * left.count, 2) for first in (0, 1))
             mask = builder.or_(*(shuffle(builder, mask, mask, half) for half in halves))
         return _as_word(builder, mask)
 
@@ -224,7 +225,7 @@ def padded(typing: Any, lanes: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = arguments[0]
         largest = _splat(builder, vector.type.element(lanes.dtype.maxval), lanes.count)
-        return builder.select(_first(builder, lanes, arguments[1]), vector, largest)
+        return builder.select(_prefix_mask(builder, lanes, arguments[1]), vector, largest)
 
     return lanes(lanes, types.int64), emit
 
@@ -237,8 +238,8 @@ def counting(typing: Any, array: Any, first: Any, step: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = lanes.vector()
         start, stride = (
-            _splat(builder, builder.trunc(own, vector.element), lanes.count)
-            for own in arguments[1:3]
+            _splat(builder, builder.trunc(scalar, vector.element), lanes.count)
+            for scalar in arguments[1:3]
         )
         return builder.add(start, builder.mul(stride, vector([*range(lanes.count)])))
 

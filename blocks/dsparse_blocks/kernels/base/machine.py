@@ -1,4 +1,4 @@
-"""Machine operations on scalars that Numba has no spelling for."""
+"""Scalar machine operations that Numba does not expose."""
 
 import operator
 from typing import Any
@@ -12,7 +12,7 @@ from dsparse_blocks.kernels.base.jit import intrinsic
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
 CACHE_LINE = 64  # bytes
-CACHED_BYTES = 1 << 19  # stay in the second-level cache, beside what streams through it
+CACHED_BYTES = 1 << 19  # this much stays in the second-level cache while other data streams by
 TILE = 32  # the side of a square that is transposed within the first-level cache
 
 
@@ -22,7 +22,7 @@ def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def emit_multiply_add(builder: Any, dtype: Any, total: Any, left: Any, right: Any) -> Any:
-    """total + left * right in `dtype`'s own arithmetic, for real scalars and vectors alike."""
+    """total + left * right in the arithmetic of `dtype`, for real scalars and vectors alike."""
     if isinstance(dtype, types.Boolean):
         return builder.or_(total, builder.and_(left, right))
     if isinstance(dtype, types.Integer):

@@ -1,4 +1,4 @@
-"""Storing some lanes of a vector side by side, with no branch.
+"""Compress-store: writing the chosen lanes of a vector contiguously, with no branch.
 
 A table gives the permutation for each choice of lanes. LLVM's own operation for this is quick on
 AVX-512 only, and aborts on some types.
@@ -19,7 +19,7 @@ _PIECE, _PICKS = ir.VectorType(I32, _WORDS), ir.VectorType(I8, _WORDS)
 
 
 def _picks(context: Any, builder: Any, words_per_lane: int, bits: Any) -> Any:
-    """The words of the lanes whose bits are set, then others."""
+    """The permutation that moves the words of the lanes whose bits are set to the front."""
     rows = [
         sorted(range(_WORDS), key=lambda word: not chosen >> (word // words_per_lane) & 1)
         for chosen in range(1 << (_WORDS // words_per_lane))
@@ -39,7 +39,7 @@ def _permuted(builder: Any, piece: Any, picks: Any) -> Any:
 
 @intrinsic
 def store_chosen(typing: Any, array: Any, offset: Any, lanes: Any, bits: Any) -> Any:
-    """Of 8 lanes, put those whose bits are set at array[offset:]. May overwrite all 8 places."""
+    """array[offset:] = those of the 8 lanes whose bits are set. May overwrite all 8 slots."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data, start, vector, chosen = arguments
@@ -49,13 +49,14 @@ def store_chosen(typing: Any, array: Any, offset: Any, lanes: Any, bits: Any) ->
         words = builder.bitcast(words, ir.VectorType(I32, lanes.count * words_per_lane))
         count = _WORDS // words_per_lane
         for first in range(0, words.type.count, _WORDS):
-            own = builder.and_(chosen, I64((1 << count) - 1))
+            piece_bits = builder.and_(chosen, I64((1 << count) - 1))
             piece = shuffle(builder, words, words, range(first, first + _WORDS))
-            piece = _permuted(builder, piece, _picks(context, builder, words_per_lane, own))
+            piece = _permuted(builder, piece, _picks(context, builder, words_per_lane, piece_bits))
             piece = builder.trunc(piece, vector.type) if is_narrow else piece
             address = address_of(context, builder, array, data, start, I64(count))
             builder.store(piece, builder.bitcast(address, piece.type.as_pointer()), align=1)
-            start, chosen = builder.add(start, builder.ctpop(own)), builder.lshr(chosen, I64(count))
+            start = builder.add(start, builder.ctpop(piece_bits))
+            chosen = builder.lshr(chosen, I64(count))
         return context.get_dummy_value()
 
     return types.none(array, types.int64, lanes, types.int64), emit

@@ -1,4 +1,4 @@
-"""Sorting a short list with no branch on its keys: a key's place is the number of smaller ones."""
+"""Branch-free sorting of a short list: a key's position is the number of smaller keys."""
 
 from dsparse_blocks.kernels.base.jit import Array, at, inlined
 from dsparse_blocks.kernels.base.lanes import (
@@ -17,25 +17,25 @@ _KEYS_AT_ONCE = 8
 
 
 @inlined
-def rank(keys: Array, first: int, n: int, work: Array, places: Array) -> None:
-    """places[t] = first + the number of u with keys[u] < keys[t], for first <= t, u < first + n.
+def rank(keys: Array, first: int, n: int, work: Array, ranks: Array) -> None:
+    """ranks[t] = first + the number of u with keys[u] < keys[t], for first <= t, u < first + n.
 
-    Takes n * n / RANK_LANES steps. All three arrays need RANK_LANES spare places, and those of
-    `places` are overwritten.
+    Takes n * n / RANK_LANES steps. All three arrays need RANK_LANES spare slots, and the spare
+    slots of `ranks` are overwritten.
     """
-    chunk = 0
-    while chunk < n:
-        own = load(keys, first + chunk, _WIDTH, RANK_LANES)
-        store(work, chunk, padded(own, n - chunk), RANK_LANES)
-        chunk += RANK_LANES
-    chunk = 0
-    while chunk < n:
-        own = load(work, chunk, _WIDTH, RANK_LANES)
+    offset = 0
+    while offset < n:
+        vector = load(keys, first + offset, _WIDTH, RANK_LANES)
+        store(work, offset, padded(vector, n - offset), RANK_LANES)
+        offset += RANK_LANES
+    offset = 0
+    while offset < n:
+        vector = load(work, offset, _WIDTH, RANK_LANES)
         even, odd, t = counting(work, first, 0, _WIDTH), no_lanes(work, _WIDTH), 0
         while t < n:
             for u in range(0, _KEYS_AT_ONCE, 2):
-                even = count_above(even, own, work[at(t + u)])
-                odd = count_above(odd, own, work[at(t + u + 1)])
+                even = count_above(even, vector, work[at(t + u)])
+                odd = count_above(odd, vector, work[at(t + u + 1)])
             t += _KEYS_AT_ONCE
-        store(places, first + chunk, add_lanes(even, odd), RANK_LANES)
-        chunk += RANK_LANES
+        store(ranks, first + offset, add_lanes(even, odd), RANK_LANES)
+        offset += RANK_LANES

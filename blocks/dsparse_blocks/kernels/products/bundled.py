@@ -1,6 +1,6 @@
-"""Compressed rows times compressed rows, for neighbouring rows of A that have like columns.
+"""Compressed rows times compressed rows, where neighbouring rows of A have similar columns.
 
-A bundle of rows goes through each row of B once, with a lane of a vector for each of its own.
+A bundle of rows of A shares one pass over each row of B, with one vector lane for each of its rows.
 Finite-element matrices are the usual case: the unknowns of one node have the same neighbours.
 """
 
@@ -11,13 +11,13 @@ from dsparse_blocks.kernels.base.marks import MARK_BITS, marked
 
 BUNDLE = 8
 _WIDTH = (0,) * BUNDLE
-_NONE = 2**62
+_NO_COLUMN = 2**62
 
 
 @inlined
 def _start(indptr: Array, indices: Array, top: int, cursors: Array) -> int:
-    """Put cursors[0] and [1] at the ends of a bundle's rows. Returns its first column."""
-    first = _NONE
+    """cursors[0], cursors[1] = the starts and stops of a bundle's rows. Returns its min column."""
+    first = _NO_COLUMN
     for lane in range(BUNDLE):
         start = indptr[at(min(top + lane, len(indptr) - 1))]
         stop = indptr[at(min(top + lane + 1, len(indptr) - 1))]
@@ -29,16 +29,16 @@ def _start(indptr: Array, indices: Array, top: int, cursors: Array) -> int:
 
 @inlined
 def _advance(indices: Array, values: Array, column: int, cursors: Array, factors: Array) -> int:
-    """factors = the bundle's values in `column`. Returns its next column, or _NONE."""
-    following, last = _NONE, len(indices) - 1
+    """factors = the bundle's values in `column`. Returns its next column, or _NO_COLUMN."""
+    next_column, last = _NO_COLUMN, len(indices) - 1
     for lane in range(BUNDLE):
         p, stop = cursors[0, lane], cursors[1, lane]
         is_here = (p < stop) & (indices[at(min(p, last))] == column)
         factors[lane] = either(is_here, values[at(min(p, last))], zero_of(values))
         p += is_here
         cursors[0, lane] = p
-        following = min(following, either(p < stop, indices[at(min(p, last))] + 0, _NONE))
-    return following
+        next_column = min(next_column, either(p < stop, indices[at(min(p, last))] + 0, _NO_COLUMN))
+    return next_column
 
 
 @kernel
@@ -62,19 +62,19 @@ def multiply_bundles(
 ) -> tuple[int, int, int, int, bool]:
     """C[i, j] = sum over k of A[i, k] * B[k, j], for top <= i < bottom, from out_indptr[top] on.
 
-    Rows of C come out sorted and without zeros; its entries need one spare place. `work_cursors`
-    is (2, BUNDLE) and `work_factors` a bundle's lanes. For each column of B there are BUNDLE zeros
-    in `work_sums`, a zero in `work_marks`, in whole nodes, and a place in `work_columns`.
+    Rows of C come out sorted and without zeros; its entries need one spare slot. `work_cursors` is
+    (2, BUNDLE) and `work_factors` is (BUNDLE,). Each column of B has BUNDLE zeros in `work_sums`, a
+    zero in `work_marks` (padded to whole nodes) and a slot in `work_columns`.
 
     Returns how many rows of B, entries of B, columns of C and nodes of marks the bundles visited,
-    and whether C has a NaN. That may be spurious, as absent entries of A are multiplied as zeros.
+    and whether C has a NaN. A NaN may be spurious, as absent entries of A are multiplied as zeros.
     """
     zero, zeros = zero_of(a_values), no_lanes(a_values, _WIDTH)
     count, visits, products, cells, nodes, nans = out_indptr[top] + 0, 0, 0, 0, 0, 0
     for first_row in range(top, bottom, BUNDLE):
-        low, high, n = _NONE, -1, 0
+        low, high, n = _NO_COLUMN, -1, 0
         k = _start(a_indptr, a_indices, first_row, work_cursors)
-        while k != _NONE:
+        while k != _NO_COLUMN:
             first, stop = at(b_indptr[at(k)]), at(b_indptr[at(k + 1)])
             k = _advance(a_indices, a_values, k, work_cursors, work_factors)
             visits += 1

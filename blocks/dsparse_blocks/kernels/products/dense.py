@@ -29,13 +29,13 @@ _ROWS_AHEAD = 20
 def gather_vector(
     indptr: Array, indices: Array, values: Array, vector: Array, out: Array
 ) -> tuple[int, bool]:
-    """out[i] = sum over k of A[i, k] * vector[k]. Returns the non-zeros, and whether any is NaN."""
+    """out[i] = sum over k of A[i, k] * vector[k]. Returns (non-zero count, whether any is NaN)."""
     zero = zero_of(values)
     entries, has_nan = 0, False
     for i in range(len(out)):
         total = zero
         for p in range(at(indptr[i]), at(indptr[i + 1])):
-            prefetch(values, p + at(CACHE_LINE))  # which also keeps slow vector gathers out
+            prefetch(values, p + at(CACHE_LINE))  # also stops LLVM emitting slow gathers
             total = multiply_add(total, values[p], vector[at(indices[p])])
         out[i] = total
         entries += total != zero
@@ -53,12 +53,12 @@ def gather_rows(
     width: Width,
     out: Array,
 ) -> tuple[int, bool]:
-    """out[i, :] = sum over k of A[i, k] * dense[k, :]. Returns as `gather_vector` does."""
+    """out[i, :] = sum over k of A[i, k] * dense[k, :]. Returns the same as `gather_vector`."""
     zeros = no_lanes(values, width)
     last = len(indices) - 1
     entries = nans = 0
     for i in range(len(indptr) - 1):
-        # The CPU itself fetches the rest of a row that is wider than this.
+        # Only the first vector of a dense row is prefetched: the CPU fetches the rest by itself.
         for p in range(indptr[i] + 0, indptr[i + 1] + 0):
             ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns
             for offset in range(0, len(width), CACHE_LINE // size_of(values)):

@@ -3,7 +3,7 @@
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
 from dsparse_blocks.kernels.base.machine import TILE, multiply_add, prefetch
 
-_AHEAD = 6
+_AHEAD = 6  # the prefetch distance, in entries
 
 
 @kernel
@@ -19,7 +19,7 @@ def add_upper_products(
     """out[i, j] += sum over these rows k of X[k, i] * X[k, j], for i <= j.
 
     The entries are first listed by column, so that one row of `out` at a time is in the cache.
-    `work_ends` has a place for each column and one more; the other two, for each entry.
+    `work_ends` has columns + 1 slots; `work_starts` and `work_stops` have one for each entry.
     """
     columns, first, end = len(out), indptr[0] + 0, indptr[len(indptr) - 1] + 0
     work_ends[:] = 0
@@ -29,9 +29,9 @@ def add_upper_products(
         work_ends[i + 1] += work_ends[i]
     for k in range(len(indptr) - 1):
         for p in range(indptr[k] + 0, indptr[k + 1] + 0):
-            place = at(work_ends[at(indices[at(p)])])
+            slot = at(work_ends[at(indices[at(p)])])
             work_ends[at(indices[at(p)])] += 1
-            work_starts[place], work_stops[place] = p, indptr[k + 1]
+            work_starts[slot], work_stops[slot] = p, indptr[k + 1]
     done = 0
     for i in range(columns):
         row = out[i]

@@ -1,7 +1,7 @@
 """out[p] = sum over k of A[i, k] * B[k, j], for each entry p = (i, j) of a mask's sorted rows.
 
-Row i of the mask goes with row a_rows[i] of A, or with none if that is -1. `out` holds zeros. A
-zero factor contributes nothing.
+Row i of the mask goes with row a_rows[i] of A, or with none if that is -1. `out` starts zeroed.
+A zero factor contributes nothing.
 """
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
@@ -19,31 +19,31 @@ def masked_by_rows(
     b_indptr: Array,
     b_indices: Array,
     b_values: Array,
-    work_places: Array,
+    work_slots: Array,
     out: Array,
 ) -> None:
-    """Goes through B's rows, and multiplies only what is wanted. `work_places`: a 0 a column."""
+    """Walks B's rows, multiplying only the mask's columns. `work_slots` has a zero per column."""
     last = len(a_indices) - 1
     for i in range(len(a_rows)):
         first, end, row = indptr[i] + 0, indptr[i + 1] + 0, a_rows[i]
         if first == end or row < 0:
             continue
         for p in range(first, end):
-            work_places[at(indices[at(p)])] = p - first + 1
-        highest = indices[at(end - 1)]
+            work_slots[at(indices[at(p)])] = p - first + 1
+        max_column = indices[at(end - 1)]
         for p in range(a_indptr[at(row)] + 0, a_indptr[at(row + 1)] + 0):
             prefetch(b_indptr, a_indices[at(min(p + 16, last))])
             prefetch(b_indices, b_indptr[at(a_indices[at(min(p + 6, last))])])
             k, a = a_indices[at(p)], a_values[at(p)]
             for q in range(at(b_indptr[at(k)]), at(b_indptr[at(k + 1)])):
-                if b_indices[q] > highest:
+                if b_indices[q] > max_column:
                     break
-                place = work_places[at(b_indices[q])]
-                if place:
-                    target = at(first + place - 1)
+                slot = work_slots[at(b_indices[q])]
+                if slot:
+                    target = at(first + slot - 1)
                     out[target] = multiply_add(out[target], a, b_values[q])
         for p in range(first, end):
-            work_places[at(indices[at(p)])] = 0
+            work_slots[at(indices[at(p)])] = 0
 
 
 @kernel
@@ -60,7 +60,7 @@ def masked_by_columns(
     work_row: Array,
     out: Array,
 ) -> None:
-    """A dot product for each entry, where B is given by columns. `work_row`: a zero for each k."""
+    """A dot product for each entry, with B stored by columns. `work_row` has a zero for each k."""
     zero, last = zero_of(out), len(indices) - 1
     for i in range(len(a_rows)):
         row = a_rows[i]
@@ -95,7 +95,7 @@ def masked_by_dense(
     column_step: int,
     out: Array,
 ) -> None:
-    """B[k, j] is dense[k * row_step + j * column_step]."""
+    """A has compressed rows, and B[k, j] is dense[k * row_step + j * column_step]."""
     zero = zero_of(out)
     for i in range(len(a_rows)):
         row = a_rows[i]
@@ -113,7 +113,7 @@ def masked_by_dense(
 def masked_dense(
     indptr: Array, indices: Array, a_rows: Array, a: Array, b_columns: Array, out: Array
 ) -> None:
-    """A is dense, and so is B, given by columns."""
+    """A and B are both dense, with B stored by columns."""
     zero, inner, last = zero_of(out), a.shape[1], len(indices) - 1
     for i in range(len(a_rows)):
         if a_rows[i] < 0:

@@ -1,7 +1,7 @@
 """Keeping each row's largest values: those that are not zero, at least `floor`, and in its top k.
 
-Ties go to the lower column, and NaN is dropped. A row's kept entries are a run of the outputs, in
-no order. Once there are k they are a heap with the worst first, whose value is the new floor.
+Ties go to the lower column, and NaN is dropped. A row's kept entries are an unordered run of the
+outputs. Once there are k, they form a min-heap whose root value is the new floor.
 """
 
 from typing import Any
@@ -12,38 +12,38 @@ from dsparse_blocks.kernels.base.machine import multiply_add, prefetch, zero_of
 # A dense row is tested this many values at a time, in vector registers.
 _SPAN = 64
 
-# Scanning all sums beats visiting the products again once there is one for this many columns.
+# With at least one product per this many columns, scanning all sums beats revisiting the products.
 _SCAN_FROM = 12
 
 
 @inlined
-def _sink(indices: Array, values: Array, start: int, size: int, place: int, j: Any, v: Any) -> None:
-    """Put entry (j, v) at `place` in the heap, or below it."""
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
+def _sift(indices: Array, values: Array, start: int, size: int, slot: int, j: Any, v: Any) -> None:
+    """Put entry (j, v) at `slot` of the heap, and sift it down."""
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
         p = start + child
         if child + 1 < size:
             left, right = values[at(p)], values[at(p + 1)]
             p += (right < left) | ((right == left) & (indices[at(p + 1)] > indices[at(p)]))
         if values[at(p)] > v or (values[at(p)] == v and indices[at(p)] < j):
             break
-        indices[at(start + place)], values[at(start + place)] = indices[at(p)], values[at(p)]
-        place = p - start
-    indices[at(start + place)], values[at(start + place)] = j, v
+        indices[at(start + slot)], values[at(start + slot)] = indices[at(p)], values[at(p)]
+        slot = p - start
+    indices[at(start + slot)], values[at(start + slot)] = j, v
 
 
 @inlined
 def _offer(indices: Array, values: Array, start: int, size: int, k: int, j: Any, v: Any) -> int:
-    """Offer entry (j, v), which is at least the floor, to a row of `size`. Returns its new size."""
+    """Offer entry (j, v), where v >= floor, to a row of `size` entries. Returns its new size."""
     if size < k:
         indices[at(start + size)], values[at(start + size)] = j, v
         if size + 1 == k:
-            for place in range(k // 2 - 1, -1, -1):
-                p = at(start + place)
-                _sink(indices, values, start, k, place, indices[p], values[p])
+            for slot in range(k // 2 - 1, -1, -1):
+                p = at(start + slot)
+                _sift(indices, values, start, k, slot, indices[p], values[p])
         return size + 1
     if v > values[at(start)] or j < indices[at(start)]:
-        _sink(indices, values, start, k, 0, j, v)
+        _sift(indices, values, start, k, 0, j, v)
     return size
 
 
@@ -58,7 +58,7 @@ def _scan(
     values: Array,
     start: int,
 ) -> int:
-    """Keep the best of row[first : first + length]. Returns how many."""
+    """Keep the best of row[first : first + length], from values[start] on. Returns how many."""
     zero, size = zero_of(row), 0
     for low in range(0, length, _SPAN):
         high, hits = min(low + _SPAN, length), 0
@@ -84,7 +84,7 @@ def prune_dense(
     out_indices: Array,
     out_values: Array,
 ) -> None:
-    """Of flat dense rows, with the floor in `floors[0]`. The outputs have room for all."""
+    """Prune flat dense rows, with the floor in `floors[0]`. The outputs have room for all kept."""
     count = 0
     out_indptr[0] = 0
     for i in range(len(out_indptr) - 1):
@@ -103,7 +103,7 @@ def prune_rows(
     out_indices: Array,
     out_values: Array,
 ) -> None:
-    """As `prune_dense`, of compressed rows."""
+    """As `prune_dense`, for compressed rows."""
     count = 0
     out_indptr[0] = 0
     for i in range(len(indptr) - 1):
@@ -135,10 +135,10 @@ def multiply_pruned(
     out_indices: Array,
     out_values: Array,
 ) -> int:
-    """The best of C[i, j] = sum over k of A[i, k] * B[k, j], but for the columns that row i skips.
+    """Prune C[i, j] = sum over t of A[i, t] * B[t, j], leaving out the columns that row i skips.
 
-    `work_sums` holds a zero for each column. Stops at a row that might not fit the outputs, and
-    returns the rows done.
+    Those columns are skip_indices[skip_starts[i] : skip_stops[i]]. `work_sums` holds a zero for
+    each column. Stops at a row that might not fit the outputs, and returns how many rows are done.
     """
     zero, columns, last = zero_of(a_values), len(work_sums), len(a_indices) - 1
     count = 0

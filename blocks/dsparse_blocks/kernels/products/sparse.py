@@ -17,51 +17,52 @@ from dsparse_blocks.kernels.base.ranking import rank
 
 Rows = tuple[Array, Array, Array]  # indptr, indices and values
 
-# Short rows go in batches of this many products, so that few loops end at an unforeseen count.
+# Short rows go in batches of this many products, so that few loop exits are mispredicted.
 BATCH = 512
 
-# Sums are drained a group of columns at a time. Touched groups are marked in a tree of bytes, 64 to
-# a node, so that a drain skips the rest.
+# Sums are drained into the result a group of columns at a time. A tree of marks lets the drain skip
+# untouched groups: a leaf marks one group, and a twig marks one node of 64 leaves.
 _GROUP_BITS = 3
 GROUP = 1 << _GROUP_BITS
 _GROUP_WIDTH = (0,) * GROUP
 _TWIG_BITS = _GROUP_BITS + MARK_BITS
 
-# With a product for this many columns, looking at every group, or at every twig, beats marking it.
+# With one product per this many columns, scanning every group (or twig) beats marking them.
 _EVERY_GROUP, _EVERY_TWIG = 2, 128
 
-# How many entries of A ahead B's row pointers, and then its rows, are fetched.
+# Prefetch distances, in entries of A: for B's row pointers, and for its rows.
 _POINTERS_AHEAD, _ROWS_AHEAD, _LONG_ROWS_AHEAD = 24, 12, 4
 
-# Products that meet this often, three to two entries, lie close together as a mesh's do.
-_MEETING = 1.5
+# Above this many products per result entry, products "collide": they lie close, as in a mesh.
+_COLLIDING = 1.5
 
 
 @kernel
 def count_products(
-    a_indptr: Array, a_indices: Array, b_indptr: Array, columns: int, out_before: Array
+    a_indptr: Array, a_indices: Array, b_indptr: Array, columns: int, out_offsets: Array
 ) -> tuple[int, int, int]:
-    """out_before[i + 1] - out_before[i] = sum of len(B[k]) over the entries (i, k) of A.
+    """out_offsets[i + 1] - out_offsets[i] = sum of len(B[k]) over the entries (i, k) of A.
 
-    Returns the least and the most cells of A @ B that can get a product, and a row's most products.
+    Returns lower and upper bounds on the cells of A @ B that get a product, and the largest number
+    of products in one row.
     """
-    least = most = longest = total = 0
-    out_before[0] = 0
+    min_cells = max_cells = max_products = total = 0
+    out_offsets[0] = 0
     for i in range(len(a_indptr) - 1):
         products = widest = 0
         for p in range(at(a_indptr[i]), at(a_indptr[i + 1])):
             k = at(a_indices[p])
             length = b_indptr[k + at(1)] - b_indptr[k]
-            if length < 0:  # never, but a loop that can leave is not made into slow gathers
+            if length < 0:  # never true, but an early exit stops LLVM emitting slow gathers
                 break
             products += length
             widest = max(widest, length)
-        least += widest
-        most += min(products, columns)
-        longest = max(longest, products)
+        min_cells += widest
+        max_cells += min(products, columns)
+        max_products = max(max_products, products)
         total += products
-        out_before[i + 1] = total
-    return least, most, longest
+        out_offsets[i + 1] = total
+    return min_cells, max_cells, max_products
 
 
 @kernel
@@ -92,7 +93,7 @@ def count_cells(
 
 @inlined
 def _list_products(a: Rows, b: Rows, top: int, bottom: int, columns: Array, terms: Array) -> None:
-    """The column and value of each product of these rows of A. Overwrites GROUP places more."""
+    """List the column and value of each product of A[top:bottom]. Needs GROUP spare slots."""
     (a_indptr, a_indices, a_values), (b_indptr, b_indices, b_values) = a, b
     n, last, zeros = 0, len(a_indices) - 1, no_lanes(b_values, _GROUP_WIDTH)
     for p in range(a_indptr[at(top)] + 0, a_indptr[at(bottom)] + 0):
@@ -114,41 +115,41 @@ def _list_products(a: Rows, b: Rows, top: int, bottom: int, columns: Array, term
 
 @inlined
 def _rank_rows(
-    a: Rows, b: Rows, before: Array, top: int, bottom: int, lists: Array, terms: Array, c: Rows
+    a: Rows, b: Rows, offsets: Array, top: int, bottom: int, lists: Array, terms: Array, c: Rows
 ) -> None:
     """Rows `top` to `bottom` of C, by listing their products and ranking them by column."""
-    columns, keys, places, ranked = lists[0], lists[1], lists[2], lists[3]
+    columns, keys, ranks, ranked = lists[0], lists[1], lists[2], lists[3]
     products, totals, zero = terms[0], terms[1], zero_of(terms)
     indptr, indices, values = c
-    base, start, kept = before[at(top)], indptr[at(top)], 0
-    listed = before[at(bottom)] - base
+    base, start, kept = offsets[at(top)], indptr[at(top)], 0
+    listed = offsets[at(bottom)] - base
     _list_products(a, b, top, bottom, columns, products)
     for i in range(top, bottom):
-        rank(columns, before[at(i)] - base, before[at(i + 1)] - before[at(i)], keys, places)
-    for t in range(listed):  # equal columns have equal ranks, and so meet
-        place = at(places[t])
-        ranked[place] = columns[t]
-        totals[place] += products[t]
+        rank(columns, offsets[at(i)] - base, offsets[at(i + 1)] - offsets[at(i)], keys, ranks)
+    for t in range(listed):  # equal columns have equal ranks, so they add up
+        slot = at(ranks[t])
+        ranked[slot] = columns[t]
+        totals[slot] += products[t]
     for t in range(listed):
         total = totals[t]
-        totals[t], places[t] = zero, kept
+        totals[t], ranks[t] = zero, kept
         indices[at(start + kept)], values[at(start + kept)] = ranked[t], total
         kept += total != zero
-    places[at(listed)] = kept
+    ranks[at(listed)] = kept
     for i in range(top + 1, bottom + 1):
-        indptr[at(i)] = start + places[at(before[at(i)] - base)]
+        indptr[at(i)] = start + ranks[at(offsets[at(i)] - base)]
 
 
 @inlined
 def _drain(sums: Array, group: int, indices: Array, values: Array, count: int) -> int:
-    """Move a group's non-zero sums to the `count` entries so far. Returns the new count."""
+    """Append a group's non-zero sums at `count`, and clear them. Returns the new count."""
     first, zeros = group << _GROUP_BITS, no_lanes(sums, _GROUP_WIDTH)
     totals = load(sums, first, _GROUP_WIDTH, GROUP)
     store(sums, first, zeros, GROUP)
-    filled = differing(totals, zeros)
-    store_chosen(indices, count, counting(indices, first, 1, _GROUP_WIDTH), filled)
-    store_chosen(values, count, totals, filled)
-    return count + count_bits(filled)  # type: ignore[no-any-return]
+    nonzero = differing(totals, zeros)
+    store_chosen(indices, count, counting(indices, first, 1, _GROUP_WIDTH), nonzero)
+    store_chosen(values, count, totals, nonzero)
+    return count + count_bits(nonzero)  # type: ignore[no-any-return]
 
 
 @inlined
@@ -161,11 +162,11 @@ def _accumulate_row(
     low, high = len(sums), 0
     for p in range(start, stop):
         k = at(a_indices[at(p)])
-        first, final = at(b_indptr[k]), at(b_indptr[k + at(1)])
-        if first > final:  # never, as in `count_products`
+        first, end = at(b_indptr[k]), at(b_indptr[k + at(1)])
+        if first > end:  # never true, as in `count_products`
             break
-        if first < final:
-            low, high = min(low, b_indices[first]), max(high, b_indices[final - at(1)])
+        if first < end:
+            low, high = min(low, b_indices[first]), max(high, b_indices[end - at(1)])
     marks_groups, marks_twigs = (
         high - low >= _EVERY_GROUP * products,
         high - low >= _EVERY_TWIG * products,
@@ -214,8 +215,8 @@ def multiply_compressed(
     b_indptr: Array,
     b_indices: Array,
     b_values: Array,
-    before: Array,
-    short_if_meeting: int,
+    offsets: Array,
+    short_if_colliding: int,
     short: int,
     work_lists: Array,
     work_terms: Array,
@@ -226,30 +227,30 @@ def multiply_compressed(
     out_indices: Array,
     out_values: Array,
 ) -> None:
-    """C[i, j] = sum over k of A[i, k] * B[k, j], given `before` from `count_products`.
+    """C[i, j] = sum over k of A[i, k] * B[k, j], given `offsets` from `count_products`.
 
-    Rows of C come out sorted and without zeros; its entries need GROUP spare places. A row of up to
-    `short` products, or `short_if_meeting` while products meet, is ranked in the 4 `work_lists`
-    and 2 `work_terms`, which hold BATCH + RANK_LANES zeros each. A longer one is added up in
-    `work_sums`: zeros, in whole groups. Marks are zero bytes in whole nodes: a leaf for each group,
-    and a twig for each node of leaves.
+    Rows of C come out sorted and without zeros; its entries need GROUP spare slots. A row of up to
+    `short` products (`short_if_colliding` if the last rows' products collided) is ranked in the 4
+    `work_lists` and 2 `work_terms`, which hold BATCH + RANK_LANES zeros each. A longer row is added
+    up in `work_sums`, which is zeroed and padded to whole groups. `work_leaves` and `work_twigs`
+    are zeroed marks, padded to whole nodes.
     """
     a, b = (a_indptr, a_indices, a_values), (b_indptr, b_indices, b_values)
     c = (out_indptr, out_indices, out_values)
     rows, top, longest = len(a_indptr) - 1, 0, short
     out_indptr[0] = 0
     while top < rows:
-        bottom, base = top, before[at(top)]
+        bottom, base = top, offsets[at(top)]
         while bottom < rows:
-            end = before[at(bottom + 1)]
-            if end - before[at(bottom)] > longest or end - base > BATCH:
+            end = offsets[at(bottom + 1)]
+            if end - offsets[at(bottom)] > longest or end - base > BATCH:
                 break
             bottom += 1
         if bottom > top:
-            _rank_rows(a, b, before, top, bottom, work_lists, work_terms, c)
+            _rank_rows(a, b, offsets, top, bottom, work_lists, work_terms, c)
         else:
-            bottom, products = top + 1, before[at(top + 1)] - base
+            bottom, products = top + 1, offsets[at(top + 1)] - base
             _accumulate_row(a, b, top, products, work_sums, work_leaves, work_twigs, c)
         entries = out_indptr[at(bottom)] - out_indptr[at(top)]
-        longest = short_if_meeting if before[at(bottom)] - base > _MEETING * entries else short
+        longest = short_if_colliding if offsets[at(bottom)] - base > _COLLIDING * entries else short
         top = bottom

@@ -18,7 +18,7 @@ from dsparse_blocks.kernels.base.lanes import (
     store,
 )
 
-# So many sites share each load of a weight. At two registers a site, they fill AVX2's sixteen.
+# This many sites share each load of a weight. At two registers each, they fit AVX2's sixteen.
 SITES_AT_ONCE = 6
 
 
@@ -38,14 +38,14 @@ def add_tap(
 ) -> None:
     """out[targets[q], k] += sum over c of features[sites[q], first + c] * W[tap, c, k]
 
-    For start <= q < stop. Targets are distinct, or their sums are of no interest.
+    For start <= q < stop. A target that repeats gets a wrong sum, so only a discarded row may.
     """
     _, window, span, _ = weights.shape
     lanes, filters, last = len(width), out.shape[1], stop - 1
     left, row = panel * lanes, (panel * window + tap) * span
     count = min(lanes, filters - left)
     for q in range(start, stop, SITES_AT_ONCE):
-        # Where too few are left, the last is worked out again, to no effect.
+        # A short final batch repeats its last site, which stores the same sum again.
         q0, q1, q2 = at(q), at(min(q + 1, last)), at(min(q + 2, last))
         q3, q4, q5 = at(min(q + 3, last)), at(min(q + 4, last)), at(min(q + 5, last))
         j0, j1, j2 = at(sites[q0]), at(sites[q1]), at(sites[q2])
@@ -73,8 +73,8 @@ def add_tap(
 
 
 @inlined
-def finish(sums: Any, background: Any, out: Array, offset: int, count: int) -> tuple[int, int]:
-    """Store sums + background. Returns how many differ from the latter, and the bits of NaNs."""
-    total = add_lanes(sums, background)
+def finish(sums: Any, bias: Any, out: Array, offset: int, count: int) -> tuple[int, int]:
+    """Store sums + bias. Returns how many lanes differ from the bias, and a bit mask of NaNs."""
+    total = add_lanes(sums, bias)
     store(out, offset, total, count)
-    return count_bits(differing(total, background)), differing(total, total)
+    return count_bits(differing(total, bias)), differing(total, total)

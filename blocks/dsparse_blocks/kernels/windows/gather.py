@@ -11,7 +11,7 @@ from dsparse_blocks.kernels.windows.channels import SITES_AT_ONCE, add_tap, fini
 # The rows of `geometry`, which has a column for each spatial axis.
 SIZE, OUTPUTS, STRIDE = range(3)
 
-# Outputs whose sums stay in the first-level cache while all taps add to them.
+# How many outputs' sums stay in the first-level cache while all taps add to them.
 CACHED_OUTPUTS = 20 * SITES_AT_ONCE
 
 
@@ -45,11 +45,11 @@ def find_neighbours(
     out_taps: Array,
     out_sites: Array,
 ) -> int:
-    """Row o lists each (tap, j) for which output site targets[o] reads sites[j], by rising tap.
+    """Row o lists each (tap, j) for which output site targets[o] reads sites[j], by ascending tap.
 
-    Taps come in runs of `run` that read neighbouring cells: output p's run t starts at input
-    p * stride + offsets[t], on each axis. Stops when an output is full and returns the rows done;
-    a call on the remaining targets carries on. The work arrays hold a zero for each run at first.
+    Taps come in runs of `run` that read neighbouring sites: on each axis, run t of output p starts
+    at input p * stride + offsets[t]. Stops when an `out` array is full and returns how many rows
+    are done; a call on the remaining targets resumes. The work arrays start with a zero per run.
     """
     x, runs = geometry.shape[1] - 1, len(offsets)
     size, outputs, stride = geometry[SIZE, x], geometry[OUTPUTS, x], geometry[STRIDE, x]
@@ -117,7 +117,7 @@ def convolve_sites(
     lanes, filters = len(width), out.shape[1]
     entries = nans = 0
     for panel in range(panels):
-        background = load(bias, panel * lanes, width, lanes)
+        biases = load(bias, panel * lanes, width, lanes)
         count = min(lanes, filters - panel * lanes)
         first = first_channels[panel]
         for o in range(len(out)):
@@ -136,8 +136,8 @@ def convolve_sites(
                 if c < span:
                     weight = load(weights, (row + c) * lanes, width, lanes)
                     even = add_scaled(even, features[j, at(first + c)], weight)
-            own = finish(add_lanes(even, odd), background, out, o * filters + panel * lanes, count)
-            entries, nans = entries + own[0], nans | own[1]
+            stats = finish(add_lanes(even, odd), biases, out, o * filters + panel * lanes, count)
+            entries, nans = entries + stats[0], nans | stats[1]
     return entries, nans != 0
 
 
@@ -157,8 +157,7 @@ def convolve_taps(
 ) -> tuple[int, bool]:
     """As `convolve_sites`, for many channels: several pairs of one tap share each load of a weight.
 
-    `work_ends` has a place for each tap and one more, and `work_pairs` is
-    (2, CACHED_OUTPUTS * taps).
+    `work_ends` has taps + 1 slots, and `work_pairs` is (2, CACHED_OUTPUTS * taps).
     """
     panels, window = weights.shape[:2]
     lanes, filters = len(width), out.shape[1]
@@ -174,12 +173,12 @@ def convolve_taps(
             work_ends[tap + 1] += work_ends[tap]
         for o in range(top, bottom):
             for p in range(indptr[at(o)], indptr[at(o + 1)]):
-                place = at(work_ends[at(taps[at(p)])])
+                slot = at(work_ends[at(taps[at(p)])])
                 work_ends[at(taps[at(p)])] += 1
-                sources[place], targets[place] = sites[at(p)], o
+                sources[slot], targets[slot] = sites[at(p)], o
 
         for panel in range(panels):
-            background = load(bias, panel * lanes, width, lanes)
+            biases = load(bias, panel * lanes, width, lanes)
             left, first = panel * lanes, first_channels[panel]
             count, start = min(lanes, filters - left), 0
             for o in range(top, bottom):
@@ -192,6 +191,6 @@ def convolve_taps(
                 start = stop
             for o in range(top, bottom):
                 offset = o * filters + left
-                own = finish(load(out, offset, width, count), background, out, offset, count)
-                entries, nans = entries + own[0], nans | own[1]
+                stats = finish(load(out, offset, width, count), biases, out, offset, count)
+                entries, nans = entries + stats[0], nans | stats[1]
     return entries, nans != 0

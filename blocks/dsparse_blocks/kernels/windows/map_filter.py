@@ -1,7 +1,7 @@
 """Correlating a map of one channel with one filter, a row of outputs at a time.
 
 Output row o has the pairs p in indptr[o] : indptr[o + 1]: row taps[p] of the filter lies on the
-map's stored row rows[p].
+map's stored row rows[p]. To stamp is to add a filter row, scaled by an entry, into a row of sums.
 """
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
@@ -14,9 +14,9 @@ GROUP = 1 << GROUP_BITS
 
 @kernel
 def count_stamped(
-    indptr: Array, rows: Array, x_indptr: Array, x_places: Array, length: int, work_seen: Array
+    indptr: Array, rows: Array, x_indptr: Array, x_slots: Array, length: int, work_seen: Array
 ) -> int:
-    """At least as many cells as stamps of `length` cover. `work_seen` has one place a group."""
+    """An upper bound on the cells that stamps of `length` cover. `work_seen`: a slot per group."""
     work_seen[:] = -1
     total = 0
     for o in range(len(indptr) - 1):
@@ -25,7 +25,7 @@ def count_stamped(
             for q in range(at(x_indptr[rows[p]]), at(x_indptr[rows[p] + 1])):
                 stamps += 1
                 for g in range(
-                    x_places[q] >> GROUP_BITS, ((x_places[q] + length - 1) >> GROUP_BITS) + 1
+                    x_slots[q] >> GROUP_BITS, ((x_slots[q] + length - 1) >> GROUP_BITS) + 1
                 ):
                     groups += work_seen[at(g)] != o
                     work_seen[at(g)] = o
@@ -39,7 +39,7 @@ def stamp_rows(
     taps: Array,
     rows: Array,
     x_indptr: Array,
-    x_places: Array,
+    x_slots: Array,
     x_values: Array,
     stamps: Array,
     length: int,
@@ -54,23 +54,23 @@ def stamp_rows(
     out_indices: Array,
     out_values: Array,
 ) -> int:
-    """sums[x_places[q] + s] += x_values[q] * stamps[taps[p], s], for each entry q of row rows[p].
+    """sums[x_slots[q] + s] += x_values[q] * stamps[taps[p], s], for each entry q of row rows[p].
 
-    Rows of `stamps` are `length` values, and then zeros up to whole vectors. Group g of the sums is
-    the output's columns from firsts[g] on, of which those in range(columns) are listed from place
-    `count`. Returns the new count. Sums and marks hold zeros; operands are finite.
+    A row of `stamps` is `length` values, zero-padded to whole vectors. Group g of the sums holds
+    the output's columns from firsts[g] on. Non-zeros in range(columns) are appended at `count`, and
+    the new count is returned. Sums and marks start zeroed; operands are finite.
     """
     zero, lanes, padded = zero_of(x_values), len(width), stamps.shape[1]
     for o in range(len(indptr) - 1):
         touched = 0
         for p in range(indptr[o], indptr[o + 1]):
             for q in range(at(x_indptr[rows[p]]), at(x_indptr[rows[p] + 1])):
-                place, value = x_places[q] + 0, x_values[q]
+                slot, value = x_slots[q] + 0, x_values[q]
                 for s in range(0, padded, lanes):
                     stamp = load(stamps, taps[p] * padded + s, width, lanes)
-                    total = add_scaled(load(work_sums, place + s, width, lanes), value, stamp)
-                    store(work_sums, place + s, total, lanes)
-                for g in range(place >> GROUP_BITS, ((place + length - 1) >> GROUP_BITS) + 1):
+                    total = add_scaled(load(work_sums, slot + s, width, lanes), value, stamp)
+                    store(work_sums, slot + s, total, lanes)
+                for g in range(slot >> GROUP_BITS, ((slot + length - 1) >> GROUP_BITS) + 1):
                     work_groups[at(touched)] = g
                     touched += 1 - work_marks[at(g)]
                     work_marks[at(g)] = 1

@@ -1,6 +1,6 @@
-"""Pooling active sites. Row o lists the sites under output o, whose window has cells[o] real cells.
+"""Pooling active sites. Row o lists those under output o, whose window covers covered[o] sites.
 
-Those that are not listed hold `fill`, a value for each channel.
+Padding is not counted. Sites that are not listed hold `fill`, a value for each channel.
 """
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
@@ -8,21 +8,21 @@ from dsparse_blocks.kernels.base.jit import Array, at, kernel
 
 @kernel
 def max_sites(
-    indptr: Array, sites: Array, features: Array, cells: Array, fill: Array, out: Array
+    indptr: Array, sites: Array, features: Array, covered: Array, fill: Array, out: Array
 ) -> None:
-    """out[o, c] = the greatest of itself and the window's cells, or NaN if any is."""
+    """out[o, c] = the max of out[o, c] and the window's cells, or NaN if any is NaN."""
     for o in range(len(out)):
         listed = indptr[o + 1] - indptr[o]
-        for p in range(listed + (listed < cells[o])):
+        for p in range(listed + (listed < covered[o])):
             row = features[at(sites[indptr[o] + p])] if p < listed else fill
             for c in range(at(out.shape[1])):
-                ours, theirs = row[c], out[o, c]
-                out[o, c] = ours if (ours > theirs) | (ours != ours) else theirs
+                value, best = row[c], out[o, c]
+                out[o, c] = value if (value > best) | (value != value) else best
 
 
 @kernel
 def sum_sites(
-    indptr: Array, sites: Array, features: Array, cells: Array, fill: Array, out: Array
+    indptr: Array, sites: Array, features: Array, covered: Array, fill: Array, out: Array
 ) -> None:
     """out[o, c] += the sum of the window's cells."""
     for o in range(len(out)):
@@ -30,7 +30,7 @@ def sum_sites(
             j = at(sites[p])
             for c in range(at(out.shape[1])):
                 out[o, c] += features[j, c]
-        unlisted = cells[o] - (indptr[o + 1] - indptr[o])
+        unlisted = covered[o] - (indptr[o + 1] - indptr[o])
         if unlisted:
             for c in range(at(out.shape[1])):
                 out[o, c] += unlisted * fill[c]

@@ -9,9 +9,9 @@ from dsparse_blocks.kernels.base.lanes import Width, load, no_lanes, store
 from dsparse_blocks.kernels.base.machine import either
 from dsparse_blocks.kernels.windows.channels import SITES_AT_ONCE, add_tap, finish
 
-_NEVER = 2**63 - 1
+_DONE = 2**63 - 1  # the head of a merged stream that has run out
 
-# Sites whose outputs stay in the first-level cache while all taps add to them.
+# How many sites' outputs stay in the first-level cache while all taps add to them.
 CACHED_SITES = 8 * SITES_AT_ONCE
 
 # The rows of `frames`, which has a column for each spatial axis.
@@ -20,19 +20,19 @@ OLD, NEW, SHIFT = range(3)
 
 @kernel
 def reframe(ids: Array, frames: Array, out_ids: Array, out_places: Array) -> int:
-    """List the rising `ids` of images of the OLD sizes as ids of the NEW, moved by SHIFT.
+    """Convert ascending `ids` in images of the OLD sizes to ids in the NEW sizes, moved by SHIFT.
 
-    Those that fall outside are left out. out_places[p] is where ids[p] went, or -1. Returns how
-    many are listed; `out_ids` needs one spare place.
+    Ids that fall outside are dropped. out_places[p] is the index in `out_ids` of ids[p], or -1.
+    Returns how many are kept; `out_ids` needs one spare slot.
     """
     x = frames.shape[1] - 1
     old, new = frames[OLD, x], frames[NEW, x]
     line_start = line_stop = moved = count = 0
     is_inside = False
     for p in range(len(ids)):
-        given = ids[p]
-        if given >= line_stop:
-            rest = given // old
+        site = ids[p]
+        if site >= line_stop:
+            rest = site // old
             line_start, moved, step, is_inside = rest * old, 0, new, True
             line_stop = line_start + old
             for axis in range(x - 1, -1, -1):
@@ -41,8 +41,8 @@ def reframe(ids: Array, frames: Array, out_ids: Array, out_places: Array) -> int
                 is_inside &= position < frames[NEW, axis]
                 rest, moved, step = above, moved + position * step, step * frames[NEW, axis]
             moved += rest * step
-        position = given - line_start + frames[SHIFT, x]
-        is_kept = is_inside & (position < new) & (given >= 0)
+        position = site - line_start + frames[SHIFT, x]
+        is_kept = is_inside & (position < new) & (site >= 0)
         out_ids[at(count)] = moved + position
         out_places[p] = either(is_kept, count, -1)
         count += is_kept
@@ -61,11 +61,11 @@ def merge_runs(
 ) -> int:
     """List the union of the `run` ids from each sites[j] - offsets[t] on, and return how many.
 
-    out_firsts[t, j] is where that run starts in the list. The work arrays have a place for each t.
+    out_firsts[t, j] is where that run starts in the list. The work arrays have a slot for each t.
     """
     for t in range(len(offsets)):
         work_heads[t], work_cursors[t] = sites[0] - offsets[t], 0
-    count, end, last = 0, -_NEVER >> 1, len(sites) - 1
+    count, end, last = 0, -_DONE >> 1, len(sites) - 1
     for _ in range(len(sites) * len(offsets)):
         start, t = work_heads[0], 0
         for other in range(1, len(offsets)):
@@ -73,7 +73,7 @@ def merge_runs(
             start = min(start, work_heads[at(other)])
         j = work_cursors[at(t)]
         work_cursors[at(t)] = j + 1
-        work_heads[at(t)] = either(j < last, sites[at(min(j + 1, last))] - offsets[at(t)], _NEVER)
+        work_heads[at(t)] = either(j < last, sites[at(min(j + 1, last))] - offsets[at(t)], _DONE)
         first, s = count - max(end - start, 0), 0
         out_firsts[at(t), at(j)] = first
         while s < run:
@@ -97,7 +97,7 @@ def scatter_sites(
 ) -> tuple[int, bool]:
     """out[places[firsts[t, j] + s], k] = bias[k] + sum of features[j, c] * W[tap, c, k]
 
-    The tap is the s-th from the end of run t. The last row of `out` takes what has the place -1.
+    The tap is the s-th from the end of run t. Where `places` is -1, the last row of `out` is used.
     `work_pairs` is (2, CACHED_SITES). Otherwise as `convolve_sites`.
     """
     panels, window = weights.shape[:2]
@@ -106,8 +106,8 @@ def scatter_sites(
     entries = nans = 0
     for panel in range(panels):
         left, first = panel * lanes, first_channels[panel]
-        count, background = min(lanes, filters - left), load(bias, left, width, lanes)
-        # A row is cleared just before its first product and finished after its last, in the cache.
+        count, biases = min(lanes, filters - left), load(bias, left, width, lanes)
+        # To stay in cache, a row is cleared just before its first product, finished after its last.
         cleared = finished = 0
         for top in range(0, len(features), CACHED_SITES):
             n = min(CACHED_SITES, len(features) - top)
@@ -121,7 +121,7 @@ def scatter_sites(
                 t, s = at(tap // run), run - 1 - tap % run
                 for q in range(n):
                     place = places[at(firsts[t, at(top + q)] + s)]
-                    if place < -1:  # never, but a loop that can leave is not made into gathers
+                    if place < -1:  # never true, but an early exit stops LLVM emitting gathers
                         break
                     targets[q] = spare if place < 0 else place
                 add_tap(sources, targets, 0, n, features, first, weights, panel, tap, width, out)
@@ -130,7 +130,7 @@ def scatter_sites(
             while finished < stop:
                 offset = places[at(finished)] * filters + left
                 if places[at(finished)] >= 0:
-                    own = finish(load(out, offset, width, count), background, out, offset, count)
-                    entries, nans = entries + own[0], nans | own[1]
+                    stats = finish(load(out, offset, width, count), biases, out, offset, count)
+                    entries, nans = entries + stats[0], nans | stats[1]
                 finished += 1
     return entries, nans != 0
