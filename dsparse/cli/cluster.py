@@ -1,4 +1,4 @@
-"""Where a command runs: on threads, on worker processes of its own, or on a running cluster."""
+"""Where a command runs: on threads, on new worker processes, or on a running cluster."""
 
 import asyncio
 import logging
@@ -44,8 +44,8 @@ def running_on(workers: int | None, scheduler: str | None) -> Iterator[None]:
 
 @contextmanager
 def _without_dask_logs() -> Iterator[None]:
-    """Dask logs with a traceback each failure that it also raises, and the command reports."""
-    logging.disable(logging.ERROR)  # Dask's loggers each have a level of their own
+    """Dask logs a traceback for each failure that it raises, which the command reports itself."""
+    logging.disable(logging.ERROR)  # Dask's loggers each set a separate level
     try:
         yield
     finally:
@@ -53,7 +53,7 @@ def _without_dask_logs() -> Iterator[None]:
 
 
 def _ignore_interrupts() -> None:
-    """Ctrl-C reaches the workers too. The command alone answers it, and then closes them."""
+    """Ctrl-C reaches the workers too. Only the command handles it, and then closes them."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
@@ -81,13 +81,12 @@ async def _server_type(address: str) -> str:
 def _join(address: str) -> Any:
     from distributed import Client
 
-    patience = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    timeout = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
     try:
         # Client alone would wait for ever on a port that accepts but never greets, as HTTP does.
-        found = asyncio.run(asyncio.wait_for(_server_type(address), patience))
-        if found == "Worker":
+        if asyncio.run(asyncio.wait_for(_server_type(address), timeout)) == "Worker":
             raise ValueError("that is the address of a worker")
         return Client(address)
     except Exception as error:  # the type depends on the address, and on what answers there
-        cause = str(error) or f"none answered within {patience:g} s"
+        cause = str(error) or f"none answered within {timeout:g} s"
         raise ConnectionError(f"Cannot join the scheduler at {address}: {cause}") from error

@@ -1,4 +1,4 @@
-"""Running a command, and reporting a mistake."""
+"""Running a command, and reporting a user's error."""
 
 import os
 import sys
@@ -9,8 +9,8 @@ from dsparse.cli.parser import make_parser
 from dsparse.cli.report import one_line
 from dsparse.run.progress import is_terminal
 
-# What bad input or a missing extra raises. Anything else is a fault, and keeps its traceback.
-_MISTAKES = (OSError, ValueError, TypeError, IndexError, OverflowError, MemoryError, ImportError)
+# What bad input or a missing extra raises. Anything else is a bug, and keeps its traceback.
+_USER_ERRORS = (OSError, ValueError, TypeError, IndexError, OverflowError, MemoryError, ImportError)
 
 _FAILED, _INTERRUPTED = 1, 130
 
@@ -27,17 +27,17 @@ def _cause(error: BaseException) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
-    given = make_parser().parse_args(argv)
-    if given.progress is None:
-        given.progress = is_terminal()
+    args = make_parser().parse_args(argv)
+    if args.progress is None:
+        args.progress = is_terminal()
     try:
-        with running_on(given.workers, given.scheduler):
-            given.job(given)
+        with running_on(args.workers, args.scheduler):
+            args.job(args)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would flush again on exit, and complain
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _FAILED
-    except _MISTAKES as error:
+    except _USER_ERRORS as error:
         print(f"dsparse: error: {one_line(_cause(error))}", file=sys.stderr)
         return _FAILED
     except KeyboardInterrupt:

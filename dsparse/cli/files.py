@@ -20,43 +20,44 @@ _DOTS_PER_INCH = 150
 def _counted(tensor: ds.Tensor) -> Counts | None:
     grid = plan_node(tensor._node)
     known = [known_counts(part) for part in grid.parts.values()]
-    unknown = [part for part, own in zip(grid.parts.values(), known, strict=True) if own is None]
-    made = evaluate([summary_task("count", count_block, part.inlined()) for part in unknown], {})
-    return total_counts(grid, [*known, *made])
+    pairs = zip(grid.parts.values(), known, strict=True)
+    unknown = [part for part, counts in pairs if counts is None]
+    tasks = [summary_task("count", count_block, part.inlined()) for part in unknown]
+    return total_counts(grid, [*known, *evaluate(tasks, {})])
 
 
-def info(given: Namespace) -> None:
-    tensors = open_files(given.files, given.reading)
-    with stage("count", given):
+def info(args: Namespace) -> None:
+    tensors = open_files(args.files, args.reading)
+    with stage("count", args):
         counts = list(map(_counted, tensors))
-    print(counts_table(list(zip(given.files, tensors, counts, strict=True))))
+    print(counts_table(list(zip(args.files, tensors, counts, strict=True))))
 
 
-def convert(given: Namespace) -> None:
+def convert(args: Namespace) -> None:
     started = time.perf_counter()
-    output_format(given)
-    (tensor,) = open_files([given.file], given.reading)
+    output_format(args)
+    (tensor,) = open_files([args.file], args.reading)
     labels = {}
-    if given.keep_labels:
-        options = {n: own for n, own in given.reading.items() if n not in ("dtype", "chunks")}
-        labels["labels"] = ds.read_labels(given.file, **options)
-    write_output(tensor, given, **labels)
-    print(wrote(given.output, tensor, time.perf_counter() - started))
+    if args.keep_labels:
+        options = {k: v for k, v in args.reading.items() if k not in ("dtype", "chunks")}
+        labels["labels"] = ds.read_labels(args.file, **options)
+    write_output(tensor, args, **labels)
+    print(wrote(args.output, tensor, time.perf_counter() - started))
 
 
-def spy(given: Namespace) -> None:
-    name = os.path.basename(given.file.rstrip("/"))
-    output = f"{name}.png" if given.output is None else given.output
+def spy(args: Namespace) -> None:
+    name = os.path.basename(args.file.rstrip("/"))
+    output = f"{name}.png" if args.output is None else args.output
     format = os.path.splitext(output)[1][1:].lower()
     if format not in _PICTURE_FORMATS:
-        endings = ", ".join(f".{own}" for own in _PICTURE_FORMATS)
+        endings = ", ".join(f".{ending}" for ending in _PICTURE_FORMATS)
         raise ValueError(f"The picture's name {output!r} should end in one of {endings}")
     # A bare figure, since pyplot would look for a screen.
     figure = optional_module("matplotlib.figure", "spy", "plot").Figure(layout="compressed")
-    (tensor,) = open_files([given.file], given.reading)
-    with new_file(output, given.overwrite, None) as file:
-        with stage("spy", given):
-            ax = ds.spy(tensor, ax=figure.add_subplot(), **given.options)
+    (tensor,) = open_files([args.file], args.reading)
+    with new_file(output, args.overwrite, None) as file:
+        with stage("spy", args):
+            ax = ds.spy(tensor, ax=figure.add_subplot(), **args.options)
         ax.set_title(f"{one_line(name)}\n{ax.get_title()}", size="medium", parse_math=False)
         figure.savefig(file, format=format, dpi=_DOTS_PER_INCH, bbox_inches="tight")
     print(f"Wrote {one_line(output)}")

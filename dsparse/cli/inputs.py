@@ -11,38 +11,38 @@ from dsparse.run.progress import progress_bar
 
 
 def open_files(paths: Sequence[str], options: Mapping[str, Any]) -> list[ds.Tensor]:
-    """An option that no file's format takes goes to all, for `read` to refuse."""
+    """Each file gets the options of its format, and any unknown option, for `read` to refuse."""
     formats = (format_of(path, options.get("format")) for path in paths)
-    taken = [{"format", *keywords_of("open_tensor", format)} for format in formats]
-    unknown = set(options).difference(*taken)
+    accepted = [{"format", *keywords_of("open_tensor", format)} for format in formats]
+    unknown = set(options).difference(*accepted)
     return [
-        ds.read(path, **{name: own for name, own in options.items() if name in known | unknown})
-        for path, known in zip(paths, taken, strict=True)
+        ds.read(path, **{name: options[name] for name in options if name in known | unknown})
+        for path, known in zip(paths, accepted, strict=True)
     ]
 
 
 @contextmanager
-def stage(label: str, given: Namespace) -> Iterator[None]:
-    """A step that runs tasks on files that have been opened."""
+def stage(label: str, args: Namespace) -> Iterator[None]:
+    """A step that runs tasks on open files: shows progress, and explains a missing file."""
     try:
-        with progress_bar(label, given.progress):
+        with progress_bar(label, args.progress):
             yield
     except FileNotFoundError as error:
-        if not error.filename or (given.workers is None and given.scheduler is None):
+        if not error.filename or (args.workers is None and args.scheduler is None):
             raise
         raise FileNotFoundError(
             f"{error.filename} cannot be found. Every worker must see the file at that path."
         ) from error
 
 
-def output_format(given: Namespace) -> str:
-    """Checks the output's name and options, so that a mistake in them costs no reading."""
-    options = dict(given.writing)
-    format = format_of(given.output, options.pop("format", None))
+def output_format(args: Namespace) -> str:
+    """The output's format. Checks its name and options, so that errors come before any reading."""
+    options = dict(args.writing)
+    format = format_of(args.output, options.pop("format", None))
     handler("write_tensor", format, {}, options)
     return format
 
 
-def write_output(tensor: ds.Tensor, given: Namespace, **options: Any) -> None:
-    with stage("write", given):
-        tensor.write(given.output, **{"overwrite": given.overwrite, **options, **given.writing})
+def write_output(tensor: ds.Tensor, args: Namespace, **options: Any) -> None:
+    with stage("write", args):
+        tensor.write(args.output, **{"overwrite": args.overwrite, **options, **args.writing})

@@ -19,7 +19,7 @@ _MATRIX_FORMATS = ("mtx", "h5ad", "zarr")
 
 
 class _Operand(NamedTuple):
-    """A file's lazy tensor, and for each axis that the operation takes, its own or None."""
+    """A file's lazy tensor, and for each axis that the operation takes, the file's axis or None."""
 
     tensor: ds.Tensor
     axes: Sequence[int | None]
@@ -29,19 +29,19 @@ class _Operand(NamedTuple):
         return tuple(1 if axis is None else self.tensor.shape[axis] for axis in self.axes)
 
     def viewed(self) -> ds.Tensor:
-        """With axes of length 1 added or dropped."""
+        """The tensor with axes of length 1 added or dropped."""
         return self.tensor.reshape(self.shape)
 
     def load(self) -> ds.Tensor:
-        """Held if it is small, since plans are better with real counts; else streamed."""
+        """Persisted if small, since plans are better with real counts; else streamed."""
         tensor, machine = self.viewed(), current_machine()
         is_small = plan_node(tensor._node).nbytes <= machine.task_memory * machine.threads / 2
         return tensor.persist() if is_small else tensor
 
 
-def _opened(given: Namespace, **paths: str | None) -> dict[str, _Operand]:
+def _opened(args: Namespace, **paths: str | None) -> dict[str, _Operand]:
     named = {name: path for name, path in paths.items() if path is not None}
-    tensors = open_files(list(named.values()), given.reading)
+    tensors = open_files(list(named.values()), args.reading)
     return {name: _Operand(t, range(t.ndim)) for name, t in zip(named, tensors, strict=True)}
 
 
@@ -49,45 +49,45 @@ def _with_four_axes(name: str, path: str, tensor: ds.Tensor, layouts: dict[int, 
     if tensor.ndim not in layouts:
         shapes = " or ".join(f"({', '.join(layout)})" for layout in layouts.values())
         raise ValueError(f"{name} must have shape {shapes}, but {path} has shape {tensor.shape}")
-    own = layouts[tensor.ndim]
-    return _Operand(tensor, [own.index(axis) if axis in own else None for axis in layouts[4]])
+    layout = layouts[tensor.ndim]
+    return _Operand(tensor, [layout.index(axis) if axis in layout else None for axis in layouts[4]])
 
 
 def _run(
     operation: Callable[..., ds.Tensor],
     operands: Mapping[str, _Operand],
-    given: Namespace,
+    args: Namespace,
     matrix_axes: Sequence[int] = (),
 ) -> None:
-    """The first two operands go by position, and the rest by their names."""
+    """Run `operation`, passing the first two operands by position and the rest by keyword."""
 
     def apply(tensors: Mapping[str, ds.Tensor]) -> ds.Tensor:
         first, second, *named = tensors
-        keywords = {name: tensors[name] for name in named} | given.options
+        keywords = {name: tensors[name] for name in named} | args.options
         return operation(tensors[first], tensors[second], **keywords)
 
-    # Mistakes are refused before any values are read.
+    # A trial on zeros raises any argument error before any values are read.
     shape = apply({n: ds.zeros(o.shape, dtype=o.tensor.dtype) for n, o in operands.items()}).shape
     kept: Sequence[int] = range(len(shape))
-    if given.output is not None and output_format(given) in _MATRIX_FORMATS and matrix_axes:
+    if args.output is not None and output_format(args) in _MATRIX_FORMATS and matrix_axes:
         kept = [axis for axis in kept if axis in matrix_axes or shape[axis] != 1]
         if len(kept) > 2:
-            raise ValueError(f"{given.output} can hold a matrix, but the result has shape {shape}")
+            raise ValueError(f"{args.output} can hold a matrix, but the result has shape {shape}")
 
     started = time.perf_counter()
-    with stage("read", given):
+    with stage("read", args):
         inputs = {name: operand.load() for name, operand in operands.items()}
     loaded = time.perf_counter()
     result = apply(inputs)
-    if given.explain:
-        print(result.explain(), end="\n" if given.output is None else "\n\n", flush=True)
-    if given.output is not None:
+    if args.explain:
+        print(result.explain(), end="\n" if args.output is None else "\n\n", flush=True)
+    if args.output is not None:
         result = _Operand(result, kept).viewed()
-        write_output(result, given)
+        write_output(result, args)
         print(tensor_table(inputs))
-        print(f"\n{wrote(given.output, result, time.perf_counter() - started)}")
-    elif not given.explain:
-        with stage("compute", given):
+        print(f"\n{wrote(args.output, result, time.perf_counter() - started)}")
+    elif not args.explain:
+        with stage("compute", args):
             result = result.persist()
         print(tensor_table({**inputs, "result": result}))
         print(
@@ -97,14 +97,14 @@ def _run(
         )
 
 
-def matmul(given: Namespace) -> None:
-    _run(ds.matmul, _opened(given, A=given.a, B=given.b, mask=given.mask), given)
+def matmul(args: Namespace) -> None:
+    _run(ds.matmul, _opened(args, A=args.a, B=args.b, mask=args.mask), args)
 
 
-def conv2d(given: Namespace) -> None:
-    layout = given.options.get("layout", "NCHW")
-    paths = {"X": given.x, "FILTERS": given.filters, "bias": given.bias, "mask": given.mask}
-    operands = _opened(given, **paths)
+def conv2d(args: Namespace) -> None:
+    layout = args.options.get("layout", "NCHW")
+    paths = {"X": args.x, "FILTERS": args.filters, "bias": args.bias, "mask": args.mask}
+    operands = _opened(args, **paths)
     for name, layouts in (("X", _IMAGE_AXES), ("FILTERS", _FILTER_AXES), ("mask", _IMAGE_AXES)):
         if name in operands:
             tensor = operands[name].tensor
@@ -112,4 +112,4 @@ def conv2d(given: Namespace) -> None:
     bias = operands.get("bias")
     if bias and len(bias.shape) == 2 and 1 in bias.shape:  # as SciPy and MATLAB save a vector
         operands["bias"] = _Operand(bias.tensor, [int(bias.shape[0] == 1)])
-    _run(ds.conv2d, operands, given, [layout.index("H"), layout.index("W")])
+    _run(ds.conv2d, operands, args, [layout.index("H"), layout.index("W")])

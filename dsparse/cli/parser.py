@@ -1,4 +1,4 @@
-"""The commands and their flags. One that is not given is left to the library's default."""
+"""The commands and their flags. An omitted flag takes the library's default."""
 
 import argparse
 import re
@@ -10,8 +10,8 @@ from dsparse.cli.demo.run import run_demo
 from dsparse.cli.report import one_line
 from dsparse.common.arguments import DUPLICATE_RULES
 from dsparse.io.registry import FORMATS
-from dsparse.nodes.products import matmul as product
-from dsparse.nodes.windows import conv as conv_node
+from dsparse.nodes.products import matmul
+from dsparse.nodes.windows import conv
 
 _MISUSED = 2
 
@@ -27,16 +27,16 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Keyword(argparse.Action):
-    """Adds to the keywords that are gathered under `dest`."""
+    """Stores a flag's value in the dict of keywords at `dest`."""
 
-    def __call__(self, parser: Any, given: Any, value: Any, flag: str | None = None) -> None:
+    def __call__(self, parser: Any, args: Any, value: Any, flag: str | None = None) -> None:
         is_pair = self.type is values.option
-        name, own = value if is_pair else (self.option_strings[0][2:].replace("-", "_"), value)
-        setattr(given, self.dest, getattr(given, self.dest) | {name: own})
+        name, value = value if is_pair else (self.option_strings[0][2:].replace("-", "_"), value)
+        setattr(args, self.dest, getattr(args, self.dest) | {name: value})
 
 
 def _keywords(command: argparse.ArgumentParser, dest: str, title: str) -> Any:
-    """A function that adds a flag which becomes the keyword of the same name."""
+    """Returns a function that adds flags to a group. Each becomes the keyword of the same name."""
     group = command.add_argument_group(title)
 
     def add(flag: str, metavar: str, kind: Any, help: str) -> None:
@@ -83,7 +83,7 @@ def _add_operation(command: argparse.ArgumentParser, splits: tuple[str, ...]) ->
 def _add_matmul(command: argparse.ArgumentParser) -> None:
     command.add_argument("a", metavar="A", help="the left side")
     command.add_argument("b", metavar="B", help="the right side")
-    add = _add_operation(command, product.SPLITS)
+    add = _add_operation(command, matmul.SPLITS)
     add("--dtype", "DTYPE", values.dtype, "convert both sides first, as in float32")
     add("--threshold", "T", values.number, "keep the values of at least T")
     add("--top-k", "K", values.count, "keep each row's K largest non-zeros")
@@ -97,13 +97,13 @@ def _add_conv2d(command: argparse.ArgumentParser) -> None:
         "filters", metavar="FILTERS", help="of shape (K, C, R, S), (K, R, S) or (R, S)"
     )
     command.add_argument("--bias", metavar="FILE", help="a value to add for each filter")
-    add = _add_operation(command, conv_node.SPLITS)
+    add = _add_operation(command, conv.SPLITS)
     add("--stride", "N", values.per_axis, "one number, or H,W")
     add("--padding", "N", values.padding, "same, valid, one number, H,W or TOP,BOTTOM,LEFT,RIGHT")
     add("--dilation", "N", values.per_axis, "one number, or H,W")
     add("--groups", "N", values.count, "how many groups the channels form")
     add("--layout", "AXES", ("NCHW", "NHWC"), "the order of X's axes; NHWC takes (R, S, C, K)")
-    add("--method", "HOW", ("auto", *conv_node.METHODS), "force the algorithm")
+    add("--method", "HOW", ("auto", *conv.METHODS), "force the algorithm")
     _add_reading(command)
     _add_writing(command)
 

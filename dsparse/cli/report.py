@@ -27,19 +27,18 @@ def dense_bytes(tensor: Tensor) -> int:
 
 
 def wrote(path: str, tensor: Tensor, seconds: float) -> str:
-    held = f"{format_shape(tensor.shape)} {tensor.dtype}"
-    return f"Wrote {one_line(path)} ({held}) in {format_seconds(seconds)}"
+    kind = f"{format_shape(tensor.shape)} {tensor.dtype}"
+    return f"Wrote {one_line(path)} ({kind}) in {format_seconds(seconds)}"
 
 
 def tensor_table(tensors: Mapping[str, Tensor]) -> str:
     """A row for each tensor, under its name, with the counts that are known."""
-    return counts_table(
-        [(name, own, counts_of(plan_node(own._node))) for name, own in tensors.items()]
-    )
+    rows = [(name, tensor, counts_of(plan_node(tensor._node))) for name, tensor in tensors.items()]
+    return counts_table(rows)
 
 
 def counts_table(tensors: Sequence[tuple[str, Tensor, Counts | None]]) -> str:
-    rows = [_HEADINGS, *(_row(*own) for own in tensors)]
+    rows = [_HEADINGS, *(_row(*fields) for fields in tensors)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     layout = "  ".join(
         f"{{:{side}{width}}}" for side, width in zip(_ALIGNMENTS, widths, strict=True)

@@ -1,4 +1,4 @@
-"""The values of the command line's flags, from their text."""
+"""Parsers for the values of command-line flags."""
 
 import argparse
 import ast
@@ -41,17 +41,17 @@ def integers(text: str) -> tuple[int, ...]:
 
 
 def per_axis(text: str) -> int | tuple[int, ...]:
-    found = integers(text)
-    return found[0] if len(found) == 1 else found
+    numbers = integers(text)
+    return numbers[0] if len(numbers) == 1 else numbers
 
 
 def padding(text: str) -> Any:
     if text in ("same", "valid"):
         return text
     with suppress(argparse.ArgumentTypeError):
-        found = integers(text)
-        if len(found) in (1, 2, 4):
-            return (found[:2], found[2:]) if len(found) == 4 else per_axis(text)
+        numbers = integers(text)
+        if len(numbers) in (1, 2, 4):
+            return (numbers[:2], numbers[2:]) if len(numbers) == 4 else per_axis(text)
     raise _refused("same, valid, P, H,W or TOP,BOTTOM,LEFT,RIGHT", text)
 
 
@@ -62,7 +62,7 @@ def chunks(text: str) -> Any:
 
 
 def columns(text: str) -> list[int | str]:
-    return [int(own) if own.removeprefix("-").isdecimal() else own for own in text.split(",")]
+    return [int(name) if name.removeprefix("-").isdecimal() else name for name in text.split(",")]
 
 
 def dtype(text: str) -> DType:
@@ -73,7 +73,7 @@ def dtype(text: str) -> DType:
 
 
 def option(text: str) -> tuple[str, Any]:
-    """NAME=VALUE, where a value that is no Python literal is a string."""
+    """NAME=VALUE, where a value that is not a Python literal is a string."""
     name, equals, value = text.partition("=")
     name = name.replace("-", "_")
     if not equals or not name.isidentifier():

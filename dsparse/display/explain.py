@@ -14,10 +14,10 @@ _FUSION = "fuse element-wise steps into the task that makes their input"
 
 
 @gc_paused()
-def explain(given: Node) -> Plan:
-    root, rules = rewrite(given)
+def explain(expression: Node) -> Plan:
+    root, rules = rewrite(expression)
     groups = task_groups(root.plan_as_written().parts.values())
-    # A task counts toward its first step, and holds the most that any of its steps does.
+    # A fused task counts toward its first step, and its peak is the largest of its steps' peaks.
     peaks = {
         group[0].source.key: max(part.working_bytes() for part in group)
         for group in groups
@@ -26,14 +26,9 @@ def explain(given: Node) -> Plan:
     seen, steps = set[Any](), []
     for node in bottom_up([root]):
         grid = node.planned
-        own = [
-            peaks[part.source.key]
-            for part in (
-                keyed_parts(grid.parts.values(), seen) if node.is_shown or node is root else ()
-            )
-            if part.source.key in peaks
-        ]
-        if not node.is_shown and not own:
+        parts = keyed_parts(grid.parts.values(), seen) if node.is_shown or node is root else ()
+        task_peaks = [peaks[part.source.key] for part in parts if part.source.key in peaks]
+        if not node.is_shown and not task_peaks:
             continue
         choice = grid.choice
         steps.append(
@@ -44,18 +39,18 @@ def explain(given: Node) -> Plan:
                 node.shown_shape,
                 node.dtype,
                 len(grid.parts),
-                len(own),
+                len(task_peaks),
                 round(grid.entries),
                 grid.statistics.basis,
                 round(choice.moved_bytes) if choice else 0,
-                round(max(own, default=0)),
+                round(max(task_peaks, default=0)),
             )
         )
-    borrowed = [group[0] for group in groups if group[0].source.graph is not None]
+    foreign = [group[0] for group in groups if group[0].source.graph is not None]
     machine = root.machine or current_machine()
     return Plan(
         tuple(steps),
-        len(peaks) + count_tasks(build_graph(borrowed)),
+        len(peaks) + count_tasks(build_graph(foreign)),
         sum(step.moved_bytes for step in steps),
         max(step.peak_bytes for step in steps),
         f"{machine}, aiming at {format_bytes(machine.task_memory)} a task",

@@ -1,4 +1,4 @@
-"""What can be said of a tensor without running anything, and the words for it."""
+"""What is known of a tensor without running any task, and its text form."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -39,13 +39,14 @@ def known_counts(part: Part) -> BlockCounts | None:
 
 
 def total_counts(grid: Grid, blocks: Iterable[BlockCounts | None]) -> Counts | None:
-    """The sum over the grid's parts, unless one of them is not known."""
-    known = [own for own in blocks if own is not None]
+    """The sum over the grid's parts, or None if any part's counts are unknown."""
+    known = [block for block in blocks if block is not None]
     if len(known) < len(grid.parts):
         return None
-    formats = Counter(own.format for own in known)
+    formats = Counter(block.format for block in known)
     formats["hypersparse"] += grid.cells - len(known)
-    return Counts(sum(own.nnz for own in known), sum(own.nbytes for own in known), dict(+formats))
+    nnz, nbytes = sum(block.nnz for block in known), sum(block.nbytes for block in known)
+    return Counts(nnz, nbytes, dict(+formats))
 
 
 def counts_of(grid: Grid) -> Counts | None:
@@ -63,7 +64,7 @@ def planned_grid(node: Node) -> Grid | None:
 
 def state_of(node: Node) -> str:
     """Where the blocks are, or the operation that will make them."""
-    shown = [own.op for own in bottom_up([node]) if own.is_shown]
+    shown = [step.op for step in bottom_up([node]) if step.is_shown]
     return shown[0] if node.is_resident else f"lazy {shown[-1]}"
 
 
@@ -90,7 +91,6 @@ def tensor_text(node: Node) -> str:
     chunks = format_chunks(grid.chunks) if grid else "unknown"
     words = [f"shape={node.shape} dtype={node.dtype} chunks={chunks}", state_of(node)]
     if grid and (counts := counts_of(grid)):
-        words.append(
-            f"nnz={counts.nnz}, {format_bytes(counts.nbytes)} ({format_formats(counts.formats)})"
-        )
+        formats = format_formats(counts.formats)
+        words.append(f"nnz={counts.nnz}, {format_bytes(counts.nbytes)} ({formats})")
     return f"<dsparse.Tensor {', '.join(words)}>"

@@ -2,7 +2,7 @@
 
 import html
 
-# No colour of its own, so that it suits a light page and a dark one.
+# Translucent grey and inherited text colours suit a light page and a dark one.
 RULE = "1px solid rgba(128,128,128,.35)"
 FONT = "font-family:system-ui,sans-serif;font-size:13px;line-height:1.4"
 FAINT = "opacity:.7"
@@ -14,11 +14,11 @@ class Markup(str):
 
 def tag(name: str, *children: str, **attributes: object) -> Markup:
     """An element. An underscore in an attribute's name stands for a hyphen."""
-    given = "".join(
+    pairs = "".join(
         f' {key.replace("_", "-")}="{html.escape(str(value))}"' for key, value in attributes.items()
     )
-    inside = "".join(own if isinstance(own, Markup) else _as_text(own) for own in children)
-    return Markup(f"<{name}{given}>{inside}</{name}>")
+    inside = "".join(child if isinstance(child, Markup) else _as_text(child) for child in children)
+    return Markup(f"<{name}{pairs}>{inside}</{name}>")
 
 
 def _as_text(text: str) -> str:
@@ -27,7 +27,7 @@ def _as_text(text: str) -> str:
 
 
 def cell(*children: str, heading: bool = False, align: str = "left", wrap: bool = False) -> Markup:
-    """A table's cell. It spells out its style, since notebooks give tables one of their own."""
+    """A table's cell. Its style is explicit, to override the notebook's table style."""
     style = (
         f"text-align:{align};vertical-align:top;padding:3px 10px;border-bottom:{RULE};"
         f"white-space:{'normal' if wrap else 'nowrap'}"

@@ -9,10 +9,8 @@ from dsparse.display.words import counted, format_shape, hedged
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.core.memory import format_bytes
 
-_WORDS = ("", "Operation", "Result", "Split")
-_NUMBERS = ("Entries", "Blocks", "Tasks", "Moved", "Peak a task")
-
-
+_TEXT_HEADINGS = ("", "Operation", "Result", "Split")
+_NUMBER_HEADINGS = ("Entries", "Blocks", "Tasks", "Moved", "Peak a task")
 _WIDTH = 100
 
 
@@ -22,10 +20,10 @@ class Step:
 
     op: the operation's name
     split: how its work is cut, or None where there is nothing to choose
-    reason: why it is cut so
+    reason: why that split was chosen
     shape: of its result
     dtype: of its result
-    blocks: how many of the result's may hold something
+    blocks: how many of the result's blocks may hold entries
     tasks: how many it adds to the plan
     entries: how many values the result stores
     basis: what `entries` rests on if it is an estimate or a bound, and else empty
@@ -52,10 +50,10 @@ class Step:
 
     def __str__(self) -> str:
         entries, basis = hedged(self.entries, self.basis)
-        known = f"{entries} entries ({basis})" if basis else f"{entries} entries"
+        stored = f"{entries} entries ({basis})" if basis else f"{entries} entries"
         lines = [
             f"{self.op} -> {format_shape(self.shape)} {self.dtype}",
-            f"{known} in {counted(self.blocks, 'block')}",
+            f"{stored} in {counted(self.blocks, 'block')}",
         ]
         if self.split is not None:
             lines.append(f"split by {self.split}: {self.reason}")
@@ -76,7 +74,7 @@ class Plan:
     moved_bytes: an estimate of what travels between processes
     peak_bytes: an estimate of the largest working set of one task
     runs_on: the threads or workers that it was made for, in words
-    rewrites: the names of those that were applied to the expression
+    rewrites: the names of the rewrites that were applied to the expression
 
     >>> import dsparse as ds
     >>> a = ds.asarray([[1.0, 2.0], [0.0, 3.0]])
@@ -96,9 +94,8 @@ class Plan:
         lines = [f"Plan for {self.runs_on}"]
         lines += [f"{number:2}. {step}" for number, step in enumerate(self.steps, 1)]
         lines += [f"Rewrite: {name}" for name in self.rewrites]
-        return "\n".join(
-            [*lines, f"In all: {_costs_text(self.tasks, self.moved_bytes, self.peak_bytes)}"]
-        )
+        lines.append(f"In all: {_costs_text(self.tasks, self.moved_bytes, self.peak_bytes)}")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         return _plan_html(self)
@@ -112,26 +109,23 @@ def _costs_text(tasks: int, moved_bytes: int, peak_bytes: int) -> str:
 
 
 def _plan_html(plan: Plan) -> str:
-    headings = [
-        *(cell(name, heading=True) for name in _WORDS),
-        *(cell(name, heading=True, align="right") for name in _NUMBERS),
-    ]
+    headings = [cell(name, heading=True) for name in _TEXT_HEADINGS]
+    headings += [cell(name, heading=True, align="right") for name in _NUMBER_HEADINGS]
     steps = [_row(number, step) for number, step in enumerate(plan.steps, 1)]
     total = [cell(), cell("In all", heading=True), *[cell()] * 4, *_costs(plan, heading=True)]
-    rewrites = [tag("div", f"Rewrite: {own}") for own in plan.rewrites]
+    rewrites = [tag("div", f"Rewrite: {name}") for name in plan.rewrites]
     title = tag("div", tag("b", "Plan "), tag("span", f"for {plan.runs_on}", style=FAINT))
     body = tag("div", table(headings, *steps, total), style="overflow-x:auto;margin:4px 0")
     return str(tag("div", title, body, *rewrites, style=FONT))
 
 
-def _costs(of: Plan | Step, heading: bool = False) -> list[Markup]:
-    texts = (f"{of.tasks:,}", format_bytes(of.moved_bytes), format_bytes(of.peak_bytes))
-    return [
-        cell(text if of.tasks or heading else "", heading=heading, align="right") for text in texts
-    ]
+def _costs(row: Plan | Step, heading: bool = False) -> list[Markup]:
+    texts = (f"{row.tasks:,}", format_bytes(row.moved_bytes), format_bytes(row.peak_bytes))
+    is_shown = row.tasks or heading
+    return [cell(text if is_shown else "", heading=heading, align="right") for text in texts]
 
 
-def _below(text: str) -> Markup:
+def _note(text: str) -> Markup:
     return tag("div", text, style=f"{FAINT};white-space:normal;max-width:32em")
 
 
@@ -140,9 +134,9 @@ def _row(number: int, step: Step) -> list[Markup]:
     return [
         cell(str(number), align="right"),
         cell(step.op),
-        cell(format_shape(step.shape), _below(str(step.dtype))),
-        cell(step.split or "", _below(step.reason)),
-        cell(entries, _below(basis), align="right"),
+        cell(format_shape(step.shape), _note(str(step.dtype))),
+        cell(step.split or "", _note(step.reason)),
+        cell(entries, _note(basis), align="right"),
         cell(f"{step.blocks:,}", align="right"),
         *_costs(step),
     ]

@@ -43,9 +43,9 @@ def _shown_axes(shape: Shape, axes: Sequence[int] | None) -> list[int | None]:
     if axes is None:
         chosen = sorted(sorted(range(ndim), key=shape.__getitem__)[-2:])
     else:
-        given = [integer(own, "Each of axes") for own in (axes if is_sequence(axes) else [axes])]
-        chosen = [axis % ndim for axis in given if -ndim <= axis < ndim]
-        if len(given) not in (1, 2) or len(set(chosen)) < len(given):
+        named = [integer(axis, "Each of axes") for axis in (axes if is_sequence(axes) else [axes])]
+        chosen = [axis % ndim for axis in named if -ndim <= axis < ndim]
+        if len(named) not in (1, 2) or len(set(chosen)) < len(named):
             raise ValueError(f"axes={axes!r} must name one or two different axes of shape {shape}")
     return [None, None, *chosen][-2:]
 
@@ -55,7 +55,7 @@ def _extents(shape: Shape, axes: Sequence[int | None]) -> list[int]:
 
 
 def _side_lengths(extents: Sequence[int]) -> list[float]:
-    """As shares of the longer side."""
+    """The picture's height and width, as fractions of its longer side."""
     return [max(extent / max(extents), 1 / _MAX_ELONGATED) for extent in extents]
 
 
@@ -73,7 +73,7 @@ def _sides(shape: Shape, axes: Sequence[int | None], bins: int) -> tuple[Bins, .
 
 
 def _binned(node: Node, sides: tuple[Bins, ...]) -> tuple[Array, int]:
-    """The non-zeros in each bin, and in all."""
+    """The count of non-zeros in each bin, and their total."""
     grid, counts = plan_node(node), np.zeros([side.number for side in sides])
     terms = [
         summary_task("spy", histogram, part.inlined(), tuple(origin), sides)
@@ -103,8 +103,8 @@ def _draw(ax: Any, shape: Shape, sides: Sequence[Bins], counts: Array) -> None:
         for side, extent in zip(sides, extents, strict=True)
     )
     density = np.ma.masked_equal(counts / np.outer(heights, widths) / float(depth), 0)
-    most = float(density.max()) if counts.any() else 1.0
-    least = min(float(density.min()) if counts.any() else 1.0, most / 10)
+    vmax = float(density.max()) if counts.any() else 1.0
+    vmin = min(float(density.min()) if counts.any() else 1.0, vmax / 10)
 
     # The pale end of the map is left out, since every colour must show against an empty bin.
     colours = mpl.colors.ListedColormap(mpl.colormaps["viridis_r"](np.linspace(0.25, 1, 256)))
@@ -112,11 +112,11 @@ def _draw(ax: Any, shape: Shape, sides: Sequence[Bins], counts: Array) -> None:
     image = ax.imshow(
         density,
         cmap=colours.with_extremes(bad="white"),
-        norm=mpl.colors.LogNorm(least, most),
+        norm=mpl.colors.LogNorm(vmin, vmax),
         extent=(-0.5, right, bottom, -0.5),
         origin="upper",
         aspect="auto",
-        # With fewer pixels than bins, the nearest alone would leave some bins out.
+        # With fewer pixels than bins, "nearest" would leave some bins out.
         interpolation="nearest" if max(counts.shape) <= 0.7 * min(ax.bbox.size) else "auto",
     )
     ax.set(ylim=(extents[0] - 0.5, -0.5), xlim=(-0.5, extents[1] - 0.5))
@@ -129,7 +129,7 @@ def _draw(ax: Any, shape: Shape, sides: Sequence[Bins], counts: Array) -> None:
             ruler.set_major_locator(
                 mpl.ticker.MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
             )
-            if shape[axis] < 10**15:  # few would know the prefixes from there on
+            if shape[axis] < 10**15:  # SI prefixes beyond tera are unfamiliar
                 ruler.set_major_formatter(mpl.ticker.EngFormatter(sep=""))
         ruler.set_label_text("" if axis is None else f"axis {axis}")
     if counts.any() and (depth > 1 or max(side.width for side in sides) > 1):

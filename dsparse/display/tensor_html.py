@@ -29,8 +29,8 @@ COLOURS = {
 }
 
 _LONG_SIDE, _MIN_SIDE = 160, 24  # pixels
-_MAX_DRAWN = 24  # drawn along an axis; beyond that, neighbours merge
-_EVEN_SHARE = 0.4  # of a side is shared evenly, so that the thinnest block still shows
+_MAX_DRAWN = 24  # blocks drawn along an axis; beyond that, neighbours merge
+_EVEN_SHARE = 0.4  # this share of a side is divided evenly, so that the thinnest block shows
 
 
 def tensor_html(node: Node) -> str:
@@ -61,7 +61,7 @@ def _described(node: Node, grid: Grid | None, counts: Counts | None) -> list[tup
         rows.append(("Non-zeros", f"{counts.nnz:,}{density}"))
         rows.append(("Stored", format_bytes(counts.nbytes)))
     elif grid and grid.statistics.basis not in ("", "a guess"):
-        # Not the non-zeros, since a background such as that of x + 1 is not stored.
+        # Not the non-zeros, since a fill such as that of x + 1 is not stored.
         rows.append(("Stored entries", hedged(round(grid.entries), grid.statistics.basis)[0]))
     return [*rows, ("If dense", format_bytes(cells * node.dtype.itemsize))]
 
@@ -73,23 +73,23 @@ def _drawn_axes(grid: Grid) -> list[int | None]:
 
 
 def _bands(cuts: Sequence[int], pixels: float) -> tuple[Array, Array]:
-    """The cuts to draw, by their places in `cuts`, and where each goes in the picture."""
+    """The cuts to draw, as indices into `cuts`, and their positions in pixels."""
     kept = np.linspace(0, len(cuts) - 1, min(len(cuts), _MAX_DRAWN + 1)).round().astype(int)
-    true = np.array([cuts[place] / cuts[-1] for place in kept])
-    return kept, pixels * ((1 - _EVEN_SHARE) * true + _EVEN_SHARE * np.linspace(0, 1, len(kept)))
+    exact = np.array([cuts[place] / cuts[-1] for place in kept])
+    return kept, pixels * ((1 - _EVEN_SHARE) * exact + _EVEN_SHARE * np.linspace(0, 1, len(kept)))
 
 
 def _picture(grid: Grid, blocks: Sequence[BlockCounts | None]) -> Markup:
     axes = _drawn_axes(grid)
     cuts = [(0, 1) if axis is None else grid.cuts[axis] for axis in axes]
-    longest = max(own[-1] for own in cuts)
+    longest = max(edges[-1] for edges in cuts)
     height, width = (
-        max(_LONG_SIDE * own[-1] / longest, _MIN_SIDE, 5 * min(len(own) - 1, _MAX_DRAWN))
-        for own in cuts
+        max(_LONG_SIDE * edges[-1] / longest, _MIN_SIDE, 5 * min(len(edges) - 1, _MAX_DRAWN))
+        for edges in cuts
     )
     (rows, tops), (columns, lefts) = _bands(cuts[0], height), _bands(cuts[1], width)
 
-    kinds = [own.format if own else _UNKNOWN for own in blocks]
+    kinds = [block.format if block else _UNKNOWN for block in blocks]
     drawn: defaultdict[tuple[int, int], Counter[str]] = defaultdict(Counter)
     for index, kind in zip(grid.parts, kinds, strict=True):
         down, across = (0 if axis is None else index[axis] for axis in axes)
@@ -97,7 +97,7 @@ def _picture(grid: Grid, blocks: Sequence[BlockCounts | None]) -> Markup:
         drawn[place][kind] += 1
 
     shapes = []
-    for (row, column), found in drawn.items():
+    for (row, column), kind_counts in drawn.items():
         spans = (
             f"{cuts[0][rows[row]]:,}:{cuts[0][rows[row + 1]]:,}",
             f"{cuts[1][columns[column]]:,}:{cuts[1][columns[column + 1]]:,}",
@@ -106,12 +106,12 @@ def _picture(grid: Grid, blocks: Sequence[BlockCounts | None]) -> Markup:
         shapes.append(
             tag(
                 "rect",
-                tag("title", f"[{where}] {facts.format_formats(found)}"),
+                tag("title", f"[{where}] {facts.format_formats(kind_counts)}"),
                 x=f"{lefts[column]:.1f}",
                 y=f"{tops[row]:.1f}",
                 width=f"{lefts[column + 1] - lefts[column]:.1f}",
                 height=f"{tops[row + 1] - tops[row]:.1f}",
-                fill=COLOURS[found.most_common(1)[0][0]],
+                fill=COLOURS[kind_counts.most_common(1)[0][0]],
             )
         )
     lines = [f"M0 {top:.1f}H{width:.1f}" for top in tops]

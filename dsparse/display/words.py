@@ -12,7 +12,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def hedged(count: int, basis: str) -> tuple[str, str]:
-    """A count as surely as its `basis` allows, and what is left to say of that basis."""
+    """A count, with "about" or "at most" as its `basis` requires, and any basis left to show."""
     if basis in ("", "at most"):
         return f"{basis} {count:,}".lstrip(), ""
     return f"about {count:,}", basis

@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from dsparse.api.tensor import Tensor
 from dsparse_blocks.core.dtypes import Array
 
-# The error allowed, in roundings of the crop's largest value.
-_ROUNDINGS = 32
+# The error allowed, in machine epsilons of the crop's largest value.
+_TOLERANCE_EPS = 32
 
 
 class CheckError(ValueError):
-    """A result is not shown to equal its reference."""
+    """A result differs from its reference, or the comparison would prove nothing."""
 
 
 class Reference(NamedTuple):
@@ -38,7 +38,7 @@ def convolution_reference(
 ) -> Reference:
     """A run of rows and columns of one image under (K, 1, R, R) filters, with "same" padding."""
     size = filters.shape[-1]
-    read = [np.arange(own[0] - size // 2, own[-1] + size // 2 + 1) for own in (rows, columns)]
+    read = [np.arange(ids[0] - size // 2, ids[-1] + size // 2 + 1) for ids in (rows, columns)]
     windows = sliding_window_view(_crop(coords, values, read), (size, size))
     expected = np.einsum("pqrs,krs->kpq", windows, filters[:, 0])
     return Reference([np.arange(1), np.arange(len(filters)), rows, columns], expected[np.newaxis])
@@ -58,7 +58,7 @@ def check(result: Tensor, reference: Reference) -> str:
     if not expected.any():
         raise CheckError(f"Check failed: {crop} holds only zeros, so it would show nothing")
     errors = np.abs(_crop(*result.to_coo(), reference.indices) - expected)
-    allowed = _ROUNDINGS * np.finfo(result.dtype).eps * np.abs(expected).max()
+    allowed = _TOLERANCE_EPS * np.finfo(result.dtype).eps * np.abs(expected).max()
     if wrong := np.count_nonzero(~(errors <= allowed)):  # NaN is wrong too
         raise CheckError(
             f"Check failed: {wrong:,} values in {crop} differ from dense NumPy, "

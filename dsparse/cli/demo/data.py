@@ -17,7 +17,7 @@ _OUTWARD_SHARE = 0.1
 def particle_tracks(side: int, tracks: int, seed: int) -> tuple[Array, Array]:
     """The hits of charged particles on a detector of `side` x `side` pixels.
 
-    Tracks leave each collision in eights, as arcs of 500 one-pixel steps that the edge may cut.
+    Eight tracks leave each collision, as arcs of 500 one-pixel steps that the edge may cut.
     Gives the (2, n) rows and columns, unique and in C order, and a positive float32 for each.
     """
     side, tracks = integer(side, "side", 1), integer(tracks, "tracks", 0)

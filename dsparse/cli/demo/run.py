@@ -82,7 +82,7 @@ def run_demo(progress: bool = False) -> None:
     jobs = (_convolution, _product)
     print("Warming up. A first run compiles the kernels, which can take a minute.", flush=True)
     for make in jobs:
-        # The same size takes the same kernels, and other data leaves a cluster nothing to reuse.
+        # The same sizes compile the same kernels; another seed stops a cluster reusing results.
         make(_WARM_UP_SEED).build().persist(progress=progress)
     for make in jobs:
         _show(make(_SEED), progress)
