@@ -101,9 +101,9 @@ def product_parts(
         total = tree_sum(addends, sum_dtype, entries, machine, in_one_task)
         if len(addends) > 1 and (product.pruning or sum_dtype != product.dtype):
             source = new_task("sum", _finish, total.inlined(), product.dtype, product.pruning)
-            shape, bounds, scratch = total.shape, total.bounds, total.working_bytes()
+            shape, box, scratch = total.shape, total.bounds, total.working_bytes()
             entries = _kept(product, total.entries, shape)
-            total = estimated_part(source, shape, order, product.dtype, entries, bounds, scratch)
+            total = estimated_part(source, shape, order, product.dtype, entries, box, scratch)
         parts[index] = total
     return parts
 
