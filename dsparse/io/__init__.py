@@ -1,1 +1,1 @@
-"""A module or a package for each file format, beside the steps that they share."""
+"""Reading and writing files: the formats, the native store, and the steps that they share."""

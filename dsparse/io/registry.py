@@ -1,10 +1,10 @@
 """The file formats: their names, their endings and the modules that handle them.
 
-A format's module is imported when it is first used. It defines those of these that it can do:
+A format's module is imported when it is first used. It defines any of these functions:
 
-    open_tensor(path, *, dtype, chunks, storage_options, <own options>) -> Node
-    write_tensor(node, path, *, overwrite, storage_options, <own options>) -> None
-    read_labels(path, *, storage_options, <own options>) -> an array or None for each axis
+    open_tensor(path, *, dtype, chunks, storage_options, <format options>) -> Node
+    write_tensor(node, path, *, overwrite, storage_options, <format options>) -> None
+    read_labels(path, *, storage_options, <format options>) -> an array or None for each axis
 
 `path` is a string, and `dtype` a supported dtype or None.
 """
@@ -27,7 +27,7 @@ _COMPRESSED_ENDINGS = tuple(kind.ending for kind in COMPRESSIONS.values())
 class Format(NamedTuple):
     module: str
     endings: tuple[str, ...]
-    is_text: bool = False  # so that a compression's ending may follow
+    is_text: bool = False  # if so, .gz or .bz2 may follow the ending
 
 
 FORMATS = {
@@ -50,11 +50,11 @@ _VERBS = {"open_tensor": "Reading", "write_tensor": "Writing", "read_labels": "R
 _LACKS = {"write_tensor": "can be read but not written", "read_labels": "holds no labels"}
 
 
-def format_of(path: str, given: str | None) -> str:
-    """`given`, or else the format that the name ends in."""
-    if given is not None:
-        one_of(given, "format", list(FORMATS))
-        return given
+def format_of(path: str, requested: str | None) -> str:
+    """`requested`, or else the format that the name ends in."""
+    if requested is not None:
+        one_of(requested, "format", list(FORMATS))
+        return requested
     for name, format in FORMATS.items():
         tails = ("", *_COMPRESSED_ENDINGS) if format.is_text else ("",)
         if bare_name(path).endswith(tuple(end + tail for end in format.endings for tail in tails)):
@@ -75,29 +75,29 @@ def _function(action: Action, format: str) -> Callable[..., Any]:
 
 
 def keywords_of(action: Action, format: str) -> list[str]:
-    """All that the format's function takes. Raises ValueError if it has none for `action`."""
+    """The keywords of the format's function for `action`. Raises ValueError if it has none."""
     keywords = []
-    for own in inspect.signature(_function(action, format)).parameters.values():
-        if own.kind is own.KEYWORD_ONLY:
-            keywords.append(own.name)
-        elif own.kind is own.VAR_KEYWORD:  # **options: Unpack[<a TypedDict>]
-            keywords += get_args(own.annotation)[0].__annotations__
+    for parameter in inspect.signature(_function(action, format)).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY:
+            keywords.append(parameter.name)
+        elif parameter.kind is parameter.VAR_KEYWORD:  # **options: Unpack[<a TypedDict>]
+            keywords += get_args(parameter.annotation)[0].__annotations__
     return keywords
 
 
 def handler(
     action: Action, format: str, common: Mapping[str, Any], options: Mapping[str, Any]
 ) -> Callable[..., Any]:
-    """The format's function with its keywords bound, once it is seen to take `options`.
+    """The format's function with its keywords bound, after checking that it takes `options`.
 
-    A module that serves several formats is told which, if its function has a `format` keyword.
+    A function that serves several formats has a `format` keyword, which is bound too.
     """
     keywords = keywords_of(action, format)
-    taken = [name for name in keywords if name not in ("format", *common)]
-    if unknown := [name for name in options if name not in taken]:
+    accepted = [name for name in keywords if name not in ("format", *common)]
+    if unknown := [name for name in options if name not in accepted]:
         raise TypeError(
             f"{_VERBS[action]} the {format} format takes no option {unknown[0]}=; it takes "
-            + ", ".join(f"{name}=" for name in (*taken, *common))
+            + ", ".join(f"{name}=" for name in (*accepted, *common))
         )
-    told = {"format": format} if "format" in keywords else {}
-    return partial(_function(action, format), **told, **common, **options)
+    format_keyword = {"format": format} if "format" in keywords else {}
+    return partial(_function(action, format), **format_keyword, **common, **options)

@@ -1,4 +1,4 @@
-"""A file's values in the dtype that was asked for. They may be rounded, but never changed."""
+"""Cast a file's values to the requested dtype. Rounding is allowed; other changes are errors."""
 
 import numpy as np
 
@@ -10,21 +10,21 @@ from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.memory import require
 
 
-def summing_dtype(own: DType, wanted: DType) -> DType:
-    """What duplicates are added in, so that a wider `wanted` makes room for their sums."""
-    both = np.result_type(own, wanted)
-    return own if both.kind == "f" and "f" not in (own.kind, wanted.kind) else both
+def summing_dtype(file_dtype: DType, wanted: DType) -> DType:
+    """The dtype to add duplicates in, so that a wider `wanted` makes room for their sums."""
+    both = np.result_type(file_dtype, wanted)
+    return file_dtype if both.kind == "f" and "f" not in (file_dtype.kind, wanted.kind) else both
 
 
 def _fits(values: Array, dtype: DType) -> Array:
     if values.dtype.kind == "c":
-        part = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
-        imaginary = _fits(values.imag, part) if dtype.kind == "c" else values.imag == 0
-        return np.asarray(_fits(values.real, part) & imaginary)
+        component = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+        imaginary = _fits(values.imag, component) if dtype.kind == "c" else values.imag == 0
+        return np.asarray(_fits(values.real, component) & imaginary)
     if dtype.kind in "fc":
         return np.asarray(np.isfinite(values.astype(dtype)) | ~np.isfinite(values))
     limits = np.iinfo(dtype)
-    # A float holds the power of two above the greatest integer, if not that integer.
+    # max + 1 is a power of two, so it is exact as a float even where max is not.
     fits = (values >= limits.min) & (values < limits.max + 1)
     if values.dtype.kind == "f":
         fits &= np.isfinite(values) & (values == np.rint(values))
@@ -32,7 +32,7 @@ def _fits(values: Array, dtype: DType) -> Array:
 
 
 def fitted(values: Array, dtype: DType) -> Array:
-    """As `astype`, but refusing what that would wrap, cut short or make infinite."""
+    """Like `astype`, but refuses values that would wrap, be truncated or become infinite."""
     if values.dtype != dtype:
         require(values.size * dtype.itemsize, f"A block as {dtype}")
     if dtype.kind == "b" or np.can_cast(values.dtype, dtype):

@@ -12,40 +12,29 @@ from dsparse.common.extras import optional_module
 from dsparse.io.common.files import File, Place
 
 # What the libraries and their codecs raise for damaged bytes.
-_CONTAINER_DAMAGE = (
-    OSError,
-    KeyError,
-    RuntimeError,
-    IndexError,
-    OverflowError,
-    EOFError,
-    AttributeError,
-)
+_DAMAGE = (OSError, KeyError, RuntimeError, IndexError, OverflowError, EOFError, AttributeError)
 
 # For each format, its library and the extra that installs it.
-_NEEDS = {"h5ad": ("h5py", "anndata"), "zarr": ("zarr", "anndata"), "cool": ("h5py", "cool")}
+_LIBRARIES = {"h5ad": ("h5py", "anndata"), "zarr": ("zarr", "anndata"), "cool": ("h5py", "cool")}
 
 
 def library_for(format: str) -> Any:
-    library, extra = _NEEDS[format]
+    library, extra = _LIBRARIES[format]
     return optional_module(library, f"The {format} format", extra)
 
 
 def open_zarr(place: Place, mode: str, **options: Any) -> Any:
+    zarr, storage = library_for("zarr"), place.options or None
     # Consolidated metadata is only a copy, and goes stale when a program adds an array.
-    return library_for("zarr").open_group(
-        place.url,
-        mode=mode,
-        storage_options=place.options or None,
-        use_consolidated=False,
-        **options,
+    return zarr.open_group(
+        place.url, mode=mode, storage_options=storage, use_consolidated=False, **options
     )
 
 
 class Container(NamedTuple):
     format: str
     place: Place
-    identity: File | str  # a folder has no version, so each opening of one is taken as new
+    identity: File | str  # for task keys; a folder has no version, so it gets a random token
 
     @staticmethod
     def at(path: str, format: str, options: Mapping[str, Any] | None) -> "Container":
@@ -59,8 +48,8 @@ class Container(NamedTuple):
 
     @contextmanager
     def root(self) -> Iterator[Any]:
-        """The top group. An error that is raised meanwhile gets the container's path."""
-        with blaming(self.path, *_CONTAINER_DAMAGE), ExitStack() as stack:
+        """The root group. Errors raised inside the `with` block get the container's path."""
+        with blaming(self.path, *_DAMAGE), ExitStack() as stack:
             if isinstance(self.identity, File):
                 handle = stack.enter_context(self.identity.open())
                 source = self.path if self.place.is_local else handle
@@ -86,11 +75,11 @@ def clean_key(key: Any) -> str:
 
 
 def vector(group: Any, name: str, kinds: str) -> Any:
-    """The group's array of one axis, whose dtype must be of one of these kinds."""
-    found = group.get(name)
-    if not is_array(found) or len(found.shape) != 1:
+    """The 1-D array `group[name]`, whose `dtype.kind` must be in `kinds`."""
+    array = group.get(name)
+    if not is_array(array) or len(array.shape) != 1:
         raise ValueError(f"{group.name} has no array {name!r} with one axis")
-    if found.dtype.kind not in kinds:
+    if array.dtype.kind not in kinds:
         wanted = "integers" if kinds == "iu" else "numbers"
-        raise TypeError(f"{found.name} holds dtype {found.dtype}, where {wanted} are needed")
-    return found
+        raise TypeError(f"{array.name} holds dtype {array.dtype}, where {wanted} are needed")
+    return array

@@ -1,4 +1,4 @@
-"""Writing a file or a folder all or nothing: as a hidden draft, which then takes its name."""
+"""Atomic writes: a file or a folder is written as a hidden draft, then renamed to its target."""
 
 import ctypes
 import os
@@ -15,14 +15,16 @@ from typing import IO, Any
 
 from dsparse.io.common.files import Place
 
-# A draft's name starts with this much of its target's, which keeps it within a file system's limit.
+FolderTest = Callable[[Place], bool]
+
+# A draft's name keeps this many characters of the target's, to stay within file system limits.
 STEM_LENGTH = 48
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 @contextmanager
 def new_file(path: str, overwrite: bool, options: Mapping[str, Any] | None) -> Iterator[IO[bytes]]:
-    """An open file, which appears at `path` if the block ends without an error."""
+    """An open file, which appears at `path` if the `with` block ends without an error."""
     with draft(path, overwrite, options) as place, place.open_file("wb") as file:
         yield file
 
@@ -33,11 +35,11 @@ def draft(
     overwrite: bool,
     options: Mapping[str, Any] | None,
     *,
-    is_own_folder: Callable[[Place], bool] | None = None,
+    is_own_folder: FolderTest | None = None,
 ) -> Iterator[Place]:
-    """A place where nothing is yet. The file or folder that the block makes there moves to `path`.
+    """An unused place. The file or folder that the `with` block creates there moves to `path`.
 
-    `overwrite` replaces a file, but a folder only if `is_own_folder` says that it has the format.
+    `overwrite` replaces a folder only if `is_own_folder` says it is in the format being written.
     """
     target = Place.at(path, options)
     check = partial(_check_target, target, overwrite, is_own_folder)
@@ -46,17 +48,15 @@ def draft(
         yield place
 
 
-def _check_target(
-    target: Place, overwrite: bool, is_own_folder: Callable[[Place], bool] | None
-) -> None:
+def _check_target(target: Place, overwrite: bool, has_format: FolderTest | None) -> None:
     filesystem, path = target.filesystem()
     filesystem.invalidate_cache()
     if not filesystem.exists(path):
         return
     if not filesystem.isfile(path):
-        if is_own_folder and filesystem.isdir(path) and not target.sizes():
+        if has_format and filesystem.isdir(path) and not target.sizes():
             return
-        if not (is_own_folder and filesystem.isdir(path) and is_own_folder(target)):
+        if not (has_format and filesystem.isdir(path) and has_format(target)):
             raise FileExistsError(
                 f"{target.url} exists and is not in the format being written, so it is left alone"
             )
@@ -72,10 +72,10 @@ def _remote(target: Place, check: Callable[[], None]) -> Iterator[Place]:
     with suppress(OSError):  # an object store has no folders, and may refuse to make a bucket
         filesystem.makedirs(filesystem._parent(path), exist_ok=True)
 
-    def remove(own: str) -> None:
+    def remove(doomed: str) -> None:
         filesystem.invalidate_cache()
-        if filesystem.exists(own):
-            filesystem.rm(own, recursive=True)
+        if filesystem.exists(doomed):
+            filesystem.rm(doomed, recursive=True)
 
     try:
         yield replace(target, url=target.url + suffix)
@@ -103,31 +103,31 @@ def _remote(target: Place, check: Callable[[], None]) -> Iterator[Place]:
 def _local(target: Place, check: Callable[[], None]) -> Iterator[Place]:
     final = Path(os.path.realpath(target.url))
     prefix = f".{final.name[:STEM_LENGTH]}.draft-"
-    own = final.with_name(prefix + uuid.uuid4().hex)
-    new = own / final.name
-    own.mkdir(parents=True)
+    folder = final.with_name(prefix + uuid.uuid4().hex)
+    new = folder / final.name
+    folder.mkdir(parents=True)
     try:
-        with ExitStack() as claim:
+        with ExitStack() as lock:
             with suppress(OSError):  # a file system without locks just keeps leftovers
-                claim.enter_context(claimed(own, is_own=False))
+                lock.enter_context(locked(folder))
             try:
                 yield Place(str(new), True)
             except OSError as error:
                 if error.errno and not error.filename:
                     error.filename = target.url
                 raise
-            for made in (*new.rglob("*"), new):
-                sync(made)
+            for written in (*new.rglob("*"), new):
+                sync(written)
             check()
             _move(new, final)
             sync(final.parent)
     finally:
-        drafts = re.compile(rf"{re.escape(prefix)}[0-9a-f]{{32}}")
+        draft_name = re.compile(rf"{re.escape(prefix)}[0-9a-f]{{32}}")
         with suppress(OSError):  # this draft, and those of writes that were killed
-            for found in [path for path in final.parent.iterdir() if drafts.fullmatch(path.name)]:
-                with suppress(OSError), claimed(found, is_own=found == own):
+            for stale in [p for p in final.parent.iterdir() if draft_name.fullmatch(p.name)]:
+                with suppress(OSError), locked(stale, skip=stale == folder):
                     # Renamed first, so that a task that is still running can add nothing.
-                    shutil.rmtree(found.rename(found.with_name(prefix + uuid.uuid4().hex)))
+                    shutil.rmtree(stale.rename(stale.with_name(prefix + uuid.uuid4().hex)))
 
 
 def _move(new: Path, final: Path) -> None:
@@ -148,15 +148,15 @@ def _move(new: Path, final: Path) -> None:
 
 
 def _exchange(one: Path, other: Path) -> bool:
-    """Swap two names in one step, where the system can."""
+    """Swap two paths atomically. Returns False if the system cannot."""
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     return bool(swap and not swap(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE))
 
 
 @contextmanager
-def claimed(folder: Path, is_own: bool) -> Iterator[None]:
-    """A writer holds its folder's lock while it lives. Raises OSError if another holds it."""
-    if is_own or sys.platform == "win32":
+def locked(folder: Path, skip: bool = False) -> Iterator[None]:
+    """Hold the lock that marks a folder's writer as alive. Raises OSError if it is taken."""
+    if skip or sys.platform == "win32":
         yield
         return
     import fcntl

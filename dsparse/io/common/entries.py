@@ -1,4 +1,4 @@
-"""What a format provides if its files list entries, in any order. `shuffle` makes the blocks."""
+"""What a format that lists entries in any order provides, for `streaming.shuffle` to read it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,26 +10,29 @@ from dsparse_blocks.core.block import Box
 from dsparse_blocks.core.build import Duplicates
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 
+# Large, since threads hand the GIL over a fixed number of times for each batch.
+BATCH_BYTES = 1 << 21
+
 
 class Entries(NamedTuple):
     coords: list[Array]  # 0-based and in range
     values: Array
     records: int = 0  # how many rows of the file they came from
-    kind: int = 0  # the reader's own, for its `check`. Kinds are never mixed.
+    kind: int = 0  # a tag for `Reader.check`; batches of different kinds are never merged
 
 
 class Span(NamedTuple):
-    """The share of a file that one task reads, in the reader's own units."""
+    """The share of a file that one task reads, in units that the reader chooses."""
 
     start: int
     stop: int | None
-    first: int | None = None  # the records before it, if known
-    bounds: Box | None = None  # holds every entry
+    first: int | None = None  # how many records precede the span, if known
+    bounds: Box | None = None  # contains every entry of the span
 
 
 @dataclass(frozen=True)
 class Reader(ABC):
-    """It travels to the workers, and its repr is part of their tasks' keys."""
+    """Reads spans of a file. It is sent to the workers, and its repr is part of task keys."""
 
     path: str
     shape: Shape
@@ -41,14 +44,14 @@ class Reader(ABC):
 
     @property
     def needs_first(self) -> bool:
-        """Whether a span's `first` must be known, if need be by a `count` of those before it."""
+        """Whether `read` needs `Span.first`, so that the earlier spans must be counted."""
         return False
 
     def count(self, span: Span, batch_bytes: int) -> int:
         return sum(entries.records for entries in self.read(span, batch_bytes))
 
     def check(self, records: int, entries: Sequence[Entries]) -> None:  # noqa: B027
-        """Refuse what no one span shows, given a block's entries and all its spans' records."""
+        """Refuse faults that no single span shows, given a block's entries and records read."""
 
     def repeated(self, cell: tuple[int, ...]) -> ValueError:
         return ValueError(f"{self.path} holds {cell} more than once")
@@ -58,8 +61,8 @@ class Outline(ABC):
     """What the planner knows of a file before it is read."""
 
     entries: float
-    can_seek: bool  # otherwise each span reads through all that is before it
-    basis = "at most"
+    can_seek: bool  # otherwise reading a span means reading everything before it
+    basis = "at most"  # how `entries` is known, for `Statistics`
 
     @abstractmethod
     def spans(self, count: int) -> list[Span]:
@@ -67,7 +70,3 @@ class Outline(ABC):
 
     def sample(self) -> Sample | None:
         return None
-
-
-# Threads hand Python's lock over a fixed number of times for each batch, so it is not small.
-BATCH_BYTES = 1 << 21

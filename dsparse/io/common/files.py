@@ -35,8 +35,8 @@ class Place:
 
         if self.is_local:
             return fsspec.filesystem("file"), self.url
-        found: tuple[Any, str] = fsspec.url_to_fs(self.url, **self.options)
-        return found
+        filesystem, path = fsspec.url_to_fs(self.url, **self.options)
+        return filesystem, path
 
     def open_file(self, mode: str) -> IO[bytes]:
         if self.is_local:
@@ -46,14 +46,14 @@ class Place:
         return opened
 
     def sizes(self) -> dict[str, int]:
-        """The names in the folder and their sizes; none if it does not exist."""
+        """The names in the folder and their sizes; empty if it does not exist."""
         filesystem, path = self.filesystem()
         filesystem.invalidate_cache(path)
         try:
-            found = filesystem.ls(path, detail=True)
+            listing = filesystem.ls(path, detail=True)
         except FileNotFoundError:
             return {}
-        return {own["name"].rstrip("/").rpartition("/")[2]: own["size"] for own in found}
+        return {info["name"].rstrip("/").rpartition("/")[2]: info["size"] for info in listing}
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class File:
         return self.place.url
 
     def open(self) -> io.BufferedReader:
-        # Each worker may have a copy of its own, so only the size has to agree.
+        # Each worker may have a separate copy of the file, so only the size has to agree.
         if _size_and_version(self.place)[0] != self.size:
             raise self.changed()
         if self.place.is_local:
@@ -86,7 +86,7 @@ class File:
 
 
 class _Ranges(io.RawIOBase):
-    """Reads by ranges. fsspec's own files read far ahead, and some are shared between threads."""
+    """Reads by byte ranges. fsspec's files read far ahead, and some are shared between threads."""
 
     def __init__(self, file: File) -> None:
         self.file, self.position = file, 0
@@ -139,7 +139,7 @@ def _size_and_version(place: Place) -> tuple[int, str]:
 
 
 def bare_name(path: str) -> str:
-    """The path in lower case, less what may follow its ending: a slash, or a URL's query."""
+    """The path in lower case, without a trailing slash or a URL's query."""
     path = next((link for link in path.split("::") if "://" in link), path)  # of a chained URL
     if path.lower().startswith(("http://", "https://")):
         path = path.partition("?")[0]

@@ -1,4 +1,4 @@
-"""Refusing a file that a tensor's shape or fill makes too large, before the disk is full."""
+"""Refuse a file that a tensor's shape or fill makes too large, before the disk is full."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import shutil
 from dsparse.io.common.files import Place
 from dsparse_blocks.core.memory import require_within
 
-_REMOTE_ROOM = 1 << 44  # a URL does not tell its room, and one process would need days for this
+_REMOTE_ROOM = 1 << 44  # bytes assumed free at a URL; one process would need days to write them
 
 
 def require_disk(place: Place, nbytes: int, what: str) -> None:

@@ -1,4 +1,4 @@
-"""Arrays that wait in a temporary file, which has no name and so cannot be left behind."""
+"""Arrays spilled to a temporary file, which has no name and so cannot be left behind."""
 
 import io
 import tempfile
@@ -19,11 +19,10 @@ def temporary_folder() -> str:
 class Spill:
     def __init__(self, content: bytes | None = None) -> None:
         self._lock = threading.Lock()
-        self._file: IO[bytes] = (
-            tempfile.TemporaryFile(dir=temporary_folder())  # noqa: SIM115
-            if content is None
-            else io.BytesIO(content)
-        )
+        if content is None:
+            self._file: IO[bytes] = tempfile.TemporaryFile(dir=temporary_folder())  # noqa: SIM115
+        else:
+            self._file = io.BytesIO(content)
         weakref.finalize(self, self._file.close)
 
     def put(self, array: Array) -> "Spilled":
@@ -43,7 +42,7 @@ class Spill:
             return self._file.read(count)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # For a plan that was made for threads and then handed to a cluster.
+        # For a plan that was made for threads and then sent to a cluster.
         return Spill, (self.read(0, -1),)
 
 
@@ -52,7 +51,7 @@ class Spilled(NamedTuple):
     offset: int
     dtype: DType
 
-    def part(self, start: int, stop: int) -> Array:
+    def read(self, start: int, stop: int) -> Array:
         size = self.dtype.itemsize
         content = self.spill.read(self.offset + start * size, (stop - start) * size)
         return np.frombuffer(content, self.dtype)

@@ -18,7 +18,7 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 from dsparse_blocks.core.survey import Summary, sketch, summarize
 
-# Files that this process has checked, so that reading a halo does not go through a whole block.
+# Files that this process has verified, so that reading a halo need not checksum a whole block.
 _checked: set[tuple[Any, ...]] = set()
 _MAX_CHECKED = 1 << 16
 
@@ -26,8 +26,8 @@ _MAX_CHECKED = 1 << 16
 _CLOCK_TICK_NS = 100_000_000
 
 
-class _Summing(io.RawIOBase):
-    """Passes writes on, and keeps their size and checksum."""
+class _ChecksumWriter(io.RawIOBase):
+    """Forwards writes to `file`, and keeps their total size and checksum."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self.file, self.size, self.crc32 = file, 0, 0
@@ -53,13 +53,13 @@ def write_block(
 ) -> Written | None:
     if block.fill is None and not block.entries:
         return None
-    # A task may run twice, so each run has a name of its own.
+    # A task may run twice, so each run writes to a different name.
     name = "-".join(["block", *map(str, index[:8]), uuid.uuid4().hex[:12]]) + ".arrow"
     batch = to_record_batch(block)
     options = pa.ipc.IpcWriteOptions(compression=compression, allow_64bit=True, use_threads=False)
     try:
         with folder.open(name, "wb") as file:
-            sink = _Summing(file)
+            sink = _ChecksumWriter(file)
             with pa.ipc.new_file(sink, batch.schema, options=options) as writer:
                 writer.write_batch(batch)
             if folder.is_local:
@@ -70,7 +70,7 @@ def write_block(
             error.filename = folder.name_of(name)
         raise
     if not folder.is_local:
-        # Object stores have no folders whose removal would stop a task that outlasts its write.
+        # If the draft manifest is gone, the write has ended and nobody else will remove this file.
         filesystem, path = folder.filesystem()
         if not filesystem.exists(f"{path}/{NAME}"):
             filesystem.rm(f"{path}/{name}")
@@ -112,6 +112,6 @@ def read_block(folder: Folder, file: BlockFile, shape: Shape, dtype: DType) -> B
             _checked.clear()
         _checked.add(identity)
     if not is_checked and isinstance(content, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        # Pages that were touched only to check them would count against a worker.
+        # Pages that were touched only to check them would count as the worker's memory.
         content.madvise(mmap.MADV_DONTNEED)
     return block

@@ -1,4 +1,4 @@
-"""Writing a store all or nothing.
+"""Atomic writes of a store.
 
 Blocks go into a new data folder that nothing refers to. One atomic step then makes them the
 store: the rename of a whole new folder, or the replacement of the manifest. Only after that is
@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dsparse.io.common.drafts import STEM_LENGTH, claimed, sync
+from dsparse.io.common.drafts import STEM_LENGTH, locked, sync
 from dsparse.io.store import manifest
 from dsparse.io.store.folder import Folder
 
@@ -27,9 +27,9 @@ def _current_data(store: Folder) -> str | None:
         return None
 
 
-def _check_target(store: Folder, overwrite: bool, own: str) -> None:
+def _check_target(store: Folder, overwrite: bool, new_name: str) -> None:
     filesystem, path = store.filesystem()
-    is_file, names = filesystem.isfile(path), set(store.sizes()) - {own}
+    is_file, names = filesystem.isfile(path), set(store.sizes()) - {new_name}
     data = set(filter(manifest.DATA_FOLDER.fullmatch, names))
     is_store = bool(data) or (manifest.NAME in names and _current_data(store) is not None)
     if is_file or (names and not is_store):
@@ -55,13 +55,13 @@ def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder,
     filesystem, path = store.filesystem()
     filesystem.makedirs(f"{path}/{name}", exist_ok=True)
     draft, replaced = f"{path}/{name}/{manifest.NAME}", None
-    filesystem.pipe_file(draft, b"")  # while it is there, tasks know that their blocks are wanted
+    filesystem.pipe_file(draft, b"")  # while this exists, tasks keep the blocks that they write
 
     def publish(content: bytes) -> None:
         nonlocal replaced
         _check_target(store, overwrite, name)
         replaced = _current_data(store)
-        # An object store shows a file whole or not at all; elsewhere, moving it does that.
+        # An object store writes a file atomically; elsewhere, the move is the atomic step.
         filesystem.pipe_file(draft, content)
         filesystem.mv(draft, f"{path}/{manifest.NAME}")
 
@@ -80,21 +80,21 @@ def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder,
 def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
     target = Path(os.path.realpath(store.url))
     stem = target.name[:STEM_LENGTH]
-    drafts = re.compile(rf"\.{re.escape(stem)}\.{manifest.DATA_FOLDER.pattern}")
+    draft_name = re.compile(rf"\.{re.escape(stem)}\.{manifest.DATA_FOLDER.pattern}")
     root = target if target.exists() else target.with_name(f".{stem}.{name}")
-    own = root / name if root == target else root
+    created = root / name if root == target else root
 
     def sweep() -> None:
-        """Remove what was replaced, what this write abandons, and what killed ones left."""
-        found = [path for path in target.parent.iterdir() if drafts.fullmatch(path.name)]
-        found += [p for p in target.glob("data-*") if manifest.DATA_FOLDER.fullmatch(p.name)]
-        for path in found:
-            with suppress(OSError), claimed(path, is_own=path == own):
-                # Asked under the claim, after which nobody can make this folder the current one.
+        """Remove data folders that were replaced, abandoned, or left by killed writes."""
+        candidates = [path for path in target.parent.iterdir() if draft_name.fullmatch(path.name)]
+        candidates += [p for p in target.glob("data-*") if manifest.DATA_FOLDER.fullmatch(p.name)]
+        for path in candidates:
+            with suppress(OSError), locked(path, skip=path == created):
+                # Read under the lock, when no writer can make this folder the current one.
                 current = _current_data(store)
-                # If the manifest is unreadable, another's data may be all that is left of a store.
-                is_precious = current is None and path.parent == target and path != own
-                if path.name != current and not is_precious:
+                # If the manifest is unreadable, another write's data may be all that is left.
+                may_be_live = current is None and path.parent == target and path != created
+                if path.name != current and not may_be_live:
                     # Renamed first, so that a task that is still running can add nothing.
                     doomed = path.with_name(f"{path.name[:-32]}{uuid.uuid4().hex}")
                     shutil.rmtree(path.rename(doomed))
@@ -118,10 +118,10 @@ def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, 
 
     try:
         (root / name).mkdir(parents=True)
-        with ExitStack() as claims:
-            for path in {own, root / name}:
+        with ExitStack() as locks:
+            for path in {created, root / name}:
                 with suppress(OSError):  # a file system without locks just keeps leftovers
-                    claims.enter_context(claimed(path, is_own=False))
+                    locks.enter_context(locked(path))
             yield Folder(str(root / name), True), publish
     finally:
         with suppress(OSError):

@@ -6,7 +6,7 @@ from dsparse.io.common.files import Place
 
 
 class MissingFileError(FileNotFoundError, ValueError):
-    """A store lacks a file, which is both a missing file and wrong data."""
+    """A store lacks a file. Callers may catch this as a missing file or as bad data."""
 
 
 class Folder(Place):

@@ -23,7 +23,7 @@ DATA_FOLDER = re.compile(r"data-[0-9a-f]{32}")
 _BLOCK_FILE = re.compile(r"[0-9a-z-]+\.arrow")
 
 # A complex value and its fill, with a column, a pointer and a row id.
-_MAX_BYTES_A_CELL = 56
+_MAX_BYTES_PER_CELL = 56
 
 
 class BlockFile(NamedTuple):
@@ -50,10 +50,8 @@ def encode(manifest: Manifest) -> bytes:
     blocks = []
     for index, (file, summary) in manifest.blocks.items():
         points = thin(summary.points, 2 * POINTS * summary.entries // entries)
-        described = summary._asdict() | {"points": points.tolist()}
-        blocks.append(
-            {"index": index, "file": file.name, "size": file.size, "crc32": file.crc32} | described
-        )
+        location = {"index": index, "file": file.name, "size": file.size, "crc32": file.crc32}
+        blocks.append(location | summary._asdict() | {"points": points.tolist()})
     fields = {
         "format": FORMAT,
         "version": VERSION,
@@ -86,21 +84,19 @@ def load(store: Folder) -> Manifest:
     )
 
 
-def _expect(holds: Any, fault: str) -> None:
-    if not holds:
+def _expect(condition: Any, fault: str) -> None:
+    if not condition:
         raise ValueError(fault)
 
 
 def _decode(fields: dict[str, Any]) -> Manifest:
     """A checksum finds accidents. These checks are for a manifest that another program wrote."""
     shape = as_shape(fields["shape"])
-    cuts = tuple(tuple(map(int, own)) for own in fields["cuts"])
-    for own, size in zip(cuts, shape, strict=True):
-        rises = all(a < b for a, b in itertools.pairwise(own)) or own == (0, 0)
-        _expect(
-            rises and len(own) > 1 and (own[0], own[-1]) == (0, size),
-            "its cuts do not fit its shape",
-        )
+    cuts = tuple(tuple(map(int, axis)) for axis in fields["cuts"])
+    for axis_cuts, size in zip(cuts, shape, strict=True):
+        ascends = all(a < b for a, b in itertools.pairwise(axis_cuts)) or axis_cuts == (0, 0)
+        covers_axis = len(axis_cuts) > 1 and (axis_cuts[0], axis_cuts[-1]) == (0, size)
+        _expect(ascends and covers_axis, "its cuts do not fit its shape")
     _expect(DATA_FOLDER.fullmatch(fields["data"]), "its data folder has a wrong name")
     blocks = {}
     for block in fields["blocks"]:
@@ -110,16 +106,13 @@ def _decode(fields: dict[str, Any]) -> Manifest:
         _expect(sorted(order) == list(range(len(shape))), f"block {index} has a wrong order")
         bounds = tuple((int(low), int(high)) for low, high in block["bounds"])
         spans = zip(bounds, cell_shape(cuts, index), strict=True)
-        _expect(
-            all(0 <= a <= b <= size for (a, b), size in spans), f"block {index} has wrong bounds"
-        )
+        are_inside = all(0 <= low <= high <= size for (low, high), size in spans)
+        _expect(are_inside, f"block {index} has wrong bounds")
         counts = [int(block[name]) for name in ("entries", "nnz", "nbytes", "occupied_rows")]
         cells = math.prod(cell_shape(cuts, index))
-        limits = (cells, cells, _MAX_BYTES_A_CELL * (cells + 1), cells)
-        _expect(
-            all(0 <= count <= limit for count, limit in zip(counts, limits, strict=True)),
-            f"block {index} has wrong counts",
-        )
+        limits = (cells, cells, _MAX_BYTES_PER_CELL * (cells + 1), cells)
+        are_possible = all(0 <= n <= limit for n, limit in zip(counts, limits, strict=True))
+        _expect(are_possible, f"block {index} has wrong counts")
         points = np.array(block["points"], INT64).reshape(len(shape), -1 if shape else 0)
         summary = Summary._make((block["format"], order, *counts, bounds, points))
         blocks[index] = BlockFile(block["file"], int(block["size"]), int(block["crc32"])), summary

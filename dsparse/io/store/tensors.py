@@ -41,11 +41,9 @@ class Stored(Node):
             part = parts[index] = summarized_part(source, shape, summary)
             # Mapping a file again costs less than holding its block, or sending it.
             part.inline = folder.is_local
-        return with_requested_chunks(
-            Grid(self.shape, self.dtype, cuts, parts, measured(parts, sketch=self.manifest.sketch)),
-            self.chunking,
-            machine,
-        )
+        statistics = measured(parts, sketch=self.manifest.sketch)
+        grid = Grid(self.shape, self.dtype, cuts, parts, statistics)
+        return with_requested_chunks(grid, self.chunking, machine)
 
 
 class _Fitted(Node):
@@ -56,12 +54,11 @@ class _Fitted(Node):
         self.path = path
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        (grid,), parts = inputs, {}
+        (grid,), parts, dtype = inputs, {}, self.dtype
         for index, part in grid.parts.items():
-            source = new_task(self.op, fitted_block, part, self.dtype, self.path, is_fusible=True)
-            parts[index] = estimated_part(
-                source, part.shape, part.order, self.dtype, part.entries, part.bounds
-            )
+            task = new_task(self.op, fitted_block, part, dtype, self.path, is_fusible=True)
+            shape, order = part.shape, part.order
+            parts[index] = estimated_part(task, shape, order, dtype, part.entries, part.bounds)
         statistics = derived_like(grid, parts, inputs)
         return Grid(self.shape, self.dtype, grid.cuts, parts, statistics, fine_cuts=grid.fine_cuts)
 
@@ -85,24 +82,20 @@ def write_tensor(
         one_of(compression, "compression", ("lz4", "zstd"))
     with new_data(Folder.at(path, storage_options), overwrite) as (folder, name, publish):
         grid = plan_node(node)
-        if folder.is_local and compression is None and grid.statistics.min_bytes:
+        if folder.is_local and compression is None and (min_bytes := grid.statistics.min_bytes):
             free = shutil.disk_usage(folder.url).free
             if grid.nbytes > free:
                 what = f"A store of shape {grid.shape} at {path}"
-                require_within(
-                    int(grid.statistics.min_bytes()), free, what, "Write to a larger disk."
-                )
+                require_within(int(min_bytes()), free, what, "Write to a larger disk.")
+        origins = map(tuple, grid.boxes[:, :, 0].tolist())
         writes = [
-            summary_task(
-                "write", write_block, part.inlined(), folder, index, tuple(origin), compression
-            )
-            for (index, part), origin in zip(
-                grid.parts.items(), grid.boxes[:, :, 0].tolist(), strict=True
-            )
+            summary_task("write", write_block, part.inlined(), folder, index, origin, compression)
+            for (index, part), origin in zip(grid.parts.items(), origins, strict=True)
         ]
-        written = {i: own for i, own in zip(grid.parts, evaluate(writes, {}), strict=True) if own}
-        blocks = {index: (own.file, own.summary) for index, own in written.items()}
-        sketches = [own.sketch for own in written.values() if own.sketch is not None]
+        results = zip(grid.parts, evaluate(writes, {}), strict=True)
+        written = {index: result for index, result in results if result}
+        blocks = {index: (result.file, result.summary) for index, result in written.items()}
+        sketches = [result.sketch for result in written.values() if result.sketch is not None]
         sketch = np.sum(sketches, axis=0) if sketches else None
 
         sizes = folder.sizes()
@@ -112,11 +105,8 @@ def write_tensor(
                     f"A worker wrote {folder.name_of(file.name)}, but it is not there. Write to "
                     "a path that this process and every worker share."
                 )
-        filesystem, place = folder.filesystem()
+        filesystem, folder_path = folder.filesystem()
         for abandoned in sizes.keys() - {manifest.NAME}:  # by a worker that died
-            filesystem.rm(f"{place}/{abandoned}")
-        publish(
-            manifest.encode(
-                manifest.Manifest(grid.shape, grid.dtype, grid.cuts, name, blocks, sketch)
-            )
-        )
+            filesystem.rm(f"{folder_path}/{abandoned}")
+        contents = manifest.Manifest(grid.shape, grid.dtype, grid.cuts, name, blocks, sketch)
+        publish(manifest.encode(contents))

@@ -1,6 +1,5 @@
-"""The tasks of a shuffle: deal each span's entries to a grid's cells, and collect each cell."""
+"""The tasks of a shuffle: partition each span's entries by grid cell, then collect each block."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from dsparse.io.common.casting import fitted_block, summing_dtype
 from dsparse.io.common.entries import Entries, Reader, Span
 from dsparse.io.common.spill import Spill, Spilled
-from dsparse.model.grid import Cuts
+from dsparse.model.grid import Cuts, count_cells
 from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block, Box, box_shape
 from dsparse_blocks.core.dtypes import Array, DType, index_dtype
@@ -19,43 +18,43 @@ from dsparse_blocks.core.memory import require
 _FEW_CUTS = 32
 
 
-class Terms(NamedTuple):
+class Settings(NamedTuple):
     batch_bytes: int
-    run_entries: int
-    spills: bool
-    defers_faults: bool  # so that the first in the file is raised, and not the first to be met
+    run_entries: int  # how many entries are buffered before they are sorted into a run
+    spills: bool  # whether runs go to a temporary file
+    defers_faults: bool  # `collect` raises them, so that the earliest in the file is reported
 
 
 class Run(NamedTuple):
-    """Entries in the order of their cells."""
+    """Entries sorted by grid cell. Grid cells are numbered in C order."""
 
     arrays: list[Array | Spilled]  # the coordinates, then the values
-    cells: Array  # those that have entries, rising
-    offsets: Array
+    cells: Array  # the grid cells that have entries, ascending
+    offsets: Array  # cells[i] has the entries offsets[i]:offsets[i + 1]
     kind: int
 
 
 class Partitions:
-    """A span's entries, for all cells or for one."""
+    """A span's entries, for all grid cells or for one."""
 
     def __init__(self, runs: list[Run], records: int) -> None:
         self.runs, self.records = runs, records
         self.fault: ValueError | None = None
 
-    def of(self, cell: int) -> Iterator[Entries]:
+    def entries_in(self, cell: int) -> Iterator[Entries]:
         for run in self.runs:
-            place = int(np.searchsorted(run.cells, cell))
-            if place < len(run.cells) and run.cells[place] == cell:
-                start, stop = run.offsets[place : place + 2].tolist()
+            position = int(np.searchsorted(run.cells, cell))
+            if position < len(run.cells) and run.cells[position] == cell:
+                start, stop = run.offsets[position : position + 2].tolist()
                 *coords, values = (
-                    own.part(start, stop) if isinstance(own, Spilled) else own[start:stop]
-                    for own in run.arrays
+                    array.read(start, stop) if isinstance(array, Spilled) else array[start:stop]
+                    for array in run.arrays
                 )
                 yield Entries(coords, values, 0, run.kind)
 
     def __sizeof__(self) -> int:
-        arrays = (own for run in self.runs for own in run.arrays if isinstance(own, np.ndarray))
-        return object.__sizeof__(self) + sum(array.nbytes for array in arrays)
+        arrays = (array for run in self.runs for array in run.arrays)
+        return object.__sizeof__(self) + sum(a.nbytes for a in arrays if isinstance(a, np.ndarray))
 
 
 def count(reader: Reader, span: Span, batch_bytes: int) -> int:
@@ -63,117 +62,115 @@ def count(reader: Reader, span: Span, batch_bytes: int) -> int:
 
 
 def partition(
-    reader: Reader, span: Span, counts: list[int], cuts: Cuts, terms: Terms
+    reader: Reader, span: Span, counts: list[int], cuts: Cuts, settings: Settings
 ) -> Partitions:
-    """`counts` are the records of the spans before this one, if it needs them."""
+    """`counts` holds the number of records in each earlier span, if the reader needs that."""
     span = span._replace(first=sum(counts)) if counts else span
-    hand, spill = Partitions([], 0), Spill() if terms.spills else None
-    waiting: dict[int, list[Entries]] = {}
+    partitions, spill = Partitions([], 0), Spill() if settings.spills else None
+    buffered: dict[int, list[Entries]] = {}
 
-    def lay_down() -> None:
-        while waiting:
-            run = _run(_joined(waiting.popitem()[1]), cuts)
+    def flush() -> None:
+        while buffered:
+            run = _sorted_run(_joined(buffered.popitem()[1]), cuts)
             if spill:
                 run.arrays[:] = [spill.put(np.asarray(array)) for array in run.arrays]
-            hand.runs.append(run)
+            partitions.runs.append(run)
 
-    held = 0
+    buffered_entries = 0
     try:
-        for entries in reader.read(span, terms.batch_bytes):
-            hand.records += entries.records
+        for entries in reader.read(span, settings.batch_bytes):
+            partitions.records += entries.records
             if len(entries.values):
-                waiting.setdefault(entries.kind, []).append(entries)
-                held += len(entries.values)
-            if held >= terms.run_entries:
-                lay_down()
-                held = 0
+                buffered.setdefault(entries.kind, []).append(entries)
+                buffered_entries += len(entries.values)
+            if buffered_entries >= settings.run_entries:
+                flush()
+                buffered_entries = 0
     except ValueError as error:
-        if not terms.defers_faults:
+        if not settings.defers_faults:
             raise
-        hand.fault = error
-    lay_down()
-    return hand
+        partitions.fault = error
+    flush()
+    return partitions
 
 
 def _joined(batches: Sequence[Entries]) -> Entries:
     if len(batches) == 1:
         return batches[0]
-    coords = [np.concatenate(axis) for axis in zip(*(own.coords for own in batches), strict=True)]
-    return Entries(coords, np.concatenate([own.values for own in batches]), 0, batches[0].kind)
+    axes = zip(*(batch.coords for batch in batches), strict=True)
+    values = np.concatenate([batch.values for batch in batches])
+    return Entries([np.concatenate(axis) for axis in axes], values, 0, batches[0].kind)
 
 
-def _run(entries: Entries, cuts: Cuts) -> Run:
+def _sorted_run(entries: Entries, cuts: Cuts) -> Run:
     arrays, total = [*entries.coords, entries.values], len(entries.values)
-    narrow = np.min_scalar_type(math.prod(len(own) - 1 for own in cuts))
-    cells = np.zeros(1, narrow)
-    for axis, own in zip(entries.coords, cuts, strict=True):
-        if len(own) > 2:
-            cells = cells * narrow.type(len(own) - 1) + _cells_along(axis, own[1:-1], narrow)
+    dtype = np.min_scalar_type(count_cells(cuts))
+    cells = np.zeros(1, dtype)
+    for axis, axis_cuts in zip(entries.coords, cuts, strict=True):
+        if len(axis_cuts) > 2:
+            cells = cells * dtype.type(len(axis_cuts) - 1) + _cells_along(axis, axis_cuts, dtype)
     if len(cells) == 1:
         return Run([*arrays], cells, np.array([0, total]), entries.kind)
     by_cell = np.argsort(cells, kind="stable")
     cells = cells[by_cell]
     starts = np.append(0, np.flatnonzero(cells[1:] != cells[:-1]) + 1)
-    moved = [array.take(by_cell, mode="wrap") for array in arrays]
-    return Run([*moved], cells[starts], np.append(starts, total), entries.kind)
+    ordered = [array.take(by_cell, mode="wrap") for array in arrays]
+    return Run([*ordered], cells[starts], np.append(starts, total), entries.kind)
 
 
-def _cells_along(axis: Array, inner: Sequence[int], dtype: DType) -> Array:
-    """The cell of each coordinate, or a single one if they agree."""
-    low, high = np.searchsorted(inner, [axis.min(), axis.max()], "right").tolist()
+def _cells_along(axis: Array, cuts: Sequence[int], dtype: DType) -> Array:
+    """Each coordinate's grid cell along one axis, or an array of length 1 if all share one."""
+    inner_cuts = cuts[1:-1]
+    low, high = np.searchsorted(inner_cuts, [axis.min(), axis.max()], "right").tolist()
     if high - low > _FEW_CUTS:
-        return np.searchsorted(np.array(inner, axis.dtype), axis, "right").astype(dtype)
+        return np.searchsorted(np.array(inner_cuts, axis.dtype), axis, "right").astype(dtype)
     cells = np.full(len(axis) if high > low else 1, low, dtype)
-    for cut in inner[low:high]:
+    for cut in inner_cuts[low:high]:
         cells += (axis >= cut).view(np.uint8)
     return cells
 
 
-def pick(hand: Partitions, cell: int) -> Partitions:
-    """One cell's entries in arrays of their own, so that only they travel."""
-    kinds: dict[int, list[Entries]] = {}
-    for entries in hand.of(cell):
-        kinds.setdefault(entries.kind, []).append(entries)
+def pick(partitions: Partitions, cell: int) -> Partitions:
+    """Copy out one grid cell's entries, so that only they are sent to another worker."""
+    by_kind: dict[int, list[Entries]] = {}
+    for entries in partitions.entries_in(cell):
+        by_kind.setdefault(entries.kind, []).append(entries)
     runs = []
-    for kind, batches in kinds.items():
-        own = _joined(batches)
-        arrays = [
-            array.copy() if len(batches) == 1 else array for array in (*own.coords, own.values)
-        ]
-        runs.append(Run([*arrays], np.array([cell]), np.array([0, len(own.values)]), kind))
-    return Partitions(runs, hand.records)
+    for kind, batches in by_kind.items():
+        coords, values, *_ = _joined(batches)
+        arrays = [array.copy() if len(batches) == 1 else array for array in (*coords, values)]
+        runs.append(Run([*arrays], np.array([cell]), np.array([0, len(values)]), kind))
+    return Partitions(runs, partitions.records)
 
 
-def collect(reader: Reader, hands: list[Partitions], cell: int, box: Box, dtype: DType) -> Block:
-    if fault := next((hand.fault for hand in hands if hand.fault), None):
+def collect(reader: Reader, spans: list[Partitions], cell: int, box: Box, dtype: DType) -> Block:
+    if fault := next((span.fault for span in spans if span.fault), None):
         raise fault
     shape = box_shape(box)
-    total = sum(int(np.diff(r.offsets)[r.cells == cell].sum()) for h in hands for r in h.runs)
-    summed = summing_dtype(reader.dtype, dtype)
-    require(2 * total * (summed.itemsize + 4 * len(box)), f"A block of {reader.path}")
-    batches = [entries for hand in hands for entries in hand.of(cell)]
-    reader.check(sum(hand.records for hand in hands), batches)
+    total = sum(int(np.diff(r.offsets)[r.cells == cell].sum()) for s in spans for r in s.runs)
+    sum_dtype = summing_dtype(reader.dtype, dtype)
+    require(2 * total * (sum_dtype.itemsize + 4 * len(box)), f"A block of {reader.path}")
+    batches = [entries for span in spans for entries in span.entries_in(cell)]
+    reader.check(sum(span.records for span in spans), batches)
     if not total:
         return Block.empty(shape, dtype)
-    coords, values = [], np.concatenate([own.values for own in batches], dtype=summed)
+    coords, values = [], np.concatenate([batch.values for batch in batches], dtype=sum_dtype)
     for axis, (start, stop) in enumerate(box):
-        moved, done = np.empty(total, index_dtype(stop - start)), 0
-        for own in batches:
-            out = moved[done : (done := done + len(own.values))]
-            np.subtract(own.coords[axis], start, out=out, casting="unsafe")
-        coords.append(moved)
+        relative, done = np.empty(total, index_dtype(stop - start)), 0
+        for batch in batches:
+            out = relative[done : (done := done + len(batch.values))]
+            np.subtract(batch.coords[axis], start, out=out, casting="unsafe")
+        coords.append(relative)
     del batches
     try:
         block = build.from_entries(coords, values, shape, reader.duplicates)
     except ValueError:
-        coords = [
-            axis.astype(np.int64) + start for axis, (start, _) in zip(coords, box, strict=True)
-        ]
+        coords = [axis.astype(np.int64) + low for axis, (low, _) in zip(coords, box, strict=True)]
     else:
         return fitted_block(block, dtype, reader.path)
     if reader.duplicates == "error":
         raise reader.repeated(repeated_cell(coords) or ())
-    try:  # again, so that the error names the cell as the user knows it
+    try:  # again, so that the error names the cell in the tensor's coordinates
         return build.from_entries(coords, values, reader.shape, reader.duplicates)
     except build.SumOverflowError as error:
         raise build.SumOverflowError(f"{reader.path}: {error}") from None

@@ -9,9 +9,9 @@ import itertools
 import math
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from tempfile import TemporaryDirectory
 from typing import IO, Any, Self
 
 import numpy as np
@@ -36,7 +36,7 @@ from dsparse_blocks.core.fills import materialize_fill
 from dsparse_blocks.core.memory import TooLargeError, require_within
 from dsparse_blocks.core.reorder import reorder
 
-# A field of an entry takes about this much while it is turned into text.
+# One field of an entry takes about this many bytes while it is turned into text.
 _FIELD_BYTES = 256
 
 # This process holds each wave of pieces until it has written them, however large the cluster.
@@ -48,9 +48,8 @@ _USE_A_STORE = "A .dsparse store holds only what it must."
 def entries_of(block: Block, box: Box) -> tuple[list[Array], Array]:
     """The non-zeros of the block that lies at `box`, in C order and the tensor's coordinates."""
     coords, values = entries(reorder(materialize_fill(block), tuple(range(block.ndim))))
-    return [
-        np.add(own, low, dtype=INT64) for own, (low, _) in zip(coords, box, strict=True)
-    ], values
+    coords = [np.add(axis, low, dtype=INT64) for axis, (low, _) in zip(coords, box, strict=True)]
+    return coords, values
 
 
 def cells_of(block: Block) -> Array:
@@ -60,7 +59,7 @@ def cells_of(block: Block) -> Array:
 
 
 class Pieces:
-    """Valid within its `with` block. `file` is the one being written."""
+    """A context manager that computes `node` and serves it in pieces, to be written to `file`."""
 
     grid: Grid
 
@@ -88,20 +87,17 @@ class Pieces:
             return node
         if client_of(scheduler_for(parts, {})) or grid.nbytes <= self.machine.block_bytes:
             return persist_node(node, {})
-        # Beside a local draft, it is on the same disk and is swept away with it after a kill.
-        folder = cleanup.enter_context(
-            tempfile.TemporaryDirectory(
-                prefix="dsparse-", dir=self.folder or temporary_folder(), ignore_cleanup_errors=True
-            )
-        )
+        # Beside a local draft, the store is on the same disk and is swept with it after a kill.
+        parent = self.folder or temporary_folder()
+        temporary = TemporaryDirectory(prefix="dsparse-", dir=parent, ignore_cleanup_errors=True)
+        folder = cleanup.enter_context(temporary)
         store.write_tensor(node, folder, overwrite=False, storage_options=None)
         return store.open_tensor(folder, dtype=None, chunks="auto", storage_options=None)
 
     def require_disk(self, nbytes: int) -> None:
         if self.folder:
             what = f"A file for a tensor of shape {self.shape} with {self.nnz:,} non-zeros"
-            free = shutil.disk_usage(self.folder).free
-            require_within(nbytes, free, what, _USE_A_STORE)
+            require_within(nbytes, shutil.disk_usage(self.folder).free, what, _USE_A_STORE)
 
     def _check_count(self, count: float) -> None:
         if count > MAX_BLOCKS:
@@ -123,23 +119,23 @@ class Pieces:
 
     def sparse_boxes(self) -> Iterator[Box]:
         """Boxes that cover the tensor, each with few non-zeros."""
-        most = self._piece_entries(len(self.shape) + 1)
-        self._check_count(self.nnz / most)
+        max_entries = self._piece_entries(len(self.shape) + 1)
+        self._check_count(self.nnz / max_entries)
         if not self.nnz:
             return iter(())
-        if self.nnz <= most:
+        if self.nnz <= max_entries:
             return iter([whole_box(self.shape)])
-        return _runs(whole_box(self.shape), 0, self._sample(), most)
+        return _split_box(whole_box(self.shape), 0, self._sample(), max_entries)
 
     def _sample(self) -> Sample:
-        """Of the non-zeros, whether they are stored or are a block's fill."""
-        grid, stored = self.grid, self.grid.sample
-        filled = np.array([max(own.nnz - own.entries, 0) for own in grid.parts.values()], float)
-        if not filled.any():
+        """A sample of the non-zeros, whether they are stored or are a block's fill."""
+        grid, stored, parts = self.grid, self.grid.sample, self.grid.parts.values()
+        fill_nnz = np.array([max(part.nnz - part.entries, 0) for part in parts], float)
+        if not fill_nnz.any():
             return stored
-        shares = (np.arange(POINTS) + 0.5) / POINTS * filled.sum()
-        points = points_inside(grid.boxes[np.searchsorted(filled.cumsum(), shares)])
-        weights = np.append(stored.weights, np.full(POINTS, filled.sum() / POINTS))
+        shares = (np.arange(POINTS) + 0.5) / POINTS * fill_nnz.sum()
+        points = points_inside(grid.boxes[np.searchsorted(fill_nnz.cumsum(), shares)])
+        weights = np.append(stored.weights, np.full(POINTS, fill_nnz.sum() / POINTS))
         return Sample(np.hstack([stored.points, points]), weights)
 
     def map(
@@ -149,34 +145,31 @@ class Pieces:
         *arguments: Any,
         grids: Iterable[Grid] = (),
     ) -> Iterator[Any]:
-        """function(block, box, *arguments) for each box in turn; a block of each of any `grids`."""
+        """Yield function(block, box, *arguments) for each box; with `grids`, a block of each."""
         reserve_tasks(len(boxes := list(boxes)))
-        grids, left = list(grids) or [self.grid], iter(boxes)
-        while wave := list(itertools.islice(left, min(self.machine.threads, _MAX_HELD_PIECES))):
-            tasks = [
-                new_task(
-                    "write", function, *(self._tile(grid, box) for grid in grids), box, *arguments
-                )
-                for box in wave
-            ]
-            yield from evaluate([opaque_part(task) for task in tasks], {})
+        grids, pending = list(grids) or [self.grid], iter(boxes)
+        while wave := list(itertools.islice(pending, min(self.machine.threads, _MAX_HELD_PIECES))):
+            tasks = []
+            for box in wave:
+                tiles = [self._tile(grid, box) for grid in grids]
+                tasks.append(opaque_part(new_task("write", function, *tiles, box, *arguments)))
+            yield from evaluate(tasks, {})
 
     def _tile(self, grid: Grid, box: Box) -> Part:
         tiles = cut_tiles(grid, [np.array([span], INT64) for span in box], self.machine)
         return next(iter(tiles.values()), zero_part(box_shape(box), grid.dtype)).inlined()
 
 
-def _runs(box: Box, axis: int, sample: Sample, most: int) -> Iterator[Box]:
-    """Cut `box`, which is one cell wide before `axis`. Only single slices are cut further."""
-    if axis == len(box) or sample.total <= most:
+def _split_box(box: Box, axis: int, sample: Sample, limit: int) -> Iterator[Box]:
+    """Cut `box`, which is one cell wide before `axis`, into boxes of about `limit` non-zeros."""
+    if axis == len(box) or sample.total <= limit:
         yield box
         return
-    for low, high in itertools.pairwise(refine(sample, axis, box[axis], sample.total / most)):
-        own = (*box[:axis], (low, high), *box[axis + 1 :])
-        if high - low > 1:
-            yield own
+    for low, high in itertools.pairwise(refine(sample, axis, box[axis], sample.total / limit)):
+        piece = (*box[:axis], (low, high), *box[axis + 1 :])
+        if high - low > 1:  # cutting it along a later axis would break C order
+            yield piece
         else:
             inside = sample.points[axis] == low
-            yield from _runs(
-                own, axis + 1, Sample(sample.points[:, inside], sample.weights[inside]), most
-            )
+            slice_sample = Sample(sample.points[:, inside], sample.weights[inside])
+            yield from _split_box(piece, axis + 1, slice_sample, limit)

@@ -1,7 +1,7 @@
 """A tensor from a file that lists entries in any order, read once, in pieces, in bounded memory.
 
-No block is complete until every span that may reach it has been read. Until then the entries wait
-with the workers of a cluster, which spill them, and on threads in temporary files if they are many.
+No block is complete until every span that may reach it has been read. Until then, a cluster's
+workers hold the entries and spill them; on threads, they go to temporary files if they are many.
 """
 
 import math
@@ -12,7 +12,8 @@ import numpy as np
 from dsparse.common.arguments import within_limits
 from dsparse.io.common.entries import BATCH_BYTES, Outline, Reader, Span
 from dsparse.io.streaming import partitioning
-from dsparse.model.grid import Cuts, Grid, cell_box, even_sample, uncut
+from dsparse.io.streaming.partitioning import Settings, collect, partition, pick
+from dsparse.model.grid import Cuts, Grid, cell_box, count_cells, even_sample, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, bytes_for, estimated_part, new_task, opaque_part
@@ -25,19 +26,15 @@ from dsparse.plan.lowering import work_shares
 from dsparse_blocks.core.block import Box, box_shape, whole_box
 from dsparse_blocks.core.dtypes import DType, index_dtype
 
-# A thread is given a span of its own from this many entries on.
-_MIN_SPAN_ENTRIES = 1 << 16
+_MIN_SPAN_ENTRIES = 1 << 16  # a span with fewer is not worth a thread
+_MAX_LOCAL_SPANS = 128  # on threads, each span may hold a temporary file open
 
-# Each span on threads may hold a temporary file open.
-_MAX_LOCAL_SPANS = 128
-
-# On a cluster every span and block make a task together, so past this many of either they grow.
-_MANY = 128
-
-# Past that many, a block has this many entries however small a task's memory is.
+# On a cluster each (span, block) pair is a task, so past this many of either they grow instead.
+_MANY_PIECES = 128
+# Past _MANY_PIECES blocks, each has at least this many entries, however small a task's memory is.
 _MIN_BLOCK_ENTRIES = 1 << 12
-# There are never more than this on a cluster, even if a task then outgrows its memory.
-_MAX_DISTANT_PIECES = 1024
+# The limit on spans or blocks on a cluster, even if a task then outgrows its memory.
+_MAX_CLUSTER_PIECES = 1024
 
 # Parsing holds several copies of a batch, and sorting several of a block.
 _PARSING_COPIES, _SORTING_COPIES = 16, 4
@@ -49,17 +46,17 @@ def batch_bytes(machine: Machine) -> int:
 
 def parallel_spans(entries: float, can_seek: bool, machine: Machine) -> int:
     """How many spans keep the threads evenly busy."""
-    least = max(min(_MIN_SPAN_ENTRIES, machine.block_bytes // 16), 1)
-    count = min(int(entries // least), 4 * machine.threads, _MAX_LOCAL_SPANS)
+    min_entries = max(min(_MIN_SPAN_ENTRIES, machine.block_bytes // 16), 1)
+    count = min(int(entries // min_entries), 4 * machine.threads, _MAX_LOCAL_SPANS)
     if count > machine.threads:
         count -= count % machine.threads
     return max(count, 1) if can_seek else 1
 
 
-def _tempered(count: float, nbytes: float, machine: Machine) -> int:
+def _capped_count(count: float, nbytes: float, machine: Machine) -> int:
     """`count` pieces, or fewer if they are many and a task has room for larger ones."""
-    least = nbytes * _SORTING_COPIES / machine.task_memory
-    return math.ceil(min(count, max(_MANY, min(least, _MAX_DISTANT_PIECES))))
+    min_count = nbytes * _SORTING_COPIES / machine.task_memory
+    return math.ceil(min(count, max(_MANY_PIECES, min(min_count, _MAX_CLUSTER_PIECES))))
 
 
 class Shuffled(Node):
@@ -77,12 +74,11 @@ class Shuffled(Node):
 
     def _cuts(self, machine: Machine) -> tuple[Cuts, Sample | None]:
         shape, entries, order = self.shape, self.outline.entries, tuple(range(len(self.shape)))
-        # Entries take more room in a list than in a block, above all in a dense one.
+        # Entries take more room as coordinate lists than as a block, above all a dense block.
         nbytes = max(bytes_for(shape, order, entries, self.dtype), self._listed_bytes * 3 / 4)
-        count = math.ceil(
-            min(block_count(nbytes, machine), max(entries / _MIN_BLOCK_ENTRIES, _MANY))
-        )
-        count = _tempered(count, nbytes, machine) if machine.on_cluster else count
+        max_count = max(entries / _MIN_BLOCK_ENTRIES, _MANY_PIECES)
+        count = math.ceil(min(block_count(nbytes, machine), max_count))
+        count = _capped_count(count, nbytes, machine) if machine.on_cluster else count
         if count == 1 or not math.prod(shape):
             return uncut(shape), None
         sample = self.outline.sample()
@@ -95,67 +91,65 @@ class Shuffled(Node):
         coordinates = sum(index_dtype(size).itemsize for size in self.shape)
         return self.outline.entries * (coordinates + self.reader.dtype.itemsize)
 
-    def _hands(self, cuts: Cuts, machine: Machine) -> list[tuple[Span, Part]]:
+    def _partition_tasks(self, cuts: Cuts, machine: Machine) -> list[tuple[Span, Part]]:
         reader, outline, listed = self.reader, self.outline, self._listed_bytes
         count = parallel_spans(outline.entries, outline.can_seek, machine)
         if machine.on_cluster:
             room = machine.piece_bytes if outline.can_seek else machine.task_memory
-            count = max(count, _tempered(listed * _SORTING_COPIES / room, listed, machine))
+            count = max(count, _capped_count(listed * _SORTING_COPIES / room, listed, machine))
         spans, batch = outline.spans(count), batch_bytes(machine)
         spills = not machine.on_cluster and listed > machine.piece_bytes
-        # Each run has a piece for every cell, which should not be tiny.
-        cells = math.prod(len(own) - 1 for own in cuts)
-        run_entries = min(cells << 12, machine.block_bytes // 16)
+        # A run is divided among all grid cells, and their shares should not be tiny.
+        run_entries = min(count_cells(cuts) << 12, machine.block_bytes // 16)
         counts = [
             opaque_part(new_task("count", partitioning.count, reader, span, batch))
             for span in (spans[:-1] if reader.needs_first else ())
         ]
-        # A cluster's job may be far too long to finish before a fault is told.
-        terms = partitioning.Terms(batch, run_entries, spills, defers_faults=not machine.on_cluster)
-        hands = []
-        for place, span in enumerate(spans):
-            source = new_task(
-                "parse", partitioning.partition, reader, span, counts[:place], cuts, terms
-            )
+        # On a cluster, faults are raised at once: the job may be far too long to wait for.
+        settings = Settings(batch, run_entries, spills, defers_faults=not machine.on_cluster)
+        scratch = min(batch * _PARSING_COPIES + run_entries * 64, listed * _PARSING_COPIES)
+        tasks = []
+        for number, span in enumerate(spans):
+            source = new_task("parse", partition, reader, span, counts[:number], cuts, settings)
             nbytes = 0 if spills else listed / len(spans)
-            scratch = min(batch * _PARSING_COPIES + run_entries * 64, listed * _PARSING_COPIES)
-            hands.append((span, Part(source, (), (), 0, nbytes, scratch=scratch)))
-        return hands
+            tasks.append((span, Part(source, (), (), 0, nbytes, scratch=scratch)))
+        return tasks
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, dtype, order = self.shape, self.dtype, tuple(range(len(self.shape)))
         cuts, sample = self._cuts(machine)
-        hands = self._hands(cuts, machine)
-        cells = list(np.ndindex(*(len(own) - 1 for own in cuts)))
+        tasks = self._partition_tasks(cuts, machine)
+        cells = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
         shares = [1.0] if sample is None else work_shares(sample, cuts, cells, [1] * len(cells))
         parts = {}
         for cell, (index, share) in enumerate(zip(cells, shares, strict=True)):
             box, listed = cell_box(cuts, index), self._listed_bytes * share
-            met = [(own, hand) for span, hand in hands if (own := _overlap(span, box)) is not None]
-            if not met:
+            overlaps, partitioned = [], []
+            for span, task in tasks:
+                if (overlap := _overlap(span, box)) is not None:
+                    overlaps.append(overlap)
+                    partitioned.append(task)
+            if not partitioned:
                 continue
-            taken = [hand for _, hand in met]
-            if len(cells) == len(hands) == 1:
-                taken = [taken[0].inlined()]
+            if len(cells) == len(tasks) == 1:
+                partitioned = [partitioned[0].inlined()]
             elif machine.on_cluster and len(cells) > 1:
-                picks = [new_task("pick", partitioning.pick, hand, cell) for hand in taken]
-                taken = [opaque_part(source, listed / len(picks)) for source in picks]
-            source = new_task("read", partitioning.collect, self.reader, taken, cell, box, dtype)
+                picks = [new_task("pick", pick, task, cell) for task in partitioned]
+                partitioned = [opaque_part(task, listed / len(picks)) for task in picks]
+            source = new_task("read", collect, self.reader, partitioned, cell, box, dtype)
             bounds = tuple(
                 (min(low for low, _ in axis), max(high for _, high in axis))
-                for axis in zip(*(own for own, _ in met), strict=True)
+                for axis in zip(*overlaps, strict=True)
             )
-            entries = self.outline.entries * share
-            parts[index] = estimated_part(
-                source, box_shape(box), order, dtype, entries, bounds, listed * 2
-            )
+            size, entries = box_shape(box), self.outline.entries * share
+            parts[index] = estimated_part(source, size, order, dtype, entries, bounds, listed * 2)
         row_length = max(self.outline.entries / max(math.prod(shape[:-1]), 1), 1)
         grid = Grid(shape, dtype, cuts, parts, Statistics(self.outline.basis, row_length))
         return with_requested_chunks(grid, self.chunking, machine)
 
 
 def reversed_axes(reader: Reader, outline: Outline, dtype: DType | None, chunks: Chunks) -> Node:
-    """The transpose of what the reader gives, for a file that runs down its columns."""
+    """The transpose of what the reader gives, for a file in column-major order."""
     node = Shuffled(reader, outline, dtype, "auto")
     chunking = parse_chunks(chunks, node.shape[::-1])
     node.chunking = replace(chunking, shape=node.shape, axes=chunking.axes[::-1])
@@ -163,11 +157,11 @@ def reversed_axes(reader: Reader, outline: Outline, dtype: DType | None, chunks:
 
 
 def _overlap(span: Span, box: Box) -> Box | None:
-    """Where in the box the span may have entries, if anywhere."""
+    """Where the span may have entries, relative to the box's origin, or None if nowhere in it."""
     if span.bounds is None:
         return whole_box(box_shape(box))
-    own = tuple(
+    overlap = tuple(
         (max(low, start) - start, min(high, stop) - start)
         for (low, high), (start, stop) in zip(span.bounds, box, strict=True)
     )
-    return own if all(low < high for low, high in own) else None
+    return overlap if all(low < high for low, high in overlap) else None

@@ -1,7 +1,7 @@
 """A text file, however it was compressed or encoded, as batches of whole lines in UTF-8.
 
-An offset counts bytes of that UTF-8. A fault is found by its batch's offset, and its line is
-counted only then, so that good files never pay for counting lines.
+An offset counts bytes of that UTF-8. A fault is located by its batch's offset, and lines are
+counted only to report it, so that good files never pay for counting lines.
 """
 
 import codecs
@@ -22,13 +22,11 @@ Parsed = TypeVar("Parsed")
 HEAD_BYTES = 1 << 14
 LONGEST_LINE = 1 << 24
 
-# A damaged block yields nonsense before its checksum fails, which is looked for this far ahead.
-_DAMAGE_REACH = 1 << 26
-
-
+# Damaged compressed data yields nonsense before its checksum fails, so errors read this far on.
+_DAMAGE_LOOKAHEAD = 1 << 26
 _DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error)
 
-_MARKS = {  # UTF-32's begins as UTF-16's does
+_BOMS = {  # UTF-32 first, since its byte-order mark starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
@@ -66,13 +64,13 @@ class _LineTooLong(Exception):
     """Stops a file with no line ends from filling memory."""
 
 
-def excerpt(text: str, most: int = 60) -> str:
+def excerpt(text: str, max_length: int = 60) -> str:
     """Quote text from a file, short and escaped, for a message."""
-    return repr(text if len(text) <= most else text[: most - 3] + "...")
+    return repr(text if len(text) <= max_length else text[: max_length - 3] + "...")
 
 
 def decode(data: bytes) -> str:
-    # A replaced byte is harmless in a comment, is refused in a label, and is no part of a number.
+    # A replaced byte is harmless in a comment, and is refused in a label or a number.
     return data.decode(errors="replace")
 
 
@@ -93,15 +91,15 @@ class Text:
         file = File.at(path, options)
         with file.open() as opened:
             head = opened.read(8)
-        # Content decides, since browsers unpack downloads and keep their names.
-        named = (name for name, kind in COMPRESSIONS.items() if re.match(kind.magic, head))
-        text = Text(file, next(named, None), None)
+        # Judge by content, since browsers unpack downloads and keep their names.
+        compressions = (name for name, kind in COMPRESSIONS.items() if re.match(kind.magic, head))
+        text = Text(file, next(compressions, None), None)
         with text._reporting(), text._open() as stream:
             head = stream.read(4)
         if head.startswith(codecs.BOM_UTF8):
             return replace(text, start=len(codecs.BOM_UTF8))
-        marked = (name for mark, name in _MARKS.items() if head.startswith(mark))
-        return replace(text, encoding=next(marked, encoding))
+        encodings = (name for mark, name in _BOMS.items() if head.startswith(mark))
+        return replace(text, encoding=next(encodings, encoding))
 
     @property
     def path(self) -> str:
@@ -109,27 +107,27 @@ class Text:
 
     @property
     def can_seek(self) -> bool:
-        """Otherwise an offset is reached only by reading all that is before it."""
+        """Whether an offset can be reached without reading everything before it."""
         return self.compression is None and self.encoding is None
 
     @property
     def most_fields(self) -> int:
         """An upper bound on the separated fields in the file, from its size alone."""
-        ratio = COMPRESSIONS[self.compression].greatest_ratio if self.compression else 1
+        ratio = COMPRESSIONS[self.compression].max_ratio if self.compression else 1
         return (self.file.size * ratio + 1) // 2
 
     def estimate_size(self) -> int:
-        """The offset of the end, judged by how the head expands."""
+        """The size as UTF-8 in bytes, extrapolated from how the start of the file expands."""
         if self.can_seek:
             return self.file.size
         with self._reporting(), self.file.open() as file, self._open(file) as stream:
             return len(stream.read(4 * BATCH_BYTES)) * self.file.size // max(file.tell(), 1)
 
     def error(self, offset: int, line: int, cause: str) -> ValueError:
-        """For a fault that is `line` lines after the one at `offset`."""
+        """The error for a fault `line` lines after the line at `offset`."""
         if self.compression:
             with self._reporting(), self._open() as stream:
-                self._skip(stream, offset + _DAMAGE_REACH)
+                self._skip(stream, offset + _DAMAGE_LOOKAHEAD)
         return ValueError(f"{self.path}, line {self.line_at(offset) + line}: {cause}")
 
     def line_at(self, offset: float) -> int:
@@ -155,8 +153,7 @@ class Text:
                     count = size if stop is None else min(size, stop - position)
                     if self.can_seek and self.file.place.is_local:
                         count = _to_line_end(stream, count)
-                    data = stream.read(count)
-                    if not data:
+                    if not (data := stream.read(count)):
                         return
                     batch = Batch(position, data + _rest_of_line(stream, data))
                     position = batch.stop
@@ -166,7 +163,7 @@ class Text:
                 raise self.error(position + len(data), 0, cause) from None
 
     def probe(self, offsets: Iterable[int], size: int) -> Iterator[bytes]:
-        """The whole lines among the `size` bytes at each offset, of text that can seek."""
+        """The whole lines among the `size` bytes at each offset. Needs `can_seek`."""
         with self.file.open() as file:
             for offset in offsets:
                 file.raw.seek(offset, io.SEEK_SET)
@@ -175,26 +172,26 @@ class Text:
     def parse(
         self, start: int, stop: int | None, size: int, parse: Callable[[Batch], Parsed]
     ) -> Iterator[tuple[Batch, Parsed]]:
-        """Each batch with what `parse` makes of it. No batch ends inside a quoted field."""
-        left = None
+        """Each batch with its result from `parse`. No batch ends inside a quoted field."""
+        leftover = None
         for batch in self.batches(start, stop, size):
-            if left is not None:
-                batch, left = Batch(left.start, left.data + batch.data), None
+            if leftover is not None:
+                batch, leftover = Batch(leftover.start, leftover.data + batch.data), None
             try:
                 try:
                     parsed = parse(batch)
                 except OpenQuote as unclosed:
                     lines = batch.data.splitlines(keepends=True)
                     batch = Batch(batch.start, b"".join(lines[: unclosed.line]))
-                    left = Batch(batch.stop, b"".join(lines[unclosed.line :]))
+                    leftover = Batch(batch.stop, b"".join(lines[unclosed.line :]))
                     if not batch.data:
                         continue
                     parsed = parse(batch)
             except BadLine as bad:
                 raise self.error(batch.start, bad.line, bad.cause) from None
             yield batch, parsed
-        if left is not None:
-            raise OpenQuoteError(*self.error(left.start, 0, "a quote is never closed").args)
+        if leftover is not None:
+            raise OpenQuoteError(*self.error(leftover.start, 0, "a quote is never closed").args)
 
     def _skip(self, stream: io.BufferedReader, count: int) -> None:
         if self.can_seek:
@@ -246,7 +243,7 @@ class _AsUtf8(io.RawIOBase):
 
 
 def _to_line_end(stream: io.BufferedReader, count: int) -> int:
-    """`count`, raised to a line's end if one is near, which spares copying a batch to extend it."""
+    """`count`, rounded up to a nearby line end, which saves copying the batch to extend it."""
     here = stream.tell()
     stream.seek(here + count - 1)
     end = _LINE_END.search(stream.peek(1), 0, LONGEST_LINE)
@@ -255,7 +252,7 @@ def _to_line_end(stream: io.BufferedReader, count: int) -> int:
 
 
 def _rest_of_line(stream: io.BufferedReader, before: bytes) -> bytes:
-    """What completes the line that `before` ends in, be its end LF, CRLF or CR."""
+    """Read the rest of the last line of `before`, whether it ends in LF, CRLF or CR."""
     rest, last = bytearray(), before[-1:]
     while last not in (b"\n", b"\r") and (ahead := stream.peek(1)):
         end = _LINE_END.search(ahead)

@@ -1,4 +1,4 @@
-"""Cells of text as numbers, exactly or not at all."""
+"""Parse text fields as numbers, exactly or with an error."""
 
 from bisect import bisect_left
 from typing import NamedTuple
@@ -22,13 +22,12 @@ _DECIMAL_INTEGER = r"^[+-]?\d{1,25}(\.\d{0,25})?([eE][+-]?0{0,2}1?\d)?$"
 class Column(NamedTuple):
     name: str
     dtype: DType | None  # None for int64 if the cells allow, then uint64, then float64
-    way_out: str = ""  # ends the message about a cell that is not such a number
+    remedy: str = ""  # appended to the error for a field that does not parse as `dtype`
 
 
 def value_column(dtype: DType | None) -> Column:
-    return Column(
-        "value", dtype, "; dtype='float64' reads it" * (dtype is not None and dtype.kind != "f")
-    )
+    may_need_floats = dtype is not None and dtype.kind != "f"
+    return Column("value", dtype, "; dtype='float64' reads it" * may_need_floats)
 
 
 class BadRow(Exception):
@@ -49,17 +48,17 @@ def refuse_matches(cells: pa.Array, pattern: str, name: str, fault: str) -> None
         raise BadRow(row, f"the {name} {excerpt(cells[row].as_py())} {fault}")
 
 
-def check_range(indices: Array, low: int, high: int, name: str, way_out: str = "") -> None:
+def check_range(indices: Array, low: int, high: int, name: str, remedy: str = "") -> None:
     if len(indices) and (int(indices.min()) < low or int(indices.max()) > high):
         row = int(((indices < low) | (indices > high)).argmax())
-        raise BadRow(row, f"the {name} {indices[row]} is outside {low} to {high}{way_out}")
+        raise BadRow(row, f"the {name} {indices[row]} is outside {low} to {high}{remedy}")
 
 
-def parsed_dtype(own: DType, wanted: DType | None) -> DType:
-    """What to parse values as. `wanted` widens integers, so that it reads what `own` cannot."""
-    if wanted is None or own.kind not in "iu":
-        return own
-    return FLOAT64 if wanted.kind in "fc" else UINT64 if wanted == UINT64 else own
+def parsed_dtype(file_dtype: DType, wanted: DType | None) -> DType:
+    """The dtype to parse as. `wanted` widens integers, to read values beyond `file_dtype`."""
+    if wanted is None or file_dtype.kind not in "iu":
+        return file_dtype
+    return FLOAT64 if wanted.kind in "fc" else UINT64 if wanted == UINT64 else file_dtype
 
 
 def to_numbers(cells: pa.Array, column: Column) -> Array:
@@ -67,17 +66,15 @@ def to_numbers(cells: pa.Array, column: Column) -> Array:
     if dtype is None:
         dtype = FLOAT64
         if _are_digits(cells) or _all_match(cells, _SIGNED_INTEGER):
-            # Zeros stand in for what int64 cannot hold: a dtype is all that is asked of these.
-            found = _numbers(cells, INT64)
-            return np.zeros(len(cells), UINT64) if found is None else found
-    numbers = _numbers(cells, dtype)
-    if numbers is not None:
+            # The caller needs only the dtype, so zeros stand in for what int64 cannot hold.
+            integers = _numbers(cells, INT64)
+            return np.zeros(len(cells), UINT64) if integers is None else integers
+    if (numbers := _numbers(cells, dtype)) is not None:
         return numbers
-    row = bisect_left(
-        range(len(cells)), True, key=lambda last: _numbers(cells[: last + 1], dtype) is None
-    )
+    rows = range(len(cells))
+    row = bisect_left(rows, True, key=lambda last: _numbers(cells[: last + 1], dtype) is None)
     cell = cells[row].as_py()
-    raise BadRow(row, f"the {column.name} {excerpt(cell)} {_fault(cell, dtype)}{column.way_out}")
+    raise BadRow(row, f"the {column.name} {excerpt(cell)} {_fault(cell, dtype)}{column.remedy}")
 
 
 def _numbers(cells: pa.Array, dtype: DType) -> Array | None:
@@ -98,8 +95,8 @@ def _as_reals(cells: pa.Array) -> pa.Array:
         return cells.cast(pa.float64())
     except pa.ArrowInvalid:
         # Fortran writes the exponent of a double with D.
-        spelled = pc.replace_substring(pc.ascii_lower(_plain_minus(cells)), "d", "e")
-        return spelled.cast(pa.float64())
+        normalised = pc.replace_substring(pc.ascii_lower(_plain_minus(cells)), "d", "e")
+        return normalised.cast(pa.float64())
 
 
 def _reals(cells: pa.Array) -> pa.Array | None:

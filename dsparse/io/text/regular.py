@@ -1,4 +1,4 @@
-"""The fast way through lines that are all alike. Whatever is in doubt is left to `columns.py`."""
+"""The fast path for lines that are all alike. On any doubt it returns None, for `columns.py`."""
 
 import re
 from collections.abc import Mapping
@@ -19,16 +19,13 @@ _SHORT_IDS = re.compile(rb"(\d{1,7}[ \t])+\S+\r?\n")
 def regular_numbers(
     data: bytes, width: int, delimiter: str | None, columns: Mapping[int, Column]
 ) -> list[Array] | None:
-    """The fields at these places, if they are finite numbers."""
+    """An array for each field whose position is a key of `columns`, if all are finite numbers."""
     if b"x" in data or b"X" in data:  # Arrow would take hexadecimal
         return None
-    is_open = any(column.dtype is None for column in columns.values())
-    has_point = is_open and len(columns) == width and b"." in data  # a failing cast is slow
-    for guess in (INT64, FLOAT64)[has_point : 1 + is_open]:
-        types = {
-            place: guess if column.dtype is None else column.dtype
-            for place, column in columns.items()
-        }
+    infers_dtype = any(column.dtype is None for column in columns.values())
+    has_point = infers_dtype and len(columns) == width and b"." in data  # a failing cast is slow
+    for guess in (INT64, FLOAT64)[has_point : 1 + infers_dtype]:
+        types = {i: guess if col.dtype is None else col.dtype for i, col in columns.items()}
         if delimiter is None:
             arrays = _read_spaced(data, width, types) if len(types) == width else None
         else:
@@ -37,10 +34,10 @@ def regular_numbers(
         if arrays is None:
             continue
         for reals in (array for array in arrays if array.dtype.kind == "f"):
-            # Only its text tells an infinity from an overflow, or a real from an odd integer.
+            # Only the text tells inf from an overflow, or a real from a huge or "+" integer.
             if np.isinf(reals).any():
                 return None
-            if is_open and (reals == np.rint(reals)).all():
+            if infers_dtype and (reals == np.rint(reals)).all():
                 return None if b"+" in data or (abs(reals) >= 2**63).any() else arrays
         return arrays
     return None
@@ -50,7 +47,7 @@ def read_csv(
     data: bytes, width: int, delimiter: str, types: Types, has_quotes: bool
 ) -> pa.Table | None:
     names = list(map(str, range(width)))
-    wanted = {str(place): pa.from_numpy_dtype(dtype) for place, dtype in types.items()}
+    wanted = {str(field): pa.from_numpy_dtype(dtype) for field, dtype in types.items()}
     try:
         return csv.read_csv(
             pa.py_buffer(data),
@@ -63,7 +60,7 @@ def read_csv(
 
 
 def _read_spaced(data: bytes, width: int, types: Types) -> list[Array] | None:
-    """For one space or tab between fields. It is faster than the CSV reader."""
+    """Parse fields that one space or tab separates, faster than the CSV reader does."""
     if not data.endswith(b"\n"):
         data += b"\r\n" if b"\r" in data else b"\n"
     codes = np.frombuffer(data, np.uint8)
@@ -73,25 +70,25 @@ def _read_spaced(data: bytes, width: int, types: Types) -> list[Array] | None:
         if arrays is not None:
             return arrays
     ends: Array = np.flatnonzero(codes <= ord(" "))
-    marks = codes.take(ends, mode="wrap").tobytes().replace(b"\t", b" ")
-    pattern = b" " * (width - 1) + (b"\r\n" if marks.endswith(b"\r\n") else b"\n")
-    count = len(marks) // len(pattern)
-    if marks != pattern * count:
+    separators = codes.take(ends, mode="wrap").tobytes().replace(b"\t", b" ")
+    pattern = b" " * (width - 1) + (b"\r\n" if separators.endswith(b"\r\n") else b"\n")
+    count = len(separators) // len(pattern)
+    if separators != pattern * count:
         return None
     ends = ends.reshape(count, -1)
     if len(pattern) > width and (ends[:, -1] - ends[:, -2] != 1).any():
         return None
     arrays = []
-    for place, dtype in types.items():
-        starts = ends[:, place - 1] + 1 if place else _line_starts(ends[:, -1])
-        if (numbers := _cast_fields(data, starts, ends[:, place], dtype)) is None:
+    for field, dtype in types.items():
+        starts = ends[:, field - 1] + 1 if field else _line_starts(ends[:, -1])
+        if (numbers := _cast_fields(data, starts, ends[:, field], dtype)) is None:
             return None
         arrays.append(numbers)
     return arrays
 
 
 def _read_after_ids(data: bytes, codes: Array, count: int, dtype: DType) -> list[Array] | None:
-    """For lines of `count` short ids and then one number."""
+    """Parse lines of `count` short ids and then one number."""
     ends = np.flatnonzero(codes == ord("\n"))
     starts, arrays = _line_starts(ends), []
     for _ in range(count):
@@ -114,15 +111,14 @@ def _line_starts(ends: Array) -> Array:
 
 
 def _cast_fields(data: bytes, starts: Array, stops: Array, dtype: DType) -> Array | None:
-    """The CSV reader copies each field before it converts it.
+    """Parse each data[start:stop] in place, whereas the CSV reader copies each field first.
 
-    Here a column is an Arrow array over the batch itself, in which all that lies between one
-    line's field and the next line's is a null.
+    The column is an Arrow array over the batch itself, in which the gaps between fields are nulls.
     """
     count = len(starts)
     offsets = np.empty((count, 2), np.int32)  # a batch is far below 2 GiB
     offsets[:, 0], offsets[:, 1] = starts, stops
-    buffers = [pa.py_buffer(own) for own in (b"\x55" * (count // 4 + 1), offsets, data)]
+    buffers = [pa.py_buffer(buffer) for buffer in (b"\x55" * (count // 4 + 1), offsets, data)]
     try:
         cells = pa.Array.from_buffers(pa.binary(), 2 * count - 1, buffers)
         numbers = cells.cast(pa.from_numpy_dtype(dtype))

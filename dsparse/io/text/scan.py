@@ -1,9 +1,10 @@
-"""Text with no header that gives a shape. It is scanned once when opened, and read again later."""
+"""Text files that do not state their shape: scanned once when opened, and read again later."""
 
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,49 +23,47 @@ from dsparse_blocks.core.block import Box
 from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT, Array, DType, Shape, index_dtype
 from dsparse_blocks.core.survey import strata
 
-_LINE_BYTES = 16  # a guess, by which a scan is shared out
+_LINE_BYTES = 16  # a guess, used only to divide a scan among tasks
 
 
 class Parsed(NamedTuple):
-    coords: list[Any]  # as the file has them: an array of integers, or of Arrow strings, an axis
+    coords: list[Any]  # for each axis, the file's indices as an array or its labels in Arrow
     values: Array
     records: int
 
 
 class Parser(ABC):
-    """Its repr is part of tasks' keys."""
+    """Parses a batch of one format's lines. Its repr is part of task keys."""
 
     rows_are_lines = False  # whether the first axis counts the records
 
     @property
     @abstractmethod
     def index_columns(self) -> tuple[Column, ...]:
-        """For each axis."""
+        """The column that holds each axis's indices."""
 
     @abstractmethod
     def parse(self, data: bytes, dtype: DType | None) -> Parsed:
-        """With no `dtype`, the values matter only for their own. Raises BadLine or BadRow."""
+        """With no `dtype`, the values serve to infer one. Raises BadLine or BadRow."""
 
     @abstractmethod
     def lines(self, data: bytes) -> Array:
         """The line of each entry."""
 
 
-class Seen(NamedTuple):
-    """What a batch holds."""
-
+class BatchSummary(NamedTuple):
     start: int
     stop: int
     records: int
     entries: int
     dtype: DType
-    ranges: list[tuple[int, int] | None]  # the least and greatest index on each axis
-    points: list[Any]
-    value_range: tuple[int, int] | None  # of integers
+    ranges: list[tuple[int, int] | None]  # the min and max index on each axis
+    points: list[Any]  # sampled coordinates, in the form of `Parsed.coords`
+    value_range: tuple[int, int] | None  # the min and max value, if they are signed integers
 
 
 class Limits(NamedTuple):
-    """The least and greatest index that each axis may have."""
+    """The min and max index that each axis may have."""
 
     low: int
     highs: tuple[int, ...]
@@ -75,22 +74,22 @@ class Limits(NamedTuple):
         return Limits(base or 0, tuple(size - (base == 0) for size in sizes))
 
 
-def _parse(parser: Parser, data: bytes, dtype: DType | None, limits: Limits) -> Parsed:
+def _parse(parser: Parser, dtype: DType | None, limits: Limits, batch: Batch) -> Parsed:
     try:
-        parsed = parser.parse(data, dtype)
+        parsed = parser.parse(batch.data, dtype)
         axes = zip(parsed.coords, limits.highs, parser.index_columns, strict=True)
         for axis, high, column in itertools.islice(axes, parser.rows_are_lines, None):
             if isinstance(axis, np.ndarray):
-                way_out = f"{column.way_out}; check shape= and index_base="
-                check_range(axis, limits.low, high, column.name, way_out)
+                remedy = f"{column.remedy}; check shape= and index_base="
+                check_range(axis, limits.low, high, column.name, remedy)
     except BadRow as bad:
-        raise BadLine(int(parser.lines(data)[bad.row]), bad.cause) from None
+        raise BadLine(int(parser.lines(batch.data)[bad.row]), bad.cause) from None
     return parsed
 
 
 def _distinct(labels: Sequence[pa.Array]) -> pa.Array:
     wide = pa.large_string()
-    return pc.unique(pa.chunked_array([own.cast(wide) for own in labels], wide))
+    return pc.unique(pa.chunked_array([array.cast(wide) for array in labels], wide))
 
 
 def _range(column: Any) -> tuple[int, int] | None:
@@ -99,31 +98,29 @@ def _range(column: Any) -> tuple[int, int] | None:
 
 
 def _scan_span(
-    text: Text, parser: Parser, limits: Limits, span: Span, size: int, expected: int
-) -> tuple[list[Seen], list[pa.Array]] | ValueError:
-    """A fault is returned, so that the first in the file can be the one that is raised."""
-    seen: list[Seen] = []
+    text: Text, parser: Parser, limits: Limits, span: Span, size: int, text_bytes: int
+) -> tuple[list[BatchSummary], list[pa.Array]] | ValueError:
+    """Returns a fault instead of raising it, so that the earliest in the file is reported."""
+    summaries: list[BatchSummary] = []
     labels: list[list[pa.Array]] = [[] for _ in parser.index_columns]
+    parse = partial(_parse, parser, None, limits)
     try:
-        for batch, parsed in text.parse(
-            span.start, span.stop, size, lambda own: _parse(parser, own.data, None, limits)
-        ):
+        for batch, parsed in text.parse(span.start, span.stop, size, parse):
             total = len(parsed.values)
-            wanted = min(total, POINTS, max(POINTS * len(batch.data) // max(expected, 1), 4))
+            wanted = min(total, POINTS, max(POINTS * len(batch.data) // max(text_bytes, 1), 4))
             picked = (strata(wanted) * total).astype(INT64)
             ranges = [_range(axis) for axis in parsed.coords]
-            for axis, own in zip(parsed.coords, labels, strict=True):
+            for axis, axis_labels in zip(parsed.coords, labels, strict=True):
                 if not isinstance(axis, np.ndarray):
-                    own.append(pc.unique(axis))
-                    if sum(map(len, own[1:])) > len(own[0]):
-                        own[:] = [_distinct(own)]
+                    axis_labels.append(pc.unique(axis))
+                    if sum(map(len, axis_labels[1:])) > len(axis_labels[0]):
+                        axis_labels[:] = [_distinct(axis_labels)]
             points = [axis.take(picked) for axis in parsed.coords]
-            counts = (parsed.records, total, parsed.values.dtype)
-            values = _range(parsed.values)
-            seen.append(Seen(batch.start, batch.stop, *counts, ranges, points, values))
+            header = (batch.start, batch.stop, parsed.records, total, parsed.values.dtype)
+            summaries.append(BatchSummary(*header, ranges, points, _range(parsed.values)))
     except ValueError as error:
         return error
-    return seen, [_distinct(own) for own in labels]
+    return summaries, [_distinct(axis_labels) for axis_labels in labels]
 
 
 def byte_spans(text: Text, count: int) -> list[Span]:
@@ -149,22 +146,19 @@ class Scan:
         lows = [extent[0] for axis in axes if (extent := self._extent(axis))]
         self.base = min([1, *lows]) if base is None else base
         if shape and any(self.size(axis) > shape[axis] for axis in axes):
-            self._run(Limits.of(shape, ndim, self.base))  # now it can name the line
+            self._run(Limits.of(shape, ndim, self.base))  # with the base known, this names the line
 
     def _run(self, limits: Limits) -> None:
         text, parser = self.text, self.parser
         machine, size = current_machine(), text.estimate_size()
-        self.seen: list[Seen] = []
+        self.seen: list[BatchSummary] = []
         spans = byte_spans(text, parallel_spans(size / _LINE_BYTES, text.can_seek, machine))
         labels: list[list[pa.Array]] = []
+        scan_task = partial(new_task, "scan", _scan_span, text, parser, limits)
         while spans:
-            tasks = [
-                new_task("scan", _scan_span, text, parser, limits, span, batch_bytes(machine), size)
-                for span in spans
-            ]
-            results = evaluate([opaque_part(task) for task in tasks], {})
+            tasks = [opaque_part(scan_task(span, batch_bytes(machine), size)) for span in spans]
             scanned, spans = spans, []
-            for span, result in zip(scanned, results, strict=True):
+            for span, result in zip(scanned, evaluate(tasks, {}), strict=True):
                 if isinstance(result, OpenQuoteError) and span.stop is not None:
                     # The span ends inside a quoted field, so the next may not start at a row.
                     spans = [Span(span.start, None)]
@@ -173,17 +167,17 @@ class Scan:
                     raise result
                 self.seen += result[0]
                 labels.append(result[1])
-        self.labels = [_distinct(own) for own in zip(*labels, strict=True)]
+        self.labels = [_distinct(axis_labels) for axis_labels in zip(*labels, strict=True)]
 
     @property
     def dtype(self) -> DType:
-        found = {own.dtype for own in self.seen if own.entries}
-        return next((own for own in (FLOAT64, UINT64, INT64) if own in found), FLOAT64)
+        dtypes = {batch.dtype for batch in self.seen if batch.entries}
+        return next((dtype for dtype in (FLOAT64, UINT64, INT64) if dtype in dtypes), FLOAT64)
 
     def _extent(self, axis: int) -> tuple[int, int] | None:
-        """The least and greatest index, if there is any."""
-        ranges = [found for own in self.seen if (found := own.ranges[axis])]
-        return (min(own[0] for own in ranges), max(own[1] for own in ranges)) if ranges else None
+        """The min and max index, if there is any."""
+        ends = [end for batch in self.seen for end in batch.ranges[axis] or ()]
+        return (min(ends), max(ends)) if ends else None
 
     def size(self, axis: int) -> int:
         extent = self._extent(axis)
@@ -196,30 +190,26 @@ class ScannedReader(Reader):
     parser: Parser
     base: int
     shares_labels: bool = False  # read only by the repr, where it tells two sets of labels apart
-    # For each axis. They follow from the other fields, which stand for them in tasks' keys.
+    # Each axis's labels. The other fields determine them, so task keys can leave them out.
     labels: tuple[pa.Array | None, ...] = field(default=(), repr=False)
 
     def coordinates(self, coords: Sequence[Any], first: int) -> list[Array]:
-        own = []
-        for axis, (given, size) in enumerate(zip(coords, self.shape, strict=True)):
+        shifted = []
+        for axis, (indices, size) in enumerate(zip(coords, self.shape, strict=True)):
             shift = first if self.parser.rows_are_lines and not axis else -self.base
-            if not isinstance(given, np.ndarray):
+            if not isinstance(indices, np.ndarray):
                 labels: pa.Array = self.labels[axis]
-                given = np.asarray(pc.index_in(given.cast(labels.type), labels).fill_null(-1))
+                indices = np.asarray(pc.index_in(indices.cast(labels.type), labels).fill_null(-1))
                 shift = 0
-            own.append(np.add(given, shift, dtype=index_dtype(size + 1), casting="unsafe"))
-        return own
+            shifted.append(np.add(indices, shift, dtype=index_dtype(size + 1), casting="unsafe"))
+        return shifted
 
     def _batches(self, span: Span, size: int) -> Iterator[tuple[Batch, Entries]]:
         first, limits = span.first or 0, Limits.of(self.shape, len(self.shape), self.base)
-        # Each batch builds a table of the labels, and should be worth it.
-        size = max([size, *(own.nbytes for own in self.labels if own is not None)])
-        for batch, parsed in self.text.parse(
-            span.start,
-            span.stop,
-            size,
-            lambda own: _parse(self.parser, own.data, self.dtype, limits),
-        ):
+        # Each batch builds a hash table of the labels, which a small batch would not repay.
+        size = max([size, *(labels.nbytes for labels in self.labels if labels is not None)])
+        parse = partial(_parse, self.parser, self.dtype, limits)
+        for batch, parsed in self.text.parse(span.start, span.stop, size, parse):
             coords = self.coordinates(parsed.coords, first)
             yield batch, Entries(coords, parsed.values, parsed.records)
             first += parsed.records
@@ -232,14 +222,14 @@ class ScannedReader(Reader):
             yield entries
 
     def repeated(self, cell: tuple[int, ...]) -> ValueError:
-        found = []
+        hits = []
         for batch, entries in self._batches(Span(self.text.start, None), BATCH_BYTES):
             if len(rows := rows_at(entries.coords, cell)):
-                found += [(batch.start, int(n)) for n in self.parser.lines(batch.data)[rows[:2]]]
-            if len(found) > 1:
-                earlier = self.text.line_at(found[0][0]) + found[0][1]
+                hits += [(batch.start, int(n)) for n in self.parser.lines(batch.data)[rows[:2]]]
+            if len(hits) > 1:
+                earlier = self.text.line_at(hits[0][0]) + hits[0][1]
                 cause = f"an entry repeats one on line {earlier}; duplicates='sum' would add them"
-                return self.text.error(*found[1], cause)
+                return self.text.error(*hits[1], cause)
         return self.text.file.changed()
 
 
@@ -250,43 +240,42 @@ def rows_at(coords: Sequence[Array], cell: Sequence[int]) -> Array:
 class ScannedOutline(Outline):
     def __init__(self, scan: Scan, reader: ScannedReader) -> None:
         self.can_seek, self.reader = scan.text.can_seek, reader
-        firsts = itertools.accumulate((own.records for own in scan.seen), initial=0)
-        self.seen = [
-            (own, first) for own, first in zip(scan.seen, firsts, strict=False) if own.entries
-        ]
-        self.entries = sum(own.entries for own, _ in self.seen)
+        firsts = itertools.accumulate((batch.records for batch in scan.seen), initial=0)
+        numbered = zip(scan.seen, firsts, strict=False)  # each with the records before it
+        self.seen = [(batch, first) for batch, first in numbered if batch.entries]
+        self.entries = sum(batch.entries for batch, _ in self.seen)
 
-    def _bounds(self, batches: Sequence[tuple[Seen, int]]) -> Box:
+    def _bounds(self, batches: Sequence[tuple[BatchSummary, int]]) -> Box:
         reader, bounds = self.reader, []
         for axis, size in enumerate(reader.shape):
             counts_rows = reader.parser.rows_are_lines and not axis
             ends = [
                 end + (first if counts_rows else -reader.base)
-                for own, first in batches
-                for end in own.ranges[axis] or ()
+                for batch, first in batches
+                for end in batch.ranges[axis] or ()
             ]
             bounds.append((min(ends), max(ends) + 1) if ends else (0, size))
         return tuple(bounds)
 
     def spans(self, count: int) -> list[Span]:
-        groups: dict[int, list[tuple[Seen, int]]] = {}
+        groups: dict[int, list[tuple[BatchSummary, int]]] = {}
         before = 0
-        for own, first in self.seen:
-            groups.setdefault(int(before * count // self.entries), []).append((own, first))
-            before += own.entries
+        for batch, first in self.seen:
+            groups.setdefault(int(before * count // self.entries), []).append((batch, first))
+            before += batch.entries
         return [
-            Span(own[0][0].start, own[-1][0].stop, own[0][1], self._bounds(own))
-            for own in groups.values()
+            Span(group[0][0].start, group[-1][0].stop, group[0][1], self._bounds(group))
+            for group in groups.values()
         ]
 
     def sample(self) -> Sample:
-        sizes = [len(own.points[0]) for own, _ in self.seen]
+        sizes = [len(batch.points[0]) for batch, _ in self.seen]
         coords = [
             (np.concatenate if isinstance(axis[0], np.ndarray) else pa.concat_arrays)(axis)
-            for axis in zip(*(own.points for own, _ in self.seen), strict=True)
+            for axis in zip(*(batch.points for batch, _ in self.seen), strict=True)
         ]
         points = np.array(self.reader.coordinates(coords, 0), INT64)
         if self.reader.parser.rows_are_lines:
             points[0] += np.repeat([first for _, first in self.seen], sizes)
-        weights = np.repeat(np.divide([own.entries for own, _ in self.seen], sizes), sizes)
+        weights = np.repeat(np.divide([batch.entries for batch, _ in self.seen], sizes), sizes)
         return Sample(points, weights)

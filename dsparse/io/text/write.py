@@ -16,6 +16,7 @@ from dsparse_blocks.core.block import Block, Box
 from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 _TEXT = pa.large_string()
+_EMPTY = pa.scalar("", _TEXT)
 
 
 def compression_of(path: str) -> str | None:
@@ -28,17 +29,17 @@ def check_real(dtype: DType, format: str) -> None:
         raise TypeError(f"A {format} file cannot hold {dtype}; use .mtx, .npz or .dsparse")
 
 
-def _spelled(values: Array) -> pa.Array:
+def _as_text(values: Array) -> pa.Array:
     """The shortest text that reads back as the same kind of number, and as the same float64."""
     if values.dtype.kind != "f":
         return pa.array(values.view(np.uint8) if values.dtype.kind == "b" else values).cast(_TEXT)
-    spelled = pa.array(values.astype(np.float64)).cast(_TEXT)
+    text = pa.array(values.astype(np.float64)).cast(_TEXT)
     with np.errstate(invalid="ignore"):
         is_whole = np.isfinite(values) & (values == np.rint(values))
     if not is_whole.any():
-        return spelled
-    is_bare = is_whole & ~np.asarray(pc.match_substring(spelled, "e"))
-    return _joined([spelled, pc.if_else(is_bare, pa.scalar(".0", _TEXT), pa.scalar("", _TEXT))], "")
+        return text
+    needs_point = is_whole & ~np.asarray(pc.match_substring(text, "e"))
+    return _joined([text, pc.if_else(needs_point, pa.scalar(".0", _TEXT), _EMPTY)], "")
 
 
 def _joined(fields: Sequence[pa.Array], delimiter: str) -> pa.Array:
@@ -51,8 +52,8 @@ class Lines:
     base: int
     has_values: bool
     compression: str | None
-    labels: tuple[pa.Array | None, ...] = field(default=(), repr=False)  # as fields, by axis
-    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # stands for them in tasks' keys
+    labels: tuple[pa.Array | None, ...] = field(default=(), repr=False)  # each axis's, as text
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)  # for `labels`, in task keys
 
     def pack(self, text: bytes) -> bytes:
         return COMPRESSIONS[self.compression].compress(text) if self.compression else text
@@ -61,29 +62,26 @@ class Lines:
         if not len(values):
             return b""
         fields = [
-            _spelled(np.add(axis, self.base, dtype=INT64)) if labels is None else labels.take(axis)
+            _as_text(np.add(axis, self.base, dtype=INT64)) if labels is None else labels.take(axis)
             for axis, labels in zip(coords, self.labels or [None] * len(coords), strict=True)
         ]
         if self.has_values:
-            parts = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
-            fields += map(_spelled, parts)
-        lines = _joined([_joined(fields, self.delimiter), pa.scalar("", _TEXT)], "\n")
-        whole = pc.binary_join(
-            pa.LargeListArray.from_arrays([0, len(lines)], lines), pa.scalar("", _TEXT)
-        )
+            components = (values.real, values.imag) if values.dtype.kind == "c" else (values,)
+            fields += map(_as_text, components)
+        lines = _joined([_joined(fields, self.delimiter), _EMPTY], "\n")
+        whole = pc.binary_join(pa.LargeListArray.from_arrays([0, len(lines)], lines), _EMPTY)
         return self.pack(whole[0].as_buffer().to_pybytes())
 
     def write(self, pieces: Pieces, file: IO[bytes]) -> list[Array]:
-        """Write the non-zeros in C order. Gives the least shape that holds each piece's."""
-        pieces.require_disk(
-            0 if self.compression else pieces.nnz * 2 * (len(pieces.shape) + self.has_values)
-        )
+        """Write the non-zeros in C order. Returns, for each piece, its max coordinates + 1."""
+        min_bytes = pieces.nnz * 2 * (len(pieces.shape) + self.has_values)
+        pieces.require_disk(0 if self.compression else min_bytes)
         file.write(self.pack(b""))
-        reaches = []
-        for text, reach in pieces.map(_format, pieces.sparse_boxes(), self):
+        extents = []
+        for text, extent in pieces.map(_format, pieces.sparse_boxes(), self):
             file.write(text)
-            reaches.append(reach)
-        return reaches
+            extents.append(extent)
+        return extents
 
 
 def _format(block: Block, box: Box, lines: Lines) -> tuple[bytes, Array]:
