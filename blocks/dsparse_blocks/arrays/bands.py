@@ -27,19 +27,19 @@ def band(block: Block, low: int, high: int) -> Block:
     if not block.values.size:
         return block
     cells = Cells(block)
-    across = np.subtract(*map(cells.coordinate, (block.ndim - 1, block.ndim - 2)), dtype=INT64)
-    inside = np.broadcast_to((across >= low) & (across <= high), block.values.shape)
+    diagonals = np.subtract(*map(cells.coordinate, (block.ndim - 1, block.ndim - 2)), dtype=INT64)
+    inside = np.broadcast_to((diagonals >= low) & (diagonals <= high), block.values.shape)
     if block.is_compressed:
         return reformat(keep_entries(block, inside))
     return cells.filled(np.where(inside, block.values, block.dtype.type(0)), None)
 
 
 def _narrow_band(block: Block, low: int, high: int) -> Block:
-    """Stores out the fill inside the band only."""
+    """As `band`, materialising the fill inside the band only."""
     rows, columns = block.shape[-2:]
     first, stop = max(-high, 0), min(rows, columns - low)
     count = (stop - first) * (high - low + 1) * math.prod(block.shape[:-2])
-    require(count * 4 * INT64.itemsize, f"Storing the background in a band of shape {block.shape}")
+    require(count * 4 * INT64.itemsize, f"Storing the fill in a band of shape {block.shape}")
     row_ids = np.arange(first, stop)
     starts = np.maximum(row_ids + low, 0)
     lengths = np.minimum(row_ids + high + 1, columns) - starts
@@ -58,13 +58,11 @@ def diagonal(block: Block, row: int, column: int, length: int) -> Block:
     block = crop(block, square)
     if block.format == "dense":
         return from_dense(np.diagonal(dense_view(block), 0, -2, -1), block.dtype)
-    fill = block.fill
-    if fill is not None:
-        fill = fill.reshape(*fill.shape[:-2], -1)
+    fill = None if block.fill is None else block.fill.reshape(*block.fill.shape[:-2], -1)
     if block.ndim == 2 and length <= block.values.size:  # a search in each row beats a pass
         steps = np.arange(length)
         return from_dense(values_at(block, lambda axis: steps), block.dtype)
     coords, values = entries(block)
-    found = np.flatnonzero(coords[-1] == coords[-2])
-    kept = [own[found] for own in coords[:-1]]
-    return from_entries(kept, values[found], block.shape[:-1], fill=fill)
+    on_diagonal = np.flatnonzero(coords[-1] == coords[-2])
+    kept = [coordinate[on_diagonal] for coordinate in coords[:-1]]
+    return from_entries(kept, values[on_diagonal], block.shape[:-1], fill=fill)

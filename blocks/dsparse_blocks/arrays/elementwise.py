@@ -1,4 +1,4 @@
-"""Functions of blocks, cell by cell and with broadcasting. NumPy does the arithmetic."""
+"""Element-wise functions of blocks, with broadcasting. NumPy does the arithmetic."""
 
 import functools
 import math
@@ -17,7 +17,7 @@ from dsparse_blocks.core.reorder import reorder
 
 
 class Formula(Protocol):
-    """A function of arrays, with what is known of it that saves work."""
+    """An element-wise function of arrays, with the properties that let `apply` skip work."""
 
     @property
     def dtype(self) -> DType: ...
@@ -28,7 +28,7 @@ class Formula(Protocol):
 
     @property
     def factors(self) -> tuple[int, ...]:
-        """The same, while all other operands are finite."""
+        """The operands that act as gates as long as all other operands are finite."""
 
     @property
     def sign(self) -> int:
@@ -60,17 +60,17 @@ def total(blocks: Sequence[Block]) -> Block:
 
 def masked(block: Block, mask: Block) -> Block:
     """The block where a boolean mask that broadcasts to it is true, and zero elsewhere."""
-    formula = Simple(lambda kept, own: np.where(kept, own, own.dtype.type(0)), block.dtype, (0, 1))
+    formula = Simple(lambda kept, x: np.where(kept, x, x.dtype.type(0)), block.dtype, gates=(0, 1))
     return apply(formula, [mask, block], block.shape)
 
 
 def joint_shape(shapes: Sequence[Shape]) -> Shape:
-    """Of shapes with one number of axes, which broadcast together."""
+    """The broadcast of shapes that have the same number of axes."""
     return tuple(min(sizes) and max(sizes) for sizes in zip(*shapes, strict=True))
 
 
 def apply(formula: Formula, blocks: Sequence[Block], shape: Shape) -> Block:
-    """formula(*blocks), broadcast to `shape`. What is not stored gives the result's fill."""
+    """formula(*blocks), broadcast to `shape`. The operands' fills give the result's fill."""
     if 0 in shape:
         return Block.empty(shape, formula.dtype)
     with np.errstate(all="ignore"):
@@ -81,29 +81,30 @@ def _apply(formula: Formula, blocks: Sequence[Block]) -> Block:
     shape = joint_shape([block.shape for block in blocks])
     spanning = [block for block in blocks if block.shape == shape]
     if (gate := _sparsest_gate(formula, blocks, shape)) is not None:
-        return _at(Cells(gate), formula, blocks, None)
-    if formula.sign and all(_is_plain(own, shape, formula.dtype) for own in blocks):
+        return _apply_at(Cells(gate), formula, blocks, None)
+    if formula.sign and all(_is_addable(block, shape, formula.dtype) for block in blocks):
         a, b = blocks
-        return add(
-            [a, b if formula.sign > 0 else b.replace(values=-b.values, entries=b.known_entries)]
-        )
-    if any(own.format == "dense" or fill_array(own).size == math.prod(shape) for own in spanning):
+        if formula.sign < 0:
+            b = b.replace(values=-b.values, entries=b.known_entries)
+        return add([a, b])
+    size = math.prod(shape)
+    if any(block.format == "dense" or fill_array(block).size == size for block in spanning):
         return apply_densely(formula, blocks, shape)
     if not spanning:
         return apply_outer(formula, blocks, shape)
 
-    unstored = [fill_block(own) if own.shape == shape else own for own in blocks]
-    background = broadcast(_apply(formula, unstored), shape)
-    if background.format == "dense":
-        del background
+    fills = [fill_block(block) if block.shape == shape else block for block in blocks]
+    unstored = broadcast(_apply(formula, fills), shape)  # the result at the unstored cells
+    if unstored.format == "dense":
+        del unstored
         return apply_densely(formula, blocks, shape)
     order = main_order(spanning)
-    blocks = [reorder(own, order) if own.shape == shape else own for own in blocks]
-    stored = [*(own for own in blocks if own.shape == shape), reorder(background, order)]
-    return _at(cells_of(stored), formula, blocks, background.fill)
+    blocks = [reorder(block, order) if block.shape == shape else block for block in blocks]
+    stored = [*(block for block in blocks if block.shape == shape), reorder(unstored, order)]
+    return _apply_at(cells_of(stored), formula, blocks, unstored.fill)
 
 
-def _at(cells: Cells, formula: Formula, blocks: Sequence[Block], fill: Array | None) -> Block:
+def _apply_at(cells: Cells, formula: Formula, blocks: Sequence[Block], fill: Array | None) -> Block:
     count = cells.pattern.values.size
     if not count:
         return Block.empty(cells.pattern.shape, formula.dtype, fill)
@@ -111,10 +112,9 @@ def _at(cells: Cells, formula: Formula, blocks: Sequence[Block], fill: Array | N
     return cells.filled(formula(*map(cells.of_block, blocks)), fill)
 
 
-def _is_plain(block: Block, shape: Shape, dtype: DType) -> bool:
-    return (
-        block.shape == shape and block.dtype == dtype and block.fill is None and block.is_compressed
-    )
+def _is_addable(block: Block, shape: Shape, dtype: DType) -> bool:
+    matches = block.shape == shape and block.dtype == dtype
+    return matches and block.fill is None and block.is_compressed
 
 
 def fill_block(block: Block) -> Block:
@@ -132,10 +132,10 @@ def _sparsest_gate(formula: Formula, blocks: Sequence[Block], shape: Shape) -> B
     sparse = [
         number
         for number in (*formula.gates, *formula.factors)
-        if (own := blocks[number]).shape == shape and own.fill is None and own.format != "dense"
+        if (gate := blocks[number]).shape == shape and gate.fill is None and gate.format != "dense"
     ]
-    for number in sorted(sparse if shape else (), key=lambda own: blocks[own].values.size):
-        others = (own for place, own in enumerate(blocks) if place != number)
+    for number in sorted(sparse if shape else (), key=lambda number: blocks[number].values.size):
+        others = (block for place, block in enumerate(blocks) if place != number)
         if number in formula.gates or all(map(is_all_finite, others)):
             return blocks[number]
     return None

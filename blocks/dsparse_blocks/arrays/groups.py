@@ -1,4 +1,4 @@
-"""Values in groups: the three ways in which a reduction meets them."""
+"""Three ways to group the values of a reduction: by runs, by keys and along axes."""
 
 import math
 from typing import Any, Protocol
@@ -14,13 +14,13 @@ class Groups(Protocol):
         """A flat array with a result for each group."""
 
     def spread(self, results: Array) -> Array:
-        """Each group's result at each of its values, or to be broadcast to them."""
+        """Each group's result repeated for each of its values, or broadcastable to them."""
 
     def sizes(self) -> Array: ...
 
 
 class Runs:
-    """Group g is values[indptr[g] : indptr[g + 1]]. Only in a sum may it be empty."""
+    """Group g is values[indptr[g] : indptr[g + 1]]. Only sums allow empty groups."""
 
     def __init__(self, indptr: Array) -> None:
         self.indptr = indptr
@@ -45,11 +45,11 @@ def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
     if ufunc.identity is not None:
         return ufunc.identity
     if dtype.kind in "iu":
-        ends: Any = (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        limits: Any = (np.iinfo(dtype).min, np.iinfo(dtype).max)
     else:
-        far = complex(np.inf, np.inf) if dtype.kind == "c" else np.inf
-        ends = (False, True) if dtype.kind == "b" else (-far, far)
-    return ends[ufunc is np.minimum]
+        infinity = complex(np.inf, np.inf) if dtype.kind == "c" else np.inf
+        limits = (False, True) if dtype.kind == "b" else (-infinity, infinity)
+    return limits[ufunc is np.minimum]
 
 
 class Keys:
@@ -82,14 +82,14 @@ class Axes:
 
     def __init__(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
         self.shape, self.axes = shape, axes
-        self.kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+        self.kept_shape = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
     def reduce(self, ufunc: np.ufunc, values: Array, dtype: DType | None = None) -> Array:
         return np.asarray(ufunc.reduce(values, self.axes, dtype or values.dtype)).ravel()
 
     def spread(self, results: Array) -> Array:
-        return results.reshape(self.kept)
+        return results.reshape(self.kept_shape)
 
     def sizes(self) -> Array:
         size = math.prod(self.shape[axis] for axis in self.axes)
-        return np.full(math.prod(self.kept), size, INT64)
+        return np.full(math.prod(self.kept_shape), size, INT64)

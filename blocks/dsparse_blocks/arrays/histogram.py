@@ -1,4 +1,4 @@
-"""How many non-zeros lie in each bin of a picture. No cost here follows the shape."""
+"""How many non-zeros lie in each bin of a picture. No cost here grows with the shape."""
 
 import math
 from collections.abc import Sequence
@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.cells import fill_array
 from dsparse_blocks.core.dtypes import INT64, Array, Shape
 from dsparse_blocks.core.export import count_nonzero, entries
 
 
 class Bins(NamedTuple):
-    """One side of the picture: `number` runs of `width` indices on `axis`. None makes one bin."""
+    """One side of the picture: `number` bins of `width` indices on `axis`; one bin if None."""
 
     axis: int | None
     width: int
@@ -26,7 +27,7 @@ class Histogram(NamedTuple):
 
 
 def histogram(block: Block, origin: Shape, sides: Sequence[Bins]) -> Histogram:
-    """Of a block whose first cell is at `origin`; the axes that no side names are summed over."""
+    """Bin a block whose first cell is at `origin`. Axes that no side names are summed over."""
     coords, values = entries(block)
     ids = np.zeros(len(values), INT64)
     for axis, width, count in sides:
@@ -39,15 +40,14 @@ def histogram(block: Block, origin: Shape, sides: Sequence[Bins]) -> Histogram:
     else:
         covered = np.broadcast_to(block.fill, block.shape)[tuple(coords)] if len(values) else values
         changes = (values != 0).astype(float) - (covered != 0)
-        counts = _background(block, origin, sides).ravel() + np.bincount(ids, changes, size)
+        counts = _fill_counts(block, origin, sides).ravel() + np.bincount(ids, changes, size)
     occupied = np.flatnonzero(counts > 0)
     return Histogram(occupied, counts[occupied], count_nonzero(block))
 
 
-def _background(block: Block, origin: Shape, sides: Sequence[Bins]) -> Array:
-    """The cells of each bin in which the fill is not zero: a product of a factor for each axis."""
-    assert block.fill is not None
-    fill = block.fill
+def _fill_counts(block: Block, origin: Shape, sides: Sequence[Bins]) -> Array:
+    """How many cells of each bin have a non-zero fill: a product of one factor per axis."""
+    fill = fill_array(block)
     nonzero_before = np.append(0, np.cumsum(fill.ravel() != 0))
 
     def cells(axis: int, edges: Array) -> Array:
@@ -65,9 +65,7 @@ def _background(block: Block, origin: Shape, sides: Sequence[Bins]) -> Array:
 
 
 def add_histograms(terms: Sequence[Histogram]) -> Histogram:
-    counts = np.bincount(
-        np.concatenate([term.ids for term in terms]),
-        np.concatenate([term.counts for term in terms]),
-    )
+    ids = np.concatenate([term.ids for term in terms])
+    counts = np.bincount(ids, np.concatenate([term.counts for term in terms]))
     occupied = np.flatnonzero(counts)
     return Histogram(occupied, counts[occupied], sum(term.nnz for term in terms))

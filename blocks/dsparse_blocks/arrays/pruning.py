@@ -26,46 +26,38 @@ class Pruning(NamedTuple):
         """The floor and k as a kernel takes them."""
         lowest = -np.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min
         floors = np.array([lowest if self.floor is None else self.floor], dtype)
-        # A row that can never be full is never made into a heap.
+        # With k above the row length a row never fills up, so the kernel builds no heap.
         return floors, columns + 1 if self.k is None or self.k >= columns else self.k
 
 
 def in_column_order(block: Block) -> Block:
-    """A block whose new rows a pruning kernel has left in no order."""
+    """Sort, in place, the unordered rows that a pruning kernel has just written."""
     return reformat(sort_rows(block, is_new=True) if block.entries else block)
 
 
 def prune(block: Block, pruning: Pruning) -> Block:
-    """For real values, and a k above zero."""
+    """Prune each row along the last axis. The values must be real, and k above zero."""
     if block.fill is not None and pruning.floor is not None:
         is_kept = block.fill >= pruning.floor
-        if not is_kept.all():  # what is dropped anyway need not be stored out
-            block = _without(block, is_kept)
+        if not is_kept.all():  # a fill that is pruned anyway need not be materialised
+            fill = np.where(is_kept, block.fill, block.dtype.type(0))
+            block = Cells(block).filled(block.values, fill)
     block = materialize_fill(block)
     if block.is_zero:
         return Block.empty(block.shape, block.dtype)
     if block.order[-1:] != (order := tuple(range(block.ndim)))[-1:]:
         block = reorder(block, order)
     floors, k = pruning.limits(block.dtype, block.columns)
-    most = (
-        int(row_lengths(block).clip(max=min(k, block.entries)).sum(dtype=INT64))
-        if block.is_compressed
-        else min(k * block.stored_rows, block.entries)
-    )
-    indptr = np.empty(block.stored_rows + 1, index_dtype(most))
-    indices, values = allocate_entries(most, index_dtype(block.columns), block.dtype, "A block")
+    if block.is_compressed:
+        capacity = int(row_lengths(block).clip(max=min(k, block.entries)).sum(dtype=INT64))
+    else:
+        capacity = min(k * block.stored_rows, block.entries)
+    indptr = np.empty(block.stored_rows + 1, index_dtype(capacity))
+    indices, values = allocate_entries(capacity, index_dtype(block.columns), block.dtype, "A block")
     if block.is_compressed:
         prune_rows(*block.compressed, floors, k, indptr, indices, values)
     else:
         prune_dense(block.values.ravel(), block.columns, floors, k, indptr, indices, values)
     count = int(indptr[-1])
-    kept = block.replace(
-        values=shrink(values, count), indptr=indptr, indices=shrink(indices, count)
-    )
-    return in_column_order(kept)
-
-
-def _without(block: Block, is_kept: Array) -> Block:
-    """The block with zeros in the unstored cells whose fill is not kept."""
-    assert block.fill is not None
-    return Cells(block).filled(block.values, np.where(is_kept, block.fill, block.dtype.type(0)))
+    values, indices = shrink(values, count), shrink(indices, count)
+    return in_column_order(block.replace(values=values, indptr=indptr, indices=indices))

@@ -1,4 +1,4 @@
-"""What each reduction keeps of a group of values, so that groups can be joined in any order."""
+"""The state that each reduction keeps for a group of values. States merge in any order."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,7 +12,7 @@ State = tuple[Array, ...]  # arrays with a value for each group
 
 
 def wide_dtype(dtype: DType) -> DType:
-    """What sums and products of `dtype` are kept in."""
+    """The dtype in which sums and products of `dtype` accumulate."""
     return np.dtype({"b": "i8", "i": "i8", "u": "u8", "f": "f8", "c": "c16"}[dtype.kind])
 
 
@@ -24,24 +24,24 @@ class Reducer(Protocol):
     def start(self, groups: Groups, values: Array, positions: Array) -> State: ...
 
     def repeat(self, values: Array, counts: Array, positions: Array) -> State:
-        """Of so many copies of each value, the first at its position. Counts may pass 2**63."""
+        """The state of `counts` (even over 2**63) copies of each value, first at `positions`."""
 
     def collapse(self, groups: Groups, state: State) -> State:
-        """Of groups of groups."""
+        """Merge the states within each group."""
 
     def finish(self, state: State) -> Array: ...
 
 
 def merged(reducer: Reducer, states: list[State]) -> State:
-    """The groups at each place of these states, as one."""
+    """Merge the states element-wise."""
     if len(states) == 1:
         return states[0]
-    if isinstance(reducer, Sum):  # which needs no stacked copy
+    if isinstance(reducer, Sum):  # a sum needs no stacked copy
         total = states[0][0] + states[1][0]
-        for (more,) in states[2:]:
-            total += more
+        for (term,) in states[2:]:
+            total += term
         return (total,)
-    stacked = tuple(np.stack(np.broadcast_arrays(*own)) for own in zip(*states, strict=True))
+    stacked = tuple(np.stack(np.broadcast_arrays(*field)) for field in zip(*states, strict=True))
     return reducer.collapse(Axes(stacked[0].shape, (0,)), stacked)
 
 
@@ -51,7 +51,7 @@ def _wrapped(counts: Array, dtype: DType) -> Array:
     return counts.astype(dtype if dtype.kind in "iu" else float)
 
 
-class _OfValues:
+class _ValueReducer:
     takes_positions = False
 
     def finish(self, state: State) -> Array:
@@ -59,7 +59,7 @@ class _OfValues:
 
 
 @dataclass(frozen=True)
-class Sum(_OfValues):
+class Sum(_ValueReducer):
     def start(self, groups: Groups, values: Array, positions: Array) -> State:
         return (groups.reduce(np.add, values, wide_dtype(values.dtype)),)
 
@@ -69,7 +69,7 @@ class Sum(_OfValues):
             return (wide * _wrapped(counts, wide.dtype),)
         # By parts, since a complex product would spread an infinity to the other part as NaN.
         total = np.empty(np.broadcast_shapes(wide.shape, counts.shape), wide.dtype)
-        total.real, total.imag = (own * counts.astype(float) for own in (wide.real, wide.imag))
+        total.real, total.imag = wide.real * counts.astype(float), wide.imag * counts.astype(float)
         return (total,)
 
     def collapse(self, groups: Groups, state: State) -> State:
@@ -77,8 +77,8 @@ class Sum(_OfValues):
 
 
 @dataclass(frozen=True)
-class Product(_OfValues):
-    """Beside the product, that of the zeros, infinities and NaNs alone.
+class Product(_ValueReducer):
+    """The state is the product, and a second product of only the zeros, infinities and NaNs.
 
     A product that overflows before it meets a zero is thus zero, and not NaN.
     """
@@ -87,13 +87,12 @@ class Product(_OfValues):
         return np.where(np.isfinite(values), values != 0, np.abs(values)).astype(np.float32)
 
     def start(self, groups: Groups, values: Array, positions: Array) -> State:
-        return self.collapse(
-            groups, (values.astype(wide_dtype(values.dtype)), self._special(values))
-        )
+        wide = values.astype(wide_dtype(values.dtype))
+        return self.collapse(groups, (wide, self._special(values)))
 
     def repeat(self, values: Array, counts: Array, positions: Array) -> State:
         wide = values.astype(wide_dtype(values.dtype))
-        if wide.dtype.kind in "iu":  # whose wrapped powers repeat from the 64th on
+        if wide.dtype.kind in "iu":  # wrapped integer powers are periodic from the 64th on
             powers = wide ** np.minimum(counts, (counts - 64) % 2**62 + 64).astype(wide.dtype)
         else:  # a float cannot tell a large odd count from an even one
             powers = wide ** (counts - counts % 2).astype(float)
@@ -101,7 +100,7 @@ class Product(_OfValues):
         return powers, np.broadcast_to(self._special(values), powers.shape)
 
     def collapse(self, groups: Groups, state: State) -> State:
-        return tuple(groups.reduce(np.multiply, own) for own in state)
+        return tuple(groups.reduce(np.multiply, field) for field in state)
 
     def finish(self, state: State) -> Array:
         product, special = state
@@ -109,7 +108,7 @@ class Product(_OfValues):
 
 
 @dataclass(frozen=True)
-class Extreme(_OfValues):
+class Extreme(_ValueReducer):
     ufunc: np.ufunc  # minimum or maximum
 
     def start(self, groups: Groups, values: Array, positions: Array) -> State:
@@ -124,7 +123,7 @@ class Extreme(_OfValues):
 
 @dataclass(frozen=True)
 class FirstExtreme:
-    """The extreme value and its first position. A NaN goes before any number."""
+    """The extreme value and its first position. A NaN beats any number."""
 
     ufunc: np.ufunc
     takes_positions = True
@@ -149,7 +148,7 @@ def _squares(values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Deviation(_OfValues):
+class Deviation(_ValueReducer):
     """The sum of squared distances from the mean, with the mean and the count, all in float64."""
 
     def start(self, groups: Groups, values: Array, positions: Array) -> State:
@@ -168,29 +167,30 @@ class Deviation(_OfValues):
         mean = groups.reduce(np.add, means * shares)
         # A second step takes out the first one's rounding, so equal values have no variance.
         mean = mean + groups.reduce(np.add, (means - groups.spread(mean)) * shares)
-        about = squares + counts * _squares(means - groups.spread(mean))
-        return groups.reduce(np.add, about), mean, total
+        deviations = squares + counts * _squares(means - groups.spread(mean))
+        return groups.reduce(np.add, deviations), mean, total
 
 
 @dataclass(frozen=True)
-class Norm:
-    """A scale, and the sum of powers of sizes over it, which neither overflows nor vanishes."""
+class Norm(_ValueReducer):
+    """The state is a scale and sum((|x| / scale) ** power), which cannot overflow or underflow."""
 
     power: float  # above zero
-    takes_positions = False
 
     def start(self, groups: Groups, values: Array, positions: Array) -> State:
-        sizes = np.abs(values.astype(np.result_type(values, float), copy=False))
+        magnitudes = np.abs(values.astype(np.result_type(values, float), copy=False))
         safe = 1e100 ** min(2 / self.power, 1)
-        if not (sizes.max() < safe and not ((sizes < 1 / safe) & (sizes != 0)).any()):
-            return self.collapse(groups, (sizes, np.ones(1)))
-        sizes **= self.power
-        total = groups.reduce(np.add, sizes)
+        if not (
+            magnitudes.max() < safe and not ((magnitudes < 1 / safe) & (magnitudes != 0)).any()
+        ):
+            return self.collapse(groups, (magnitudes, np.ones(1)))
+        magnitudes **= self.power
+        total = groups.reduce(np.add, magnitudes)
         return np.sign(total), total
 
     def repeat(self, values: Array, counts: Array, positions: Array) -> State:
-        sizes = np.abs(values.astype(np.result_type(values, float)))
-        return tuple(np.broadcast_arrays(sizes, counts.astype(float)))
+        magnitudes = np.abs(values.astype(np.result_type(values, float)))
+        return tuple(np.broadcast_arrays(magnitudes, counts.astype(float)))
 
     def collapse(self, groups: Groups, state: State) -> State:
         scales, totals = state

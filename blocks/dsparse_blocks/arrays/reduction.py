@@ -1,4 +1,4 @@
-"""Reducing blocks along axes. What is not stored is counted, and never made."""
+"""Reducing blocks along axes. Unstored cells are counted, and never materialised."""
 
 import math
 from collections.abc import Sequence
@@ -18,10 +18,10 @@ from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import from_matrix, to_matrix
 from dsparse_blocks.core.rows import compress, drop_empty_rows
 
-_NOWHERE: Array = np.zeros(1, INT64)
+_ZERO: Array = np.zeros(1, INT64)  # also the positions for a reducer that ignores them
 
-# A sum of the fill less its covered part is trusted while this share of the magnitudes is left.
-_MIN_LEFT = 2.0**-10
+# The fill's sum minus its covered cells is trusted while this share of the magnitude remains.
+_MIN_REMAINDER = 2.0**-10
 
 
 class Partial(NamedTuple):
@@ -30,22 +30,22 @@ class Partial(NamedTuple):
     shape: Shape
     ids: Array | None  # of the groups in `state`, in C order; None stands for all
     state: State
-    background: State  # of all other groups; it broadcasts to `shape`, like a fill
+    fill_state: State  # of all other groups; it broadcasts to `shape`, like a fill
 
     def at(self, ids: Array | None) -> State:
-        """The state of these groups, among which are all that it lists."""
+        """The state of the groups `ids`, which must include all of `self.ids`."""
         count = math.prod(self.shape) if ids is None else len(ids)
         if self.ids is None or len(self.ids) == count:
             return self.state
-        state = tuple(allocate(count, own.dtype, "A reduction") for own in self.background)
+        state = tuple(allocate(count, field.dtype, "A reduction") for field in self.fill_state)
         places = self.ids if ids is None else np.searchsorted(ids, self.ids)
-        for out, rest, own in zip(state, self.background, self.state, strict=True):
-            out[...] = _at_ids(rest, ids, self.shape)
-            out[places] = own
+        for out, fill, listed in zip(state, self.fill_state, self.state, strict=True):
+            out[...] = _at_ids(fill, ids, self.shape)
+            out[places] = listed
         return state
 
     def __sizeof__(self) -> int:
-        return sum(own.nbytes for own in (*self.state, *self.background))
+        return sum(field.nbytes for field in (*self.state, *self.fill_state))
 
 
 def _at_ids(array: Array, ids: Array | None, shape: Shape) -> Array:
@@ -55,23 +55,23 @@ def _at_ids(array: Array, ids: Array | None, shape: Shape) -> Array:
     return array_at(array, coordinate)
 
 
-def _counts(count: int) -> Array:
+def _count_array(count: int) -> Array:
     return np.array([count], INT64 if count < 2**63 else object)
 
 
-def _shaped(state: State, shape: Shape) -> State:
-    return tuple(own.reshape(shape) for own in state)
+def _reshaped(state: State, shape: Shape) -> State:
+    return tuple(field.reshape(shape) for field in state)
 
 
 def of_zeros(reducer: Reducer, shape: Shape, dtype: DType, count: int, position: int) -> Partial:
     """Groups of `count` zeros, of which the first is at `position`."""
-    state = reducer.repeat(np.zeros(1, dtype), _counts(count), np.array([position], INT64))
-    nothing = tuple(own[:0] for own in state)
-    return Partial(shape, np.zeros(0, INT64), nothing, _shaped(state, (1,) * len(shape)))
+    state = reducer.repeat(np.zeros(1, dtype), _count_array(count), np.array([position], INT64))
+    empty = tuple(field[:0] for field in state)
+    return Partial(shape, np.zeros(0, INT64), empty, _reshaped(state, (1,) * len(shape)))
 
 
 def reduce(reducer: Reducer, block: Block, axes: Order, strides: Shape, first: int) -> Partial:
-    """A cell's position is `first` plus its coordinates times `strides`, which only `axes` have."""
+    """Reduce `axes`. A cell's position is first + dot(coords, strides); other strides are 0."""
     kept = tuple(axis for axis in range(block.ndim) if axis not in axes)
     with np.errstate(all="ignore"):
         if block.format == "dense":
@@ -81,7 +81,7 @@ def reduce(reducer: Reducer, block: Block, axes: Order, strides: Shape, first: i
             return _reduce_entries(reducer, block, axes, kept, strides, first)
         if isinstance(reducer, Sum) and (total := _sum_by_difference(block, axes, kept)):
             return total
-        # Along its own axis the fill varies, so that axis goes last and by itself.
+        # The axis along which the fill varies is reduced last, and by itself.
         others = tuple(axis for axis in axes if axis not in varied)
         lines = _reduce_entries(reducer, block, others, (*kept, *varied), strides, first)
         return _reduce_lines(reducer, lines)
@@ -90,17 +90,17 @@ def reduce(reducer: Reducer, block: Block, axes: Order, strides: Shape, first: i
 def _reduce_dense(
     reducer: Reducer, block: Block, axes: Order, kept: Order, strides: Shape, first: int
 ) -> Partial:
-    positions = _NOWHERE
+    positions = _ZERO
     if reducer.takes_positions:
         lines = np.ix_(*(np.arange(n if x in axes else 1) for x, n in enumerate(block.shape)))
-        positions = sum(map(np.multiply, lines, strides), _NOWHERE[0] + first)
+        positions = sum(map(np.multiply, lines, strides), _ZERO[0] + first)
     state = reducer.start(Axes(block.shape, axes), dense_view(block), positions)
-    unused = _shaped(tuple(own[:1] for own in state), (1,) * len(kept))
+    unused = _reshaped(tuple(field[:1] for field in state), (1,) * len(kept))
     return Partial(tuple(block.shape[axis] for axis in kept), None, state, unused)
 
 
 def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | None, Groups]:
-    """The stored values, flat, by their cell on the `kept` axes, and those cells' ids."""
+    """The group ids (None for all), and the flat values grouped by their cell on `kept`."""
     sizes = tuple(block.shape[axis] for axis in kept)
     extent, long = math.prod(sizes), [axis for axis in kept if block.shape[axis] > 1]
     if not long:
@@ -112,8 +112,8 @@ def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | Non
         return block.row_ids, Runs(block.compressed[0])
     cells, keys = Cells(block), None
     for axis in long:  # coordinates of dense rows broadcast, so only the last step is full-sized
-        own = cells.coordinate(axis).astype(index_dtype(extent), copy=False)
-        keys = own if keys is None else keys * block.shape[axis] + own
+        coordinate = cells.coordinate(axis).astype(index_dtype(extent), copy=False)
+        keys = coordinate if keys is None else keys * block.shape[axis] + coordinate
     assert keys is not None
     keys = np.broadcast_to(keys, block.values.shape).reshape(-1)
     if table_pays(extent * 2, len(keys)):
@@ -125,93 +125,90 @@ def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | Non
 def _reduce_entries(
     reducer: Reducer, block: Block, axes: Order, kept: Order, strides: Shape, first: int
 ) -> Partial:
-    """For a block whose fill does not vary along `axes`. Dense rows count as entries throughout."""
-    shape, sizes = (tuple(block.shape[axis] for axis in own) for own in (kept, axes))
-    total, fill = _counts(math.prod(sizes)), fill_array(block).transpose(kept + axes)
+    """The fill must not vary along `axes`. Every value of a dense row counts as an entry."""
+    shape, sizes = (tuple(block.shape[axis] for axis in side) for side in (kept, axes))
+    total, fill = _count_array(math.prod(sizes)), fill_array(block).transpose(kept + axes)
     fill = fill.reshape(fill.shape[: len(kept)])
-    # Only the last kept axis can have a stride: it is the fill's, and is reduced next.
+    # Only the last kept axis can have a stride: the fill varies along it, and it is reduced next.
     step = strides[kept[-1]] if kept and reducer.takes_positions else 0
 
     def position(within: Array) -> Array:
         coords = zip(axes, unravel(within, sizes), strict=True)
-        return sum((own.astype(INT64) * strides[x] for x, own in coords), _NOWHERE + first)
+        return sum((index.astype(INT64) * strides[axis] for axis, index in coords), _ZERO + first)
 
-    background = reducer.repeat(fill.ravel(), total, first + np.arange(fill.size) * step)
-    background = _shaped(background, fill.shape)
+    fill_state = reducer.repeat(fill.ravel(), total, first + np.arange(fill.size) * step)
+    fill_state = _reshaped(fill_state, fill.shape)
     if not block.entries:
-        return Partial(
-            shape, _NOWHERE[:0], tuple(own.ravel()[:0] for own in background), background
-        )
+        empty = tuple(field.ravel()[:0] for field in fill_state)
+        return Partial(shape, _ZERO[:0], empty, fill_state)
 
     adds_zeros = isinstance(reducer, Sum) and block.fill is None
-    positions = first_gaps = _NOWHERE
+    positions = first_gaps = _ZERO
     ids: Array | None
     if reducer.takes_positions:
         block = drop_empty_rows(to_matrix(compress(block), kept, axes))
         indptr, within, _ = block.compressed
         ids, groups = block.stored_row_ids(), Runs(indptr)
-        lasts = ids % shape[-1] * step if step else np.zeros_like(ids)
+        line_offsets = ids % shape[-1] * step if step else np.zeros_like(ids)
         # Sorted positions equal their ranks up to the first that is not stored.
         is_packed = within == np.arange(len(within)) - groups.spread(indptr[:-1])
-        first_gaps = position(groups.reduce(np.add, is_packed, INT64)) + lasts
-        positions = position(within) + groups.spread(lasts)
+        first_gaps = position(groups.reduce(np.add, is_packed, INT64)) + line_offsets
+        positions = position(within) + groups.spread(line_offsets)
     else:
         ids, groups = _grouped(block, kept, adds_zeros)  # type: ignore[assignment]
     state = reducer.start(groups, block.values.ravel(), positions)
     if not adds_zeros:
         missing = total - groups.sizes()
         places = np.flatnonzero(missing)
-        values, gaps = (
-            np.broadcast_to(own, len(missing))[places]
-            for own in (_at_ids(fill, ids, shape), first_gaps)
-        )
+        values = np.broadcast_to(_at_ids(fill, ids, shape), len(missing))[places]
+        gaps = np.broadcast_to(first_gaps, len(missing))[places]
         _merge_into(reducer, state, places, reducer.repeat(values, missing[places], gaps))
-    return Partial(shape, ids, state, background)
+    return Partial(shape, ids, state, fill_state)
 
 
-def _merge_into(reducer: Reducer, state: State, places: Array, more: State) -> None:
-    both = merged(reducer, [tuple(own[places] for own in state), more])
-    for out, own in zip(state, both, strict=True):
-        out[places] = own
+def _merge_into(reducer: Reducer, state: State, places: Array, addition: State) -> None:
+    combined = merged(reducer, [tuple(field[places] for field in state), addition])
+    for out, field in zip(state, combined, strict=True):
+        out[places] = field
 
 
 def _sum_by_difference(block: Block, axes: Order, kept: Order) -> Partial | None:
-    """The whole fill, less what the entries cover, plus the entries; None if that would cancel."""
+    """sum(fill) - sum(fill under entries) + sum(entries); None if that would lose precision."""
     fill, block = fill_array(block), compress(block)
     if not is_finite(fill) or not block.entries:
         return None
     reducer, covered = Sum(), Cells(block).of_array(fill)
     covered = np.broadcast_to(covered, block.entries)
     ids, groups = _grouped(block, kept, may_be_empty=True)
-    repeats = _counts(math.prod(block.shape[axis] for axis in axes) // fill.size)
+    repeats = _count_array(math.prod(block.shape[axis] for axis in axes) // fill.size)
 
     def sums(line: Array, under: Array) -> tuple[Array, Array]:
-        whole = reducer.start(Runs(np.array([0, line.size])), line.ravel(), _NOWHERE)[0]
-        repeated = reducer.repeat(whole, repeats, _NOWHERE)[0]
-        return repeated, reducer.start(groups, under, _NOWHERE)[0]
+        whole = reducer.start(Runs(np.array([0, line.size])), line.ravel(), _ZERO)[0]
+        repeated = reducer.repeat(whole, repeats, _ZERO)[0]
+        return repeated, reducer.start(groups, under, _ZERO)[0]
 
     if fill.dtype.kind in "fc":
         whole, under = sums(np.abs(fill), np.abs(covered))
-        if not is_finite(whole) or (whole - under < _MIN_LEFT * whole).any():
+        if not is_finite(whole) or (whole - under < _MIN_REMAINDER * whole).any():
             return None
     whole, under = sums(fill, covered)
-    total = whole - under + reducer.start(groups, block.values, _NOWHERE)[0]
+    total = whole - under + reducer.start(groups, block.values, _ZERO)[0]
     shape = tuple(block.shape[axis] for axis in kept)
     return Partial(shape, ids, (total,), (whole.reshape((1,) * len(kept)),))
 
 
 def _reduce_lines(reducer: Reducer, lines: Partial) -> Partial:
-    """Reduce the last axis, along which the background varies.
+    """Reduce the last axis, along which the fill varies.
 
     The gaps between a line's listed groups are covered by aligned runs of 1, 2, 4, ... cells of
-    the background, so a gap costs its logarithm and nothing is ever subtracted.
+    the fill state, so a gap costs its logarithm and nothing is ever subtracted.
     """
     shape, length = lines.shape[:-1], lines.shape[-1]
-    level = tuple(own.ravel() for own in lines.background)
-    background = _shaped(reducer.collapse(Runs(np.array([0, length])), level), (1,) * len(shape))
+    level = tuple(field.ravel() for field in lines.fill_state)
+    fill_state = _reshaped(reducer.collapse(Runs(np.array([0, length])), level), (1,) * len(shape))
     listed = np.arange(math.prod(lines.shape)) if lines.ids is None else lines.ids
     if not len(listed):
-        return Partial(shape, listed, lines.state, background)
+        return Partial(shape, listed, lines.state, fill_state)
     rows, columns = np.divmod(listed, length)
     starts = run_starts(rows)
     indptr = np.append(starts, len(rows))
@@ -225,43 +222,43 @@ def _reduce_lines(reducer: Reducer, lines: Partial) -> Partial:
         for edges, inward in ((lows, 0), (highs, 1)):
             if len(odd := np.flatnonzero(edges & 1)):
                 firsts = run_starts(owners[odd])
-                pieces = tuple(own[edges[odd] - inward] for own in level)
-                more = reducer.collapse(Runs(np.append(firsts, len(odd))), pieces)
-                _merge_into(reducer, state, owners[odd[firsts]], more)
+                pieces = tuple(field[edges[odd] - inward] for field in level)
+                addition = reducer.collapse(Runs(np.append(firsts, len(odd))), pieces)
+                _merge_into(reducer, state, owners[odd[firsts]], addition)
         lows, highs, pairs = (lows + 1) >> 1, highs >> 1, len(level[0]) // 2
         if pairs:
-            halves = [tuple(own[side : 2 * pairs : 2] for own in level) for side in (0, 1)]
+            halves = [tuple(field[side : 2 * pairs : 2] for field in level) for side in (0, 1)]
             level = merged(reducer, halves)
-    return Partial(shape, rows[starts], state, background)
+    return Partial(shape, rows[starts], state, fill_state)
 
 
 def combine(reducer: Reducer, partials: Sequence[Partial]) -> Partial:
-    """Of blocks that lie along the reduced axes."""
+    """Merge the partial reductions of blocks that lie along the reduced axes."""
     if len(partials) == 1:
         return partials[0]
-    shape, listed = partials[0].shape, [own.ids for own in partials if own.ids is not None]
-    layers = [own.background for own in partials]
-    varied = {axis for layer in layers for axis in long_axes(layer[0].shape)}
+    shape, fills = partials[0].shape, [partial.fill_state for partial in partials]
+    listed = [partial.ids for partial in partials if partial.ids is not None]
+    varied = {axis for fill in fills for axis in long_axes(fill[0].shape)}
     ids = union(listed) if len(listed) == len(partials) and len(varied) < 2 else None
     with np.errstate(all="ignore"):
-        state = merged(reducer, [own.at(ids) for own in partials])
+        state = merged(reducer, [partial.at(ids) for partial in partials])
         if ids is None:
-            return Partial(shape, None, state, layers[0])
-        sizes = np.broadcast_shapes(*(layer[0].shape for layer in layers))
-        flat = [tuple(own.ravel() for own in layer) for layer in layers]
-        longest = [tuple(np.broadcast_to(own, math.prod(sizes)) for own in one) for one in flat]
-        return Partial(shape, ids, state, _shaped(merged(reducer, longest), sizes))
+            return Partial(shape, None, state, fills[0])
+        sizes = np.broadcast_shapes(*(fill[0].shape for fill in fills))
+        size = math.prod(sizes)
+        flat = [tuple(np.broadcast_to(field.ravel(), size) for field in fill) for fill in fills]
+        return Partial(shape, ids, state, _reshaped(merged(reducer, flat), sizes))
 
 
 def finish(reducer: Reducer, partials: Sequence[Partial], shape: Shape, dtype: DType) -> Block:
     """The result as a block of `shape`: the kept axes, and any others of length one."""
     partial = combine(reducer, partials)
     with np.errstate(all="ignore"):
-        values, fill = (reducer.finish(own).astype(dtype, copy=False) for own in partial[2:])
+        values, fill = (reducer.finish(state).astype(dtype, copy=False) for state in partial[2:])
     cells, axes = math.prod(shape), tuple(range(len(shape)))
     if partial.ids is None or len(partial.ids) == cells:
         return reformat(from_matrix(Block((1, cells), (0, 1), values[None]), shape, (), axes))
-    sizes = iter(own for own, size in zip(fill.shape, partial.shape, strict=True) if size > 1)
+    sizes = iter(length for length, size in zip(fill.shape, partial.shape, strict=True) if size > 1)
     fill = fill.reshape([next(sizes) if size > 1 else 1 for size in shape])
     line = Block((1, cells), (0, 1), values, np.array([0, len(values)]), partial.ids)
     block = from_matrix(line, shape, (), axes)

@@ -18,17 +18,21 @@ Group = tuple[Order, Order]  # old and new axes that hold the same cells
 
 
 def axis_groups(old: Shape, new: Shape) -> list[Group]:
-    """The finest groups, for shapes of one size above zero. Axes of length one are in none."""
-    groups, rest = [], [list(long_axes(old))[::-1], list(long_axes(new))[::-1]]
-    while rest[0]:
-        taken: tuple[list[int], list[int]] = ([], [])
+    """The finest groups, for shapes of equal, non-zero size. Axes of length one are in none."""
+    groups, remaining = [], [list(long_axes(old))[::-1], list(long_axes(new))[::-1]]
+    while remaining[0]:
+        axes: tuple[list[int], list[int]] = ([], [])
         sizes = [1, 1]
-        while not taken[0] or sizes[0] != sizes[1]:
+        while not axes[0] or sizes[0] != sizes[1]:
             side = sizes[0] > sizes[1]
-            taken[side].append(rest[side].pop())
-            sizes[side] *= (old, new)[side][taken[side][-1]]
-        groups.append((tuple(taken[0]), tuple(taken[1])))
+            axes[side].append(remaining[side].pop())
+            sizes[side] *= (old, new)[side][axes[side][-1]]
+        groups.append((tuple(axes[0]), tuple(axes[1])))
     return groups
+
+
+def _unit_axes(shape: Shape) -> Order:
+    return tuple(axis for axis, size in enumerate(shape) if size == 1)
 
 
 def reshape(block: Block, shape: Shape) -> Block:
@@ -46,32 +50,29 @@ def reshape(block: Block, shape: Shape) -> Block:
     (old_columns, new_columns), rows = groups[-1], groups[:-1]
     if math.prod(block.shape[axis] for axis in old_columns) > MAX_EXTENT:
         return _by_exact_arithmetic(block, shape, fill)
-    old_rows, new_rows = (
-        (*(x for x, size in enumerate(own) if size == 1), *(x for both in rows for x in both[side]))
-        for side, own in enumerate((block.shape, shape))
-    )
+    old_rows = _unit_axes(block.shape) + tuple(axis for old, _ in rows for axis in old)
+    new_rows = _unit_axes(shape) + tuple(axis for _, new in rows for axis in new)
     matrix = to_matrix(block, old_rows, old_columns)
     moved = from_matrix(matrix, shape, new_rows, new_columns)
     return reformat(moved.replace(fill=fill, entries=block.known_entries))
 
 
 def _reshaped_fill(block: Block, shape: Shape, groups: list[Group]) -> Array | None:
-    """None if it would vary along several axes, or be too long."""
+    """The fill for the new shape; None if it would vary along several axes or be too long."""
     assert block.fill is not None
     fill = without_repeats(block.fill)
     if fill.size == 1:
         return fill.reshape((1,) * len(shape))
-    old, new = next(group for group in groups if long_axes(fill.shape)[0] in group[0])
-    before, after = (
-        [size if axis in axes else 1 for axis, size in enumerate(own)]
-        for own, axes in ((block.shape, old), (shape, new))
-    )
+    varying = long_axes(fill.shape)[0]
+    old, new = next(group for group in groups if varying in group[0])
+    before = [size if axis in old else 1 for axis, size in enumerate(block.shape)]
+    after = [size if axis in new else 1 for axis, size in enumerate(shape)]
     # Outer axes that only repeat the fill can be left out, when they do so in the new shape too.
-    period = math.prod(before[long_axes(fill.shape)[0] :])
+    period = math.prod(before[varying:])
     for axis in new[:-1]:
         if math.prod(after[axis + 1 :]) % period == 0:
             after[axis] = 1
-    before[: long_axes(fill.shape)[0]] = [1] * long_axes(fill.shape)[0]
+    before[:varying] = [1] * varying
     if not fits(math.prod(after) * fill.itemsize):
         return None
     repeated = np.broadcast_to(fill, (math.prod(after) // period, *before))
@@ -80,7 +81,7 @@ def _reshaped_fill(block: Block, shape: Shape, groups: list[Group]) -> Array | N
 
 
 def _by_exact_arithmetic(block: Block, shape: Shape, fill: Array | None) -> Block:
-    """For cells whose linear index may pass 2**63."""
+    """Reshape with Python integers, for cells whose linear index may pass 2**63."""
     require(block.entries * 64 * len(shape), "Reshaping a block of over 2**62 cells")
     coords, values = entries(block)
     linear = np.zeros(len(values), object)

@@ -1,1 +1,1 @@
-"""The block, its formats, and what builds, cuts, joins and inspects one."""
+"""The block and its formats, with functions to build, cut, join and inspect blocks."""

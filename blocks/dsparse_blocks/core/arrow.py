@@ -1,7 +1,7 @@
 """A block as an Arrow record batch and back, without copying a buffer.
 
 The batch has one row, and a `large_list` column for each buffer that the block has. Booleans are
-bytes and complex values are pairs of reals, since Arrow would pack the one and lacks the other.
+bytes and complex values are pairs of reals, since Arrow packs bits and has no complex type.
 The schema's metadata gives the shape, the order, the dtype and the shape of any fill.
 """
 
@@ -27,10 +27,10 @@ def _as_arrow(flat: Array) -> Array:
 
 def _column(buffer: Array) -> pa.Array:
     flat = _as_arrow(buffer.reshape(-1))
-    kind = pa.from_numpy_dtype(flat.dtype)
-    items = pa.Array.from_buffers(kind, len(flat), [None, pa.py_buffer(flat)])
+    arrow_type = pa.from_numpy_dtype(flat.dtype)
+    items = pa.Array.from_buffers(arrow_type, len(flat), [None, pa.py_buffer(flat)])
     ends = pa.py_buffer(np.array([0, len(flat)], INT64))
-    return pa.Array.from_buffers(pa.large_list(kind), 1, [None, ends], children=[items])
+    return pa.Array.from_buffers(pa.large_list(arrow_type), 1, [None, ends], children=[items])
 
 
 def to_record_batch(block: Block) -> pa.RecordBatch:
@@ -40,10 +40,8 @@ def to_record_batch(block: Block) -> pa.RecordBatch:
         "dtype": block.dtype.name,
         "fill_shape": None if block.fill is None else block.fill.shape,
     }
-    return pa.RecordBatch.from_pydict(
-        {name: _column(buffer) for name, buffer in block.buffers().items()},
-        metadata={_METADATA_KEY: json.dumps(description)},
-    )
+    columns = {name: _column(buffer) for name, buffer in block.buffers().items()}
+    return pa.RecordBatch.from_pydict(columns, metadata={_METADATA_KEY: json.dumps(description)})
 
 
 def from_record_batch(batch: pa.RecordBatch, check: bool = True) -> Block:
@@ -55,14 +53,12 @@ def from_record_batch(batch: pa.RecordBatch, check: bool = True) -> Block:
     dtype = value_dtype(description["dtype"])
     _expect(batch.num_rows == 1 and sorted(order) == list(range(len(shape))), "its layout")
     _expect(all(pa.types.is_large_list(kind) for kind in batch.schema.types), "its columns")
-    buffers = {
-        name: batch.column(name).flatten().to_numpy(zero_copy_only=True)
-        for name in batch.schema.names
-    }
+    names = batch.schema.names
+    buffers = {name: batch[name].flatten().to_numpy(zero_copy_only=True) for name in names}
     for name, buffer in buffers.items():
         holds_values = name in ("values", "fill")
-        kinds = [_as_arrow(np.zeros(0, dtype)).dtype] if holds_values else [INT32, INT64]
-        _expect(buffer.dtype in kinds, f"the type of its {name}")
+        allowed = [_as_arrow(np.zeros(0, dtype)).dtype] if holds_values else [INT32, INT64]
+        _expect(buffer.dtype in allowed, f"the type of its {name}")
         buffers[name] = buffer.view(dtype) if holds_values else buffer
     if "indptr" not in buffers:
         buffers["values"] = buffers["values"].reshape(-1, shape[order[-1]] if order else 1)
@@ -74,20 +70,20 @@ def from_record_batch(batch: pa.RecordBatch, check: bool = True) -> Block:
     return block
 
 
-def _expect(holds: object, what: str) -> None:
-    if not holds:
+def _expect(condition: object, what: str) -> None:
+    if not condition:
         raise ValueError(f"a block is wrong in {what}")
 
 
 def _check(block: Block, buffers: dict[str, Array]) -> None:
-    """`buffers` are as they came, before the block narrowed any index."""
+    """Validate the block. `buffers` are as read, before `Block` narrowed any index dtype."""
     if block.row_ids is not None:
         check_range(block.row_ids, block.rows, "row_ids")
         _expect((block.row_ids[1:] > block.row_ids[:-1]).all(), "the order of its row_ids")
     if block.fill is not None:
-        spans = zip(block.fill.shape, block.shape, strict=True)
-        fits = all(own in (1, size) for own, size in spans)
-        _expect(fits and block.fill.size == max(block.fill.shape, default=1), "its fill")
+        lengths = zip(block.fill.shape, block.shape, strict=True)
+        broadcasts = all(length in (1, size) for length, size in lengths)
+        _expect(broadcasts and block.fill.size == max(block.fill.shape, default=1), "its fill")
     if block.dtype.kind == "b":
         _expect(block.values.view(np.uint8).max(initial=0) <= 1, "its booleans")
     if block.indptr is None:
@@ -101,7 +97,7 @@ def _check(block: Block, buffers: dict[str, Array]) -> None:
 
 
 def detached(block: Block) -> Block:
-    """The block with its own copy of any buffer that Arrow holds, such as a mapped file."""
+    """The block with a copy of any buffer whose memory Arrow owns, such as a mapped file."""
     borrowed = []
     for buffer in block.buffers().values():
         owner: Any = buffer

@@ -35,7 +35,7 @@ def whole_box(shape: Shape) -> Box:
 
 
 def slab_shape(shape: Shape, cells: float) -> Shape:
-    """The largest box of at most `cells` cells, but at least one, that is a run in C order."""
+    """The largest box that is contiguous in C order and has at most max(cells, 1) cells."""
     slab, room = [], int(cells)
     for size in reversed(shape):
         slab.append(max(min(size, room), 1))
@@ -45,16 +45,15 @@ def slab_shape(shape: Shape, cells: float) -> Shape:
 
 def boxes(box: Box, slab: Shape) -> Iterator[Box]:
     """`box` cut into slabs, in C order."""
-    return itertools.product(
-        *(
-            [(first, min(first + step, stop)) for first in range(start, stop, step)]
-            for (start, stop), step in zip(box, slab, strict=True)
-        )
-    )
+    spans = [
+        [(first, min(first + step, stop)) for first in range(start, stop, step)]
+        for (start, stop), step in zip(box, slab, strict=True)
+    ]
+    return itertools.product(*spans)
 
 
 def box_slices(box: Box) -> Any:
-    """An index that gives a view of the box, even of one with no axes."""
+    """An index that gives a view of the box, even of a 0-d array."""
     return (*(slice(start, stop) for start, stop in box), ...)
 
 
@@ -70,16 +69,15 @@ def differs(values: Array, fill: Array | None) -> Array:
 
 
 def _count_nonzero(values: Array) -> int:
-    """NumPy counts only booleans quickly, so others are compared first, a cached run at a time."""
+    """NumPy counts only booleans quickly, so other dtypes are compared in cache-sized runs."""
     if values.dtype.kind == "b":
         return int(np.count_nonzero(values))
-    step = CACHED_BYTES  # booleans
-    runs = (values[first : first + step] for first in range(0, len(values), step))
-    return sum([int(np.count_nonzero(differs(own, None))) for own in runs])
+    runs = (values[first : first + CACHED_BYTES] for first in range(0, len(values), CACHED_BYTES))
+    return sum([int(np.count_nonzero(differs(run, None))) for run in runs])
 
 
 class Block:
-    """After its axes are permuted by `order`, the last gives the columns and the rest the rows.
+    """An array stored as a matrix: the last axis in `order` is the columns, the rest the rows.
 
     Two independent choices make the four formats:
 
@@ -87,8 +85,8 @@ class Block:
     | every row is stored  | csr             | dense      |
     | `row_ids` lists rows | hypersparse     | rowsparse  |
 
-    Compressed rows are `indptr`, `indices` and flat `values`; columns rise within a row and no
-    value equals the fill. Dense rows are 2-d `values`. `row_ids` rise. What is not stored is
+    Compressed rows are `indptr`, `indices` and flat `values`; columns ascend within a row and no
+    value equals the fill. Dense rows are 2-d `values`. `row_ids` ascend. Unstored cells hold
     `fill`: zero if None, else an array that broadcasts to `shape` and varies along one axis at
     most. The constructor trusts its caller; `build` has the functions that check.
     """
@@ -119,9 +117,9 @@ class Block:
 
     @staticmethod
     def empty(shape: Shape, dtype: DType, fill: Array | None = None) -> "Block":
-        nothing = np.zeros(0, INT64)
+        no_ids = np.zeros(0, INT64)
         order = tuple(range(len(shape)))
-        return Block(shape, order, np.zeros(0, dtype), np.zeros(1, INT64), nothing, nothing, fill)
+        return Block(shape, order, np.zeros(0, dtype), np.zeros(1, INT64), no_ids, no_ids, fill)
 
     def replace(self, **changes: Any) -> "Block":
         fields = {name: getattr(self, name) for name in ("shape", "order", *BUFFERS)}
@@ -174,11 +172,11 @@ class Block:
 
     @property
     def is_zero(self) -> bool:
-        """Whether the block is seen to be all zeros without reading a value."""
+        """Whether the block is known to be all zeros without reading a value."""
         return self.fill is None and (not self.values.size or self.known_entries == 0)
 
     def buffers(self) -> dict[str, Array]:
-        return {name: found for name in BUFFERS if (found := getattr(self, name)) is not None}
+        return {name: array for name in BUFFERS if (array := getattr(self, name)) is not None}
 
     @property
     def nbytes(self) -> int:
@@ -197,16 +195,14 @@ class Block:
 
     def transpose(self, axes: Order) -> "Block":
         """Permute the axes as NumPy does. No value moves: only `order` changes."""
-        moved = inverse(axes)
-        return self.replace(
-            shape=tuple(self.shape[axis] for axis in axes),
-            order=tuple(moved[axis] for axis in self.order),
-            fill=None if self.fill is None else self.fill.transpose(axes),
-            entries=self.known_entries,
-        )
+        new_axes = inverse(axes)
+        shape = tuple(self.shape[axis] for axis in axes)
+        order = tuple(new_axes[axis] for axis in self.order)
+        fill = None if self.fill is None else self.fill.transpose(axes)
+        return self.replace(shape=shape, order=order, fill=fill, entries=self.known_entries)
 
     def as_matrix(self) -> "Block":
-        """The stored rows and columns as a 2-d block, for one with no fill."""
+        """The stored rows and columns as a 2-d block. The block must have no fill."""
         assert self.fill is None
         if self.order == (0, 1):
             return self

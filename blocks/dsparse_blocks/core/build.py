@@ -19,14 +19,14 @@ Duplicates = Literal["sum", "max", "error", "wrap"]
 
 
 def check_range(indices: Array, size: int, name: str) -> Array:
-    """`indices` in an index dtype, once they are seen to be integers in range(size)."""
+    """`indices` in an index dtype. Raises unless they are integers in range(size)."""
     if not indices.size:
         return indices.astype(np.int32)
     if indices.dtype.kind not in "iu":
         raise TypeError(f"{name} must hold integers, not {indices.dtype}")
-    # Without its sign a negative index is large, so one pass mostly settles it.
-    top = int(indices.view(indices.dtype.str.replace("i", "u")).max())
-    if top >= size or top > np.iinfo(indices.dtype).max:
+    # Viewed as unsigned, a negative index is large, so one pass checks both bounds.
+    max_index = int(indices.view(indices.dtype.str.replace("i", "u")).max())
+    if max_index >= size or max_index > np.iinfo(indices.dtype).max:
         place = int(np.argmax((indices < 0) | (indices >= size)))
         raise OutOfRangeError(
             f"{name} holds {indices[place]} at position {place}, "
@@ -40,7 +40,7 @@ class OutOfRangeError(IndexError, ValueError):
 
 
 def from_dense(array: Array, dtype: DType) -> Block:
-    """The axes keep the order that they have in memory, which the block may share."""
+    """The axes keep their order in memory, so the block may share the array's buffer."""
     order = tuple(range(array.ndim))
     if not array.size:
         return Block.empty(array.shape, dtype)
@@ -58,20 +58,18 @@ def from_dense(array: Array, dtype: DType) -> Block:
 
 
 def unshared(block: Block, arrays: Sequence[Array]) -> Block:
-    """The block with its own copy of any buffer that it shares with `arrays`."""
+    """The block with a copy of any buffer that it shares with `arrays`."""
     shared = {
         name: buffer
         for name, buffer in block.buffers().items()
         if any(np.may_share_memory(buffer, array) for array in arrays)
     }
-    require(
-        sum(b.nbytes for b in shared.values()),
-        "A copy of the input",
-        "asarray() can borrow instead, with copy=False.",
-    )
-    copies = {name: allocate(own.shape, own.dtype, "A copy") for name, own in shared.items()}
-    for name, copy in copies.items():
-        copy[...] = shared[name]
+    nbytes = sum(buffer.nbytes for buffer in shared.values())
+    require(nbytes, "A copy of the input", "asarray() can borrow instead, with copy=False.")
+    copies = {}
+    for name, buffer in shared.items():
+        copies[name] = allocate(buffer.shape, buffer.dtype, "A copy")
+        copies[name][...] = buffer
     return block.replace(**copies, entries=block.known_entries)
 
 
@@ -100,16 +98,14 @@ def from_compressed(
     return _canonical(Block(shape, order, values[: len(indices)], indptr, indices), "wrap")
 
 
-def check_compressed(
-    rows: int, columns: int, indptr: Array, indices: Array, values: Array
-) -> Array:
-    """The indices that are in use, once they and `indptr` are seen to be in range."""
+def check_compressed(rows: int, columns: int, indptr: Array, indices: Array, data: Array) -> Array:
+    """Validate CSR arrays, and return the indices that `indptr` covers."""
     if indptr.dtype.kind not in "iu":
         raise TypeError(f"indptr must hold integers, not {indptr.dtype}")
     if indptr.shape != (rows + 1,):
         raise ValueError(f"indptr has shape {indptr.shape}, but {rows} rows need ({rows + 1},)")
-    if indices.ndim != 1 or indices.shape != values.shape:
-        raise ValueError(f"indices has shape {indices.shape}, but data has shape {values.shape}")
+    if indices.ndim != 1 or indices.shape != data.shape:
+        raise ValueError(f"indices has shape {indices.shape}, but data has shape {data.shape}")
     if indptr[0] != 0:
         raise ValueError(f"indptr must start at 0, not at {indptr[0]}")
     if (falls := indptr[1:] < indptr[:-1]).any():
@@ -137,8 +133,8 @@ def from_rows(coords: Sequence[Array], features: Array, shape: Shape) -> Block:
             row_ids = row_ids[starts]
             features, overflow = _sum_runs(features, starts)
             if overflow is not None:
-                site = tuple(int(axis[0]) for axis in unravel(row_ids[[overflow]], shape[:-1]))
-                raise _overflow_error(site, features.dtype)
+                row = tuple(int(axis[0]) for axis in unravel(row_ids[[overflow]], shape[:-1]))
+                raise _overflow_error(row, features.dtype)
     return reformat(Block(shape, tuple(range(len(shape))), features, row_ids=row_ids))
 
 
@@ -154,26 +150,25 @@ def _canonical(block: Block, duplicates: Duplicates) -> Block:
 
 def _merge_duplicates(block: Block, duplicates: Duplicates) -> Block:
     indptr, indices, values = block.compressed
-    first = np.ones(len(indices) + 1, bool)
-    np.not_equal(indices[1:], indices[:-1], out=first[1:-1])
-    first[indptr] = True
-    starts = np.flatnonzero(first[:-1])
+    is_first = np.ones(len(indices) + 1, bool)
+    np.not_equal(indices[1:], indices[:-1], out=is_first[1:-1])
+    is_first[indptr] = True
+    starts = np.flatnonzero(is_first[:-1])
 
-    def cell(place: int) -> tuple[int, ...]:
+    def cell_at(place: int) -> tuple[int, ...]:
         row = block.stored_row_ids()[[np.searchsorted(indptr, place, "right") - 1]]
         coords = [*unravel(row, block.row_shape), indices[[place]]]
         return tuple(int(axis[0]) for axis in coords[: block.ndim])
 
     if duplicates == "error":
-        raise ValueError(
-            f"coords holds {cell(int(first.argmin()))} more than once, and duplicates='error'"
-        )
+        repeated = cell_at(int(is_first.argmin()))
+        raise ValueError(f"coords holds {repeated} more than once, and duplicates='error'")
     if duplicates == "max":
         merged = np.maximum.reduceat(values, starts)
     else:
         merged, overflow = _sum_runs(values, starts)
         if overflow is not None and duplicates == "sum":
-            raise _overflow_error(cell(starts[overflow]), values.dtype)
+            raise _overflow_error(cell_at(starts[overflow]), values.dtype)
     indptr = np.searchsorted(starts, indptr)
     return block.replace(values=merged, indptr=indptr, indices=indices[starts])
 
@@ -184,18 +179,18 @@ def _sum_runs(values: Array, starts: Array) -> tuple[Array, int | None]:
         sums = np.add.reduceat(values, starts, dtype=values.dtype)
     if values.dtype.kind not in "iu":
         return sums, None
-    # The halves of 64-bit words add up exactly; a wrapped sum has another upper half.
+    # The 32-bit halves of the values add up exactly, and a sum that wrapped disagrees with them.
     wide = INT64 if values.dtype.kind == "i" else np.dtype(np.uint64)
     words = values.astype(wide, copy=False)
     lower = np.add.reduceat(words & 0xFFFFFFFF, starts)
     upper = np.add.reduceat(words >> 32, starts) + (lower >> 32)
-    held = sums.astype(wide)
-    wrong = np.argwhere((held >> 32 != upper) | (held & 0xFFFFFFFF != lower & 0xFFFFFFFF))
+    actual = sums.astype(wide)
+    wrong = np.argwhere((actual >> 32 != upper) | (actual & 0xFFFFFFFF != lower & 0xFFFFFFFF))
     return sums, int(wrong[0, 0]) if len(wrong) else None
 
 
 class SumOverflowError(OverflowError, ValueError):
-    """Duplicates add up to more than their dtype holds, which makes the values a wrong argument."""
+    """Duplicates add up to more than their dtype holds: an overflow, and also a bad argument."""
 
 
 def _overflow_error(cell: tuple[int, ...], dtype: DType) -> SumOverflowError:

@@ -10,21 +10,21 @@ from dsparse_blocks.core.block import Block, Order, differs, long_axes
 from dsparse_blocks.core.dtypes import INT64, Array, as_bits, index_dtype
 from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.core.formats import DENSE_FROM, reformat
-from dsparse_blocks.core.ids import locate, ravel, union, unravel
+from dsparse_blocks.core.ids import locate, ravel_axes, union, unravel
 from dsparse_blocks.core.memory import allocate, shrink
 from dsparse_blocks.core.reorder import reorder
 from dsparse_blocks.core.rows import compress, expand, keep_entries, row_lengths, store_rows
 from dsparse_blocks.kernels.arrays.patterns import merge_rows, pick_entries
 from dsparse_blocks.kernels.arrays.search import find_cells
 
-# Gives the coordinates of some cells on an axis. Those of different axes broadcast together.
+# Maps an axis to the coordinates of some cells on it. The arrays of all axes broadcast together.
 Coordinates = Callable[[int], Array]
 
 _WHAT = "The values of an element-wise operation"
 
 
 def main_order(blocks: Sequence[Block]) -> Order:
-    """The order in which most of the values already are."""
+    """The storage order that most of the blocks' values already have."""
     votes: Counter[Order] = Counter()
     for block in blocks:
         votes[block.order] += block.values.size
@@ -53,18 +53,13 @@ def values_at(block: Block, coordinates: Coordinates) -> Array:
     axes = long_axes(block.shape)
     if block.format == "dense" or not axes:
         return array_at(dense_view(block), coordinates)
-    background = array_at(fill_array(block), coordinates)
+    fill = array_at(fill_array(block), coordinates)
     if not block.values.size:
-        return background
-    given = np.broadcast_arrays(*map(coordinates, axes))
-    flat = dict(zip(axes, (own.ravel() for own in given), strict=True))
-    rows, columns = (
-        ravel([flat.get(axis, given[0]) for axis in own], sizes, given[0].size).astype(INT64)
-        for own, sizes in (
-            (block.order[:-1], block.row_shape),
-            (block.order[-1:], (block.columns,)),
-        )
-    )
+        return fill
+    coords = np.broadcast_arrays(*map(coordinates, axes))
+    flat = {axis: coordinate.ravel() for axis, coordinate in zip(axes, coords, strict=True)}
+    rows = ravel_axes(flat, block.shape, block.order[:-1], coords[0].size).astype(INT64)
+    columns = ravel_axes(flat, block.shape, block.order[-1:], coords[0].size).astype(INT64)
     if block.row_ids is not None:
         rows = locate(block.row_ids, rows).astype(INT64)
     places: Array
@@ -73,8 +68,8 @@ def values_at(block: Block, coordinates: Coordinates) -> Array:
         find_cells(*block.compressed[:2], rows, columns, places)
     else:
         places = np.where(rows < 0, -1, rows * block.columns + columns)
-    places = places.reshape(given[0].shape)
-    return np.where(places < 0, background, block.values.ravel()[places])
+    places = places.reshape(coords[0].shape)
+    return np.where(places < 0, fill, block.values.ravel()[places])
 
 
 class Cells:
@@ -85,10 +80,9 @@ class Cells:
         self._coordinates: dict[int, Array] = {}
 
     @cached_property
-    def _sites(self) -> dict[int, Array]:
-        pattern = self.pattern
-        sites = unravel(pattern.stored_row_ids(), pattern.row_shape)
-        return dict(zip(pattern.order, sites, strict=False))
+    def _row_coords(self) -> dict[int, Array]:
+        coords = unravel(self.pattern.stored_row_ids(), self.pattern.row_shape)
+        return dict(zip(self.pattern.order, coords, strict=False))
 
     def _per_cell(self, per_row: Array) -> Array:
         if per_row.size == 1:
@@ -102,24 +96,24 @@ class Cells:
         if axis == pattern.order[-1]:
             return np.arange(pattern.columns) if pattern.indices is None else pattern.indices
         if axis not in self._coordinates:
-            self._coordinates[axis] = self._per_cell(self._sites[axis])
+            self._coordinates[axis] = self._per_cell(self._row_coords[axis])
         return self._coordinates[axis]
 
-    def _looked_up(self, shape: Sequence[int], look: Callable[[Coordinates], Array]) -> Array:
+    def _gather(self, shape: Sequence[int], values_for: Callable[[Coordinates], Array]) -> Array:
         if shape[self.pattern.order[-1]] > 1:
-            return look(self.coordinate)
-        return self._per_cell(look(lambda axis: self._sites[axis]))
+            return values_for(self.coordinate)
+        return self._per_cell(values_for(lambda axis: self._row_coords[axis]))
 
     def of_array(self, array: Array) -> Array:
-        return self._looked_up(array.shape, lambda where: array_at(array, where))
+        return self._gather(array.shape, lambda coords: array_at(array, coords))
 
     def of_block(self, block: Block) -> Array:
-        """The block's values at the cells, to be broadcast. It may have axes of length one."""
+        """The block's values at the cells, to be broadcast. Its axes may have length one."""
         pattern = self.pattern
         if block is pattern:
             return block.values
         if block.shape != pattern.shape or block.format == "dense" or not block.values.size:
-            return self._looked_up(block.shape, lambda where: values_at(block, where))
+            return self._gather(block.shape, lambda coords: values_at(block, coords))
         if block.order != pattern.order:
             if pattern.values.size < block.values.size / 2:
                 return values_at(block, self.coordinate)
@@ -135,15 +129,15 @@ class Cells:
             starts, stops = indptr[:-1], indptr[1:]
             if places is not None:
                 starts, stops = starts[places], np.where(places < 0, 0, stops[places])
-            picked = (starts, stops, indices, as_bits(values), as_bits(out))
-            pick_entries(*pattern.compressed[:2], *picked)
+            arguments = (starts, stops, indices, as_bits(values), as_bits(out))
+            pick_entries(*pattern.compressed[:2], *arguments)
         elif places is None:
             return expand(block).values
         elif block.is_compressed:
             return values_at(block, self.coordinate)
         else:
-            found = np.flatnonzero(places >= 0)
-            out[found] = block.values[places[found]]
+            present = np.flatnonzero(places >= 0)
+            out[present] = block.values[places[present]]
         return out
 
     def filled(self, values: Array, fill: Array | None) -> Block:
@@ -151,31 +145,28 @@ class Cells:
         values = np.broadcast_to(values, self.pattern.values.shape)
         block = self.pattern.replace(values=values, fill=fill)
         if block.is_compressed:
-            background = None if block.fill is None else self.of_array(block.fill)
-            block = keep_entries(block, differs(block.values, background))
+            cell_fill = None if block.fill is None else self.of_array(block.fill)
+            block = keep_entries(block, differs(block.values, cell_fill))
         return reformat(block)
 
 
 def _places_of_rows(block: Block, pattern: Block) -> Array | None:
-    """Which of the block's stored rows each of the pattern's is, or -1; None if they are alike."""
+    """Each pattern row's position among the block's stored rows, or -1; None if rows match."""
     if block.row_ids is None or block.row_ids is pattern.row_ids:
         return pattern.row_ids if block.row_ids is None else None
     return locate(block.row_ids, pattern.stored_row_ids())
 
 
 def _same_cells(a: Block, b: Block) -> bool:
-    def same(x: Array | None, y: Array | None) -> bool:
-        return x is y or (x is not None and y is not None and np.array_equal(x, y))
-
-    return a.values.shape == b.values.shape and all(
-        same(getattr(a, name), getattr(b, name)) for name in ("row_ids", "indptr", "indices")
-    )
+    pairs = ((getattr(a, name), getattr(b, name)) for name in ("row_ids", "indptr", "indices"))
+    same_indices = (x is y or np.array_equal(x, y) for x, y in pairs)
+    return a.values.shape == b.values.shape and all(same_indices)
 
 
 def cells_of(blocks: Sequence[Block]) -> Cells:
     """The cells that any of these blocks stores. They have one shape and one order."""
     stored = [block for block in blocks if block.values.size] or blocks[:1]
-    stored = [stored[0], *(own for own in stored[1:] if not _same_cells(own, stored[0]))]
+    stored = [stored[0], *(block for block in stored[1:] if not _same_cells(block, stored[0]))]
     if len(stored) == 1:
         return Cells(stored[0])
     if not all(block.is_compressed for block in stored):
@@ -184,14 +175,14 @@ def cells_of(blocks: Sequence[Block]) -> Cells:
         if sum(block.values.size for block in stored) >= DENSE_FROM * shape[0] * shape[1]:
             unused = np.zeros(shape, bool)
             return Cells(Block(first.shape, first.order, unused, row_ids=row_ids))
-    return Cells(reduce(_merged, map(compress, stored)))
+    return Cells(reduce(_merge_patterns, map(compress, stored)))
 
 
-def _merged(a: Block, b: Block) -> Block:
+def _merge_patterns(a: Block, b: Block) -> Block:
     row_ids = all_row_ids([a, b])
     a, b = store_rows(a, row_ids), store_rows(b, row_ids)
-    most = a.entries + b.entries
-    indptr = np.empty(a.stored_rows + 1, index_dtype(most))
-    indices = allocate(most, index_dtype(a.columns), _WHAT)
+    capacity = a.entries + b.entries
+    indptr = np.empty(a.stored_rows + 1, index_dtype(capacity))
+    indices = allocate(capacity, index_dtype(a.columns), _WHAT)
     count = merge_rows(*a.compressed[:2], *b.compressed[:2], indptr, indices)
     return Block(a.shape, a.order, np.zeros(count, bool), indptr, shrink(indices, count), row_ids)

@@ -28,7 +28,7 @@ from dsparse_blocks.kernels.arrays.patterns import add_rows
 def assemble(
     shape: Shape, dtype: DType, origins: Sequence[Shape], blocks: Sequence[Block]
 ) -> Block:
-    """Disjoint blocks laid at `origins` in one of `shape`, with zeros where there is none."""
+    """A block of `shape` with these disjoint blocks at `origins`, and zeros elsewhere."""
     if len(blocks) == 1 and blocks[0].shape == shape:
         return blocks[0]
     fill, placed = with_one_fill(shape, dtype, list(zip(blocks, origins, strict=True)))
@@ -40,16 +40,15 @@ def assemble(
     placed.sort(key=lambda piece: [piece[1][axis] for axis in order])
     frame = Block.empty(shape, dtype, fill).replace(order=order)
     if sum(block.values.size for block, _ in placed) == math.prod(shape):
-        return reformat(_tile(frame, placed))
-    dense_rows = all(not b.is_compressed and b.columns == frame.columns for b, _ in placed)
-    if not dense_rows:
+        return reformat(_assemble_dense(frame, placed))
+    if any(block.is_compressed or block.columns != frame.columns for block, _ in placed):
         placed = [(compress(block), origin) for block, origin in placed]
     stacked = _stack(frame, placed)
     return reformat(_interleave(frame, placed) if stacked is None else stacked)
 
 
-def _tile(frame: Block, placed: Placed) -> Block:
-    """Blocks that store every cell."""
+def _assemble_dense(frame: Block, placed: Placed) -> Block:
+    """Assemble blocks that together store every cell. `frame` is the result, still empty."""
     stored = allocate(tuple(frame.shape[axis] for axis in frame.order), frame.dtype, "A block")
     for block, origin in placed:
         box = tuple(slice(origin[axis], origin[axis] + block.shape[axis]) for axis in frame.order)
@@ -58,16 +57,13 @@ def _tile(frame: Block, placed: Placed) -> Block:
 
 
 def _row_ids_in(frame: Block, block: Block, origin: Shape) -> Array:
-    sites = unravel(block.stored_row_ids(), block.row_shape)
-    moved = [
-        np.add(site, origin[axis], dtype=INT64)
-        for site, axis in zip(sites, frame.order, strict=False)
-    ]
+    coords = zip(frame.order, unravel(block.stored_row_ids(), block.row_shape), strict=False)
+    moved = [np.add(coordinate, origin[axis], dtype=INT64) for axis, coordinate in coords]
     return ravel(moved, frame.row_shape, block.stored_rows).astype(INT64, copy=False)
 
 
 def _stack(frame: Block, placed: Placed) -> Block | None:
-    """Blocks of whole rows that follow one another; None if they are not."""
+    """Concatenate blocks of whole rows that follow one another; None for any other layout."""
     if any(block.columns != frame.columns for block, _ in placed):
         return None
     ids = [_row_ids_in(frame, block, origin) for block, origin in placed]
@@ -85,11 +81,11 @@ def _stack(frame: Block, placed: Placed) -> Block | None:
 
 
 def _interleave(frame: Block, placed: Placed) -> Block:
-    """Any disjoint blocks, all with compressed rows or all with whole dense rows."""
+    """Assemble any disjoint blocks, all with compressed rows or all with whole dense rows."""
     placed = sorted(placed, key=lambda piece: piece[1][frame.order[-1]])
     ids = [_row_ids_in(frame, block, origin) for block, origin in placed]
     row_ids = union(ids)
-    places = [np.searchsorted(row_ids, own) for own in ids]
+    places = [np.searchsorted(row_ids, block_ids) for block_ids in ids]
     if not placed[0][0].is_compressed:
         dense = allocate((len(row_ids), frame.columns), frame.dtype, "A block")
         for (block, _), rows in zip(placed, places, strict=True):
@@ -104,9 +100,9 @@ def _interleave(frame: Block, placed: Placed) -> Block:
     indices, values = allocate_entries(int(indptr[-1]), index, frame.dtype, "A block")
     ends = indptr[:-1].copy()
     for (block, origin), rows in zip(placed, places, strict=True):
-        own, shift = row_lengths(block), origin[frame.order[-1]]
-        copy_entries(block, block.compressed[0][:-1], own, ends[rows], shift, indices, values)
-        ends[rows] += own
+        counts, shift = row_lengths(block), origin[frame.order[-1]]
+        copy_entries(block, block.compressed[0][:-1], counts, ends[rows], shift, indices, values)
+        ends[rows] += counts
     return frame.replace(values=values, indptr=indptr, indices=indices, row_ids=row_ids)
 
 
@@ -143,8 +139,8 @@ def _add_dense_rows(terms: Sequence[Block]) -> Block:
 def _add_compressed(a: Block, b: Block) -> Block:
     row_ids = all_row_ids([a, b])
     a, b = store_rows(a, row_ids), store_rows(b, row_ids)
-    most = a.entries + b.entries
-    indptr = np.empty(a.stored_rows + 1, index_dtype(most))
-    indices, values = allocate_entries(most, index_dtype(a.columns), a.dtype, "A sum of blocks")
+    capacity = a.entries + b.entries
+    indptr = np.empty(a.stored_rows + 1, index_dtype(capacity))
+    indices, values = allocate_entries(capacity, index_dtype(a.columns), a.dtype, "A sum of blocks")
     count = add_rows(*operands(a), *operands(b), indptr, indices, as_operand(values))
     return a.replace(values=shrink(values, count), indptr=indptr, indices=shrink(indices, count))

@@ -1,4 +1,4 @@
-"""How the layer above hears that a kernel is about to be compiled."""
+"""The callbacks that run before a kernel compiles, for layers that may not import kernels."""
 
 from dsparse_blocks.kernels.base.cache import compile_listeners
 

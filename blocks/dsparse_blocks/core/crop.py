@@ -15,18 +15,13 @@ from dsparse_blocks.kernels.arrays.search import find_column
 
 
 def crops_as_view(block: Block, box: Box) -> bool:
-    """Whether the box is a run of whole rows, so that `crop` copies no value."""
-    return box_is_run(block.shape, block.order, box, whole_rows=block.format != "dense")
-
-
-def box_is_run(shape: Sequence[int], order: Sequence[int], box: Box, whole_rows: bool) -> bool:
-    """Whether the box's cells are neighbours when the axes are stored in `order`."""
-    spread = False
-    for axis in order:
+    """Whether `crop` copies no value: the box is contiguous, and whole rows unless dense."""
+    whole_rows, spans_many = block.format != "dense", False
+    for axis in block.order:
         length = box[axis][1] - box[axis][0]
-        if length < shape[axis] and (spread or (whole_rows and axis == order[-1])):
+        if length < block.shape[axis] and (spans_many or (whole_rows and axis == block.order[-1])):
             return False
-        spread = spread or length > 1
+        spans_many = spans_many or length > 1
     return True
 
 
@@ -91,21 +86,22 @@ def _crop_columns(matrix: Block, left: int, right: int) -> Block:
         return matrix.replace(shape=shape, values=matrix.values[:, left:right])
     indptr, indices, _ = matrix.compressed
 
-    def reaching(column: int) -> Array:
+    def first_at_or_after(column: int) -> Array:
         if column in (0, matrix.columns):
             return indptr[1:] if column else indptr[:-1]
         places = np.empty(matrix.stored_rows, INT64)
         find_column(indptr, indices, column, places)
         return places
 
-    cropped = take_runs(matrix, reaching(left), reaching(right), -left, right - left)
+    starts, stops = first_at_or_after(left), first_at_or_after(right)
+    cropped = take_runs(matrix, starts, stops, -left, right - left)
     return cropped.replace(shape=shape, row_ids=matrix.row_ids)
 
 
 def split(block: Block, cuts: Sequence[Sequence[int]]) -> Iterator[tuple[tuple[int, ...], Block]]:
-    """The grid index and block of each cell between `cuts` that is not all zeros.
+    """The index and block of each grid cell between `cuts` that is not all zeros.
 
-    Halves are dropped as soon as they are empty, so the cost follows the entries, not the grid.
+    The grid is bisected and empty halves are dropped, so the cost depends on the entries.
     """
     pending = [(tuple((0, len(axis) - 1) for axis in cuts), block)]
     while pending:

@@ -20,24 +20,24 @@ _SUPPORTED = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".sp
 
 def value_dtype(dtype: DTypeLike) -> DType:
     """The dtype in which values of `dtype` are held. float32 stands in for float16."""
-    given = np.dtype(dtype)
-    if given.kind in "biufc":
-        held = np.dtype(np.float32 if given.char == "e" else f"{given.kind}{given.itemsize}")
-        if held in _SUPPORTED:
-            return held
+    requested = np.dtype(dtype)
+    if requested.kind in "biufc":
+        code = "f4" if requested.char == "e" else f"{requested.kind}{requested.itemsize}"
+        if (stored := np.dtype(code)) in _SUPPORTED:
+            return stored
     raise TypeError(
-        f"dtype {given} is not supported: use bool, an integer type, float32, float64, "
+        f"dtype {requested} is not supported: use bool, an integer type, float32, float64, "
         "complex64 or complex128"
     )
 
 
 def inexact_dtype(dtype: DType) -> DType:
-    """What a mean or a ratio of such values has."""
+    """The dtype of a mean or a ratio of values of `dtype`."""
     return dtype if dtype.kind in "fc" else np.dtype(float)
 
 
 def real_dtype(dtype: DType) -> DType:
-    """That of the real part."""
+    """The dtype of the real part."""
     return np.zeros(0, dtype).real.dtype
 
 
@@ -47,7 +47,7 @@ def index_dtype(extent: int) -> DType:
 
 
 def as_bits(values: Array) -> Array:
-    """A view by size alone, so that a kernel which only moves values compiles once for each."""
+    """A view as raw bits, so that a kernel that only moves values compiles once per item size."""
     return values if values.itemsize == 16 else values.view(f"u{values.itemsize}")
 
 

@@ -1,4 +1,4 @@
-"""A block's values in the forms that other code takes."""
+"""A block's values as dense arrays, as coordinates, or in another dtype."""
 
 import math
 
@@ -30,8 +30,8 @@ def write_dense(block: Block, out: Array) -> None:
         if len(values):
             out[tuple(coords)] = values if coords else values[0]
     else:
-        sites = unravel(block.stored_row_ids(), block.row_shape)
-        out.transpose(block.order)[tuple(sites)] = block.values
+        row_coords = unravel(block.stored_row_ids(), block.row_shape)
+        out.transpose(block.order)[tuple(row_coords)] = block.values
 
 
 def entries(block: Block) -> tuple[list[Array], Array]:
@@ -40,8 +40,8 @@ def entries(block: Block) -> tuple[list[Array], Array]:
     _, indices, values = block.compressed
     if block.ndim > 2:
         lengths = row_lengths(block)
-        sites = unravel(block.stored_row_ids(), block.row_shape)
-        stored = [*(np.repeat(site, lengths) for site in sites), indices]
+        row_coords = unravel(block.stored_row_ids(), block.row_shape)
+        stored = [*(np.repeat(coordinate, lengths) for coordinate in row_coords), indices]
     else:
         stored = [entry_rows(block), indices][2 - block.ndim :]
     return [stored[level] for level in inverse(block.order)], values
@@ -56,8 +56,8 @@ def count_nonzero(block: Block) -> int:
         return block.entries
     coords, values = entries(block)
     covered = np.broadcast_to(_fill_at(block.fill, coords), values.shape)
-    background = int(np.count_nonzero(block.fill)) * (math.prod(block.shape) // block.fill.size)
-    return background - int(np.count_nonzero(covered)) + int(np.count_nonzero(values))
+    fill_cells = int(np.count_nonzero(block.fill)) * (math.prod(block.shape) // block.fill.size)
+    return fill_cells - int(np.count_nonzero(covered)) + int(np.count_nonzero(values))
 
 
 def cast(block: Block, dtype: DType) -> Block:
@@ -65,19 +65,15 @@ def cast(block: Block, dtype: DType) -> Block:
         return block
     keeps_zeros = block.fill is None and np.can_cast(block.dtype, dtype)
     require(block.values.size * dtype.itemsize, f"A block as {dtype}")
-    block = block.replace(
-        values=block.values.astype(dtype),
-        fill=None if block.fill is None else block.fill.astype(dtype),
-        entries=block.entries if keeps_zeros else None,
-    )
+    values, count = block.values.astype(dtype), block.entries if keeps_zeros else None
+    fill = None if block.fill is None else block.fill.astype(dtype)
+    block = block.replace(values=values, fill=fill, entries=count)
     if block.is_compressed and not keeps_zeros:
         block = drop_fill_entries(block)
     return reformat(block)
 
 
 def drop_fill_entries(block: Block) -> Block:
-    """Compressed rows less the entries that have come to equal the fill."""
-    fill = None
-    if block.fill is not None:
-        fill = _fill_at(block.fill, entries(block)[0])
+    """Compressed rows without the stored values that equal the fill."""
+    fill = None if block.fill is None else _fill_at(block.fill, entries(block)[0])
     return keep_entries(block, differs(block.values, fill))

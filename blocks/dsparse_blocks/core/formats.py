@@ -10,7 +10,7 @@ from dsparse_blocks.core.rows import compress, drop_empty_rows, expand, row_leng
 DENSE_FROM = 0.4
 
 # Listing row ids takes fewer bytes once under a third of the rows are occupied, but it costs a
-# look-up in every product, so it waits until the saving is large.
+# look-up in every product, so ids are listed only up to this smaller share of occupied rows.
 LISTED_UP_TO = 1 / 8
 
 
@@ -59,15 +59,15 @@ def reformat(block: Block) -> Block:
     if not block.entries:
         return Block.empty(block.shape, block.dtype, block.fill)
 
-    def choice(occupied: int) -> Format:
+    def format_for(occupied: int) -> Format:
         return choose_format(block.rows, block.columns, occupied, block.entries, block.dtype)
 
-    # Counting the occupied rows is a pass over the block, and the bounds often agree.
-    chosen = choice(min(block.stored_rows, block.entries))
-    stays = chosen == block.format == choice(-(-block.entries // block.columns))
+    # Counting the occupied rows is a pass over the block, and both bounds often pick one format.
+    chosen = format_for(min(block.stored_rows, block.entries))
+    stays = chosen == block.format == format_for(-(-block.entries // block.columns))
     if chosen == "dense" or (stays and block.stored_rows <= block.entries):
         return convert(block, chosen)
     occupied = int(np.count_nonzero(row_lengths(block)))
     if block.row_ids is not None and occupied < block.stored_rows:
         block = drop_empty_rows(block)
-    return convert(block, choice(occupied))
+    return convert(block, format_for(occupied))

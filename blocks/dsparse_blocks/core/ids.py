@@ -1,6 +1,6 @@
-"""Linear ids, and sets of them as ascending int64 arrays. No cost here follows an extent."""
+"""Linear ids, and sets of them as ascending int64 arrays. No cost here grows with an extent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,19 +9,19 @@ from dsparse_blocks.core.memory import allocate, shrink
 from dsparse_blocks.kernels.arrays.ids import find_ids, merge_ids
 from dsparse_blocks.kernels.arrays.search import sift
 
-# A table with a place for every id is used while it has at most this many places for each key.
+# A look-up table with a slot for every id is used while it has at most this many slots per key.
 _TABLE_SLACK = 8
 
 _SIEVE_LENGTH = 1 << 15  # bytes, which fit the first-level cache
 
 
 def table_pays(extent: int, keys: int) -> bool:
-    """Whether an array as long as an axis is in proportion to the keys that will index it."""
+    """Whether a table of length `extent` is small enough for this many keys."""
     return extent <= _TABLE_SLACK * keys + 1024
 
 
 def sieve_pays(ids: int, keys: int) -> bool:
-    """Whether `match` can drop most keys at a glance."""
+    """Whether `match` should first filter this many keys through a sieve of this many ids."""
     return ids * _TABLE_SLACK <= _SIEVE_LENGTH < keys
 
 
@@ -34,6 +34,12 @@ def ravel(coords: Sequence[Array], shape: Shape, count: int) -> Array:
     return np.zeros(count, np.int32) if ids is None else ids
 
 
+def ravel_axes(coords: Mapping[int, Array], shape: Shape, axes: Sequence[int], count: int) -> Array:
+    """As `ravel`, over only `axes` of `shape`. Axes of length one need no coordinates."""
+    axes = [axis for axis in axes if shape[axis] > 1]
+    return ravel([coords[axis] for axis in axes], tuple(shape[axis] for axis in axes), count)
+
+
 def unravel(ids: Array, shape: Shape) -> list[Array]:
     """The coordinates of C-order ids, an array for each axis."""
     coords = []
@@ -43,9 +49,9 @@ def unravel(ids: Array, shape: Shape) -> list[Array]:
         elif all(size == 1 for size in shape[:axis]):
             coords.append(ids)
         else:
-            above = np.floor_divide(ids, shape[axis], dtype=INT64)
-            coords.append(ids - above * shape[axis])
-            ids = above
+            quotient = np.floor_divide(ids, shape[axis], dtype=INT64)
+            coords.append(ids - quotient * shape[axis])
+            ids = quotient
     return coords[::-1]
 
 
@@ -73,10 +79,9 @@ def union(sets: Sequence[Array]) -> Array:
 
 def locate(ids: Array, keys: Array) -> Array:
     """The position of each key among `ids`, or -1."""
-    positions = np.empty(len(keys), index_dtype(len(ids)))
     if not len(ids):
-        positions.fill(-1)
-        return positions
+        return np.full(len(keys), -1, np.int32)
+    positions = np.empty(len(keys), index_dtype(len(ids)))
     span = int(ids[-1] - ids[0])
     # Bucketing reads every id, which a few keys do not repay.
     buckets = 2 * len(ids) if table_pays(len(ids), 4 * len(keys)) else 1
@@ -86,25 +91,23 @@ def locate(ids: Array, keys: Array) -> Array:
 
 
 def match(ids: Array, keys: Array) -> tuple[Array | None, Array]:
-    """Which keys are among `ids`, or None if all are, and the position there of each of those."""
-    found = None
+    """The indices of the keys that are in `ids` (None if all are), and their positions there."""
+    sifted = None
     if sieve_pays(len(ids), len(keys)):
-        # Few ids: most keys fall through a sieve, a batch at a time, and take no memory.
+        # With few ids, a sieve rejects most keys, a batch at a time so that they take no memory.
         sieve, passed = np.zeros(_SIEVE_LENGTH, np.uint8), np.empty(_SIEVE_LENGTH, np.int32)
         sieve[ids % _SIEVE_LENGTH] = 1
-        batches = [
-            np.add(
-                passed[: sift(keys[first : first + len(passed)], sieve, passed)], first, dtype=INT64
-            )
-            for first in range(0, len(keys), len(passed))
-        ]
-        found = np.concatenate(batches)
-        keys = keys[found]
+        batches = []
+        for first in range(0, len(keys), len(passed)):
+            count = sift(keys[first : first + len(passed)], sieve, passed)
+            batches.append(np.add(passed[:count], first, dtype=INT64))
+        sifted = np.concatenate(batches)
+        keys = keys[sifted]
     places = locate(ids, keys)
     kept = places >= 0
     if kept.all():
-        return found, places
-    return np.flatnonzero(kept) if found is None else found[kept], places[kept]
+        return sifted, places
+    return np.flatnonzero(kept) if sifted is None else sifted[kept], places[kept]
 
 
 def compact(keys: Array, extent: int) -> tuple[Array, Array]:

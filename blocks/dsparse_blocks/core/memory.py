@@ -1,4 +1,4 @@
-"""Allocation that is refused, with its size and a way out, when it cannot fit."""
+"""Allocation that is refused, with its size and a remedy, when it cannot fit."""
 
 import math
 import mmap
@@ -14,13 +14,13 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
-from dsparse_blocks.core.dtypes import Array, Shape
+from dsparse_blocks.core.dtypes import Array, DType, Shape
 from dsparse_blocks.kernels.base.machine import CACHE_LINE
 
-# Asking the system takes some 200 microseconds, so it is asked once for each so many bytes.
+# Querying free memory takes some 200 microseconds, so it is done once per this many bytes.
 _UNCHECKED_BYTES = 32 << 20
 
-# Of any limit, this share is left for all that is not counted here.
+# The share of any limit that may be used. The rest is for allocations that are not counted here.
 _USABLE = 0.95
 
 _ALIGNED_FROM = 1 << 18  # bytes, below which aligning takes longer than it saves
@@ -29,15 +29,15 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 SMALLER_BLOCKS = "Use smaller chunks, a lower dsparse.task-memory, or workers with more memory."
 
-# Whatever runs this process may add a limit of its own, in bytes; None stands for no limit.
+# Callbacks that give further limits, such as a Dask worker's, in bytes; None is no limit.
 process_limits: list[Callable[[], int | None]] = []
 
 _unchecked = 0.0
-_claiming = threading.Lock()
+_allocation_lock = threading.Lock()
 
 
 class TooLargeError(MemoryError):
-    """An allocation was counted and cannot fit. The message gives its size and a way out.
+    """An allocation was counted and cannot fit. The message gives its size and a remedy.
 
     >>> import dsparse as ds
     >>> try:
@@ -71,10 +71,10 @@ def _process(pid: int) -> psutil.Process:
 
 
 def available_bytes() -> int:
-    """How much more this process can take: the least that the machine or any limit leaves."""
+    """How many more bytes this process can allocate under the tightest limit."""
     used = _process(os.getpid()).memory_info()
     limits = [total_bytes(), psutil.virtual_memory().available + used.rss]
-    limits += [limit for ask in process_limits if (limit := ask())]
+    limits += [limit for get_limit in process_limits if (limit := get_limit())]
     room = min(limits) * _USABLE - used.rss
     if sys.platform == "linux":
         import resource
@@ -95,21 +95,21 @@ def fits(nbytes: float) -> bool:
 
 
 def fits_on_every_core(nbytes: float) -> bool:
-    """Whether tasks could all take this much at once, each unaware of the others."""
+    """Whether one task on each core could allocate `nbytes` at the same time."""
     return nbytes <= _UNCHECKED_BYTES or fits(nbytes * (os.cpu_count() or 1))
 
 
-def require(nbytes: int, what: str, way_out: str = SMALLER_BLOCKS) -> None:
-    """Refuse to go on unless `nbytes` more fit."""
+def require(nbytes: int, what: str, remedy: str = SMALLER_BLOCKS) -> None:
+    """Raise `TooLargeError` unless `nbytes` more fit."""
     if not fits(nbytes):
-        require_within(nbytes, available_bytes(), what, way_out)
+        require_within(nbytes, available_bytes(), what, remedy)
 
 
-def require_within(nbytes: int, room: int, what: str, way_out: str) -> None:
+def require_within(nbytes: int, room: int, what: str, remedy: str) -> None:
     if nbytes > room:
         raise TooLargeError(
             f"{what} needs at least {format_bytes(nbytes)} ({nbytes:,} bytes), and "
-            f"{format_bytes(room)} is available. {way_out}"
+            f"{format_bytes(room)} is available. {remedy}"
         )
 
 
@@ -121,8 +121,8 @@ def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = F
     if fits_on_every_core(nbytes):
         require(nbytes, what)
         return make(shape, dtype)
-    # Pages count as used only once written, so write them before another task asks.
-    with _claiming:
+    # Pages count as used only once written, so write them before another task checks.
+    with _allocation_lock:
         require(nbytes, what)
         array = make(shape, dtype)
         array.reshape(-1)[:: mmap.PAGESIZE // array.itemsize] = 0
@@ -138,15 +138,13 @@ def aligned(cells: int, dtype: DTypeLike, what: str, *, zeros: bool = False) -> 
     return raw[start : start + nbytes].view(dtype)
 
 
-def allocate_entries(
-    count: int, index: DTypeLike, dtype: DTypeLike, what: str
-) -> tuple[Array, Array]:
-    """Column indices and values for `count` entries, counted together."""
-    require(count * (np.dtype(index).itemsize + np.dtype(dtype).itemsize), what)
+def allocate_entries(count: int, index: DType, dtype: DType, what: str) -> tuple[Array, Array]:
+    """Column indices and values for `count` entries, checked against memory together."""
+    require(count * (index.itemsize + dtype.itemsize), what)
     return allocate(count, index, what), allocate(count, dtype, what)
 
 
 def shrink(array: Array, length: int) -> Array:
-    """Give back the end of a flat array of which there is no view, without copying the rest."""
+    """Truncate a flat array in place, freeing its end. No view of the array may exist."""
     array.resize(length, refcheck=False)
     return array

@@ -17,7 +17,7 @@ from dsparse_blocks.core.cells import Cells, array_at, cells_of, fill_array, val
 from dsparse_blocks.core.dtypes import INT64, Array, Shape
 from dsparse_blocks.core.export import dense_view, entries
 from dsparse_blocks.core.formats import reformat
-from dsparse_blocks.core.ids import offsets, ravel, unravel
+from dsparse_blocks.core.ids import offsets, ravel_axes, unravel
 from dsparse_blocks.core.memory import require
 from dsparse_blocks.core.rows import compress
 from dsparse_blocks.core.sorting import sort_entries
@@ -27,32 +27,33 @@ Function = Callable[..., Array]
 # From this share of the cells on, a dense array takes fewer bytes than their coordinates.
 _LISTED_SHARE = 0.1
 
-_VOTERS = 64  # values that choose an array's most common one
+_SAMPLE_SIZE = 64  # values sampled to find an array's most common value
 
-STAY_SMALL = (
-    "A non-zero background stays unstored only while it varies along one axis at most. "
+_REMEDY = (
+    "A non-zero fill stays unstored only while it varies along one axis at most. "
     "To keep zeros zero, use where=, normalize() or map_entries()."
 )
 
 
 class _Table(NamedTuple):
-    """Cells that span some axes, and there the values of some operands, by their number."""
+    """A list of cells: their coordinates by axis, and operands' values by operand number."""
 
     coords: dict[int, Array]
     values: dict[int, Array]
     length: int
 
-    def taken(self, places: Array) -> "_Table":
-        coords, values = ({key: own[places] for key, own in both.items()} for both in self[:2])
+    def take(self, places: Array) -> "_Table":
+        coords = {axis: column[places] for axis, column in self.coords.items()}
+        values = {number: column[places] for number, column in self.values.items()}
         return _Table(coords, values, len(places))
 
 
 def common_value(array: Array) -> Array:
-    """The value that most of a sample of the array has, with the array's number of axes."""
+    """The most frequent value in a sample of the array, with the array's number of axes."""
     flat = array.reshape(-1)
-    voters = flat[:: len(flat) // _VOTERS | 1]
-    votes = np.count_nonzero(~differs(voters[:, None], voters), axis=0) + (voters == 0) / 2
-    return np.asarray(voters[[votes.argmax()]].reshape((1,) * array.ndim))
+    sample = flat[:: len(flat) // _SAMPLE_SIZE | 1]
+    votes = np.count_nonzero(~differs(sample[:, None], sample), axis=0) + (sample == 0) / 2
+    return np.asarray(sample[[votes.argmax()]].reshape((1,) * array.ndim))
 
 
 def without_repeats(array: Array) -> Array:
@@ -67,53 +68,52 @@ def without_repeats(array: Array) -> Array:
 def apply_densely(function: Function, blocks: Sequence[Block], shape: Shape) -> Block:
     itemsize = function(*(np.zeros(0, block.dtype) for block in blocks)).itemsize
     what = f"Storing all {math.prod(shape):,} cells of an element-wise result of shape {shape}"
-    require(math.prod(shape) * itemsize, what, STAY_SMALL)
-    arrays = [dense_view(own) if own.values.size else fill_array(own) for own in blocks]
+    require(math.prod(shape) * itemsize, what, _REMEDY)
+    arrays = [dense_view(block) if block.values.size else fill_array(block) for block in blocks]
     values = np.broadcast_to(function(*arrays), shape)
     return from_dense(values, values.dtype)
 
 
 def _tables_of(block: Block, number: int) -> tuple[Array, list[_Table]]:
-    """An operand as one value, and tables of exceptions to it; a later one overrides."""
+    """An operand as a constant, and tables of exceptions to it. Later tables take priority."""
     is_dense = block.format == "dense"
-    layer = without_repeats(dense_view(block) if is_dense else fill_array(block))
-    value, tables = common_value(layer), []
-    if layer.size > 1:
-        squeezed = layer.squeeze()
-        found = np.nonzero(differs(squeezed, value.ravel()))
-        coords = dict(zip(long_axes(layer.shape), found, strict=True))
-        tables.append(_Table(coords, {number: squeezed[found]}, len(found[0])))
+    base = without_repeats(dense_view(block) if is_dense else fill_array(block))
+    value, tables = common_value(base), []
+    if base.size > 1:
+        squeezed = base.squeeze()
+        exceptions = np.nonzero(differs(squeezed, value.ravel()))
+        coords = dict(zip(long_axes(base.shape), exceptions, strict=True))
+        tables.append(_Table(coords, {number: squeezed[exceptions]}, len(exceptions[0])))
     if not is_dense and block.entries:
-        listed, values = entries(block)
-        coords = {axis: listed[axis] for axis in long_axes(block.shape)}
+        all_coords, values = entries(block)
+        coords = {axis: all_coords[axis] for axis in long_axes(block.shape)}
         tables.append(_Table(coords, {number: values}, len(values)))
     return value.ravel(), tables
 
 
 def _require_listing(count: int, shape: Shape) -> None:
     what = f"Listing {count:,} cells of an element-wise result of shape {shape}"
-    require(count * (len(shape) + 2) * INT64.itemsize, what, STAY_SMALL)
+    require(count * (len(shape) + 2) * INT64.itemsize, what, _REMEDY)
 
 
-def _joined(a: _Table, b: _Table, shape: Shape) -> _Table:
+def _join(a: _Table, b: _Table, shape: Shape) -> _Table:
     shared = [axis for axis in a.coords if axis in b.coords]
-    sizes = tuple(shape[axis] for axis in shared)
-    ours, theirs = (ravel([own.coords[x] for x in shared], sizes, own.length) for own in (a, b))
-    ascending = np.argsort(theirs, kind="stable")
-    starts, stops = (np.searchsorted(theirs[ascending], ours, side) for side in ("left", "right"))
+    a_keys, b_keys = (ravel_axes(table.coords, shape, shared, table.length) for table in (a, b))
+    ascending = np.argsort(b_keys, kind="stable")
+    starts, stops = (np.searchsorted(b_keys[ascending], a_keys, side) for side in ("left", "right"))
     indptr = offsets(stops - starts)
     _require_listing(int(indptr[-1]), shape)
     left = np.repeat(np.arange(a.length), stops - starts)
-    a, b = a.taken(left), b.taken(ascending[np.arange(len(left)) + (starts - indptr[:-1])[left]])
+    a, b = a.take(left), b.take(ascending[np.arange(len(left)) + (starts - indptr[:-1])[left]])
     return _Table(a.coords | b.coords, a.values | b.values, len(left))
 
 
-def _joins(tables: Sequence[_Table], shape: Shape) -> Iterator[_Table]:
+def _subset_joins(tables: Sequence[_Table], shape: Shape) -> Iterator[_Table]:
     """The join of each subset of the tables, where that is not empty."""
     for place, table in enumerate(tables):
         yield table
-        for earlier in _joins(tables[:place], shape):
-            if (joined := _joined(earlier, table, shape)).length:
+        for earlier in _subset_joins(tables[:place], shape):
+            if (joined := _join(earlier, table, shape)).length:
                 yield joined
 
 
@@ -123,18 +123,16 @@ def _repeats(table: _Table, shape: Shape) -> int:
 
 def _pattern(tables: Sequence[_Table], shape: Shape, order: Order) -> Block:
     """A block that stores the cells of the tables, each spread along the axes that it lacks."""
-    patterns = []
+    patterns, sides = [], (order[:-1], order[-1:])
     for table in tables:
         others = [axis for axis in range(len(shape)) if axis not in table.coords]
         repeats = _repeats(table, shape)
         spread = unravel(np.arange(repeats), tuple(shape[axis] for axis in others))
-        coords = {axis: np.repeat(own, repeats) for axis, own in table.coords.items()}
-        coords |= {x: np.tile(own, table.length) for x, own in zip(others, spread, strict=True)}
+        coords = {axis: np.repeat(column, repeats) for axis, column in table.coords.items()}
+        for axis, column in zip(others, spread, strict=True):
+            coords[axis] = np.tile(column, table.length)
         count = table.length * repeats
-        rows, columns = (
-            ravel([coords[x] for x in axes], tuple(shape[x] for x in axes), count)
-            for axes in (order[:-1], order[-1:])
-        )
+        rows, columns = (ravel_axes(coords, shape, axes, count) for axes in sides)
         patterns.append(sort_entries(shape, order, rows, columns, np.ones(count, bool)))
     return compress(cells_of(patterns).pattern)
 
@@ -142,48 +140,46 @@ def _pattern(tables: Sequence[_Table], shape: Shape, order: Order) -> Block:
 def apply_outer(
     function: Function, blocks: Sequence[Block], shape: Shape, may_fill: bool = True
 ) -> Block:
-    """function(*blocks), broadcast to `shape`, at a cost that follows the result's entries."""
-    constants, layers = zip(*map(_tables_of, blocks, range(len(blocks))), strict=True)
-    tables = [table for own in layers for table in own]
+    """function(*blocks), broadcast to `shape`, at a cost proportional to the result's entries."""
+    constants, exceptions = zip(*map(_tables_of, blocks, range(len(blocks))), strict=True)
+    tables = [table for operand_tables in exceptions for table in operand_tables]
     cells = math.prod(shape)
     density = math.prod(table.length * _repeats(table, shape) / cells for table in tables)
     if density >= _LISTED_SHARE and len({x for table in tables for x in table.coords}) > 1:
         return apply_densely(function, blocks, shape)
 
-    def values(table: _Table) -> Array:
-        return function(*(table.values.get(n, own) for n, own in enumerate(constants)))
-
     def differing(table: _Table, fill: Array) -> _Table:
-        kept = differs(values(table), array_at(fill, table.coords.__getitem__))
-        return table.taken(np.flatnonzero(np.broadcast_to(kept, table.length)))
+        values = function(*(table.values.get(n, constant) for n, constant in enumerate(constants)))
+        kept = differs(values, array_at(fill, table.coords.__getitem__))
+        return table.take(np.flatnonzero(np.broadcast_to(kept, table.length)))
 
-    fill = plain = function(*constants).reshape((1,) * len(shape))
-    joins = list(_joins(tables, shape))
-    if not may_fill and plain.any():
+    fill = scalar = function(*constants).reshape((1,) * len(shape))
+    joins = list(_subset_joins(tables, shape))
+    if not may_fill and scalar.any():
         return apply_densely(function, blocks, shape)
-    # A vector of fill pays along the axis where it saves the most stored cells.
+    # The fill may vary along one axis: choose the axis where that saves the most stored cells.
     saved = dict.fromkeys(long_axes(shape), 0)
-    for table in (own for own in joins if len(own.coords) == 1):
-        saved[next(iter(table.coords))] += differing(table, plain).length * _repeats(table, shape)
-    axis = max(saved, key=lambda own: saved[own] - shape[own], default=None)
+    for table in (join for join in joins if len(join.coords) == 1):
+        saved[next(iter(table.coords))] += differing(table, scalar).length * _repeats(table, shape)
+    axis = max(saved, key=lambda axis: saved[axis] - shape[axis], default=None)
     if may_fill and axis is not None and saved[axis] > shape[axis]:
-        require(shape[axis] * (plain.itemsize + INT64.itemsize), "A background", STAY_SMALL)
-        lines = [np.repeat(own, shape[axis]) for own in constants]
-        for table in (own for own in tables if set(own.coords) <= {axis}):
-            for number, own in table.values.items():
-                lines[number][table.coords.get(axis, slice(None))] = own
+        require(shape[axis] * (scalar.itemsize + INT64.itemsize), "A fill", _REMEDY)
+        lines = [np.repeat(constant, shape[axis]) for constant in constants]
+        for table in (table for table in tables if set(table.coords) <= {axis}):
+            for number, column in table.values.items():
+                lines[number][table.coords.get(axis, slice(None))] = column
         fill = function(*lines).reshape([-1 if x == axis else 1 for x in range(len(shape))])
-    kept = [differing(table, fill if axis in table.coords else plain) for table in joins]
+    kept = [differing(table, fill if axis in table.coords else scalar) for table in joins]
     kept = [table for table in kept if table.length]
     if not kept:
-        return Block.empty(shape, plain.dtype, fill)
+        return Block.empty(shape, scalar.dtype, fill)
     count = sum(table.length * _repeats(table, shape) for table in kept)
     if count >= _LISTED_SHARE * cells:
         return apply_densely(function, blocks, shape)
     _require_listing(count, shape)
-    order = tuple(sorted(range(len(shape)), key=lambda own: shape[own] > 1))
-    found = Cells(_pattern(kept, shape, order))
-    return found.filled(function(*(values_at(own, found.coordinate) for own in blocks)), fill)
+    order = tuple(sorted(range(len(shape)), key=lambda axis: shape[axis] > 1))
+    stored = Cells(_pattern(kept, shape, order))
+    return stored.filled(function(*(values_at(block, stored.coordinate) for block in blocks)), fill)
 
 
 def broadcast(block: Block, shape: Shape) -> Block:
@@ -196,12 +192,12 @@ def broadcast(block: Block, shape: Shape) -> Block:
         return Block.empty(shape, block.dtype, block.fill)
     if block.format == "dense":
         fill = without_repeats(dense_view(block))
-        if fill.size == 1 or (fill.size == max(fill.shape) and _is_varied(fill, shape)):
+        if fill.size == 1 or (fill.size == max(fill.shape) and _pays_as_fill(fill, shape)):
             return Block.empty(shape, block.dtype, fill)
     return reformat(apply_outer(np.asarray, [block], shape))
 
 
-def _is_varied(line: Array, shape: Shape) -> bool:
+def _pays_as_fill(line: Array, shape: Shape) -> bool:
     """Whether storing the exceptions to a line's common value would take more than the line."""
     exceptions = int(np.count_nonzero(differs(line, common_value(line))))
     return exceptions * (math.prod(shape) // line.size) > line.size

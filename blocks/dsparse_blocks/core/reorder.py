@@ -8,7 +8,7 @@ from dsparse_blocks.core.block import Block, Order
 from dsparse_blocks.core.dtypes import Array, Shape, as_bits
 from dsparse_blocks.core.export import dense_view, entries
 from dsparse_blocks.core.formats import reformat
-from dsparse_blocks.core.ids import ravel, unravel
+from dsparse_blocks.core.ids import ravel_axes, unravel
 from dsparse_blocks.core.memory import allocate, require
 from dsparse_blocks.core.rows import compress, entry_rows, take_rows
 from dsparse_blocks.core.sorting import flip, group_entries, sort_entries
@@ -25,53 +25,47 @@ def columns_as_rows(dense: Array, picked: Array) -> Array:
     return out
 
 
-def _long(block: Block, row_axes: Order, column_axes: Order) -> tuple[Order, ...]:
-    """The axes of each side that matter to where a value is stored."""
-    return tuple(
-        tuple(axis for axis in axes if block.shape[axis] > 1) for axes in (row_axes, column_axes)
-    )
+def _long_sides(block: Block, row_axes: Order, column_axes: Order) -> tuple[Order, ...]:
+    """The row axes and the column axes without those of length one, which affect no layout."""
+    sides = (row_axes, column_axes)
+    return tuple(tuple(axis for axis in axes if block.shape[axis] > 1) for axes in sides)
 
 
 def view_as_matrix(block: Block, row_axes: Order, column_axes: Order) -> Block:
     """As `to_matrix`, but stored by columns if the block already is."""
-    held = _long(block, block.order[:-1], block.order[-1:])
-    if held == _long(block, column_axes, row_axes) and held[0] != held[1]:
+    current = _long_sides(block, block.order[:-1], block.order[-1:])
+    if current == _long_sides(block, column_axes, row_axes) and current[0] != current[1]:
         return to_matrix(block, column_axes, row_axes).transpose((1, 0))
     return to_matrix(block, row_axes, column_axes)
 
 
 def to_matrix(block: Block, row_axes: Order, column_axes: Order) -> Block:
-    """What differs from the fill, as a matrix with these axes merged in C order on each side."""
-    row_shape, column_shape = (
-        tuple(block.shape[axis] for axis in axes) for axes in (row_axes, column_axes)
-    )
-    shape = (math.prod(row_shape), math.prod(column_shape))
+    """The entries as a matrix with no fill, with these axes merged in C order on each side."""
+    shape = tuple(math.prod(block.shape[axis] for axis in axes) for axes in (row_axes, column_axes))
     if not block.values.size:
         return Block.empty(shape, block.dtype)
 
-    wanted = _long(block, row_axes, column_axes)
-    held = _long(block, block.order[:-1], block.order[-1:])
-    if wanted == held:
+    wanted = _long_sides(block, row_axes, column_axes)
+    current = _long_sides(block, block.order[:-1], block.order[-1:])
+    if wanted == current:
         return block.replace(shape=shape, order=(0, 1), fill=None, entries=block.known_entries)
     if block.format == "dense":
-        if wanted == held[::-1]:
+        if wanted == current[::-1]:
             return Block(shape, (0, 1), columns_as_rows(block.values, np.arange(block.columns)))
         moved = dense_view(block).transpose(row_axes + column_axes)
         require(0 if moved.flags.c_contiguous else moved.nbytes, "A transposed block")
         return Block(shape, (0, 1), moved.reshape(shape))
-    if wanted == held[::-1]:
+    if wanted == current[::-1]:
         return flip(compress(block))
-    if wanted[1] == held[1]:  # whole rows change places
-        sites = dict(
-            zip(block.order, unravel(block.stored_row_ids(), block.row_shape), strict=False)
-        )
-        sizes = tuple(block.shape[axis] for axis in wanted[0])
-        row_ids = ravel([sites[axis] for axis in wanted[0]], sizes, block.stored_rows)
+    if wanted[1] == current[1]:  # whole rows change places
+        row_coords = unravel(block.stored_row_ids(), block.row_shape)
+        by_axis = dict(zip(block.order, row_coords, strict=False))
+        row_ids = ravel_axes(by_axis, block.shape, row_axes, block.stored_rows)
         ascending = np.argsort(row_ids)
         return take_rows(block, ascending).replace(shape=shape, row_ids=row_ids[ascending])
     coords, values = entries(block)
-    rows = ravel([coords[axis] for axis in row_axes], row_shape, len(values))
-    columns = ravel([coords[axis] for axis in column_axes], column_shape, len(values))
+    rows = ravel_axes(dict(enumerate(coords)), block.shape, row_axes, len(values))
+    columns = ravel_axes(dict(enumerate(coords)), block.shape, column_axes, len(values))
     del coords
     return sort_entries(shape, (0, 1), rows, columns, values)
 
@@ -82,7 +76,7 @@ def from_matrix(matrix: Block, shape: Shape, row_axes: Order, column_axes: Order
         matrix, row_axes, column_axes = matrix.as_matrix(), column_axes, row_axes
     if not matrix.values.size:
         return Block.empty(shape, matrix.dtype)
-    # An axis of length one as the columns would give every entry a row of its own.
+    # An axis of length one as the columns would give every entry a separate row.
     column_axes = tuple(sorted(column_axes, key=lambda axis: shape[axis] > 1))
     order = row_axes + column_axes
     columns = shape[order[-1]] if order else 1
@@ -94,9 +88,9 @@ def from_matrix(matrix: Block, shape: Shape, row_axes: Order, column_axes: Order
     _, indices, values = matrix.compressed
     rows = entry_rows(matrix).astype(np.int64)
     if matrix.columns > columns:
-        above, indices = np.divmod(indices, np.int64(columns))
-        rows = rows * (matrix.columns // columns) + above
-    else:  # a single column, whose place the last row axis takes
+        quotient, indices = np.divmod(indices, np.int64(columns))
+        rows = rows * (matrix.columns // columns) + quotient
+    else:  # the matrix has one column, so the last row axis becomes the columns
         rows, indices = np.divmod(rows, columns)
     return group_entries(shape, order, rows, indices, values)
 

@@ -1,4 +1,4 @@
-"""Changing how a block's rows are held, or which of them, with its axes left as they are."""
+"""Changing which rows a block stores, and whether they are compressed. Its axes stay the same."""
 
 import numpy as np
 
@@ -37,13 +37,13 @@ def expand(block: Block) -> Block:
     if not block.is_compressed:
         return block
     indptr, indices, values = block.compressed
-    dense = _background(block, block.row_ids)
+    dense = _fill_rows(block, block.row_ids)
     place_entries(indptr, indices, as_bits(values), as_bits(dense))
     return block.replace(values=dense, indptr=None, indices=None, entries=len(values))
 
 
-def _background(block: Block, row_ids: Array | None) -> Array:
-    """Dense rows of the fill; all of the block's if `row_ids` is None."""
+def _fill_rows(block: Block, row_ids: Array | None) -> Array:
+    """Dense rows that hold the fill: those of `row_ids`, or every row if that is None."""
     shape = (block.rows if row_ids is None else len(row_ids), block.columns)
     what = f"Storing {shape[0]:,} x {shape[1]:,} cells of a {block.shape} block densely"
     dense = allocate(shape, block.dtype, what, zeros=block.fill is None)
@@ -53,14 +53,14 @@ def _background(block: Block, row_ids: Array | None) -> Array:
 
 
 def store_rows(block: Block, row_ids: Array | None = None) -> Block:
-    """The same block storing these rows, which include all that it stores; by default every row."""
+    """The same block storing `row_ids` (default: every row), a superset of its stored rows."""
     count = block.rows if row_ids is None else len(row_ids)
     if count == block.stored_rows:
         return block.replace(row_ids=row_ids)
-    held = block.stored_row_ids()
-    places = held if row_ids is None else np.searchsorted(row_ids, held)
+    stored_ids = block.stored_row_ids()
+    places = stored_ids if row_ids is None else np.searchsorted(row_ids, stored_ids)
     if block.indptr is None:
-        dense = _background(block, row_ids)
+        dense = _fill_rows(block, row_ids)
         dense[places] = block.values
         return block.replace(values=dense, row_ids=row_ids, entries=block.entries)
     indptr = allocate(count + 1, block.indptr.dtype, f"Pointers to {count:,} rows", zeros=True)
@@ -86,9 +86,9 @@ def keep_entries(block: Block, kept: Array) -> Block:
         return block
     indptr, indices, values = block.compressed
     ends = np.empty_like(indptr)
-    columns, left = allocate_entries(count + 1, indices.dtype, values.dtype, "A block")
-    keep_marked(indptr, indices, as_bits(values), kept, ends, columns, as_bits(left))
-    return block.replace(values=left[:count], indptr=ends, indices=columns[:count])
+    columns, out = allocate_entries(count + 1, indices.dtype, values.dtype, "A block")
+    keep_marked(indptr, indices, as_bits(values), kept, ends, columns, as_bits(out))
+    return block.replace(values=out[:count], indptr=ends, indices=columns[:count])
 
 
 def copy_entries(
@@ -101,35 +101,30 @@ def copy_entries(
     values: Array,
 ) -> None:
     """Copy runs of the entries of `source` into `indices` and `values`, shifting their columns."""
-    starts, lengths, targets, by = (
-        np.asarray(run, INT64).reshape(-1) for run in (starts, lengths, targets, shifts)
-    )
-    _, from_indices, from_values = source.compressed
-    copy_runs(
-        from_indices, as_bits(from_values), starts, lengths, targets, by, indices, as_bits(values)
-    )
+    runs = (starts, lengths, targets, shifts)
+    starts, lengths, targets, shifts = (np.asarray(field, INT64).reshape(-1) for field in runs)
+    from_indices, from_values = source.compressed[1], as_bits(source.values)
+    copy_runs(from_indices, from_values, starts, lengths, targets, shifts, indices, as_bits(values))
 
 
 def take_runs(block: Block, starts: Array, stops: Array, shift: int, columns: int) -> Block:
     """A csr matrix whose row r is the entries starts[r]:stops[r], with `shift` added to columns."""
     lengths = stops - starts
-    indptr = offsets(lengths)
-    indices, values = allocate_entries(
-        int(indptr[-1]), index_dtype(columns), block.dtype, "A selection of rows"
-    )
+    indptr, index = offsets(lengths), index_dtype(columns)
+    indices, values = allocate_entries(int(indptr[-1]), index, block.dtype, "A selection of rows")
     copy_entries(block, starts, lengths, indptr[:-1], shift, indices, values)
     return Block((len(starts), columns), (0, 1), values, indptr, indices)
 
 
 def take_rows(block: Block, places: Array) -> Block:
-    """A matrix of the stored rows at these places, every one of them stored."""
+    """A matrix of the stored rows at these positions, with no `row_ids`."""
     if block.indptr is None:
         return Block((len(places), block.columns), (0, 1), block.values[places])
     return take_runs(block, block.indptr[places], block.indptr[places + 1], 0, block.columns)
 
 
 def body(block: Block) -> Block:
-    """The stored rows as a matrix of their own, without their ids or the fill."""
+    """The stored rows as a matrix, without their ids or the fill."""
     shape = (block.stored_rows, block.columns)
     return Block(shape, (0, 1), block.values, block.indptr, block.indices)
 

@@ -1,4 +1,4 @@
-"""Entries into sorted compressed rows, by stable counting sorts over the occupied ids."""
+"""Sorting entries into compressed rows, by stable counting sorts over the occupied ids."""
 
 import itertools
 import math
@@ -20,8 +20,8 @@ from dsparse_blocks.kernels.arrays.sorting import (
 from dsparse_blocks.kernels.arrays.structure import UNSORTED, row_order
 from dsparse_blocks.kernels.base.ranking import RANK_LANES
 
-# A pile fits the cache, and so do the ends of all the piles while they are dealt.
-_PILE_ENTRIES, _MAX_PILES = 1 << 15, 256
+# A partition fits the cache, and so do the ends of all partitions while they are written.
+_PARTITION_ENTRIES, _MAX_PARTITIONS = 1 << 15, 256
 
 
 def group_entries(shape: Shape, order: Order, rows: Array, columns: Array, values: Array) -> Block:
@@ -47,23 +47,23 @@ def group_entries(shape: Shape, order: Order, rows: Array, columns: Array, value
 
 
 def _bucket(keys: Array, columns: Array, values: Array, indptr: Array, *out: Array) -> None:
-    """A large sort first deals its entries into piles, and sorts each in the cache."""
-    extent, piles = len(indptr) - 1, min(len(keys) // _PILE_ENTRIES, _MAX_PILES)
-    if piles < 8 or extent <= _MAX_PILES:
+    """Counting sort by key. A large input is partitioned first, so each sort fits the cache."""
+    extent, partitions = len(indptr) - 1, min(len(keys) // _PARTITION_ENTRIES, _MAX_PARTITIONS)
+    if partitions < 8 or extent <= _MAX_PARTITIONS:
         bucket_entries(keys, columns, values, 0, indptr, *out)
         return
-    shift = ((extent - 1) // piles).bit_length()
+    shift = ((extent - 1) // partitions).bit_length()
     ends = np.zeros(((extent - 1) >> shift) + 2, np.int64)
-    dealt = allocate(len(keys), keys.dtype, "Sorting entries")
-    deal_entries(keys, columns, values, shift, ends, dealt, *out)
-    for pile, (start, stop) in enumerate(itertools.pairwise([0, *ends[:-1].tolist()])):
-        first, copies = pile << shift, [own[start:stop].copy() for own in out]
+    moved_keys = allocate(len(keys), keys.dtype, "Sorting entries")
+    deal_entries(keys, columns, values, shift, ends, moved_keys, *out)
+    for partition, (start, stop) in enumerate(itertools.pairwise([0, *ends[:-1].tolist()])):
+        first, copies = partition << shift, [array[start:stop].copy() for array in out]
         pointers = indptr[first : first + (1 << shift) + 1]
-        bucket_entries(dealt[start:stop], copies[0], copies[1], first, pointers, *out)
+        bucket_entries(moved_keys[start:stop], copies[0], copies[1], first, pointers, *out)
 
 
 def flip(matrix: Block) -> Block:
-    """The transpose of the stored matrix of compressed rows. Its own rows come out sorted."""
+    """The transpose of a stored matrix of compressed rows. The result's rows are sorted."""
     _, indices, values = matrix.compressed
     shape = (matrix.columns, matrix.rows)
     return group_entries(shape, (0, 1), indices, entry_rows(matrix), values)
@@ -72,11 +72,11 @@ def flip(matrix: Block) -> Block:
 def sort_rows(block: Block, is_new: bool = False) -> Block:
     """Sort each compressed row by column. Duplicates stay, in their present order.
 
-    The buffers of a block that `is_new`, and that nobody else holds, are sorted in place.
+    `is_new` says that nothing else refers to the block's buffers, so they may be sorted in place.
     """
     indptr, indices, values = block.compressed
     if (longest := int(row_lengths(block).max(initial=0))) <= LONGEST_RANKED:
-        indices, values = (own.view() if is_new else own.copy() for own in (indices, values))
+        indices, values = (array.view() if is_new else array.copy() for array in (indices, values))
         indices.setflags(write=True)
         values.setflags(write=True)
         lists = np.zeros((4, longest + RANK_LANES), indices.dtype)
@@ -90,8 +90,6 @@ def sort_entries(shape: Shape, order: Order, rows: Array, columns: Array, values
     block = group_entries(shape, order, rows, columns, values)
     if row_order(*block.compressed[:2]) != UNSORTED:
         return block
-    return sort_rows(
-        block,
-        is_new=not np.may_share_memory(block.values, values)
-        and not np.may_share_memory(block.compressed[1], columns),
-    )
+    shares_values = np.may_share_memory(block.values, values)
+    shares_columns = np.may_share_memory(block.compressed[1], columns)
+    return sort_rows(block, is_new=not (shares_values or shares_columns))

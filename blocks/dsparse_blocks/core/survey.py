@@ -1,4 +1,4 @@
-"""What a planner asks of a block: its counts, where its values lie, and samples of them."""
+"""Statistics of a block for the planner: its counts, bounds, sketches and samples."""
 
 import math
 from typing import NamedTuple
@@ -33,16 +33,10 @@ class Summary(NamedTuple):
 
 
 def summarize(block: Block) -> Summary:
-    return Summary(
-        block.format,
-        block.order,
-        block.entries,
-        count_nonzero(block),
-        block.nbytes,
-        block.stored_rows if block.indptr is None else int(np.count_nonzero(row_lengths(block))),
-        bounds(block),
-        sample_points(block, _SUMMARY_POINTS),
-    )
+    occupied = np.count_nonzero(row_lengths(block)) if block.is_compressed else block.stored_rows
+    counts = (block.entries, count_nonzero(block), block.nbytes, int(occupied))
+    points = sample_points(block, _SUMMARY_POINTS)
+    return Summary(block.format, block.order, *counts, bounds(block), points)
 
 
 def bounds(block: Block) -> Box:
@@ -61,9 +55,8 @@ def bounds(block: Block) -> Box:
         columns = (int(lows.min()), int(highs.max()) + 1)
     # Rows ascend, so the first and the last bound each axis until one of them varies.
     stored, varies = [], False
-    for (first, last), size in zip(
-        unravel(_ids_of(block, places), block.row_shape), block.row_shape, strict=True
-    ):
+    end_coords = unravel(_ids_of(block, places), block.row_shape)
+    for (first, last), size in zip(end_coords, block.row_shape, strict=True):
         stored.append((0, size) if varies else (int(first), int(last) + 1))
         varies = varies or first != last
     stored.append(columns)
@@ -73,24 +66,23 @@ def bounds(block: Block) -> Box:
 def sketch(matrix: Block, origin: Shape) -> Array:
     """(2, BUCKETS): count sketches of the values in each row and in each column.
 
-    Those of a matrix's blocks add up to its own, and the dot product of two estimates the dot
-    product of the counts that they stand for.
+    The sketches of a matrix's blocks add up to the matrix's sketch. The dot product of two sketches
+    estimates the dot product of the counts that they stand for.
     """
     out = np.zeros((2, BUCKETS), INT64)
-    along, across = matrix.order
+    row_axis, column_axis = matrix.order
     if matrix.indices is None:
-        lengths = np.array([matrix.columns])
-        columns = np.arange(matrix.columns)
+        lengths, columns = np.array([matrix.columns]), np.arange(matrix.columns)
         height = matrix.stored_rows
     else:
         lengths, columns, height = row_lengths(matrix), matrix.indices, 1
-    tally(matrix.stored_row_ids(), origin[along], np.asarray(lengths, INT64), out[along])
-    tally(columns, origin[across], np.array([height], INT64), out[across])
+    tally(matrix.stored_row_ids(), origin[row_axis], np.asarray(lengths, INT64), out[row_axis])
+    tally(columns, origin[column_axis], np.array([height], INT64), out[column_axis])
     return out
 
 
 def scattered(count: int, phase: int = 1) -> Array:
-    """Fractions that cover [0, 1) evenly, in an order that falls into step with no pattern."""
+    """A low-discrepancy sequence in [0, 1), which avoids aliasing with regular patterns."""
     steps = np.arange(1, count + 1) * (_GOLDEN * math.sqrt(phase)) + 0.5
     return np.asarray(steps - np.floor(steps))
 
@@ -130,45 +122,45 @@ def _ids_of(block: Block, rows: Array) -> Array:
 
 
 def _places_of(block: Block, ids: Array) -> Array:
-    """Which stored row has each id, or -1."""
+    """The position of each row id among the stored rows, or -1."""
     if block.row_ids is not None:
         return locate(block.row_ids, ids).astype(INT64)
     return np.where((ids >= 0) & (ids < block.rows), ids, -1)
 
 
 class Lines(NamedTuple):
-    """Some of the stored values of some rows or columns of a matrix."""
+    """A sample of the stored values of some rows or columns of a matrix."""
 
-    line: Array  # which of the lines that were asked for
-    position: Array  # where along it
-    weight: Array  # how many values this one stands for
+    line: Array  # the index of each sampled value's line among the requested ids
+    position: Array  # its coordinate along that line
+    weight: Array  # how many stored values it stands for
 
 
-def sample_lines(matrix: Block, axis: int, ids: Array, most: int) -> Lines:
-    """Up to `most` values from each slice at `ids` on `axis`. Ids may repeat or lie outside."""
+def sample_lines(matrix: Block, axis: int, ids: Array, limit: int) -> Lines:
+    """Up to `limit` values of each slice at `ids` on `axis`. Ids may repeat or be out of range."""
     along_rows = matrix.order[0] == axis
-    members: Array | None
+    members: Array | None = None
     if along_rows:
         places = _places_of(matrix, ids)
-        starts, lengths, members = np.zeros_like(ids), matrix.columns * (places >= 0), None
+        starts, lengths = np.zeros_like(ids), matrix.columns * (places >= 0)
         if matrix.indptr is not None:
             starts, members = matrix.indptr[places], matrix.indices
             lengths = (matrix.indptr[places + 1] - starts) * (places >= 0)
     elif matrix.indices is None:
-        starts, members = np.zeros_like(ids), None
+        starts = np.zeros_like(ids)
         lengths = matrix.stored_rows * ((ids >= 0) & (ids < matrix.columns))
     else:
         distinct = np.unique(ids)
-        found, places = match(distinct, matrix.indices)
+        matched, places = match(distinct, matrix.indices)
         ascending = np.argsort(places, kind="stable")
-        members = ascending if found is None else found[ascending]
-        counts, asked = np.bincount(places, minlength=len(distinct)), np.searchsorted(distinct, ids)
-        starts, lengths = offsets(counts)[asked], counts[asked]
+        members = ascending if matched is None else matched[ascending]
+        counts, slots = np.bincount(places, minlength=len(distinct)), np.searchsorted(distinct, ids)
+        starts, lengths = offsets(counts)[slots], counts[slots]
 
-    taken = np.minimum(lengths, most)
-    line = np.repeat(np.arange(len(ids)), taken)
-    weight = lengths[line] / taken[line]
-    steps = np.arange(len(line)) - offsets(taken)[line] + scattered(len(ids), 3)[line]
+    sizes = np.minimum(lengths, limit)
+    line = np.repeat(np.arange(len(ids)), sizes)
+    weight = lengths[line] / sizes[line]
+    steps = np.arange(len(line)) - offsets(sizes)[line] + scattered(len(ids), 3)[line]
     position = starts[line] + np.minimum((steps * weight).astype(INT64), lengths[line] - 1)
     if members is not None:
         position = members[position]
@@ -178,18 +170,17 @@ def sample_lines(matrix: Block, axis: int, ids: Array, most: int) -> Lines:
 
 
 def count_lines(matrix: Block, axis: int, ids: Array) -> Array:
-    """At least how many non-zeros each slice at `ids` on `axis` has."""
+    """A lower bound on the non-zeros of each slice at `ids` on `axis`."""
     if matrix.fill is not None:
         return np.zeros(len(ids))
     if matrix.is_compressed:
-        found = sample_lines(matrix, axis, ids, 1)
-        return np.bincount(found.line, found.weight, len(ids))
+        sample = sample_lines(matrix, axis, ids, 1)
+        return np.bincount(sample.line, sample.weight, len(ids))
     along_rows = matrix.order[0] == axis
     lines = matrix.values if along_rows else matrix.values.T
     places = (_places_of(matrix, ids) if along_rows else ids).tolist()
-    return np.array(
-        [np.count_nonzero(lines[p]) if 0 <= p < len(lines) else 0 for p in places], float
-    )
+    counts = [np.count_nonzero(lines[place]) if 0 <= place < len(lines) else 0 for place in places]
+    return np.array(counts, float)
 
 
 def stores_cells(matrix: Block, cells: Array) -> Array:
@@ -197,6 +188,6 @@ def stores_cells(matrix: Block, cells: Array) -> Array:
     rows, columns = _places_of(matrix, cells[matrix.order[0]]), cells[matrix.order[1]]
     if not matrix.is_compressed:
         return np.asarray((rows >= 0) & (columns >= 0) & (columns < matrix.columns))
-    found = np.empty(len(rows), INT64)
-    find_cells(*matrix.compressed[:2], rows, columns, found)
-    return found >= 0
+    places = np.empty(len(rows), INT64)
+    find_cells(*matrix.compressed[:2], rows, columns, places)
+    return places >= 0
