@@ -13,22 +13,21 @@ from dsparse_blocks.core.dtypes import MAX_EXTENT, DType, Shape
 DUPLICATE_RULES = ("sum", "max", "error")
 
 
-def integer(value: Any, name: str, least: int | None = None) -> int:
+def integer(value: Any, name: str, minimum: int | None = None) -> int:
     try:
         if isinstance(value, bool | np.bool_):
             raise TypeError
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if least is not None and number < least:
-        raise ValueError(f"{name} must be at least {least}, not {number}")
+    if minimum is not None and number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}")
     return number
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list | range) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
-    )
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    return is_array or isinstance(value, tuple | list | range)
 
 
 def one_of(value: Any, name: str, options: Sequence[str]) -> None:
@@ -42,7 +41,7 @@ def as_shape(shape: Any) -> Shape:
 
 
 def within_limits(shape: Shape) -> Shape:
-    """Any axis may become the columns, so the others together must fit a row id."""
+    """Return `shape` if, whichever axis is stored as columns, the other axes fit one row id."""
     sizes = sorted(max(size, 1) for size in shape)
     if max(sizes, default=1) > MAX_EXTENT or math.prod(sizes[1:]) > MAX_EXTENT:
         raise ValueError(
@@ -56,23 +55,23 @@ def as_axes(axes: Any, ndim: int) -> tuple[int, ...]:
     """A permutation of range(ndim); None reverses it."""
     if axes is None:
         return tuple(reversed(range(ndim)))
-    given = [integer(axis, "Each of axes") for axis in (axes if is_sequence(axes) else (axes,))]
-    order = tuple(axis + ndim if axis < 0 else axis for axis in given)
+    listed = [integer(axis, "Each of axes") for axis in (axes if is_sequence(axes) else (axes,))]
+    order = tuple(axis + ndim if axis < 0 else axis for axis in listed)
     if sorted(order) != list(range(ndim)):
-        raise ValueError(f"axes={tuple(given)} must name each of the tensor's {ndim} axes once")
+        raise ValueError(f"axes={tuple(listed)} must name each of the tensor's {ndim} axes once")
     return order
 
 
 def as_axis(axis: Any, ndim: int) -> int:
-    """Counted from the start. NumPy's AxisError is both a ValueError and an IndexError."""
+    """A non-negative axis. Raises NumPy's AxisError, both a ValueError and an IndexError."""
     return int(np.lib.array_utils.normalize_axis_index(integer(axis, "axis"), ndim))
 
 
 def as_reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
-    """Rising axes; None stands for all."""
+    """Distinct axes in ascending order; None stands for all."""
     if axis is None:
         return tuple(range(ndim))
-    axes = sorted(as_axis(own, ndim) for own in (axis if is_sequence(axis) else (axis,)))
+    axes = sorted(as_axis(number, ndim) for number in (axis if is_sequence(axis) else (axis,)))
     if len(set(axes)) < len(axes):
         raise ValueError(f"axis={axis!r} names an axis twice")
     return tuple(axes)
@@ -85,14 +84,14 @@ def flag(value: Any, name: str) -> bool:
 
 
 def boolean(value: Any, name: str) -> bool:
-    """As `flag`, where neither NumPy nor PyTorch has taught users to pass 0 or 1."""
+    """As `flag`, but refuses 0 and 1: for arguments that NumPy and PyTorch do not have."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
 def as_duplicates(duplicates: Any, dtype: DType | None = None) -> Duplicates:
-    """The rule for repeated coordinates. Once `dtype` is known, it must suit that too."""
+    """Check the rule for repeated coordinates, and that it suits `dtype` if that is known."""
     one_of(duplicates, "duplicates", DUPLICATE_RULES)
     if duplicates == "max" and dtype is not None and dtype.kind == "c":
         raise TypeError(f"duplicates='max' needs values that have an order, not {dtype}")
@@ -101,7 +100,7 @@ def as_duplicates(duplicates: Any, dtype: DType | None = None) -> Duplicates:
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(shape[::-1], target[::-1], strict=False)
-    return len(shape) <= len(target) and all(own in (1, size) for own, size in pairs)
+    return len(shape) <= len(target) and all(size in (1, full) for size, full in pairs)
 
 
 def as_base(index_base: Any) -> int:

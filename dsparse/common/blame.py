@@ -5,17 +5,17 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def blaming(source: str, *damage: type[BaseException]) -> Iterator[None]:
-    """Start the message of an error about wrong data with `source`.
+def blaming(source: str, *library_errors: type[BaseException]) -> Iterator[None]:
+    """Prefix the message of any error about wrong data with `source`, the name of the input.
 
-    `damage` lists the other types that a library raises for bad bytes; they become ValueError.
+    `library_errors` are further types that a library raises for bad bytes. They become ValueError.
     """
-    caught: tuple[type[BaseException], ...] = (ValueError, TypeError, *damage)
+    caught: tuple[type[BaseException], ...] = (ValueError, TypeError, *library_errors)
     try:
         yield
     except caught as error:
-        is_systems = isinstance(error, MemoryError | ImportError | FileNotFoundError)
-        if is_systems or getattr(error, "errno", None) or str(error).startswith(source):
+        is_system_error = isinstance(error, MemoryError | ImportError | FileNotFoundError)
+        if is_system_error or getattr(error, "errno", None) or str(error).startswith(source):
             raise
         keeps_type = type(error).__module__.startswith("dsparse") or type(error) is TypeError
         raise (type(error) if keeps_type else ValueError)(f"{source}: {error}") from error

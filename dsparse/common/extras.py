@@ -12,9 +12,9 @@ def optional_module(name: str, purpose: str, extra: str | None = None) -> Any:
     except ModuleNotFoundError as error:
         if error.name != package:
             raise
-        through = f"the '{extra}' extra (pip install '.[{extra}]' in dsparse's source) or "
+        via_extra = f"the '{extra}' extra (pip install '.[{extra}]' in dsparse's source) or "
         raise ModuleNotFoundError(
-            f"{purpose} needs {package}: install {through if extra else ''}"
+            f"{purpose} needs {package}: install {via_extra if extra else ''}"
             f"the package itself (pip install {package})",
             name=package,
         ) from None

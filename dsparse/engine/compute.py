@@ -9,14 +9,8 @@ from dsparse.model.machine import client_of, current_machine
 from dsparse.model.node import Node
 from dsparse.nodes.sources.resident import GridTemplate, InMemory, OnWorkers
 from dsparse.rewrites.simplify import simplify
-from dsparse.run.execute import (
-    Options,
-    evaluate,
-    require_cluster_room,
-    require_room,
-    scheduler_for,
-    submit,
-)
+from dsparse.run import execute
+from dsparse.run.execute import Options, evaluate, require_cluster_room, require_room
 from dsparse.run.graph import build_graph
 
 
@@ -24,15 +18,12 @@ def compute_nodes(nodes: Sequence[Node], options: Options) -> list[Node]:
     """The same tensors with their blocks in this process. Work that they share is done once."""
     grids = [plan_node(node, options) for node in nodes]
     require_room(grids, options)
-    blocks = iter(evaluate([part for grid in grids for part in grid.parts.values()], options))
+    values = iter(evaluate([part for grid in grids for part in grid.parts.values()], options))
     computed: list[Node] = []
     for grid in grids:
-        own = {index: next(blocks) for index in grid.parts}
-        made = Grid.of_blocks(
-            grid.shape, grid.dtype, grid.cuts, own, site_boxes=grid.statistics.site_boxes
-        )
-        made = replace(made, whole=grid.whole, fine_cuts=grid.fine_cuts)
-        computed.append(InMemory(made))
+        blocks, site_boxes = {at: next(values) for at in grid.parts}, grid.statistics.site_boxes
+        held = Grid.of_blocks(grid.shape, grid.dtype, grid.cuts, blocks, site_boxes=site_boxes)
+        computed.append(InMemory(replace(held, whole=grid.whole, fine_cuts=grid.fine_cuts)))
     return computed
 
 
@@ -40,12 +31,12 @@ def persist_node(node: Node, options: Options) -> Node:
     """The same tensor with its blocks where they were computed. Waits for their real counts."""
     grid = plan_node(node, options)
     parts = list(grid.parts.values())
-    scheduler = scheduler_for(parts, options)
+    scheduler = execute.scheduler_for(parts, options)
     if client_of(scheduler) is None or not parts:
         return compute_nodes([node], options)[0]
     require_cluster_room(grid, client_of(scheduler))
     keys = [part.source.key for part in parts]
-    futures = submit(scheduler, build_graph(parts), keys, {**options, "sync": False})
+    futures = execute.submit(scheduler, build_graph(parts), keys, {**options, "sync": False})
     for future in futures:
         if future.exception() is not None or future.cancelled():
             future.result()  # raises the cause

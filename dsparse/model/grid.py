@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.model.part import Part, fresh_name, in_memory_part
+from dsparse.model.part import Part, fresh_name, in_memory_part, permuted
 from dsparse.model.sample import POINTS, Sample, points_inside
 from dsparse.model.statistics import Statistics
 from dsparse_blocks.core.block import Block, Box, Order, box_shape, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.core.survey import strata
 
-Index = tuple[int, ...]
-Cuts = tuple[tuple[int, ...], ...]  # on each axis, rising from 0 to its size
+Index = tuple[int, ...]  # of a grid cell
+Cuts = tuple[tuple[int, ...], ...]  # the boundaries on each axis, ascending from 0 to its size
 
 _NOTHING_KNOWN = Statistics()
 
@@ -26,13 +26,11 @@ def uncut(shape: Shape) -> Cuts:
 
 
 def slab_cuts(shape: Shape, slab: Shape) -> Cuts:
-    return tuple(
-        (*range(0, max(size, 1), step), size) for size, step in zip(shape, slab, strict=True)
-    )
+    return tuple((*range(0, max(n, 1), step), n) for n, step in zip(shape, slab, strict=True))
 
 
 def even_sample(shape: Shape) -> Sample:
-    """For entries of which nothing is known but the shape that holds them."""
+    """Points spread evenly over `shape`, for entries whose positions are unknown."""
     everywhere = np.broadcast_to(whole_box(shape), (POINTS, len(shape), 2))
     return Sample(points_inside(everywhere), np.ones(POINTS))
 
@@ -42,18 +40,18 @@ def count_cells(cuts: Cuts) -> int:
 
 
 def ravel_cell(index: Index, counts: Sequence[int]) -> int:
-    """A cell's place in C order. Unlike NumPy's, this one cannot overflow."""
+    """A grid cell's position in C order. Unlike `np.ravel_multi_index`, it cannot overflow."""
     place = 0
-    for own, count in zip(index, counts, strict=True):
-        place = place * count + own
+    for coordinate, count in zip(index, counts, strict=True):
+        place = place * count + coordinate
     return place
 
 
 def unravel_cell(place: int, counts: Sequence[int]) -> Index:
     index = []
     for count in reversed(counts):
-        place, own = divmod(place, count)
-        index.append(own)
+        place, coordinate = divmod(place, count)
+        index.append(coordinate)
     return tuple(index[::-1])
 
 
@@ -69,26 +67,24 @@ def cell_shape(cuts: Cuts, index: Index) -> Shape:
 class Choice:
     """How the planner split an operation, and why."""
 
-    split: str
-    reason: Callable[[], str]  # may cost further splits, which only `explain` waits for
-    moved_bytes: float = 0
-    runs_anywhere: bool = False
+    split: str  # its name, such as "rows"
+    reason: Callable[[], str]  # lazy, as it may price further splits; only `explain` calls it
+    moved_bytes: float = 0  # the modelled traffic between processes
+    runs_anywhere: bool = False  # tasks should go to any idle worker, instead of to their inputs
 
 
 @dataclass(eq=False)
 class Grid:
-    """A cell with no part is all zeros."""
+    """`cuts` divide the tensor into grid cells. A grid cell with no part is all zeros."""
 
     shape: Shape
     dtype: DType
     cuts: Cuts
     parts: dict[Index, Part]
     statistics: Statistics = _NOTHING_KNOWN
-    # The same values as one block in this process, of which the parts are views.
-    whole: Part | None = None
-    choice: Choice | None = None
-    # Chunks that the user asked for, where they are too fine to be blocks of their own.
-    fine_cuts: Cuts | None = None
+    whole: Part | None = None  # the tensor as one block in this process; the parts are views of it
+    choice: Choice | None = None  # for `explain`, if the planner chose a split
+    fine_cuts: Cuts | None = None  # the user's cuts, if they are too fine for a block per chunk
 
     @staticmethod
     def zeros(shape: Shape, dtype: DType) -> "Grid":
@@ -99,17 +95,14 @@ class Grid:
         shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block], **known: Any
     ) -> "Grid":
         name = fresh_name()
-        kept = ((index, block) for index, block in blocks.items() if not block.is_zero)
-        parts = {
-            index: in_memory_part(block, (name, place)) for place, (index, block) in enumerate(kept)
-        }
+        nonzero = enumerate(index for index, block in blocks.items() if not block.is_zero)
+        parts = {index: in_memory_part(blocks[index], (name, n)) for n, index in nonzero}
         return Grid(shape, dtype, cuts, parts, measured(parts, **known))
 
     @staticmethod
     def of_block(block: Block) -> "Grid":
-        return Grid.of_blocks(
-            block.shape, block.dtype, uncut(block.shape), {(0,) * block.ndim: block}
-        )
+        blocks = {(0,) * block.ndim: block}
+        return Grid.of_blocks(block.shape, block.dtype, uncut(block.shape), blocks)
 
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
@@ -133,7 +126,7 @@ class Grid:
 
     @cached_property
     def largest(self) -> Part | None:
-        """The part that speaks for the rest on how and where they are stored."""
+        """The part with the most bytes, taken as typical of how and where all are stored."""
         return max(self.parts.values(), key=lambda part: part.nbytes, default=None)
 
     @property
@@ -158,13 +151,13 @@ class Grid:
 
     @property
     def best_known(self) -> "Grid":
-        """The grid to sample for where this one's entries lie: its proxy, or itself."""
+        """The grid that best shows where the entries lie: the proxy, if any, else this grid."""
         proxy: Grid | None = self.statistics.proxy
         return proxy if proxy and proxy.parts else self
 
     @cached_property
     def joined(self) -> "Grid":
-        """The grid to cut from: a single part, where one holds everything."""
+        """The grid to cut tiles from: `whole` as a single part, if it is set, else this grid."""
         if self.whole is None:
             return self
         return Grid(self.shape, self.dtype, uncut(self.shape), {(0,) * len(self.shape): self.whole})
@@ -183,12 +176,12 @@ class Grid:
         """As `boxes`, narrowed to where each part's non-zeros can be."""
         if not any(part.bounds for part in self.parts.values()):
             return self.boxes
-        own = np.array([part.occupied() for part in self.parts.values()], INT64)
-        return np.asarray(own.reshape(self.boxes.shape) + self.boxes[:, :, :1])
+        occupied = np.array([part.occupied() for part in self.parts.values()], INT64)
+        return np.asarray(occupied.reshape(self.boxes.shape) + self.boxes[:, :, :1])
 
     @cached_property
     def sample(self) -> Sample:
-        """Where the entries lie: real ones where parts are known, else even within their bounds."""
+        """Where the entries lie: real coordinates if a part has any, else spread in its bounds."""
         if self.whole is not None:
             return self.joined.sample
         if self.best_known is not self:
@@ -204,26 +197,20 @@ class Grid:
         # Among very many parts, their bounds already say where the entries are.
         for place, first, count in zip(places, firsts, counts, strict=True):
             known = parts[place].points(int(count)) if count > 2 else None
-            if known is not None and (found := known.shape[1]):
-                points[:, first : first + found] = known + self.boxes[place, :, :1]
-                weights[first : first + found] *= count / found
-                weights[first + found : first + count] = 0
+            if known is not None and (n_known := known.shape[1]):
+                points[:, first : first + n_known] = known + self.boxes[place, :, :1]
+                weights[first : first + n_known] *= count / n_known
+                weights[first + n_known : first + count] = 0
         return Sample(points[:, weights > 0], weights[weights > 0])
 
     def transpose(self, axes: Sequence[int]) -> "Grid":
         order = tuple(axes)
-        return Grid(
-            tuple(self.shape[axis] for axis in order),
-            self.dtype,
-            tuple(self.cuts[axis] for axis in order),
-            {
-                tuple([index[axis] for axis in order]): part.transpose(order)
-                for index, part in self.parts.items()
-            },
-            self.statistics.transpose(order),
-            self.whole and self.whole.transpose(order),
-            fine_cuts=self.fine_cuts and tuple(self.fine_cuts[axis] for axis in order),
-        )
+        shape, cuts = permuted(self.shape, order), permuted(self.cuts, order)
+        parts = {permuted(at, order): part.transpose(order) for at, part in self.parts.items()}
+        statistics = self.statistics.transpose(order)
+        whole = self.whole and self.whole.transpose(order)
+        fine_cuts = self.fine_cuts and permuted(self.fine_cuts, order)
+        return Grid(shape, self.dtype, cuts, parts, statistics, whole, fine_cuts=fine_cuts)
 
 
 def measured(parts: dict[Index, Part], **known: Any) -> Statistics:
@@ -232,7 +219,7 @@ def measured(parts: dict[Index, Part], **known: Any) -> Statistics:
 
 
 def derived(inputs: Sequence[Grid], **known: Any) -> Statistics:
-    """The statistics of an operation's result: what it knows, and its inputs' flags otherwise."""
+    """The statistics of an operation's result: `known`, and other flags from `inputs`."""
     inherited: dict[str, Any] = {
         "has_fill": any(grid.statistics.has_fill for grid in inputs),
         "has_given_cuts": any(grid.statistics.has_given_cuts for grid in inputs),

@@ -11,29 +11,26 @@ import dask.local
 import dask.multiprocessing
 import dask.system
 import dask.threaded
-import dask.utils
 
 from dsparse.model.settings import task_memory_setting
 from dsparse_blocks.core.memory import total_bytes
 
 Scheduler = Callable[..., Any]
 
-# A worker also holds finished blocks and Python itself, and Dask starts spilling at 60%.
+# A task's default share of its thread's memory. A worker also holds finished blocks and Python
+# itself, and Dask starts spilling at 60%.
 _TASK_SHARE = 1 / 5
-
-# What a task makes for itself is kept to this even where memory allows more, so that a job from
-# file to file stays small. Larger pieces are no faster.
+# Cap on a piece, the data that one task allocates for itself, even where memory allows more. It
+# keeps a job from file to file small, and larger pieces are no faster.
 _PIECE_BYTES = 256 << 20
-
-# A block is a small share of a task's memory, since a task takes several and makes a larger one.
-_BLOCKS_PER_PIECE = 8
+_BLOCKS_PER_PIECE = 8  # a task reads several blocks and makes a larger one
 
 
 @dataclass(frozen=True)
 class Machine:
     workers: int  # processes; tasks in one process share memory
-    threads: int  # in all
-    task_memory: int
+    threads: int  # over all workers
+    task_memory: int  # bytes that one task may hold at its peak
     on_cluster: bool  # whether tasks run outside this process
 
     @property
@@ -45,8 +42,8 @@ class Machine:
         return max(self.piece_bytes // _BLOCKS_PER_PIECE, 1)
 
     @property
-    def sharers(self) -> int:
-        """How many tasks' budgets pay for an operand that all take. One that was set is kept to."""
+    def sharing_tasks(self) -> int:
+        """How many tasks split the memory charge for a shared operand; 1 under a user's limit."""
         is_automatic = self.task_memory == _automatic_task_memory(self.threads)
         return self.threads if is_automatic and not self.on_cluster else 1
 
@@ -62,7 +59,7 @@ def _automatic_task_memory(threads: int) -> int:
 
 
 def find_scheduler(options: Mapping[str, Any]) -> Scheduler:
-    """The scheduler that Dask would use, found without importing `distributed` for nothing."""
+    """The scheduler that Dask would use, found without needlessly importing `distributed`."""
     named = options.get("scheduler") or dask.config.get("scheduler", None)
     if named is None and "distributed" not in sys.modules:
         return dask.threaded.get  # type: ignore[no-any-return]
@@ -82,9 +79,11 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     client = client_of(scheduler)
     workers = list(client.scheduler_info()["workers"].values()) if client else []
     if workers:
-        room = min((w["memory_limit"] or total_bytes()) / w["nthreads"] for w in workers)
+        thread_memory = min((w["memory_limit"] or total_bytes()) / w["nthreads"] for w in workers)
         threads = sum(worker["nthreads"] for worker in workers)
-        return Machine(len(workers), threads, setting or int(room * _TASK_SHARE), on_cluster=True)
+        return Machine(
+            len(workers), threads, setting or int(thread_memory * _TASK_SHARE), on_cluster=True
+        )
 
     # A cluster that has no workers yet is taken to be like this machine.
     threads = options.get("num_workers") or dask.config.get("num_workers", None)

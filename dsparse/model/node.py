@@ -12,25 +12,24 @@ from dsparse_blocks.core.dtypes import DType, Shape
 
 
 class Node:
-    """Subclasses name their `op`, and say in `lower` how their inputs' grids make their own."""
+    """A subclass sets `op` and implements `lower`, which makes its grid from its inputs' grids."""
 
-    op: str
-    # Whether the blocks exist already, here or on a cluster, so that their counts are real.
-    is_resident = False
-    is_shown = True  # as a step of `explain`
-    is_finite: bool | None = None  # as far as its sources show, once somebody has asked
+    op: str  # the operation's name, as `explain` shows it
+    is_resident = False  # the blocks exist already, here or on a cluster, so their counts are real
+    is_shown = True  # `explain` lists the node as a step
+    is_finite: bool | None = None  # no resident source has NaN or infinity; None until checked
 
     def __init__(self, shape: Shape, dtype: DType, *inputs: "Node") -> None:
-        self.shape = self.shown_shape = shape
+        self.shape = self.shown_shape = shape  # `explain` shows the latter, in the user's layout
         self.dtype = dtype
         self.inputs = inputs
-        self.grid: Grid | None = None
-        self.machine: Machine | None = None
-        self.rewriting: Any = None  # a memo of `rewrites.simplify`
-        self._task_memory = task_memory_setting()
+        self.grid: Grid | None = None  # the plan, once the node is lowered
+        self.machine: Machine | None = None  # what `grid` was planned for; None if it was supplied
+        self.rewriting: Any = None  # the last `Rewriting`, cached here by `rewrites.simplify`
+        self._task_memory = task_memory_setting()  # outranks the setting at planning time
 
     def __getstate__(self) -> dict[str, Any]:
-        # A plan suits the machine that it was made for. A node that was given its grid keeps it.
+        # A planned grid suits only its machine, so it is dropped. A supplied grid is kept.
         plan = {} if self.machine is None else {"grid": None, "machine": None}
         return self.__dict__ | plan | {"rewriting": None}
 
@@ -45,38 +44,37 @@ class Node:
     def _needs_plan(self, on_cluster: bool, task_memory: int | None) -> bool:
         if self.grid is None or self.machine is None:
             return self.grid is None
-        wanted = self._task_memory or task_memory or self.machine.task_memory
-        return on_cluster > self.machine.on_cluster or wanted != self.machine.task_memory
+        memory = self._task_memory or task_memory or self.machine.task_memory
+        return on_cluster > self.machine.on_cluster or memory != self.machine.task_memory
 
     def plan_as_written(self, options: Mapping[str, Any] | None = None) -> Grid:
-        """The grid, without rewrites. It is made again only for a cluster or a new task memory."""
+        """The grid, without rewrites. Replans only on moving to a cluster or a new task memory."""
         if self.grid is None or self.machine is not None:
             on_cluster = client_of(find_scheduler(options or {})) is not None
             if self._needs_plan(on_cluster, task_memory_setting()):
                 self.plan_for(current_machine(options))
         return self.planned
 
+    @gc_paused()
     def plan_for(self, machine: Machine) -> None:
         setting = task_memory_setting()
-        with gc_paused():
-            for node in bottom_up([self], lambda own: own._needs_plan(machine.on_cluster, setting)):
-                own = replace(machine, task_memory=node._task_memory or machine.task_memory)
-                inputs = [taken.planned for taken in node.inputs]
-                stale, grid = node.grid, node.lower(own, *inputs)
-                # Threads may plan a node at once; all must go on with the same grid.
-                if node.grid is stale:
-                    node.grid, node.machine = grid, own
+        for node in bottom_up([self], lambda node: node._needs_plan(machine.on_cluster, setting)):
+            target = replace(machine, task_memory=node._task_memory or machine.task_memory)
+            stale, grid = node.grid, node.lower(target, *[child.planned for child in node.inputs])
+            # Several threads may plan a node at once; all must go on with the same grid.
+            if node.grid is stale:
+                node.grid, node.machine = grid, target
 
 
-def bottom_up(roots: Sequence[Node], wanted: Callable[[Node], bool] = bool) -> Iterator[Node]:
-    """Each node once, after its inputs. There is no recursion, so a chain may be of any length."""
+def bottom_up(roots: Sequence[Node], visits: Callable[[Node], bool] = bool) -> Iterator[Node]:
+    """Each node that `visits` accepts, once, after its inputs. Iterative, so depth is unlimited."""
     seen = set()
     pending = [(root, False) for root in reversed(roots)]
     while pending:
         node, inputs_done = pending.pop()
         if inputs_done:
             yield node
-        elif id(node) not in seen and wanted(node):
+        elif id(node) not in seen and visits(node):
             seen.add(id(node))
             pending.append((node, True))
-            pending += [(taken, False) for taken in reversed(node.inputs)]
+            pending += [(child, False) for child in reversed(node.inputs)]

@@ -18,25 +18,26 @@ from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.core.formats import expected_bytes
 from dsparse_blocks.core.survey import Summary, sample_points, thin
 
-Key = tuple[str, Any]
+Key = tuple[str, Any]  # a Dask key: the name of a group of tasks, and an id within it
 
+# Assumed of a block whose size is unknown, such as a chunk of a user's Dask array.
 _GUESSED_DENSITY, _MAX_GUESSED_ENTRIES = 0.01, 1 << 20
 
 
 @dataclass(slots=True, eq=False)
 class Source:
-    """What a task can take. Exactly one of `value`, `future`, `function`, `graph` is set."""
+    """Where a value comes from. Exactly one of `value`, `future`, `function`, `graph` is set."""
 
     key: Key
-    value: Any = None  # in this process
-    future: Any = None  # on a cluster
-    function: Callable[..., Any] | None = None  # made by a task, from `arguments`
-    arguments: tuple[Any, ...] = ()
-    graph: Mapping[Any, Any] | None = field(default=None, repr=False)  # made by another collection
+    value: Any = None  # held in this process
+    future: Any = None  # held on a cluster
+    function: Callable[..., Any] | None = None  # made by a task, as function(*arguments)
+    arguments: tuple[Any, ...] = ()  # the parts among them are replaced by their values
+    graph: Mapping[Any, Any] | None = field(default=None, repr=False)  # another Dask collection's
     inputs: Sequence["Part"] = ()  # the parts among the arguments
-    only_crops: bool = False  # so that of its inputs it holds no more than it gives
-    runs_anywhere: bool = False  # runs on whichever worker is idle
-    is_fusible: bool = False  # is cheap, so it may run in the task that makes its input
+    only_crops: bool = False  # the task crops its inputs, so is not charged for holding them whole
+    runs_anywhere: bool = False  # the task goes to any idle worker, instead of to its inputs
+    is_fusible: bool = False  # the step is cheap, so it may run in the task that makes its input
 
 
 @dataclass(slots=True, eq=False)
@@ -45,14 +46,14 @@ class Part:
 
     source: Source
     shape: Shape
-    order: Order  # a hint, unless the block is held or summarised
-    entries: float
-    nbytes: float
-    bounds: Box | None = None  # certainly holds every non-zero
-    scratch: float = 0  # bytes that making it takes, beyond its inputs and itself
-    summary: Summary | None = None  # of the source, before `axes`
-    axes: Order | None = None  # a transpose that whoever takes it applies; it needs no task
-    inline: bool = False  # made again inside each task that takes it, and never kept
+    order: Order  # the storage order of the axes; a hint, unless the block is held or summarised
+    entries: float  # counted or estimated
+    nbytes: float  # counted or estimated
+    bounds: Box | None = None  # a box of the block that certainly holds every non-zero
+    scratch: float = 0  # bytes needed to make the block, beyond its inputs and itself
+    summary: Summary | None = None  # measurements of the source's block, before `axes` applies
+    axes: Order | None = None  # a transpose that each consumer applies, so that it needs no task
+    inline: bool = False  # made again inside each consumer's task, and never kept
 
     @property
     def block(self) -> Block | None:
@@ -61,19 +62,19 @@ class Part:
 
     @property
     def is_zero(self) -> bool:
-        """Whether it stands in for a cell that has no part."""
+        """Whether this is a `zero_part`."""
         return self.source.function is Block.empty
 
     @property
     def has_fill(self) -> bool:
-        """As far as is known."""
+        """Whether the block is known to have a non-zero fill."""
         if self.summary is not None:
             return self.summary.nnz != self.summary.entries
         return getattr(self.source.value, "fill", None) is not None
 
     @property
     def nnz(self) -> int:
-        """For a block that is held or summarised."""
+        """The non-zero cells. The block must be held or summarised."""
         return self.summary.nnz if self.summary else count_nonzero(self.source.value)
 
     def view(self, block: Block) -> Block:
@@ -81,21 +82,15 @@ class Part:
         return block if self.axes is None else block.transpose(self.axes)
 
     def transpose(self, axes: Order) -> "Part":
-        moved = inverse(axes)
-        total = axes if self.axes is None else tuple([self.axes[axis] for axis in axes])
-        return replace(
-            self,
-            shape=tuple([self.shape[axis] for axis in axes]),
-            order=tuple([moved[axis] for axis in self.order]),
-            bounds=self.bounds and tuple([self.bounds[axis] for axis in axes]),
-            axes=None if total == tuple(range(len(total))) else total,
-        )
+        total = axes if self.axes is None else permuted(self.axes, axes)
+        shape, order = permuted(self.shape, axes), permuted(inverse(axes), self.order)
+        bounds = self.bounds and permuted(self.bounds, axes)
+        pending = None if total == tuple(range(len(total))) else total
+        return replace(self, shape=shape, order=order, bounds=bounds, axes=pending)
 
     def inlined(self) -> "Part":
-        """The same part for its only taker, who then makes it instead of waiting for a task."""
-        if self.inline or self.source.function is None:
-            return self
-        return replace(self, inline=True)
+        """The same part, made inside its only consumer's task instead of by a separate task."""
+        return self if self.inline or self.source.function is None else replace(self, inline=True)
 
     def occupied(self) -> Box:
         return self.bounds or whole_box(self.shape)
@@ -111,14 +106,18 @@ class Part:
         return points if self.axes is None else points[list(self.axes)]
 
     def working_bytes(self) -> float:
-        """What a task holds while it makes this part."""
+        """The bytes that a task holds while it makes this part."""
         inputs = () if self.source.only_crops else self.source.inputs
         return self.nbytes + self.scratch + sum(p.nbytes + p.scratch * p.inline for p in inputs)
 
 
+def permuted(values: Sequence[Any], axes: Order) -> tuple[Any, ...]:
+    return tuple([values[axis] for axis in axes])
+
+
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """Pause Python's cycle collector, which would go through thousands of new parts many times."""
+    """Pause Python's cycle collector, which would traverse thousands of new parts many times."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -156,28 +155,21 @@ def new_task(
     runs_anywhere: bool = False,
     is_fusible: bool = False,
 ) -> Source:
-    """A task. Its arguments are parts, lists of parts, arrays, or values with a faithful repr.
+    """A task. Its arguments are parts, lists of parts, arrays, or values that `repr` tells apart.
 
-    The key hashes all of them. Tasks of one name on one input share a prefix, by which Dask
-    groups them for scheduling and in its dashboard.
+    The key hashes all of them. Tasks with the same name whose first inputs are of one group share
+    a key prefix, by which Dask groups them for scheduling and in its dashboard.
     """
-    identity = repr(
-        (function.__module__, function.__name__, runs_anywhere, *map(_fingerprint, arguments))
-    )
+    identity = function.__module__, function.__name__, runs_anywhere, *map(_fingerprint, arguments)
     inputs: list[Part] = []
     for argument in arguments:
         if type(argument) in (Part, list):
             inputs += argument if type(argument) is list else [argument]
     parent = inputs[0].source.key[0] if inputs else repr(_fingerprint(arguments[0]))
-    key = (_group(name, parent), digest(identity))
-    return Source(
-        key,
-        function=function,
-        arguments=arguments,
-        inputs=inputs,
-        runs_anywhere=runs_anywhere,
-        is_fusible=is_fusible,
-    )
+    key = (_group(name, parent), digest(repr(identity)))
+    source = Source(key, function=function, arguments=arguments, inputs=inputs)
+    source.runs_anywhere, source.is_fusible = runs_anywhere, is_fusible
+    return source
 
 
 def estimated_part(
@@ -190,18 +182,17 @@ def estimated_part(
     scratch: float = 0,
 ) -> Part:
     entries = min(entries, math.prod(shape))
-    return Part(
-        source, shape, order, entries, bytes_for(shape, order, entries, dtype), bounds, scratch
-    )
+    nbytes = bytes_for(shape, order, entries, dtype)
+    return Part(source, shape, order, entries, nbytes, bounds, scratch)
 
 
 def opaque_part(source: Source, nbytes: float = 0) -> Part:
-    """A value that tasks pass on, but that is no block or of which nothing is known."""
+    """A value that tasks pass on, which is not a block or of which nothing is known."""
     return Part(source, (), (), 0, nbytes)
 
 
 def part_of_unknown_size(source: Source, shape: Shape, dtype: DType) -> Part:
-    """A sparse part that somebody else makes."""
+    """A sparse block made outside the library, so that its entries can only be guessed."""
     entries = min(math.prod(shape) * _GUESSED_DENSITY + 1, _MAX_GUESSED_ENTRIES)
     return estimated_part(source, shape, tuple(range(len(shape))), dtype, entries)
 
@@ -217,19 +208,19 @@ def fresh_name() -> str:
 
 
 def in_memory_part(block: Block, key: Key) -> Part:
-    # A view of a dense block has not been counted, and planning is no reason to.
+    # The entries of a view of a dense block are not known, and not worth counting for a plan.
     entries = block.values.size if block.known_entries is None else block.known_entries
     return Part(Source(key, value=block), block.shape, block.order, entries, block.nbytes)
 
 
 def zero_part(shape: Shape, dtype: DType) -> Part:
-    """Stands in a task's arguments for a cell that has no part."""
+    """Stands in a task's arguments for a grid cell that has no part."""
     source = new_task("zeros", Block.empty, shape, dtype)
     return Part(source, shape, tuple(range(len(shape))), 0, 0, inline=True)
 
 
 def foreign_part(key: Key, graph: Mapping[Any, Any]) -> Part:
-    """A chunk of another Dask collection, which is no block."""
+    """A chunk of another Dask collection, which is not a block."""
     return opaque_part(Source(key, graph=graph))
 
 

@@ -10,12 +10,9 @@ import numpy as np
 from dsparse_blocks.core.dtypes import INT64, Array
 from dsparse_blocks.core.survey import scattered
 
-POINTS = 1024
-
-# A piece is cut again only when it has this many fair shares.
-_TOLERANCE = 1.5
-
-_PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)
+POINTS = 1024  # in the sample of a grid
+_TOLERANCE = 1.5  # a span is cut again only when it holds this many fair shares of the weight
+_PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)  # seeds of `scattered`, so that axes are uncorrelated
 
 
 def points_inside(boxes: Array) -> Array:
@@ -30,8 +27,8 @@ def points_inside(boxes: Array) -> Array:
 
 class Sample:
     def __init__(self, points: Array, weights: Array) -> None:
-        self.points = points  # (ndim, n)
-        self.weights = weights
+        self.points = points  # (ndim, n) coordinates
+        self.weights = weights  # how many entries, or how much work, each point stands for
         self._profiles: dict[int, tuple[Array, Array]] = {}
 
     @cached_property
@@ -39,22 +36,21 @@ class Sample:
         return float(self.weights.sum())
 
     def profile(self, axis: int) -> tuple[Array, Array]:
-        """Rising positions along an axis, and the share of the weight that lies before each."""
+        """Ascending positions along an axis, and the share of the weight that lies before each."""
         if axis not in self._profiles:
             ascending = np.argsort(self.points[axis])
             positions, weights = self.points[axis, ascending], self.weights[ascending]
             before = np.append(0, np.cumsum(weights))
             middles = before[1:] - weights / 2
             # Points on one index are spread across it, so that a cut snaps to its nearer side.
-            low, high = (
-                before[np.searchsorted(positions, positions, s)] for s in ("left", "right")
-            )
+            low = before[np.searchsorted(positions, positions, "left")]
+            high = before[np.searchsorted(positions, positions, "right")]
             within = (middles - low) / np.maximum(high - low, 1e-300)
             self._profiles[axis] = positions + within, middles / before[-1]
         return self._profiles[axis]
 
     def quantiles(self, axis: int, pieces: int) -> tuple[list[int], float]:
-        """Where to cut an axis into even pieces, and the share that the heaviest then has."""
+        """Where to cut an axis into even pieces, and the heaviest piece's share of the weight."""
         ascending = np.argsort(self.points[axis], kind="stable")
         positions, ends = self.points[axis][ascending], np.cumsum(self.weights[ascending])
         cuts = positions[ends.searchsorted([ends[-1] * n / pieces for n in range(1, pieces)])]
@@ -63,21 +59,22 @@ class Sample:
         return cuts.tolist(), max(b - a for a, b in itertools.pairwise(before)) / ends[-1]
 
     def cells(self, cuts: Sequence[Sequence[int] | None]) -> Array:
-        """(ndim, n): the cell of each point. An axis with None counts as uncut."""
+        """(ndim, n): the grid cell of each point. An axis with None counts as uncut."""
         cells = np.zeros(self.points.shape, INT64)
-        for axis, own in enumerate(cuts):
-            if own is not None and len(own) > 2:
-                cells[axis] = np.searchsorted(own[1:-1], self.points[axis], "right")
+        for axis, axis_cuts in enumerate(cuts):
+            if axis_cuts is not None and len(axis_cuts) > 2:
+                cells[axis] = np.searchsorted(axis_cuts[1:-1], self.points[axis], "right")
         return cells
 
     def heaviest_share(self, cuts: Sequence[Sequence[int] | None]) -> float:
-        """The share of the weight in the heaviest cell, less what chance would explain."""
-        count = math.prod(len(own) - 1 for own in cuts if own is not None)
+        """The share of the weight in the heaviest grid cell, less what chance would explain."""
+        count = math.prod(len(axis_cuts) - 1 for axis_cuts in cuts if axis_cuts is not None)
         if count == 1 or len(self.weights) < 2:
             return 1
         ids = np.zeros(len(self.weights), INT64)
-        for own, cells in zip(cuts, self.cells(cuts), strict=True):
-            ids = ids * (len(own) - 1) + cells if own is not None else ids  # wrapping is harmless
+        for axis_cuts, cells in zip(cuts, self.cells(cuts), strict=True):
+            if axis_cuts is not None:
+                ids = ids * (len(axis_cuts) - 1) + cells  # overflow is harmless
         if count > 4 * POINTS:
             ids = np.unique(ids, return_inverse=True)[1]
         shares = self.weights / self.total
@@ -93,11 +90,10 @@ def refine(sample: Sample, axis: int, cuts: Sequence[int], pieces: float) -> tup
     if pieces <= 1 or size < 2 or not len(sample.weights):
         return tuple(cuts)
     positions, shares = sample.profile(axis)
-    # The sample's ends are not the data's: reach one more gap beyond them.
+    # The data extends beyond the sample's outermost points, by about one mean gap.
     gap = (positions[-1] - positions[0]) / len(positions)
-    positions = np.concatenate(
-        [[max(positions[0] - gap, 0)], positions, [min(positions[-1] + gap, size)]]
-    )
+    start, stop = max(positions[0] - gap, 0), min(positions[-1] + gap, size)
+    positions = np.concatenate([[start], positions, [stop]])
     shares = np.concatenate([[0], shares, [1]])
     marks = np.interp(cuts, positions, shares)
     marks[0], marks[-1] = 0, 1
@@ -105,21 +101,19 @@ def refine(sample: Sample, axis: int, cuts: Sequence[int], pieces: float) -> tup
     heavy = np.flatnonzero(needed >= _TOLERANCE)
     if not len(heavy):
         return tuple(cuts)
-    wanted = [
-        np.linspace(marks[i], marks[i + 1], round(needed[i]), endpoint=False)[1:] for i in heavy
-    ]
-    found = np.rint(np.interp(np.concatenate(wanted), shares, positions)).astype(INT64)
-    return tuple(sorted({*cuts, *found.clip(0, size).tolist()}))
+    targets = [np.linspace(marks[i], marks[i + 1], round(needed[i]) + 1)[1:-1] for i in heavy]
+    added = np.rint(np.interp(np.concatenate(targets), shares, positions)).astype(INT64)
+    return tuple(sorted({*cuts, *added.clip(0, size).tolist()}))
 
 
 def balanced_cuts(
     sample: Sample, cuts: Sequence[Sequence[int]], axes: Sequence[int], pieces: float
 ) -> list[tuple[int, ...]]:
-    """`cuts` refined into about `pieces` even cells: along the first of `axes`, then as needed."""
-    refined = [tuple(own) for own in cuts]
+    """`cuts` refined into about `pieces` grid cells of equal weight, trying `axes` in order."""
+    refined = [tuple(axis_cuts) for axis_cuts in cuts]
     axes = [axis for axis in axes if cuts[axis][-1] > 1]
     for axis in axes:
-        # Cells that the other axes already make count towards the pieces.
+        # Grid cells that the other axes already make count towards the pieces.
         others = [refined[a] if a in axes and a != axis else None for a in range(len(cuts))]
         refined[axis] = refine(sample, axis, refined[axis], pieces * sample.heaviest_share(others))
     return refined

@@ -4,19 +4,13 @@ from numbers import Real
 from typing import Any
 
 import dask
-import dask.base
-import dask.local
-import dask.multiprocessing
-import dask.system
-import dask.threaded
 import dask.utils
 
 
 def task_memory_setting() -> int | None:
+    """The bytes that the user allows each task, or None to derive them from the machine."""
     setting = dask.config.get("dsparse.task-memory", None)
-    if setting is None or setting == "auto":
-        return None
-    return parse_size(setting, "dsparse.task-memory")
+    return None if setting in (None, "auto") else parse_size(setting, "dsparse.task-memory")
 
 
 def parse_size(size: Any, name: str) -> int:

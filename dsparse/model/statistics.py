@@ -10,36 +10,34 @@ from dsparse_blocks.core.dtypes import Array, Shape
 
 
 class SiteBoxes(NamedTuple):
-    """Sites in so many boxes of these extents, and in a rim so thick along each axis's two ends."""
+    """A bound on an image's stored sites: they lie in a number of equal boxes, or in its border."""
 
-    boxes: float
-    extents: Shape
-    border: Shape
+    boxes: float  # how many boxes
+    extents: Shape  # of each box, in sites
+    border: Shape  # thickness at both ends of each spatial axis, where padding meets a fill
 
     def border_share(self, sizes: Shape) -> float:
-        inner = math.prod(
-            max(size - 2 * own, 0) for size, own in zip(sizes, self.border, strict=True)
-        )
+        inner = math.prod(max(n - 2 * edge, 0) for n, edge in zip(sizes, self.border, strict=True))
         return (math.prod(sizes) - inner) / max(math.prod(sizes), 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Each node derives one for its grid from its inputs'. They guide plans, and never answers."""
+    """Derived by each node from those of its inputs. They affect plans, never computed values."""
 
-    # What the count of entries rests on, as `explain` words it. Empty if the count is exact.
+    # How the entries were estimated, in the words that `explain` shows. Empty for an exact count.
     basis: str = ""
     # The mean entries of an occupied row, used until blocks exist that can be counted.
     expected_row_length: float = 1
-    # Bytes that the blocks certainly take. Memory checks call it when the estimate does not fit.
+    # A lower bound on the blocks' bytes. Memory checks call it when the estimate does not fit.
     min_bytes: Callable[[], float] | None = None
-    # For a matrix like a mesh's adjacency, that mesh's dimension. It bounds its powers' entries.
+    # For a matrix like a mesh's adjacency, the mesh's dimension. Bounds the entries of its powers.
     mesh_dimension: float | None = None
     # For images, where the stored sites lie. It bounds the outputs of a chain of windows.
     site_boxes: SiteBoxes | None = None
     # For a stored matrix, count sketches of its rows and columns, to estimate products from.
     sketch: Array | None = None
-    # A `Grid` with entries in about the same cells, which is sampled in this one's place.
+    # A `Grid` with entries in about the same cells, which is sampled instead of this grid.
     proxy: Any = None
     has_fill: bool = False  # whether blocks are likely to have a non-zero fill
     has_given_cuts: bool = False  # whether the cuts are the chunks of a user's dense Dask array

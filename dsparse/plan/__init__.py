@@ -1,1 +1,1 @@
-"""How work is cut into tasks, what that costs, and how it is run."""
+"""How work is cut into tasks: estimates, the cost model, the choice of cuts, and tiles."""

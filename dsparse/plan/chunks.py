@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from dsparse.model.grid import Cuts, uncut
+from dsparse.model.grid import Cuts, count_cells, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.sample import Sample, balanced_cuts
 from dsparse.model.settings import parse_size
@@ -16,25 +16,19 @@ from dsparse_blocks.core.dtypes import Shape
 
 Chunks = int | str | Sequence[Any] | Mapping[int, Any] | None
 
-# More blocks than this on an axis, or tasks in a step, would take minutes just to list.
-MAX_BLOCKS = 1 << 22
-
-# Automatic cuts stop here; blocks then grow instead.
-MAX_AUTOMATIC_BLOCKS = 1 << 14
-
-# A cluster gets a few blocks for each thread, unless they would be smaller than this.
-_MIN_SPREAD_BYTES = 1 << 20
-
-KEEP = "keep"
+MAX_BLOCKS = 1 << 22  # more blocks on an axis, or tasks in a step, would take minutes just to list
+MAX_AUTOMATIC_BLOCKS = 1 << 14  # automatic cuts stop at this many; blocks then grow instead
+_MIN_SPREAD_BYTES = 1 << 20  # the smallest blocks made just to give a cluster's threads a few each
+KEEP = "keep"  # in place of an axis's cuts: leave them as they are
 
 
 @dataclass(frozen=True)
 class Chunking:
-    """The cuts that a user asked for. None leaves an axis to us, and KEEP leaves it as it is."""
+    """A parsed `chunks=` argument."""
 
     shape: Shape
-    axes: tuple[tuple[int, ...] | str | None, ...]
-    block_bytes: int | None = None
+    axes: tuple[tuple[int, ...] | str | None, ...]  # for each axis: cuts, KEEP, or None for "auto"
+    block_bytes: int | None = None  # the target for automatic cuts, from a size such as "8 MiB"
 
     @property
     def is_automatic(self) -> bool:
@@ -48,15 +42,15 @@ class Chunking:
         machine: Machine,
         present: Cuts | None = None,
     ) -> Cuts:
-        """All the cuts of a tensor of `nbytes`. Automatic ones go along the axes stored first."""
+        """All the cuts of a tensor of `nbytes`. Automatic cuts prefer the axes stored first."""
         kept = present or uncut(self.shape)
         cuts = [
-            own if isinstance(own, tuple) else kept[axis] if own == KEEP else (0, size)
-            for axis, (own, size) in enumerate(zip(self.axes, self.shape, strict=True))
+            spec if isinstance(spec, tuple) else kept[axis] if spec == KEEP else (0, size)
+            for axis, (spec, size) in enumerate(zip(self.axes, self.shape, strict=True))
         ]
         free = [axis for axis in order if self.axes[axis] is None]
         pieces = block_count(nbytes, machine, self.block_bytes)
-        pieces /= math.prod(len(own) - 1 for own in cuts)
+        pieces /= count_cells(tuple(cuts))
         if not free or pieces <= 1:
             return tuple(cuts)
         return tuple(balanced_cuts(sample(), cuts, free, math.ceil(pieces)))
@@ -73,7 +67,7 @@ def block_count(nbytes: float, machine: Machine, block_bytes: int | None = None)
 
 
 def parse_chunks(chunks: Chunks, shape: Shape, unnamed: Any = -1) -> Chunking:
-    """`unnamed` stands for None and for the axes that a dict leaves out."""
+    """`unnamed` is what None means for an axis, and so for the axes that a dict leaves out."""
     if isinstance(chunks, str) and chunks == "auto":
         return Chunking(shape, (None,) * len(shape))
     if isinstance(chunks, Mapping):
@@ -82,7 +76,7 @@ def parse_chunks(chunks: Chunks, shape: Shape, unnamed: Any = -1) -> Chunking:
                 raise ValueError(
                     f"chunks={chunks!r} names axis {axis!r}, which shape {shape} lacks"
                 )
-        named = {int(axis) % len(shape): own for axis, own in chunks.items()}
+        named = {int(axis) % len(shape): spec for axis, spec in chunks.items()}
         per_axis = [named.get(axis) for axis in range(len(shape))]
     elif isinstance(chunks, tuple | list):
         per_axis = list(chunks)
@@ -95,32 +89,32 @@ def parse_chunks(chunks: Chunks, shape: Shape, unnamed: Any = -1) -> Chunking:
 
     axes: list[tuple[int, ...] | str | None] = []
     block_bytes = None
-    for own, size in zip(per_axis, shape, strict=True):
-        if own is None and unnamed == KEEP:
+    for spec, size in zip(per_axis, shape, strict=True):
+        if spec is None and unnamed == KEEP:
             axes.append(KEEP)
-        elif isinstance(own, str):
-            block_bytes = block_bytes if own == "auto" else parse_size(own, "chunks")
+        elif isinstance(spec, str):
+            block_bytes = block_bytes if spec == "auto" else parse_size(spec, "chunks")
             axes.append(None)
         else:
-            axes.append(_axis_cuts(-1 if own is None else own, size, chunks))
+            axes.append(_axis_cuts(-1 if spec is None else spec, size, chunks))
     return Chunking(shape, tuple(axes), block_bytes)
 
 
-def _axis_cuts(own: Any, size: int, chunks: Chunks) -> tuple[int, ...]:
-    lengths = own if isinstance(own, tuple | list) else [own]
+def _axis_cuts(spec: Any, size: int, chunks: Chunks) -> tuple[int, ...]:
+    lengths = spec if isinstance(spec, tuple | list) else [spec]
     if not all(isinstance(n, Integral) and not isinstance(n, bool) for n in lengths):
         raise TypeError(f"chunks={chunks!r} must be made of integers, 'auto' or sizes like '8 MiB'")
-    if lengths is own:
-        if sum(own) != size or min(own, default=0) < 0:
-            raise ValueError(f"chunks {tuple(own)} do not add up to an axis of size {size}")
-        return (0, *sorted(set(itertools.accumulate(map(int, own))) - {0} or {0}))
-    if own == -1 or (size == 0 and own >= 0):
+    if lengths is spec:
+        if sum(spec) != size or min(spec, default=0) < 0:
+            raise ValueError(f"chunks {tuple(spec)} do not add up to an axis of size {size}")
+        return (0, *sorted(set(itertools.accumulate(map(int, spec))) - {0} or {0}))
+    if spec == -1 or (size == 0 and spec >= 0):
         return (0, size)
-    if own < 1:
+    if spec < 1:
         raise ValueError(f"chunks={chunks!r} must be positive, or -1 for a whole axis")
-    if size // own > MAX_BLOCKS:
+    if (blocks := size // spec) > MAX_BLOCKS:
         raise ValueError(
-            f"chunks={chunks!r} cuts an axis of size {size} into {size // own:,} blocks; the limit "
+            f"chunks={chunks!r} cuts an axis of size {size} into {blocks:,} blocks; the limit "
             f"is {MAX_BLOCKS:,}. Use larger chunks, or 'auto'."
         )
-    return (*range(0, size, int(own)), size)
+    return (*range(0, size, int(spec)), size)

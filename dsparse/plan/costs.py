@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse.model.grid import Cuts, Grid
+from dsparse.model.grid import Cuts, Grid, count_cells
 from dsparse.model.machine import Machine
 from dsparse.model.sample import Sample
 from dsparse.plan.tiles import spans_of, tile_ranges
@@ -19,67 +19,64 @@ from dsparse_blocks.core.dtypes import Array, Shape
 # Seconds, measured on two cores of a 2.6 GHz Xeon. Plans depend on their ratios only.
 LOCAL_TASK = 2.5e-4  # Dask's share and the Python around the kernels, which hold the GIL
 CLUSTER_TASK = 2.5e-3
-THREAD_START = 6e-4  # a run of more than one task leaves the calling thread
+THREAD_START = 6e-4  # handing a run of more than one task to the thread pool
 COPY_BYTE = 4e-10
-SEARCH_ROW = 1.2e-8  # looking through one stored row for the part that a tile wants
-SORT_ENTRY = 1.2e-8
-TRANSPOSE_BYTE = 9e-10
-ADD_BYTE = 8e-10
-READ_BYTE = 3e-10
-WIRE_BYTE = 1.5e-9
+SEARCH_ROW = 1.2e-8  # searching one stored row for the columns of a tile
+SORT_ENTRY = 1.2e-8  # putting one sparse entry in another storage order
+TRANSPOSE_BYTE = 9e-10  # the same for a byte of a dense block
+ADD_BYTE = 8e-10  # summing partial results
+READ_BYTE = 3e-10  # making an inline part, as by reading it from a file
+WIRE_BYTE = 1.5e-9  # sending between the processes of a cluster
 
-_MAX_TERMS = 4
-
-# Dask queues a task at its largest input, and evens the queues out only once a second. A job
-# shorter than this would be over first, with some workers idle throughout.
+_MAX_TERMS = 4  # partial results that one task adds
+# Dask queues a task on the worker with its largest input, and rebalances queues only once a second.
+# A job shorter than this would end before that helps, with some workers idle throughout.
 _STEALING_SECONDS = 5
 
 
 def sum_fan_in(block_bytes: float, machine: Machine) -> int:
-    """How many partial results one task adds. It also holds their sum, and a sum of some."""
+    """How many partial results one task adds. It also holds their total and a running sum."""
     return int(min(max(machine.piece_bytes // max(block_bytes, 1) - 2, 2), _MAX_TERMS))
 
 
 @dataclass(eq=False)
 class Operand:
     grid: Grid
-    axes: tuple[int | None, ...]  # the job's axis for each of its own; None is taken whole
-    # Seconds to go through it all, paid again by every further task that takes the same tile.
-    rescan: float = 0
-    # Seconds to put it in the order that the kernel wants, paid once for each tile.
-    prepare: float = 0
-    # By own axis, where that is not measured as the job's: the spans read under the job's cuts,
-    # and the job's cuts that best match its own.
+    axes: tuple[int | None, ...]  # the job's axis for each axis of the grid; None is never cut
+    rescan: float = 0  # seconds for a pass over the operand, repeated by each task sharing a tile
+    prepare: float = 0  # seconds to put the operand in the kernel's order, paid once per tile
+    # For grid axes whose coordinates differ from the job's, as under a window: a function from the
+    # job's cuts to the spans that tasks read, and the job's cuts that best match the grid's.
     reads: dict[int, Callable[[Sequence[int]], Array]] = field(default_factory=dict)
     matching: dict[int, tuple[int, ...]] = field(default_factory=dict)
 
     def spans(self, cuts: Cuts) -> list[Array]:
         return [
-            spans_of((0, size)) if axis is None else self.reads.get(own, spans_of)(cuts[axis])
-            for own, (axis, size) in enumerate(zip(self.axes, self.grid.shape, strict=True))
+            spans_of((0, size)) if axis is None else self.reads.get(grid_axis, spans_of)(cuts[axis])
+            for grid_axis, (axis, size) in enumerate(zip(self.axes, self.grid.shape, strict=True))
         ]
 
 
 class Split(NamedTuple):
-    """A named preset: groups of the job's axes, each cut into a number of pieces of its own."""
+    """A way to divide a job, such as by rows. It says which axes are cut, but not where."""
 
-    groups: tuple[tuple[int, ...], ...]
-    cuts: tuple[tuple[int, ...], ...]  # of each of these sets of axes, one is cut for certain
+    groups: tuple[tuple[int, ...], ...]  # sets of the job's axes; each gets its number of pieces
+    must_cut: tuple[tuple[int, ...], ...]  # sets of axes; at least one axis of each is cut
 
 
 @dataclass
 class Job:
-    shape: Shape
+    shape: Shape  # the sizes of the job's axes: (i, j, k) for a product of matrices
     operands: Sequence[Operand]
-    splits: dict[str, Split]  # the likeliest to win first
-    work: Callable[[], Sample]  # where along the job's axes the seconds go
-    seconds: float
-    result_axes: tuple[int, ...]  # the others are summed over
-    result_bytes: float
-    unsummed_bytes: float = 0  # the result if no two contributions met
+    splits: dict[str, Split]  # by name, the likeliest to win first
+    work: Callable[[], Sample]  # samples where along the job's axes the time is spent
+    seconds: float  # for the whole job, uncut, on one thread
+    result_axes: tuple[int, ...]  # the job's other axes are summed over
+    result_bytes: float  # before any pruning
+    unsummed_bytes: float = 0  # the result's size if no two contributions fell in the same cell
     scratch: float = 0  # working bytes for each byte of a task's result
-    kept_share: float = 1  # of the result, that a task with complete sums holds
-    fixed: dict[int, tuple[int, ...]] = field(default_factory=dict)  # the cuts of some axes
+    kept_share: float = 1  # of the result after pruning, which only a task with full sums can do
+    fixed: dict[int, tuple[int, ...]] = field(default_factory=dict)  # cuts imposed on some axes
 
     @property
     def coarsest_cuts(self) -> Cuts:
@@ -87,30 +84,30 @@ class Job:
 
 
 class Cost(NamedTuple):
-    seconds: float
-    tasks: int
-    moved_bytes: float
-    peak_bytes: float
-    own_bytes: float  # of the peak, what a task does not share with others
-    runs_anywhere: bool  # whether tasks should go to any idle worker, and not to their inputs
-    pieces: float  # of the operands' parts, each of which takes time to plan
+    seconds: float  # modelled time from start to end
+    tasks: int  # including those that make tiles and add partial results
+    moved_bytes: float  # between processes
+    peak_bytes: float  # charged to the heaviest task
+    private_bytes: float  # the portion of the peak that the task shares with no other
+    runs_anywhere: bool  # tasks should go to any idle worker, instead of to their inputs
+    pieces: float  # overlaps of an operand's part with a tile; each takes time to plan
 
 
 def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
-    pieces = [len(own) - 1 for own in cuts]
-    cells = math.prod(pieces)
+    cells = count_cells(cuts)
     work = job.work() if cells > 1 else None
 
     def share(axes: Sequence[int | None]) -> float:
         if work is None:
             return 1
-        return work.heaviest_share([own if a in axes else None for a, own in enumerate(cuts)])
+        return work.heaviest_share([cuts[a] if a in axes else None for a in range(len(cuts))])
 
     tilings = [_tiling(operand, cuts, machine) for operand in job.operands]
     tasks = max(cells * math.prod(tiling.occupancy for tiling in tilings), 1)
-    spread = 1 - 1 / machine.workers
-    parallel, before, moved, extra_tasks = job.seconds, 0.0, 0.0, 0.0
-    shared = own = settled = 0.0
+    remote_share = 1 - 1 / machine.workers  # the chance that a block is on another worker
+    parallel, setup, moved, extra_tasks = job.seconds, 0.0, 0.0, 0.0
+    # Bytes: a task's shared and private memory, and the tiles that can be used where they are.
+    shared = private = in_place = 0.0
     for operand, tiling in zip(job.operands, tilings, strict=True):
         grid = operand.grid
         if grid.largest is None:
@@ -124,13 +121,13 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
             tile_bytes += grid.largest.nbytes / (1 + tiling.copies)
             seconds += tiling.pieces * grid.largest.nbytes * READ_BYTE * used
         if consumers > 1.5:
-            # A shared tile is made first, by a task of its own, while the other threads wait.
-            before += seconds / min(tiling.tiles, machine.threads)
+            # A shared tile is made first, by a separate task, while the other threads wait.
+            setup += seconds / min(tiling.tiles, machine.threads)
             extra_tasks += tiling.tiles * (seconds > 0)
             shared += tile_bytes * (1 + tiling.copies)
         else:
             parallel += seconds
-            own += tile_bytes * (1 + tiling.copies)
+            private += tile_bytes * (1 + tiling.copies)
         if grid.largest.inline and not (tiling.copies and consumers > 1.5):
             parallel += nbytes * consumers * READ_BYTE
         elif machine.on_cluster:
@@ -139,62 +136,53 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
             if grid.largest.source.value is not None:
                 moved += nbytes * (used + replicas)  # through the scheduler, then to the workers
             else:
-                moved += nbytes * (max(replicas - 1, 0) + spread * used * tiling.regrouped)
-                settled += nbytes * used * (consumers <= 1.5 and not tiling.regrouped)
+                moved += nbytes * (max(replicas - 1, 0) + remote_share * used * tiling.regrouped)
+                in_place += nbytes * used * (consumers <= 1.5 and not tiling.regrouped)
 
     is_brief = tasks <= 8 * machine.threads and job.seconds < _STEALING_SECONDS * machine.threads
-    runs_anywhere = (
-        machine.on_cluster and tasks > 1 and is_brief and job.seconds > 4 * settled * WIRE_BYTE
-    )
-    moved += settled * spread * runs_anywhere
+    is_worth_moving = job.seconds > 4 * in_place * WIRE_BYTE
+    runs_anywhere = machine.on_cluster and tasks > 1 and is_brief and is_worth_moving
+    moved += in_place * remote_share * runs_anywhere
 
-    blocks = math.prod(pieces[axis] for axis in job.result_axes)
+    blocks = math.prod(len(cuts[axis]) - 1 for axis in job.result_axes)
     block_bytes = job.result_bytes * share(job.result_axes)
-    own += block_bytes * (1 + job.scratch) * (job.kept_share if blocks == cells else 1)
-    after = 0.0
+    private += block_bytes * (1 + job.scratch) * (job.kept_share if blocks == cells else 1)
+    summing = 0.0
     if (terms := tasks / blocks) > 1:
         partial_bytes = min(job.unsummed_bytes, job.result_bytes * terms)
         levels, fan_in = math.log2(terms), sum_fan_in(block_bytes, machine)
         parallel += max(partial_bytes - job.result_bytes, 0) * COPY_BYTE
-        summed = min(partial_bytes * levels, 2 * job.result_bytes * terms) * ADD_BYTE
-        after = summed / min(blocks * math.ceil(terms / fan_in), machine.threads)
+        add_seconds = min(partial_bytes * levels, 2 * job.result_bytes * terms) * ADD_BYTE
+        summing = add_seconds / min(blocks * math.ceil(terms / fan_in), machine.threads)
         extra_tasks += blocks * math.ceil((terms - 1) / (fan_in - 1))
-        moved += (
-            min(partial_bytes, job.result_bytes * machine.workers) * spread * machine.on_cluster
-        )
+        sent = min(partial_bytes, job.result_bytes * machine.workers)
+        moved += sent * remote_share * machine.on_cluster
         term_bytes = min(partial_bytes / tasks * fan_in, block_bytes * fan_in)
-        own = max(own, max(term_bytes, block_bytes) + block_bytes * (1 + (fan_in > 2)))
+        private = max(private, max(term_bytes, block_bytes) + block_bytes * (1 + (fan_in > 2)))
 
     heaviest = share(range(len(cuts)))
     rounds = math.ceil(tasks / machine.threads) / tasks if tasks < 4 * machine.threads else 0
-    seconds = before + parallel * max(1 / machine.threads, heaviest, rounds) + after
+    seconds = setup + parallel * max(1 / machine.threads, heaviest, rounds) + summing
     seconds += moved * WIRE_BYTE / max(machine.workers / 2, 1)
     seconds += (tasks + extra_tasks) * (CLUSTER_TASK if machine.on_cluster else LOCAL_TASK)
     seconds += THREAD_START * (tasks > 1)
-    return Cost(
-        seconds,
-        round(tasks + extra_tasks),
-        moved,
-        shared / machine.sharers + own,
-        own,
-        runs_anywhere,
-        sum(tiling.pieces for tiling in tilings),
-    )
+    peak, pieces = shared / machine.sharing_tasks + private, sum(t.pieces for t in tilings)
+    return Cost(seconds, round(tasks + extra_tasks), moved, peak, private, runs_anywhere, pieces)
 
 
 class _Tiling(NamedTuple):
     """What it takes to turn an operand's parts into a job's tiles."""
 
-    tiles: float  # that may hold something
-    occupancy: float  # their share of all tiles
-    share: float  # of the operand in a tile
+    tiles: float  # how many may hold a non-zero
+    occupancy: float  # those tiles as a share of all tiles
+    share: float  # of the operand in one tile, on average
     overlap: float  # cells in all tiles for each cell of the operand, above 1 with halos
-    crops: float
-    regrouped: bool  # whether a tile's values come from elsewhere than one whole part
-    copies: bool  # whether they are copied, and so held twice
-    seconds: float
-    pieces: float = 1  # of parts, in all tiles
-    searches: bool = False  # whether cropping goes through a part, as against taking a run of it
+    crops: float  # tasks that crop a part where it is held, on a cluster
+    regrouped: bool  # whether a tile is anything other than one whole part
+    copies: bool  # whether tiles are joined from several parts, so that values are held twice
+    seconds: float  # to make all the tiles
+    pieces: float = 1  # overlaps of a part with a tile
+    searches: bool = False  # whether cropping scans a part, instead of slicing a contiguous run
 
 
 def _tiling(operand: Operand, cuts: Cuts, machine: Machine) -> _Tiling:
@@ -208,8 +196,8 @@ def _tiling(operand: Operand, cuts: Cuts, machine: Machine) -> _Tiling:
     pieces = float(counts.prod(axis=1, dtype=float).sum())
     tiles = max(min(cells, pieces, math.ceil(grid.entries)), 1)
     overlap = math.prod(
-        max(float(np.diff(own).sum(dtype=float)) / max(size, 1), 1)
-        for own, size in zip(spans, grid.shape, strict=True)
+        max(float(np.diff(axis_spans).sum(dtype=float)) / max(size, 1), 1)
+        for axis_spans, size in zip(spans, grid.shape, strict=True)
     )
     divided = [axis for axis in grid.order if counts[:, axis].max() > 1]
     joins = pieces > cells or (len(grid.parts) > 1 and overlap > 1)
@@ -218,15 +206,11 @@ def _tiling(operand: Operand, cuts: Cuts, machine: Machine) -> _Tiling:
     long = [axis for axis in grid.order if grid.largest.shape[axis] > 1]
     is_dense = grid.nbytes >= math.prod(grid.shape) * grid.dtype.itemsize
     searches = bool(divided) and (divided != long[:1] or (len(long) == 1 and not is_dense))
-    seconds = (
-        grid.nbytes * overlap * COPY_BYTE * (joins + searches) + joins * pieces * LOCAL_TASK / 4
-    )
+    seconds = grid.nbytes * overlap * COPY_BYTE * (joins + searches)
+    seconds += joins * pieces * LOCAL_TASK / 4
     if searches and not is_dense:
-        rows = (
-            math.prod(grid.shape)
-            // grid.shape[grid.order[-1]]
-            * (len(grid.cuts[grid.order[-1]]) - 1)
-        )
+        column_axis = grid.order[-1]
+        rows = math.prod(grid.shape) // grid.shape[column_axis] * (len(grid.cuts[column_axis]) - 1)
         seconds += min(rows, grid.entries) * SEARCH_ROW * pieces / len(grid.parts)
     crops = pieces if divided and (searches or grid.largest.source.value is None) else 0
     regrouped = joins or bool(divided)

@@ -12,7 +12,7 @@ def tree_reduce(
     combine: Callable[[list[Term]], Term],
     finish: Callable[[list[Term]], Term] | None = None,
 ) -> Term:
-    """Combine neighbours, `fan_in(level)` at a time. `finish` makes the root, if it is given."""
+    """Combine neighbours, `fan_in(level)` at a time. `finish`, if given, makes the root."""
     while len(terms) > (width := fan_in(terms)):
         groups = (terms[first : first + width] for first in range(0, len(terms), width))
         terms = [group[0] if len(group) == 1 else combine(group) for group in groups]

@@ -17,14 +17,18 @@ from dsparse_blocks.arrays.reshape import axis_groups
 from dsparse_blocks.core.block import inverse, long_axes
 from dsparse_blocks.core.dtypes import Shape
 
-PUSH_SLICE = "push a slice toward the source"
+PUSH_SLICE = "push a slice toward the source"  # the name that `explain` shows for all such rules
 
 
 def sliced_operand(node: Node, ranges: Sequence[range]) -> Node:
-    """An operand that is broadcast, for a slice of the result."""
-    return sliced(
-        node, [own if n > 1 else range(1) for own, n in zip(ranges, node.shape, strict=True)]
-    )
+    """Slice an operand by the result's `ranges`, except on the axes where it is broadcast."""
+    axes = zip(ranges, node.shape, strict=True)
+    return sliced(node, [picks if size > 1 else range(1) for picks, size in axes])
+
+
+def shifted(picks: range, origin: int) -> range:
+    """`picks`, counted from `origin`."""
+    return range(picks.start - origin, picks.stop - origin, picks.step)
 
 
 def resized(node: Node, inputs: list[Node], shape: Shape, **changes: object) -> Node:
@@ -49,11 +53,8 @@ def merge_reshapes(node: Reshape, rewrite: Rewriter) -> Node | None:
 @rule(Reshape, "move a reshape through an element-wise operation")
 def move_reshape(node: Reshape, rewrite: Rewriter) -> Node | None:
     """Each operand must span all or none of the axes that are merged or split together."""
-    if (
-        (inner := rewrite.sole_input(node, Elementwise)) is None
-        or 0 in node.shape
-        or not node.is_shown
-    ):
+    inner = rewrite.sole_input(node, Elementwise)
+    if inner is None or 0 in node.shape or not node.is_shown:
         return None
     groups, shapes = axis_groups(inner.shape, node.shape), []
     for operand in inner.inputs:
@@ -62,16 +63,10 @@ def move_reshape(node: Reshape, rewrite: Rewriter) -> Node | None:
         shapes.append(tuple(size if axis in kept else 1 for axis, size in enumerate(node.shape)))
         if math.prod(shapes[-1]) != math.prod(operand.shape):
             return None
-    inputs = [
-        rewrite(
-            reshaped(
-                operand,
-                shape,
-                _long_sizes(shape) != _long_sizes(operand.shape) or shape == node.shape,
-            )
-        )
-        for operand, shape in zip(inner.inputs, shapes, strict=True)
-    ]
+    inputs = []
+    for operand, shape in zip(inner.inputs, shapes, strict=True):
+        is_shown = _long_sizes(shape) != _long_sizes(operand.shape) or shape == node.shape
+        inputs.append(rewrite(reshaped(operand, shape, is_shown)))
     return resized(inner, inputs, node.shape)
 
 
@@ -83,7 +78,7 @@ def _long_sizes(shape: Shape) -> list[int]:
 def merge_slices(node: Slice, rewrite: Rewriter) -> Node | None:
     if not isinstance(inner := node.inputs[0], Slice):
         return None
-    ranges = [outer[as_slice(own)] for outer, own in zip(inner.ranges, node.ranges, strict=True)]
+    ranges = [first[as_slice(then)] for first, then in zip(inner.ranges, node.ranges, strict=True)]
     return rewrite(sliced(inner.inputs[0], ranges))
 
 
@@ -91,7 +86,7 @@ def merge_slices(node: Slice, rewrite: Rewriter) -> Node | None:
 def slice_before_elementwise(node: Slice, rewrite: Rewriter) -> Node | None:
     if (inner := rewrite.sole_input(node, Elementwise)) is None or 0 in node.shape:
         return None
-    inputs = [rewrite(sliced_operand(own, node.ranges)) for own in inner.inputs]
+    inputs = [rewrite(sliced_operand(child, node.ranges)) for child in inner.inputs]
     return resized(inner, inputs, node.shape)
 
 
@@ -105,7 +100,7 @@ def slice_before_transpose(node: Slice, rewrite: Rewriter) -> Node | None:
 
 @rule(Slice, PUSH_SLICE)
 def slice_before_reshape(node: Slice, rewrite: Rewriter) -> Node | None:
-    """Of axes that are merged or split together, the whole runs around the slice go first."""
+    """Where axes merge or split, slice out the enclosing whole runs, reshape, then trim them."""
     if (inner := rewrite.sole_input(node, Reshape)) is None or 0 in node.shape:
         return None
     source, shape, rest = inner.inputs[0], list(inner.shape), list(node.ranges)
@@ -115,21 +110,18 @@ def slice_before_reshape(node: Slice, rewrite: Rewriter) -> Node | None:
         if len(old) == len(new) == 1:
             ranges[old[0]], shape[new[0]], rest[new[0]] = picks, len(picks), range(len(picks))
             continue
-        ours = math.prod(inner.shape[axis] for axis in new[1:])
-        theirs = math.prod(source.shape[axis] for axis in old[1:])
-        run = math.lcm(ours, theirs)
+        new_step = math.prod(inner.shape[axis] for axis in new[1:])  # cells per index of new[0]
+        old_step = math.prod(source.shape[axis] for axis in old[1:])
+        run = math.lcm(new_step, old_step)
         low, high = sorted((picks[0], picks[-1]))
-        start, stop = low * ours // run * run, -(-(high + 1) * ours // run) * run
-        ranges[old[0]] = range(start // theirs, stop // theirs)
-        shape[new[0]] = (stop - start) // ours
-        rest[new[0]] = range(picks.start - start // ours, picks.stop - start // ours, picks.step)
-    if tuple(shape) == inner.shape and all(
-        len(own) == n for own, n in zip(ranges, source.shape, strict=True)
-    ):
+        start, stop = low * new_step // run * run, -(-(high + 1) * new_step // run) * run
+        ranges[old[0]] = range(start // old_step, stop // old_step)
+        shape[new[0]] = (stop - start) // new_step
+        rest[new[0]] = shifted(picks, start // new_step)
+    if tuple(shape) == inner.shape and tuple(map(len, ranges)) == source.shape:
         return None
-    return sliced(
-        rewrite(reshaped(rewrite(sliced(source, ranges)), tuple(shape), inner.is_shown)), rest
-    )
+    source = rewrite(sliced(source, ranges))
+    return sliced(rewrite(reshaped(source, tuple(shape), inner.is_shown)), rest)
 
 
 @rule(Slice, PUSH_SLICE)
@@ -143,26 +135,22 @@ def slice_before_take(node: Slice, rewrite: Rewriter) -> Node | None:
 
 @rule(Slice, PUSH_SLICE)
 def slice_before_band(node: Slice, rewrite: Rewriter) -> Node | None:
-    if (inner := rewrite.sole_input(node, Band)) is None or any(
-        own.step != 1 for own in node.ranges[-2:]
-    ):
+    inner = rewrite.sole_input(node, Band)
+    if inner is None or any(picks.step != 1 for picks in node.ranges[-2:]):
         return None
     shift = node.ranges[-2].start - node.ranges[-1].start
-    return Band(
-        rewrite(sliced(inner.inputs[0], node.ranges)), inner.low + shift, inner.high + shift
-    )
+    source = rewrite(sliced(inner.inputs[0], node.ranges))
+    return Band(source, inner.low + shift, inner.high + shift)
 
 
 @rule(Slice, PUSH_SLICE)
 def slice_before_map(node: Slice, rewrite: Rewriter) -> Node | None:
-    if (inner := rewrite.sole_input(node, MapEntries)) is None or any(
-        own.step != 1 for own in node.ranges
-    ):
+    inner = rewrite.sole_input(node, MapEntries)
+    if inner is None or any(picks.step != 1 for picks in node.ranges):
         return None
-    origin = tuple(first + own.start for first, own in zip(inner.origin, node.ranges, strict=True))
-    return resized(
-        inner, [rewrite(sliced(inner.inputs[0], node.ranges))], node.shape, origin=origin
-    )
+    origin = tuple(at + picks.start for at, picks in zip(inner.origin, node.ranges, strict=True))
+    source = rewrite(sliced(inner.inputs[0], node.ranges))
+    return resized(inner, [source], node.shape, origin=origin)
 
 
 @rule(Slice, PUSH_SLICE)

@@ -13,14 +13,13 @@ Rule = Callable[[Any, "Rewriter"], Node | None]
 SomeRule = TypeVar("SomeRule", bound=Rule)
 Kind = TypeVar("Kind", bound=Node)
 
-# Rules stop after this many steps from one node, which bounds both recursion and planning time.
-_MAX_STEPS = 64
+_MAX_STEPS = 64  # rules applied from one node, which bounds both recursion and planning time
 
-_rules: dict[type, list[tuple[str, Rule]]] = defaultdict(list)
+_rules: dict[type, list[tuple[str, Rule]]] = defaultdict(list)  # (name, rule) by class of node
 
 
 def rule(kind: type, name: str) -> Callable[[SomeRule], SomeRule]:
-    """Have a rule tried on each node of `kind`. `explain` shows its name."""
+    """Register a rule to be tried on each node of class `kind`. `explain` shows its `name`."""
 
     def register(function: SomeRule) -> SomeRule:
         _rules[kind].append((name, function))
@@ -31,9 +30,9 @@ def rule(kind: type, name: str) -> Callable[[SomeRule], SomeRule]:
 
 def with_inputs(node: Node, inputs: Sequence[Node], **changes: Any) -> Node:
     """The same operation, not yet planned, on other inputs."""
-    made = copy.copy(node)
-    vars(made).update(inputs=tuple(inputs), grid=None, machine=None, rewriting=None, **changes)
-    return made
+    clone = copy.copy(node)
+    vars(clone).update(inputs=tuple(inputs), grid=None, machine=None, rewriting=None, **changes)
+    return clone
 
 
 class Rewriter:
@@ -42,21 +41,21 @@ class Rewriter:
     def __init__(self, shared: Container[Node]) -> None:
         self._shared = shared  # nodes with several consumers in the expression being planned
         self._steps = 0
-        self.applied: list[str] = []  # the names of rules
+        self.applied: list[str] = []  # the names of the rules that applied
         self.consulted: dict[Node, bool] = {}  # whether each node that a rule asked about is shared
 
     def __call__(self, node: Node) -> Node:
         for name, function in _rules.get(type(node), ()):
             self._steps += 1
-            if self._steps <= _MAX_STEPS and (made := function(node, self)) is not None:
+            if self._steps <= _MAX_STEPS and (replacement := function(node, self)) is not None:
                 if node.is_shown:
                     self.applied.append(name)
-                return made
+                return replacement
             self._steps -= 1
         return node
 
     def sole_input(self, node: Node, kind: type[Kind]) -> Kind | None:
-        """The first input, if it is of `kind`. Not a shared one, whose work would be done twice."""
+        """The first input, if of `kind` and unshared: rewriting a shared one repeats its work."""
         if not isinstance(child := node.inputs[0], kind):
             return None
         return None if self.consulted.setdefault(child, child in self._shared) else child

@@ -10,12 +10,12 @@ from dsparse.rewrites.rules import Rewriter, with_inputs
 
 
 class Rewriting(NamedTuple):
-    """What one node was rewritten to. Expressions that agree on the premises share it."""
+    """A node's cached rewrite, valid in any expression where `inputs` and `consulted` hold."""
 
-    inputs: tuple[Node, ...]  # as they were rewritten
-    consulted: dict[Node, bool]  # see `Rewriter`
-    node: Node | None  # None if it stands as it is, which spares a reference cycle
-    rules: tuple[str, ...]
+    inputs: tuple[Node, ...]  # the node's inputs, after they were rewritten
+    consulted: dict[Node, bool]  # whether each node that a rule asked about was shared
+    node: Node | None  # the replacement; None if unchanged, which avoids a reference cycle
+    rules: tuple[str, ...]  # the names of the rules that applied
 
 
 def simplify(root: Node) -> Node:
@@ -48,9 +48,7 @@ def _rewriting(node: Node, inputs: tuple[Node, ...], shared: set[Node]) -> Rewri
     if last and holds and last.inputs == inputs:
         return last
     rewriter = Rewriter(shared)
-    made = rewriter(node if inputs == node.inputs else with_inputs(node, inputs))
-    rules = tuple(rewriter.applied)
-    node.rewriting = last = Rewriting(
-        inputs, rewriter.consulted, None if made is node else made, rules
-    )
+    result = rewriter(node if inputs == node.inputs else with_inputs(node, inputs))
+    replacement, rules = None if result is node else result, tuple(rewriter.applied)
+    node.rewriting = last = Rewriting(inputs, rewriter.consulted, replacement, rules)
     return last

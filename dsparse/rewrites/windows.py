@@ -1,12 +1,12 @@
-"""Rules for windows: a crop of the result is the same operation on the crop's halo."""
+"""Rules for windows: a crop of the result is the same operation on the input that it reads."""
 
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.indexing import Slice, sliced
 from dsparse.nodes.windows.conv import Conv
 from dsparse.nodes.windows.pool import Pool
 from dsparse.nodes.windows.spread import Spread
-from dsparse.rewrites.arrays import PUSH_SLICE, sliced_operand
-from dsparse.rewrites.rules import Rewriter, rule, with_inputs
+from dsparse.rewrites.arrays import PUSH_SLICE, resized, shifted, sliced_operand
+from dsparse.rewrites.rules import Rewriter, rule
 
 
 @rule(Slice, PUSH_SLICE)
@@ -15,7 +15,7 @@ def crop_before_window(node: Slice, rewrite: Rewriter) -> Node | None:
     if inner is None or 0 in node.shape:
         return None
     (x, *others), (images, *space, channels) = inner.inputs, node.ranges
-    box = tuple((min(own[0], own[-1]), max(own[0], own[-1]) + 1) for own in space)
+    box = tuple((min(picks[0], picks[-1]), max(picks[0], picks[-1]) + 1) for picks in space)
     reads, window = inner.window.tile(x.shape[1:-1], box)
     crop = [images, *(range(*span) for span in box), range(inner.shape[-1])]
     shape = tuple(map(len, crop))
@@ -24,11 +24,8 @@ def crop_before_window(node: Slice, rewrite: Rewriter) -> Node | None:
     x = rewrite(sliced(x, [images, *(range(*span) for span in reads), range(x.shape[-1])]))
     if isinstance(inner, Conv) and inner.is_masked:
         others[-1] = rewrite(sliced_operand(others[-1], crop))
-    cropped = with_inputs(inner, [x, *others], shape=shape, shown_shape=shape, window=window)
-    rest = [
-        range(own.start - low, own.stop - low, own.step)
-        for own, (low, _) in zip(space, box, strict=True)
-    ]
+    cropped = resized(inner, [x, *others], shape, window=window)
+    rest = [shifted(picks, low) for picks, (low, _) in zip(space, box, strict=True)]
     return sliced(cropped, [range(len(images)), *rest, channels])
 
 
@@ -37,11 +34,10 @@ def crop_before_spread(node: Slice, rewrite: Rewriter) -> Node | None:
     if (inner := rewrite.sole_input(node, Spread)) is None or 0 in node.shape:
         return None
     needed, rest = [], []
-    for own, step in zip(node.ranges, inner.steps, strict=True):
-        needed.append(range(min(own[0], own[-1]) // step, max(own[0], own[-1]) // step + 1))
-        rest.append(
-            range(own.start - needed[-1].start * step, own.stop - needed[-1].start * step, own.step)
-        )
+    for picks, step in zip(node.ranges, inner.steps, strict=True):
+        low, high = sorted((picks[0], picks[-1]))
+        needed.append(range(low // step, high // step + 1))
+        rest.append(shifted(picks, low // step * step))
     if tuple(map(len, needed)) == inner.inputs[0].shape:
         return None
     return sliced(Spread(rewrite(sliced(inner.inputs[0], needed)), inner.steps), rest)

@@ -26,13 +26,10 @@ from dsparse_blocks.core.memory import available_bytes, fits, require, require_w
 
 Options = Mapping[str, Any]
 
-# Options of dask.compute that its schedulers do not take.
-_OUR_OPTIONS = ("scheduler", "optimize_graph", "traverse")
-
-# In-memory blocks go in the graph by design: scattered data would die with its worker.
+_COMPUTE_ONLY_OPTIONS = ("scheduler", "optimize_graph", "traverse")  # schedulers do not take these
+# Large graphs are intended: they carry in-memory blocks, as scattered data dies with its worker.
 _QUIET_GRAPHS = {"distributed.admin.large-graph-warning-threshold": 2**62}
-
-_WAY_OUT = "A cluster with room for it can persist() it, and write() streams it to a store."
+_REMEDY = "A cluster with room for it can persist() it, and write() streams it to a store."
 
 
 class _BlasLimit:
@@ -40,15 +37,15 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._runs = 0
-        self._before: list[tuple[Any, int]] = []
+        self._runs = 0  # in progress
+        self._saved_threads: list[tuple[Any, int]] = []
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._runs:
-                self._before = [(own, own.get_num_threads()) for own in _blas_libraries()]
-                for library, _ in self._before:
+                self._saved_threads = [(blas, blas.get_num_threads()) for blas in _blas_libraries()]
+                for library, _ in self._saved_threads:
                     library.set_num_threads(1)
             self._runs += 1
         try:
@@ -56,7 +53,7 @@ class _BlasLimit:
         finally:
             with self._lock:
                 self._runs -= 1
-                for library, threads in () if self._runs else self._before:
+                for library, threads in () if self._runs else self._saved_threads:
                     library.set_num_threads(threads)
 
 
@@ -89,7 +86,7 @@ _may_run = ContextVar("dsparse_may_run", default=True)
 
 @contextmanager
 def running_nothing() -> Iterator[None]:
-    """Planning can ask for tasks, as when a persisted block is not ready. Here it raises."""
+    """Raise `WouldRunError` if planning needs tasks, as when a persisted block is not ready."""
     token = _may_run.set(False)
     try:
         yield
@@ -100,46 +97,47 @@ def running_nothing() -> Iterator[None]:
 def submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options) -> list[Any]:
     if not _may_run.get():
         raise WouldRunError
-    passed = {name: value for name, value in options.items() if name not in _OUR_OPTIONS}
+    keywords = {name: options[name] for name in options if name not in _COMPUTE_ONLY_OPTIONS}
     client, bar = client_of(scheduler), current_bar()
     if bar is not None:
         bar.expect(tasks := [key for key, node in graph.items() if isinstance(node, Task | tuple)])
     if client is None:
         if bar is not None:
-            passed["callbacks"] = _reporting_to(bar, passed.get("callbacks"))
-        return _run_here(scheduler, graph, keys, passed)
+            keywords["callbacks"] = _callbacks_with_bar(bar, keywords.get("callbacks"))
+        return _run_here(scheduler, graph, keys, keywords)
     listen_to(client)
     if bar is not None:
         bar.follow(client, tasks, keys)
     with dask.config.set(_QUIET_GRAPHS):
-        return list(scheduler(graph, keys, **passed))
+        return list(scheduler(graph, keys, **keywords))
 
 
-def _reporting_to(bar: Bar, given: Sequence[Any] | None) -> list[Any]:
-    """Dask's callbacks with one more. Naming any would otherwise turn off the global ones."""
-    others = dask.callbacks.Callback.active if given is None else given
+def _callbacks_with_bar(bar: Bar, callbacks: Sequence[Any] | None) -> list[Any]:
+    """Add a callback that advances `bar`. Passing any disables the global ones, so list them."""
+    others = dask.callbacks.Callback.active if callbacks is None else callbacks
     return [*others, (None, None, None, lambda key, *rest: bar.finish([key]), None)]
 
 
-def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], passed: Options) -> list[Any]:
+def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], keywords: Options) -> list[Any]:
     for key, node in graph.items():
         if is_future(node):
             graph[key] = DataNode(key, node.result())
     if scheduler is not dask.threaded.get:
-        return list(scheduler(graph, keys, **passed))
+        return list(scheduler(graph, keys, **keywords))
     if count_tasks(graph) <= 1:
-        if not passed and not dask.callbacks.Callback.active and (ran := _run_alone(graph, keys)):
-            return ran
-        return list(dask.local.get_sync(graph, keys, **passed))
+        has_hooks = keywords or dask.callbacks.Callback.active
+        if not has_hooks and (results := _run_single_task(graph, keys)):
+            return results
+        return list(dask.local.get_sync(graph, keys, **keywords))
     with _one_blas_thread(), as_run():
-        return list(scheduler(graph, keys, **passed))
+        return list(scheduler(graph, keys, **keywords))
 
 
-def _run_alone(graph: Graph, keys: list[Any]) -> list[Any] | None:
-    """The keys of a graph of data and one task, which takes less time to run than to order."""
+def _run_single_task(graph: Graph, keys: list[Any]) -> list[Any] | None:
+    """Run a graph of data and one task directly, which is quicker than Dask ordering it."""
     values = {key: node.value for key, node in graph.items() if isinstance(node, DataNode)}
     tasks = {key: node for key, node in graph.items() if isinstance(node, Task)}
-    if len(values) + len(tasks) < len(graph):  # another collection's, with aliases or literals
+    if len(values) + len(tasks) < len(graph):  # a foreign graph, with aliases or literals
         return None
     values |= {key: task(values) for key, task in tasks.items()}
     return [values[key] for key in keys]
@@ -147,25 +145,25 @@ def _run_alone(graph: Graph, keys: list[Any]) -> list[Any] | None:
 
 def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:
     """The value of each part, in this process."""
-    wanted = [part for part in parts if part.source.value is None]
+    pending = [part for part in parts if part.source.value is None]
     values = {}
-    if wanted:
-        graph, keys = build_graph(wanted), [part.source.key for part in wanted]
-        found = submit(scheduler_for(wanted, options), graph, keys, options)
-        values = dict(zip(keys, found, strict=True))
+    if pending:
+        graph, keys = build_graph(pending), [part.source.key for part in pending]
+        results = submit(scheduler_for(pending, options), graph, keys, options)
+        values = dict(zip(keys, results, strict=True))
     return [part.view(values.get(part.source.key, part.source.value)) for part in parts]
 
 
 def summary_task(name: str, function: Callable[..., Any], part: Part, *arguments: Any) -> Part:
-    """A small value that is no block, worked out from a part."""
-    # Dask's dashboard shows the words up to the first that is not all letters.
+    """A task for function(block, *arguments), which gives a small value instead of a block."""
+    # Dask's dashboard shows a name only up to its first word that is not all letters.
     name = name.strip("_").replace("_", "-")
     if part.inline:  # the task makes the part too, which may be most of its time
         name = f"{part.source.key[0].rpartition('-')[0]}-{name}"
     return opaque_part(new_task(name, function, part, *arguments))
 
 
-def _worker_room(dask_worker: Any) -> int:
+def _worker_capacity(dask_worker: Any) -> int:
     memory = dask_worker.memory_manager.memory_limit or total_bytes()
     return int(memory + shutil.disk_usage(dask_worker.local_directory).free)
 
@@ -173,9 +171,9 @@ def _worker_room(dask_worker: Any) -> int:
 def require_cluster_room(grid: Grid, client: Any) -> None:
     """Refuse to persist a grid that the workers' memory and disks certainly cannot hold."""
     min_bytes = grid.statistics.min_bytes
-    if min_bytes and not fits(grid.nbytes) and (rooms := client.run(_worker_room)):
+    if min_bytes and not fits(grid.nbytes) and (capacities := client.run(_worker_capacity)):
         what = f"Holding a result of shape {grid.shape} in the workers' memory and on their disks"
-        require_within(int(min_bytes()), sum(rooms.values()), what, "Add workers.")
+        require_within(int(min_bytes()), sum(capacities.values()), what, "Add workers.")
 
 
 def _size(block: Block) -> int:
@@ -183,22 +181,20 @@ def _size(block: Block) -> int:
 
 
 def require_room(grids: Sequence[Grid], options: Options) -> None:
-    """Refuse to bring grids into this process if they cannot fit. An estimate never refuses."""
+    """Refuse to bring grids into this process if they cannot fit. Never on an estimate alone."""
     parts = [part for grid in grids for part in grid.parts.values() if part.source.value is None]
     estimate = sum(part.nbytes for part in parts)
     if fits(estimate):
         return
     what = f"A result of shape {' and '.join(str(grid.shape) for grid in grids)}"
     bounds = filter(None, (grid.statistics.min_bytes for grid in grids))
-    require(int(sum(bound() for bound in bounds)), what, _WAY_OUT)
-    # Count by making blocks and dropping them, a memory's worth at a time.
+    require(int(sum(bound() for bound in bounds)), what, _REMEDY)
+    # Measure the blocks by making and dropping them, in batches that fit in memory.
     counted = sum(part.summary.nbytes for part in parts if part.summary)
     unknown = [part for part in parts if not part.summary]
     batch = int(len(parts) * available_bytes() / estimate / 4) + 2
     for first in range(0, len(unknown) + 1, batch):
-        sizes = [
-            summary_task("count", _size, part.inlined()) for part in unknown[first : first + batch]
-        ]
-        require(counted, what, _WAY_OUT)
+        require(counted, what, _REMEDY)
+        sizes = [summary_task("count", _size, p.inlined()) for p in unknown[first : first + batch]]
         counted += sum(evaluate(sizes, options))
-    require(counted, what, _WAY_OUT)
+    require(counted, what, _REMEDY)

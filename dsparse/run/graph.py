@@ -41,12 +41,12 @@ def run(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def reference(part: Part) -> Any:
     """What stands for a part among a task's arguments."""
-    taken = _task(part.source, None) if part.inline else TaskRef(part.source.key)
-    return taken if part.axes is None else Task(None, Block.transpose, taken, part.axes)
+    block = _task(part.source, None) if part.inline else TaskRef(part.source.key)
+    return block if part.axes is None else Task(None, Block.transpose, block, part.axes)
 
 
 def _deferred(part: Part) -> Any:
-    """As `reference`, but a block that the task reads for itself is read when it asks."""
+    """As `reference`, but an inline part with no inputs becomes a function, to be read lazily."""
     source = part.source
     if not part.inline or source.inputs:
         return reference(part)
@@ -69,9 +69,9 @@ def _task(source: Source, key: Any) -> Any:
     ]
     if key is None:
         return Task(None, source.function, *arguments)
-    # Dask holds a producer of data back until a worker is free for it.
-    if any(part.inline for part in source.inputs):  # those too must be made inside `run`
+    if any(part.inline for part in source.inputs):  # inline inputs too must be made inside `run`
         return _steps_task([source])
+    # Dask holds a `_data_producer` back until any worker is free for it.
     return Task(key, run, source.function, *arguments, _data_producer=source.runs_anywhere)
 
 
@@ -87,58 +87,54 @@ def keyed_parts(outputs: Iterable[Part], seen: set[Any] | None = None) -> Iterat
             seen.add(part.source.key)
             yield part
         pending += [
-            (taken, not taken.inline)
-            for taken in part.source.inputs
-            if taken.inline or taken.source.key not in seen
+            (child, not child.inline)
+            for child in part.source.inputs
+            if child.inline or child.source.key not in seen
         ]
 
 
 def task_groups(outputs: Iterable[Part]) -> list[list[Part]]:
-    """All that the outputs need, in groups that are each one key of a graph: their last part's."""
-    wanted = list(outputs)
-    parts = list(keyed_parts(wanted))
-    return fused(parts, wanted) if rewrites_are_on() else [[part] for part in parts]
+    """The parts that the outputs need, grouped into tasks. Each task has its last part's key."""
+    outputs = list(outputs)
+    parts = list(keyed_parts(outputs))
+    return fused(parts, outputs) if rewrites_are_on() else [[part] for part in parts]
 
 
 class _Steps:
-    """Tasks that run one after another, each result being let go after its last use."""
+    """Tasks that run one after another, each result being freed after its last use."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.tasks = [(source.key, _task(source, None)) for source in sources]
         last_uses = {key: n for n, (_, task) in enumerate(self.tasks) for key in task.dependencies}
         self.inputs = sorted(last_uses.keys() - {source.key for source in sources}, key=repr)
-        self.spent: list[list[Any]] = [[] for _ in sources]
+        self.freed: list[list[Any]] = [[] for _ in sources]  # the keys to free after each task
         for key, place in last_uses.items():
-            self.spent[place].append(key)
+            self.freed[place].append(key)
 
     def __call__(self, *inputs: Any) -> Any:
         values = dict(zip(self.inputs, inputs, strict=True))
-        for (key, task), spent in zip(self.tasks, self.spent, strict=True):
+        for (key, task), freed in zip(self.tasks, self.freed, strict=True):
             values[key] = task(values)
-            for used in spent:
+            for used in freed:
                 del values[used]
         return values[key]
 
 
 def _steps_task(sources: Sequence[Source]) -> Any:
-    steps, runs_anywhere = _Steps(sources), any(source.runs_anywhere for source in sources)
-    return Task(
-        sources[-1].key, run, steps, *map(TaskRef, steps.inputs), _data_producer=runs_anywhere
-    )
+    steps, anywhere = _Steps(sources), any(source.runs_anywhere for source in sources)
+    return Task(sources[-1].key, run, steps, *map(TaskRef, steps.inputs), _data_producer=anywhere)
 
 
 @gc_paused()
 def build_graph(outputs: Iterable[Part]) -> Graph:
     graph: Graph = {}
-    borrowed: dict[int, tuple[Any, list[Any]]] = {}
+    borrowed: dict[int, tuple[Any, list[Any]]] = {}  # each foreign graph, and its needed keys
     for group in task_groups(outputs):
         source = group[-1].source
-        if source.function is not None:
-            graph[source.key] = (
-                _task(source, source.key)
-                if len(group) == 1
-                else _steps_task([part.source for part in group])
-            )
+        if source.function is not None and len(group) == 1:
+            graph[source.key] = _task(source, source.key)
+        elif source.function is not None:
+            graph[source.key] = _steps_task([part.source for part in group])
         elif source.graph is not None:
             borrowed.setdefault(id(source.graph), (source.graph, []))[1].append(source.key)
         elif source.future is not None:
@@ -155,5 +151,5 @@ def is_future(node: Any) -> bool:
 
 
 def count_tasks(graph: Graph) -> int:
-    """Tasks to run, as against data that is already somewhere."""
+    """The tasks to run, not counting data and futures."""
     return sum(isinstance(node, Task | tuple) for node in graph.values())

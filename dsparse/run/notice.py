@@ -12,20 +12,19 @@ from dsparse.run.progress import screen
 from dsparse_blocks.core.compiling import compile_listeners
 
 NOTICE = "dsparse: compiling kernels on their first use; later runs load them from a cache"
+_TOPIC = "dsparse-compiling"  # of the event by which a worker tells clients that it is compiling
 
-_TOPIC = "dsparse-compiling"
-
-_said = threading.Lock()  # taken once and never released
-_listening: weakref.WeakSet[Any] = weakref.WeakSet()
+_said = threading.Lock()  # acquired by the first notice and never released, so there is only one
+_listening: weakref.WeakSet[Any] = weakref.WeakSet()  # the clients subscribed to `_TOPIC`
 
 
-def _say(event: Any = None) -> None:
+def _show_notice(event: Any = None) -> None:
     if dask.config.get("dsparse.compile-notice", True) and _said.acquire(blocking=False):
         screen.draw(NOTICE, keep=True)
 
 
-def _worker_here() -> Any:
-    """The worker whose task this thread runs, or whose event loop, as under `Client.run`."""
+def _current_worker() -> Any:
+    """The worker whose task or event loop (as under `Client.run`) this thread is running."""
     with suppress(KeyError, AttributeError):
         distributed = sys.modules["distributed"]
         with suppress(ValueError):
@@ -37,17 +36,17 @@ def _worker_here() -> Any:
 
 
 def _on_compile() -> None:
-    if (worker := _worker_here()) is None:
-        _say()
+    if (worker := _current_worker()) is None:
+        _show_notice()
     else:  # nobody watches a worker's stderr, and a hundred workers should still give one line
         worker.log_event(_TOPIC, NOTICE)
 
 
 def listen_to(client: Any) -> None:
-    """Give the notice here when a worker of this client's cluster compiles."""
+    """Show the notice in this process when a worker of this client's cluster compiles."""
     if client not in _listening:
         _listening.add(client)
-        client.subscribe_topic(_TOPIC, _say)
+        client.subscribe_topic(_TOPIC, _show_notice)
 
 
 compile_listeners.append(_on_compile)

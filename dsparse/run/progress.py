@@ -11,20 +11,17 @@ from typing import Any
 
 from dsparse.common.arguments import boolean
 
-_CELLS = 24
-_TICK_SECONDS = 0.1
-_PATIENCE_SECONDS = 2
-
-# After each question, a scheduler is left alone for this many times as long as it took to answer.
-_REST = 10
-
-_UNFINISHED = ("waiting", "queued", "no-worker", "processing", "erred")
+_BAR_WIDTH = 24  # characters
+_TICK_SECONDS = 0.1  # the shortest pause between redraws
+_POLL_TIMEOUT_SECONDS = 2
+_POLL_BACKOFF = 10  # the pause after polling a scheduler, as a multiple of the time that poll took
+_UNFINISHED = ("waiting", "queued", "no-worker", "processing", "erred")  # Dask's task states
 
 _current: ContextVar["Bar | None"] = ContextVar("dsparse_progress", default=None)
 
 
 class _Screen:
-    """The last line of stderr, which bars redraw and notices must not run into."""
+    """The last line of stderr, shared so that a notice never lands in the middle of a bar."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -55,11 +52,11 @@ class Bar:
         self._label, self._started = label, time.monotonic()
         self._expected: set[Any] = set()
         self._finished: set[Any] = set()
-        self._reserved = 0
+        self._reserved = 0  # tasks counted in the total whose keys are not yet known
         self._followed: tuple[Any, Sequence[Any], Sequence[Any]] | None = None
         self._closed = threading.Event()
         self._drawing = threading.Lock()
-        self._drawn: object = None
+        self._drawn: object = None  # the last state drawn, to skip redraws that change nothing
 
     def expect(self, keys: Iterable[Any]) -> None:
         before = len(self._expected)
@@ -73,7 +70,7 @@ class Bar:
         self._finished.update([key for key in keys if key in self._expected])
 
     def follow(self, client: Any, tasks: Sequence[Any], outputs: Sequence[Any]) -> None:
-        """Ask a cluster from now on which of `tasks` it has finished."""
+        """From now on, poll the cluster for which of `tasks` have finished."""
         if self._followed is not None:  # a call waits for each graph before it sends the next
             self.finish(self._followed[1])
         self._followed = client, tasks, outputs
@@ -82,27 +79,25 @@ class Bar:
         if self._followed is None:
             return
         client, tasks, outputs = self._followed
-        left = [key for key in tasks if key not in self._finished]
+        pending = [key for key in tasks if key not in self._finished]
         # Whatever goes wrong with the cluster, the call that waits for it will say so.
         with suppress(Exception):
-            states = client.sync(
-                client.scheduler.get_task_status,
-                keys=[*left, *outputs],
-                callback_timeout=_PATIENCE_SECONDS,
-            )
+            status, keys = client.scheduler.get_task_status, [*pending, *outputs]
+            states = client.sync(status, keys=keys, callback_timeout=_POLL_TIMEOUT_SECONDS)
             if all(states[key] for key in outputs):  # else the graph has not arrived, or is gone
-                self.finish(key for key in left if states[key] not in _UNFINISHED)
+                self.finish(key for key in pending if states[key] not in _UNFINISHED)
 
     def _draw(self, ending: str | None = None) -> None:
         done, total = len(self._finished), len(self._expected) + self._reserved
         share = done / total if total else float(ending == "")
+        hashes = "#" * int(share * _BAR_WIDTH)
         line = (
-            f"{self._label} [{'#' * int(share * _CELLS):-<{_CELLS}}] {int(share * 100):3}%  "
+            f"{self._label} [{hashes:-<{_BAR_WIDTH}}] {int(share * 100):3}%  "
             f"{done:,}/{total:,} tasks  {time.monotonic() - self._started:.1f} s{ending or ''}"
         )
         if on_terminal := is_terminal():
             line = line[: shutil.get_terminal_size().columns - 1]
-        # A log or a notebook keeps every drawing, so there a ticking clock is no reason for one.
+        # A log or a notebook keeps every line, so redraw there for progress, not for the clock.
         state = line if on_terminal else (int(share * 100), bool(total))
         with self._drawing:
             if ending is not None or (state != self._drawn and not self._closed.is_set()):
@@ -112,9 +107,9 @@ class Bar:
     def tick(self) -> None:
         pause = _TICK_SECONDS
         while not self._closed.wait(pause):
-            asked = time.monotonic()
+            polled_at = time.monotonic()
             self._poll()
-            pause = max(_TICK_SECONDS, _REST * min(time.monotonic() - asked, 1))
+            pause = max(_TICK_SECONDS, _POLL_BACKOFF * min(time.monotonic() - polled_at, 1))
             self._draw()
 
     def close(self, succeeded: bool) -> None:
@@ -143,7 +138,7 @@ def progress_bar(label: str, progress: bool) -> Iterator[None]:
         return
     bar, succeeded = Bar(label), False
     token = _current.set(bar)
-    # In the caller's context, by which a notebook tells the cell that output belongs to.
+    # Tick in the caller's context, from which a notebook knows the cell that output belongs to.
     threading.Thread(target=copy_context().run, args=(bar.tick,), daemon=True).start()
     try:
         yield

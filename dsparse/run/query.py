@@ -1,4 +1,4 @@
-"""Small questions to blocks that exist, answered where each block is."""
+"""Small queries on blocks that already exist, each run in the process that holds its block."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,38 +7,38 @@ from dsparse.model.part import Part
 from dsparse.run.execute import evaluate, summary_task
 from dsparse_blocks.core.block import Order
 
-Question = tuple[Any, Order | None, tuple[Any, ...]]  # a key, a transpose of it, and arguments
+Query = tuple[Any, Order | None, tuple[Any, ...]]  # a block's key, its transpose, the arguments
 
-# A worker does nothing else while it answers, so more questions than this become tasks.
-_MAX_QUESTIONS = 256
+# A worker does nothing else while it runs direct queries, so more than this go as tasks.
+_MAX_DIRECT_QUERIES = 256
 
 
-def _answer_held(
-    function: Callable[..., Any], questions: list[Question], dask_worker: Any
+def _query_worker(
+    function: Callable[..., Any], queries: list[Query], dask_worker: Any
 ) -> dict[int, Any]:
     in_memory = getattr(dask_worker.data, "fast", dask_worker.data)
-    answers = {}
-    for number, (key, axes, arguments) in enumerate(questions):
+    results = {}
+    for number, (key, axes, arguments) in enumerate(queries):
         if (block := in_memory.get(key)) is not None:
-            answers[number] = function(block if axes is None else block.transpose(axes), *arguments)
-    return answers
+            results[number] = function(block if axes is None else block.transpose(axes), *arguments)
+    return results
 
 
 def query_blocks(
     parts: Sequence[Part], function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]
 ) -> list[Any]:
-    """function(block, *arguments) for each part, with its own arguments."""
+    """function(block, *arguments[n]) for the block of each parts[n]."""
     pairs = list(zip(parts, arguments, strict=True))
-    answers = {n: function(part.block, *own) for n, (part, own) in enumerate(pairs) if part.block}
+    results = {n: function(part.block, *args) for n, (part, args) in enumerate(pairs) if part.block}
     futures = [part.source.future for part in parts if part.source.future is not None]
-    if 0 < len(futures) <= _MAX_QUESTIONS:
-        # A call takes a tenth of a task's time, and no scheduler can send the block elsewhere.
-        questions = [(part.source.key, part.axes, own) for part, own in pairs]
-        replies = futures[0].client.run(_answer_held, function, questions, on_error="ignore")
+    if 0 < len(futures) <= _MAX_DIRECT_QUERIES:
+        # `Client.run` takes a tenth of a task's time, and never moves the block to another worker.
+        queries = [(part.source.key, part.axes, args) for part, args in pairs]
+        replies = futures[0].client.run(_query_worker, function, queries, on_error="ignore")
         for reply in replies.values():
-            answers |= reply
-    # Blocks that are spilled, lost or not yet made are left to the scheduler.
-    left = [n for n in range(len(pairs)) if n not in answers]
-    tasks = [summary_task(function.__name__, function, parts[n], *arguments[n]) for n in left]
-    answers |= zip(left, evaluate(tasks, {}), strict=True)
-    return [answers[n] for n in range(len(pairs))]
+            results |= reply
+    # Blocks that are spilled, lost or not yet made go through the scheduler.
+    missing = [n for n in range(len(pairs)) if n not in results]
+    tasks = [summary_task(function.__name__, function, parts[n], *arguments[n]) for n in missing]
+    results |= zip(missing, evaluate(tasks, {}), strict=True)
+    return [results[n] for n in range(len(pairs))]

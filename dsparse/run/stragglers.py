@@ -1,4 +1,4 @@
-"""Dask's threads go on with other tasks after one has failed. Here the error waits for them.
+"""When a task fails, hold the error back until Dask's other threads have finished their tasks.
 
 Otherwise they would still be reading or writing files that the caller goes on to change.
 """
@@ -12,12 +12,12 @@ from contextvars import ContextVar
 
 class _Run:
     def __init__(self) -> None:
-        self.changed = threading.Condition()
-        self.tasks = 0
+        self.changed = threading.Condition()  # guards the other two, and signals a task's end
+        self.tasks = 0  # running now
         self.has_failed = False
 
 
-# Dask's threads inherit the context of whoever gave them the task.
+# Dask's threads inherit the context of the thread that submitted the task.
 _current: ContextVar[_Run | None] = ContextVar("run", default=None)
 
 
