@@ -1,6 +1,6 @@
 """Products in which a side has dense rows.
 
-Each returns the product and whether it holds a NaN, which may come of multiplying a stored zero.
+Each returns the product and whether it holds a NaN, which a stored zero may have caused.
 """
 
 from typing import NamedTuple
@@ -30,13 +30,13 @@ from dsparse_blocks.kernels.products.dense import (
 )
 from dsparse_blocks.products.sparse import compact_columns, join
 
-# Against a side this thin, multiplying by zeros costs less than looking for them.
+# With at most this many dense columns, multiplying by zeros costs less than skipping them.
 THIN = 4
 
 _WHAT = "A dense block of a product"
 
 
-class _Cells(NamedTuple):
+class _DenseSide(NamedTuple):
     """A matrix as a dense array over some of its rows and columns; None stands for all of them."""
 
     array: Array
@@ -44,16 +44,16 @@ class _Cells(NamedTuple):
     column_ids: Array | None
 
     @staticmethod
-    def of(matrix: Block) -> "_Cells":
+    def of(matrix: Block) -> "_DenseSide":
         if matrix.order == (0, 1):
-            return _Cells(matrix.values, matrix.row_ids, None)
-        return _Cells(matrix.values.T, None, matrix.row_ids)
+            return _DenseSide(matrix.values, matrix.row_ids, None)
+        return _DenseSide(matrix.values.T, None, matrix.row_ids)
 
-    def take_rows(self, places: Array | None) -> Array:
-        """The rows at these places, contiguous."""
+    def take_rows(self, positions: Array | None) -> Array:
+        """The rows at these positions (None for all), as a contiguous array."""
         if self.array.flags.c_contiguous:
-            return self.array if places is None else self.array[places]
-        picked = np.arange(len(self.array)) if places is None else places
+            return self.array if positions is None else self.array[positions]
+        picked = np.arange(len(self.array)) if positions is None else positions
         return columns_as_rows(self.array.T, picked)
 
     def as_block(self, shape: Shape, entries: int | None = None) -> Block:
@@ -66,20 +66,20 @@ class _Cells(NamedTuple):
         return stored.replace(shape=shape, row_ids=row_ids, indices=indices)
 
 
-def _shared(left: Array | None, right: Array | None) -> tuple[Array | None, Array | None]:
-    """The places in each list of the ids that both hold; None stands for all."""
+def _intersect(left: Array | None, right: Array | None) -> tuple[Array | None, Array | None]:
+    """The positions in each list of the ids that both hold; None stands for all."""
     if left is None or right is None:
         return right, left
-    found, places = match(right, left)
-    return found, places.astype(np.int64)
+    in_left, in_right = match(right, left)
+    return in_left, in_right.astype(np.int64)
 
 
 def dense_times_dense(a: Block, b: Block) -> tuple[Block, bool]:
-    left, right = _Cells.of(a), _Cells.of(b)
+    left, right = _DenseSide.of(a), _DenseSide.of(b)
     if left.row_ids is None and right.column_ids is not None:
-        product, suspect = dense_times_dense(b.transpose((1, 0)), a.transpose((1, 0)))
-        return product.transpose((1, 0)), suspect
-    in_left, in_right = _shared(left.column_ids, right.row_ids)
+        product, any_nan = dense_times_dense(b.transpose((1, 0)), a.transpose((1, 0)))
+        return product.transpose((1, 0)), any_nan
+    in_left, in_right = _intersect(left.column_ids, right.row_ids)
     x = left.array if in_left is None else left.array[:, in_left]
     y = right.array if in_right is None else right.array[in_right]
     shape = (a.shape[0], b.shape[1])
@@ -88,61 +88,61 @@ def dense_times_dense(a: Block, b: Block) -> tuple[Block, bool]:
     out = allocate((x.shape[0], y.shape[1]), a.dtype, _WHAT)
     with np.errstate(all="ignore"):
         np.matmul(x, y, out=out)
-    return _Cells(out, left.row_ids, right.column_ids).as_block(shape), has_nan(out)
+    return _DenseSide(out, left.row_ids, right.column_ids).as_block(shape), has_nan(out)
 
 
 def sparse_times_dense(sparse: Block, dense: Block) -> tuple[Block, bool]:
     if dense.shape[1] <= THIN and table_pays(dense.shape[0], sparse.entries):
         dense = store_rows(dense)
     multiply = _gather if sparse.order == (0, 1) else _scatter
-    return multiply(sparse.as_matrix(), _Cells.of(dense), (sparse.shape[0], dense.shape[1]))
+    return multiply(sparse.as_matrix(), _DenseSide.of(dense), (sparse.shape[0], dense.shape[1]))
 
 
-def _gather(a: Block, cells: _Cells, shape: Shape) -> tuple[Block, bool]:
-    """A @ cells"""
-    columns, used = cells.array.shape[1], None
-    if cells.row_ids is not None:
-        a = join(a, cells.row_ids)
+def _gather(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
+    """A @ side"""
+    columns, used = side.array.shape[1], None
+    if side.row_ids is not None:
+        a = join(a, side.row_ids)
     if not a.entries:
         return Block.empty(shape, a.dtype), False
-    if not cells.array.flags.c_contiguous and a.entries < a.columns:
+    if not side.array.flags.c_contiguous and a.entries < a.columns:
         a, used = compact_columns(a)
     if not table_pays(a.stored_rows * columns, a.entries):
         a = drop_empty_rows(a)
-    dense = as_operand(cells.take_rows(used)).ravel()
+    dense = as_operand(side.take_rows(used)).ravel()
     out = allocate((a.stored_rows, columns), a.dtype, _WHAT)
     flat = as_operand(out).ravel()
     if columns == 1:
-        entries, suspect = gather_vector(*operands(a), dense, flat)
+        entries, any_nan = gather_vector(*operands(a), dense, flat)
     else:
         width = width_for(columns, a.dtype.itemsize)
-        entries, suspect = gather_rows(*operands(a), dense, columns, width, flat)
-    return _Cells(out, a.row_ids, cells.column_ids).as_block(shape, entries), suspect
+        entries, any_nan = gather_rows(*operands(a), dense, columns, width, flat)
+    return _DenseSide(out, a.row_ids, side.column_ids).as_block(shape, entries), any_nan
 
 
-def _scatter(a: Block, cells: _Cells, shape: Shape) -> tuple[Block, bool]:
-    """A.T @ cells"""
-    columns, row_ids = cells.array.shape[1], None
+def _scatter(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
+    """A.T @ side"""
+    columns, row_ids = side.array.shape[1], None
     if a.entries < a.stored_rows:
         a = drop_empty_rows(a)
-    in_a, in_cells = _shared(a.row_ids, cells.row_ids)
+    in_a, in_side = _intersect(a.row_ids, side.row_ids)
     a = body(a) if in_a is None else take_rows(a, in_a)
     if not a.entries:
         return Block.empty(shape, a.dtype), False
     if not table_pays(a.columns * columns, a.entries):
         a, row_ids = compact_columns(a)
     out = allocate((a.columns, columns), a.dtype, _WHAT, zeros=True)
-    (indptr, *entries), flat = operands(a), as_operand(out).ravel()
-    # Rows that must be copied out of `cells` go in runs that stay in the cache until they are used.
-    is_copied = in_cells is not None or not cells.array.flags.c_contiguous
+    (indptr, indices, values), flat = operands(a), as_operand(out).ravel()
+    # Rows that must be copied out of `side` go in stripes that stay in the cache until used.
+    is_copied = in_side is not None or not side.array.flags.c_contiguous
     step = max(CACHED_BYTES // (columns * a.dtype.itemsize), 64) if is_copied else a.rows
     for first in range(0, a.rows, step):
         stop = min(first + step, a.rows)
-        run = np.arange(first, stop) if is_copied and in_cells is None else None
-        dense = as_operand(cells.take_rows(run if in_cells is None else in_cells[first:stop]))
-        given = (indptr[first : stop + 1], entries[0], entries[1], dense.ravel())
+        stripe = np.arange(first, stop) if is_copied and in_side is None else None
+        dense = as_operand(side.take_rows(stripe if in_side is None else in_side[first:stop]))
+        inputs = (indptr[first : stop + 1], indices, values, dense.ravel())
         if columns == 1:
-            scatter_vector(*given, flat)
+            scatter_vector(*inputs, flat)
         else:
-            scatter_rows(*given, columns, width_for(columns, a.dtype.itemsize), flat)
-    return _Cells(out, row_ids, cells.column_ids).as_block(shape), has_nan(out)
+            scatter_rows(*inputs, columns, width_for(columns, a.dtype.itemsize), flat)
+    return _DenseSide(out, row_ids, side.column_ids).as_block(shape), has_nan(out)

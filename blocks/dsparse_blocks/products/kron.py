@@ -17,7 +17,7 @@ def kron(a: Block, b: Block) -> Block:
     shape = tuple(x * y for x, y in zip(a.shape, b.shape, strict=True))
     a, b, what = materialize_fill(a), materialize_fill(b), f"A block of shape {shape} of kron"
     with np.errstate(all="ignore"):
-        if all(own.format == "dense" and is_finite(own.values) for own in (a, b)):
+        if all(side.format == "dense" and is_finite(side.values) for side in (a, b)):
             require(math.prod(shape) * a.dtype.itemsize, what)
             return from_dense(np.asarray(np.kron(dense_view(a), dense_view(b))), a.dtype)
         require(2 * a.entries * b.entries * (a.ndim * INT64.itemsize + a.dtype.itemsize), what)

@@ -19,12 +19,12 @@ _SORT_STEPS = 12  # moving an entry into another order takes as long as this man
 
 
 def masked_product(a: Block, b: Block, mask: Block) -> Block:
-    """For matrices with no fill. The mask stores only the cells that are wanted."""
+    """(a @ b) at the entries of `mask`, for matrices with no fill."""
     if not (a.entries and b.entries and mask.entries):
         return Block.empty(mask.shape, a.dtype)
     a, b = (side if side.format == "dense" else compress(side) for side in (a, b))
     if b.is_compressed and not a.is_compressed:
-        a, b, mask = (own.transpose((1, 0)) for own in (b, a, mask))
+        a, b, mask = (side.transpose((1, 0)) for side in (b, a, mask))
         return masked_product(a, b, mask).transpose((1, 0))
     mask = compress(reorder(mask, (0, 1), keep_compressed=True))
     out = allocate(mask.entries, a.dtype, "A masked block of a product", zeros=True)
@@ -35,38 +35,38 @@ def masked_product(a: Block, b: Block, mask: Block) -> Block:
     else:
         a, dense = reorder(a, (0, 1), keep_compressed=True), as_operand(b.values).ravel()
         steps = (b.columns, 1) if b.order == (0, 1) else (1, b.columns)
-        left = (*mask.compressed[:2], _rows_of(a, mask), *operands(a))
+        left = (*mask.compressed[:2], _stored_rows_at(a, mask), *operands(a))
         kernels.masked_by_dense(*left, dense, *steps, as_operand(out))
     return Cells(mask).filled(out, None)
 
 
-def _rows_of(a: Block, mask: Block) -> Array:
-    """Which stored row of `a` each of the mask's is, or -1."""
-    wanted = mask.stored_row_ids()
-    return wanted if a.row_ids is None else locate(a.row_ids, wanted).astype(INT64)
+def _stored_rows_at(a: Block, mask: Block) -> Array:
+    """For each stored row of the mask, its position among the stored rows of `a`, or -1."""
+    row_ids = mask.stored_row_ids()
+    return row_ids if a.row_ids is None else locate(a.row_ids, row_ids).astype(INT64)
 
 
-def _lines(matrix: Block, picks: Array) -> tuple[Array, Array]:
-    """Contiguous rows that include these of a dense matrix, and where each of these is."""
+def _contiguous_rows(matrix: Block, picks: Array) -> tuple[Array, Array]:
+    """A contiguous array that includes rows `picks` of a dense matrix, and their positions."""
     if matrix.order == (0, 1):
         return matrix.values, picks
-    used, places = compact(picks, matrix.shape[0])
-    return columns_as_rows(dense_view(matrix).T, used), places
+    used, positions = compact(picks, matrix.shape[0])
+    return columns_as_rows(dense_view(matrix).T, used), positions
 
 
 def _dense_by_dense(a: Block, b: Block, mask: Block, out: Array) -> None:
     indptr, indices, _ = mask.compressed
-    (left, rows) = _lines(a, mask.stored_row_ids())
-    (right, columns) = _lines(b.transpose((1, 0)), indices)
+    left, rows = _contiguous_rows(a, mask.stored_row_ids())
+    right, columns = _contiguous_rows(b.transpose((1, 0)), indices)
     dense = (as_operand(left), as_operand(right), as_operand(out))
     kernels.masked_dense(indptr, columns, rows.astype(INT64), *dense)
 
 
 def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array) -> None:
-    rows, (indptr, indices, _) = _rows_of(a, mask), mask.compressed
-    met = float(row_lengths(a)[rows[(rows >= 0) & (row_lengths(mask) > 0)]].sum())
+    rows, (indptr, indices, _) = _stored_rows_at(a, mask), mask.compressed
+    a_entries = float(row_lengths(a)[rows[(rows >= 0) & (row_lengths(mask) > 0)]].sum())
     inner, columns = (min(size, b.entries) for size in b.shape)
-    by_rows = met * b.entries / inner + _SORT_STEPS * b.entries * (b.order != (0, 1))
+    by_rows = a_entries * b.entries / inner + _SORT_STEPS * b.entries * (b.order != (0, 1))
     by_columns = mask.entries * b.entries / columns + _SORT_STEPS * b.entries * (b.order == (0, 1))
     multiply: Callable[..., None]
     if by_rows <= by_columns:
@@ -77,14 +77,11 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array) -> None:
         multiply, work = kernels.masked_by_rows, np.zeros(b.columns, indptr.dtype)
     else:
         b = reorder(b.transpose((1, 0)), (0, 1), keep_compressed=True)
-        if b.row_ids is not None:  # a column that B lacks becomes an empty one at its end
-            places = locate(b.row_ids, indices)
-            indices = np.where(places < 0, b.stored_rows, places)
-            b = store_rows(
-                body(b).replace(
-                    shape=(b.stored_rows + 1, b.columns), row_ids=np.arange(b.stored_rows)
-                )
-            )
+        if b.row_ids is not None:  # columns that B does not store map to an extra, empty column
+            positions = locate(b.row_ids, indices)
+            indices = np.where(positions < 0, b.stored_rows, positions)
+            shape = (b.stored_rows + 1, b.columns)
+            b = store_rows(body(b).replace(shape=shape, row_ids=np.arange(b.stored_rows)))
         if not table_pays(b.columns, a.entries + b.entries):
             b, used = compact_columns(b)
             a = join(a, used)

@@ -16,11 +16,11 @@ from dsparse_blocks.products.dense import THIN, dense_times_dense, sparse_times_
 from dsparse_blocks.products.gram import gram
 from dsparse_blocks.products.sparse import sparse_times_sparse
 
-# BLAS multiplies in this share of the time that compressed rows take, so it wins from this product
-# of the two densities on.
+# A multiplication in BLAS takes this share of the time of one in compressed rows, so BLAS wins once
+# the product of the two densities reaches it.
 BLAS_SHARE = 0.03
 
-# No side is made dense from below this density, which bounds the memory that it takes.
+# A side below this density is never made dense, which bounds the extra memory.
 _MIN_EXPANDED = 0.1
 
 
@@ -54,12 +54,12 @@ def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
     right = tuple(axis for axis in long_in_b if axis not in shared)
     left = tuple(axis for axis in range(rank) if axis not in long_in_b)
 
-    def own(axes: Order, places: dict[int, int]) -> Order:
-        return tuple(places[axis] for axis in axes if axis in places)
+    def side_axes(axes: Order, axis_map: dict[int, int]) -> Order:
+        return tuple(axis_map[axis] for axis in axes if axis in axis_map)
 
-    a_rows = own(shared + left + right, in_a) + ((a.ndim - 2,) if a.ndim > 1 else ())
-    b_rows = (*own(shared, in_b), max(b.ndim - 2, 0))
-    b_columns = own(left + right, in_b) + ((b.ndim - 1,) if b.ndim > 1 else ())
+    a_rows = side_axes(shared + left + right, in_a) + ((a.ndim - 2,) if a.ndim > 1 else ())
+    b_rows = (*side_axes(shared, in_b), max(b.ndim - 2, 0))
+    b_columns = side_axes(left + right, in_b) + ((b.ndim - 1,) if b.ndim > 1 else ())
     if not shared:
         x, y = view_as_matrix(a, a_rows, (a.ndim - 1,)), view_as_matrix(b, b_rows, b_columns)
     elif (batched := _batched_blas(a, b, shape)) is not None:
@@ -85,7 +85,7 @@ def _batched_blas(a: Block, b: Block, shape: Shape) -> Block | None:
 
 
 def block_diagonal(matrix: Block, batches: int) -> Block:
-    """Equal runs of rows, each moved to columns of its own."""
+    """Cut the rows into `batches` equal stripes, and shift each stripe to separate columns."""
     matrix = compress(matrix)
     batch = entry_rows(matrix).astype(INT64) // (matrix.rows // batches)
     indices = batch * matrix.columns + matrix.compressed[1]
@@ -93,23 +93,23 @@ def block_diagonal(matrix: Block, batches: int) -> Block:
 
 
 def multiply(a: Block, b: Block, is_gram: bool = False) -> Block:
-    """`matmul` for matrices with no fill. The result's format is not yet examined."""
+    """`matmul` for matrices with no fill. The caller picks the result's format."""
     if a.is_compressed and b.is_compressed and are_crowded(_density(a), _density(b), a.dtype):
         right = convert(b, "dense")
         a, b = right.transpose((1, 0)) if is_gram else convert(a, "dense"), right
-    product, suspect = _multiply_stored(a, b, is_gram)
-    if not suspect or all(
+    product, any_nan = _multiply_stored(a, b, is_gram)
+    if not any_nan or all(
         other.is_compressed or is_finite(side.values) for side, other in ((a, b), (b, a))
     ):
         return product
-    # A stored zero may have met NaN or infinity: let those meet compressed rows only.
+    # A stored zero may have met NaN or infinity: multiply those by compressed rows only.
     del product
-    (finite_a, wild_a), (finite_b, wild_b) = _split_finite(a), _split_finite(b)
+    (finite_a, nonfinite_a), (finite_b, nonfinite_b) = _split_finite(a), _split_finite(b)
     terms = [_multiply_stored(finite_a, finite_b)[0]]
-    if not wild_a.is_zero:
-        terms.append(_multiply_stored(wild_a, compress(b))[0])
-    if not wild_b.is_zero:
-        terms.append(_multiply_stored(compress(finite_a), wild_b)[0])
+    if not nonfinite_a.is_zero:
+        terms.append(_multiply_stored(nonfinite_a, compress(b))[0])
+    if not nonfinite_b.is_zero:
+        terms.append(_multiply_stored(compress(finite_a), nonfinite_b)[0])
     return add(terms)
 
 
@@ -126,10 +126,8 @@ def _split_finite(matrix: Block) -> tuple[Block, Block]:
     finite = np.isfinite(matrix.values)
     if matrix.is_compressed:
         return keep_entries(matrix, finite), keep_entries(matrix, ~finite)
-    tame, wild = (
-        matrix.replace(values=np.where(kept, matrix.values, 0)) for kept in (finite, ~finite)
-    )
-    return tame, compress(wild)
+    nonfinite = compress(matrix.replace(values=np.where(finite, 0, matrix.values)))
+    return matrix.replace(values=np.where(finite, matrix.values, 0)), nonfinite
 
 
 def _multiply_stored(a: Block, b: Block, is_gram: bool = False) -> tuple[Block, bool]:
@@ -141,8 +139,8 @@ def _multiply_stored(a: Block, b: Block, is_gram: bool = False) -> tuple[Block, 
     if a.is_compressed:
         return sparse_times_dense(a, b)
     if b.is_compressed:
-        product, suspect = sparse_times_dense(b.transpose((1, 0)), a.transpose((1, 0)))
-        return product.transpose((1, 0)), suspect
+        product, any_nan = sparse_times_dense(b.transpose((1, 0)), a.transpose((1, 0)))
+        return product.transpose((1, 0)), any_nan
     if a.dtype.kind in "fc" or min(a.shape[0], b.shape[1]) <= THIN:
         return dense_times_dense(a, b)
     return sparse_times_dense(compress(a), b)  # BLAS has no integers, and NumPy's loop is slow

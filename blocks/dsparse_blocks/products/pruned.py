@@ -1,4 +1,4 @@
-"""A product under a mask, a threshold or a top k, of which little more than is kept ever exists."""
+"""A product under a mask, a threshold or a top k, holding little more than what is kept."""
 
 import itertools
 import math
@@ -30,24 +30,24 @@ from dsparse_blocks.products.with_fill import matmul, product_with_fills
 _SLAB_CELLS = 1 << 18
 _MAX_SLABS = 1 << 20
 
-# The first outputs of the kernel have room for this many entries; each next, for twice as many.
+# The kernel's output buffers start at this many entries, and double on each call up to the limit.
 _FIRST_ROOM, _MAX_ROOM = 1 << 14, 1 << 22
 
-# Panels pay from so many multiplications for each entry of B, and in each panel for each of A's.
+# Panels of columns need this many products per entry of B, and per entry of A in each panel.
 _PANELS_FROM = 16
 
-# A dense product by BLAS is faster than dot products from this share of wanted cells on.
-_BLAS_FROM_WANTED = 0.1
+# A full BLAS product beats one dot product per cell once the mask keeps this share of the cells.
+_BLAS_FROM_DENSITY = 0.1
 
 
-def kept_of(product: Block, mask: Block | None, pruning: Pruning | None) -> Block:
-    """What a mask, and then a pruning, keep of complete sums."""
+def _mask_and_prune(product: Block, mask: Block | None, pruning: Pruning | None) -> Block:
+    """Apply the mask, then the pruning, to complete sums."""
     product = product if mask is None else masked(product, mask)
     return product if pruning is None else prune(product, pruning)
 
 
 def pruned_matmul(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -> Block:
-    """kept_of(a @ b), for operands of two axes or more and a boolean mask of the result's shape."""
+    """a @ b, masked and pruned. Operands have 2+ axes; the boolean mask has the result's shape."""
     shape = product_shape(a.shape, b.shape)
     if a.is_zero or b.is_zero or (mask is not None and mask.is_zero):
         return Block.empty(shape, a.dtype)
@@ -56,7 +56,7 @@ def pruned_matmul(a: Block, b: Block, mask: Block | None, pruning: Pruning | Non
     # Each row of the result must be a row of one matrix product.
     batch, (rows, columns), inner = shape[:-2], shape[-2:], a.shape[-1]
     count = math.prod(batch)
-    a, b = (reshape(own, (1,) * (len(shape) - own.ndim) + own.shape) for own in (a, b))
+    a, b = (reshape(side, (1,) * (len(shape) - side.ndim) + side.shape) for side in (a, b))
     left = reshape(broadcast(a, (*batch, rows, inner)), (count * rows, inner))
     if math.prod(b.shape[:-2]) > 1:
         left = block_diagonal(reorder(materialize_fill(left), (0, 1)), count)
@@ -70,9 +70,9 @@ def _of_matrices(a: Block, b: Block, mask: Block | None, pruning: Pruning | None
     has_fill = a.fill is not None or b.fill is not None
     if mask is not None and mask.fill is None:
         is_blas = a.format == b.format == "dense" and a.dtype.kind in "fc"
-        if mask.entries < (_BLAS_FROM_WANTED if is_blas else DENSE_FROM) * math.prod(mask.shape):
+        if mask.entries < (_BLAS_FROM_DENSITY if is_blas else DENSE_FROM) * math.prod(mask.shape):
             multiply = product_with_fills if has_fill else masked_product
-            return kept_of(multiply(a, b, mask), None, pruning)
+            return _mask_and_prune(multiply(a, b, mask), None, pruning)
     is_complement = mask is None or (mask.fill is not None and mask.fill.size == 1)
     if pruning and is_complement and "dense" not in (a.format, b.format) and not has_fill:
         return _in_panels(a, b, mask, pruning)
@@ -85,40 +85,39 @@ def _in_slabs(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -
     cells = rows * shape[1]
     if a.fill is None and b.fill is None and (a.is_compressed or b.is_compressed):
         cells = min(cells, a.entries * b.entries // max(min(b.shape[0], b.entries), 1) + 1)
-    # Going through the right side again must not cost more than the slab.
+    # Each slab reads all of B, which must not cost more than making the slab.
     count = min(-(-cells // max(_SLAB_CELLS, b.values.size // 4)), rows)
     if not 1 < count <= _MAX_SLABS:
-        return kept_of(matmul(a, b), mask, pruning)
+        return _mask_and_prune(matmul(a, b), mask, pruning)
     b = reorder(b, (0, 1)) if a.is_compressed else b
     mask = None if mask is None else reorder(mask, (0, 1))
     firsts = np.arange(1, count) * (rows // count)
-    edges = [0, *(firsts if rows == a.rows else a.stored_row_ids()[firsts]).tolist(), shape[0]]
+    cuts = [0, *(firsts if rows == a.rows else a.stored_row_ids()[firsts]).tolist(), shape[0]]
     slabs = []
-    for span in itertools.pairwise(edges):
+    for span in itertools.pairwise(cuts):
         product = matmul(crop(a, (span, (0, a.shape[1]))), b)
-        own = None if mask is None else crop(mask, (span, (0, shape[1])))
-        slabs.append(kept_of(product, own, pruning))
-    return assemble(shape, a.dtype, [(first, 0) for first in edges[:-1]], slabs)
+        slab_mask = None if mask is None else crop(mask, (span, (0, shape[1])))
+        slabs.append(_mask_and_prune(product, slab_mask, pruning))
+    return assemble(shape, a.dtype, [(first, 0) for first in cuts[:-1]], slabs)
 
 
 def _in_panels(a: Block, b: Block, complement: Block | None, pruning: Pruning) -> Block:
-    """Where rows are long, the best of each panel of columns, and then the best of those."""
-    a, b = (compress(reorder(own, (0, 1), keep_compressed=True)) for own in (a, b))
+    """If rows are long, prune each panel of columns, and then prune what the panels kept."""
+    a, b = (compress(reorder(side, (0, 1), keep_compressed=True)) for side in (a, b))
     (rows, inner), columns = a.shape, b.shape[1]
     count = -(-columns * a.dtype.itemsize // CACHED_BYTES)
-    least = _PANELS_FROM * max(b.entries, count * a.entries)
-    if count == 1 or a.entries * b.entries < least or _products(a, b) < least:
+    min_products = _PANELS_FROM * max(b.entries, count * a.entries)
+    if count == 1 or a.entries * b.entries < min_products or _count_products(a, b) < min_products:
         return _in_kernel(a, b, complement, pruning)
-    edges, panels = [columns * own // count for own in range(count + 1)], []
-    for span in itertools.pairwise(edges):
-        own = None if complement is None else crop(complement, ((0, rows), span))
-        panels.append(_in_kernel(a, crop(b, ((0, inner), span)), own, pruning))
-    return prune(
-        assemble((rows, columns), a.dtype, [(0, at) for at in edges[:-1]], panels), pruning
-    )
+    cuts, panels = [columns * i // count for i in range(count + 1)], []
+    for span in itertools.pairwise(cuts):
+        skipped = None if complement is None else crop(complement, ((0, rows), span))
+        panels.append(_in_kernel(a, crop(b, ((0, inner), span)), skipped, pruning))
+    origins = [(0, first) for first in cuts[:-1]]
+    return prune(assemble((rows, columns), a.dtype, origins, panels), pruning)
 
 
-def _products(a: Block, b: Block) -> int:
+def _count_products(a: Block, b: Block) -> int:
     a, b = through_rows(a, b)
     return int(row_lengths(b).take(a.compressed[1]).sum(dtype=INT64))
 
@@ -135,11 +134,9 @@ def _in_kernel(a: Block, b: Block, complement: Block | None, pruning: Pruning) -
         b, column_ids = compact_columns(b)
         skipped = join(skipped, column_ids)
     pointers, skips, _ = skipped.compressed
-    places = a.stored_row_ids()
-    places = places if skipped.row_ids is None else locate(skipped.row_ids, places)
-    starts, stops = (
-        np.where(places < 0, 0, pointers[places + end]).astype(INT64) for end in (0, 1)
-    )
+    rows = a.stored_row_ids()
+    rows = rows if skipped.row_ids is None else locate(skipped.row_ids, rows)
+    starts, stops = (np.where(rows < 0, 0, pointers[rows + end]).astype(INT64) for end in (0, 1))
 
     floors, k = pruning.limits(a.dtype, b.columns)
     indptr, left = a.compressed[0], a.compressed[1:]
@@ -148,14 +145,14 @@ def _in_kernel(a: Block, b: Block, complement: Block | None, pruning: Pruning) -
     while done < a.stored_rows:
         indices, values = allocate_entries(room + min(k, b.columns), index, a.dtype, "A block")
         skipping = (starts[done:], stops[done:], skips)
-        rows = multiply_pruned(
+        count = multiply_pruned(
             indptr[done:], *left, *b.compressed, *skipping, floors, k, sums, ends, indices, values
         )
-        lengths.append(np.diff(ends[: rows + 1]))
-        runs.append((shrink(indices, ends[rows]), shrink(values, ends[rows])))
-        done, room = done + rows, min(2 * room, _MAX_ROOM)
-    require(sum(own.nbytes for run in runs for own in run), "What is kept of a block of a product")
-    indices, values = (np.concatenate(own) for own in zip(*runs, strict=True))
+        lengths.append(np.diff(ends[: count + 1]))
+        runs.append((shrink(indices, ends[count]), shrink(values, ends[count])))
+        done, room = done + count, min(2 * room, _MAX_ROOM)
+    require(sum(i.nbytes + v.nbytes for i, v in runs), "What is kept of a block of a product")
+    indices, values = (np.concatenate(arrays) for arrays in zip(*runs, strict=True))
     del runs
     indices = indices if column_ids is None else column_ids[indices]
     pointers = offsets(np.concatenate(lengths))

@@ -29,22 +29,22 @@ from dsparse_blocks.products.bundled import multiplied_in_bundles
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.
-# Where products meet there is little to drain, and only the shortest rows are ranked.
-_SHORT_ROW, _SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_MEETING = 32, 256, 8
+# Where products collide in a few cells there is little to drain, so only the shortest are ranked.
+_SHORT_ROW, _SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_COLLIDING = 32, 256, 8
 
-# A drain may have to look at the marks of every column: it costs a product for this many.
+# Draining the accumulator may scan all marks, at the cost of one product per this many columns.
 _DRAINED_COLUMNS = 1 << 16
 
-# Clearing an accumulator for the sake of short rows pays from this many products for each column.
+# Clearing an accumulator just for short rows pays from this many products per column.
 _CLEARED_FROM = 3
 
-# With fewer entries than this for each row, listing the occupied rows costs less than visiting all.
+# With fewer entries per row than this, listing the occupied rows costs less than visiting all.
 _MOSTLY_EMPTY = 0.5
 
-# A result stored by rows is the more useful, so that way round wins unless it costs this much more.
+# A result stored by rows is more useful, so it is preferred unless it costs this many times more.
 _ROW_PREFERENCE = 4
 
-_WAY_OUT = "Multiply fewer rows at a time, or give the job a cluster with more memory."
+_REMEDY = "Multiply fewer rows at a time, or give the job a cluster with more memory."
 
 
 def goes_by_columns(
@@ -56,16 +56,16 @@ def goes_by_columns(
 
 
 def join(a: Block, row_ids: Array) -> Block:
-    """Compressed rows with each column renamed to its place among `row_ids`, or else dropped."""
+    """Renumber the columns of compressed rows by position in `row_ids`, dropping the others."""
     indptr, indices, values = a.compressed
-    found, places = match(row_ids, indices)
-    if found is not None:
-        indptr, values = np.searchsorted(found, indptr), values[found]
-    return a.replace(shape=(a.rows, len(row_ids)), values=values, indptr=indptr, indices=places)
+    kept, positions = match(row_ids, indices)
+    if kept is not None:
+        indptr, values = np.searchsorted(kept, indptr), values[kept]
+    return a.replace(shape=(a.rows, len(row_ids)), values=values, indptr=indptr, indices=positions)
 
 
 def through_rows(a: Block, b: Block) -> tuple[Block, Block]:
-    """The same product of compressed rows, in which `b` stores a row for each column of `a`."""
+    """Equivalent compressed operands in which `b` stores a row for each column of `a`."""
     if b.row_ids is None or (
         table_pays(b.rows, a.entries) and not sieve_pays(b.stored_rows, a.entries)
     ):
@@ -74,13 +74,13 @@ def through_rows(a: Block, b: Block) -> tuple[Block, Block]:
 
 
 def compact_columns(matrix: Block) -> tuple[Block, Array]:
-    """Compressed rows over their occupied columns only, and the ids of those."""
-    ids, places = compact(matrix.compressed[1], matrix.columns)
-    return matrix.replace(shape=(matrix.rows, len(ids)), indices=places), ids
+    """Compressed rows without their empty columns, and the ids of the columns that remain."""
+    ids, positions = compact(matrix.compressed[1], matrix.columns)
+    return matrix.replace(shape=(matrix.rows, len(ids)), indices=positions), ids
 
 
 def sparse_times_sparse(a: Block, b: Block) -> Block:
-    """For matrices with compressed rows, each stored either way round."""
+    """a @ b for compressed matrices, each stored by rows or by columns."""
     if goes_by_columns(a.order == (1, 0), a.entries, b.order == (1, 0), b.entries):
         return _by_rows(b.transpose((1, 0)), a.transpose((1, 0))).transpose((1, 0))
     return _by_rows(a, b)
@@ -92,41 +92,43 @@ def _by_rows(a: Block, b: Block) -> Block:
     if a.entries < _MOSTLY_EMPTY * a.stored_rows:
         a = drop_empty_rows(a)
     a, b = through_rows(a, b)
-    before = np.empty(a.stored_rows + 1, INT64)
-    least, most, longest = count_products(*a.compressed[:2], b.compressed[0], b.columns, before)
-    if not most:
+    offsets = np.empty(a.stored_rows + 1, INT64)
+    min_cells, max_cells, longest = count_products(
+        *a.compressed[:2], b.compressed[0], b.columns, offsets
+    )
+    if not max_cells:
         return Block.empty(shape, a.dtype)
 
     index = index_dtype(b.columns)
     entry_bytes = index.itemsize + a.dtype.itemsize
-    # Pages that the kernel never writes cost nothing, so a loose bound saves a counting pass.
-    must_count = not fits_on_every_core(2 * most * entry_bytes)
+    # Pages that the kernel never writes cost nothing, so a loose upper bound saves a counting pass.
+    must_count = not fits_on_every_core(2 * max_cells * entry_bytes)
     what = f"A block of shape {shape} of a product"
     column_ids = None
     if must_count:
-        require(least * entry_bytes, what, _WAY_OUT)
-    has_table = table_pays(b.columns * a.dtype.itemsize // 2, min(most, b.entries))
+        require(min_cells * entry_bytes, what, _REMEDY)
+    has_table = table_pays(b.columns * a.dtype.itemsize // 2, min(max_cells, b.entries))
     if not has_table and (longest > _SHORT_ROW_IF_WIDE or must_count):
         a, used = compact_columns(a)
         b, column_ids = compact_columns(take_rows(b, used))
         has_table = True
     if must_count:
         limit, seen = available_bytes() // entry_bytes, np.zeros(b.columns, INT64)
-        most = count_cells(*a.compressed[:2], *b.compressed[:2], limit, seen)
-        require(most * entry_bytes, what, _WAY_OUT)
-        if most > limit:  # memory came free since the count was cut short
-            most = count_cells(*a.compressed[:2], *b.compressed[:2], 2**62, seen * 0)
+        max_cells = count_cells(*a.compressed[:2], *b.compressed[:2], limit, seen)
+        require(max_cells * entry_bytes, what, _REMEDY)
+        if max_cells > limit:  # memory was freed after the count stopped early
+            max_cells = count_cells(*a.compressed[:2], *b.compressed[:2], 2**62, seen * 0)
 
-    indptr = np.empty(a.stored_rows + 1, index_dtype(most))
+    indptr, room = np.empty(a.stored_rows + 1, index_dtype(max_cells)), max_cells + GROUP
     if must_count:
-        indices, values = allocate_entries(most + GROUP, index_dtype(b.columns), a.dtype, what)
+        indices, values = allocate_entries(room, index_dtype(b.columns), a.dtype, what)
     else:
-        indices, values = (np.empty(most + GROUP, own) for own in (index_dtype(b.columns), a.dtype))
+        indices, values = np.empty(room, index_dtype(b.columns)), np.empty(room, a.dtype)
     out = (indptr, indices, as_operand(values))
-    if not multiplied_in_bundles(a, b, before, out):
-        short = _short_rows(b, before[-1]) if has_table else (_SHORT_ROW_IF_WIDE,) * 2
+    if not multiplied_in_bundles(a, b, offsets, out):
+        short = _short_rows(b, offsets[-1]) if has_table else (_SHORT_ROW_IF_WIDE,) * 2
         work = _workspace(b, accumulates=longest > min(short))
-        multiply_compressed(*operands(a), *operands(b), before, short[0], short[1], *work, *out)
+        multiply_compressed(*operands(a), *operands(b), offsets, short[0], short[1], *work, *out)
     indices, values = shrink(indices, indptr[-1]), shrink(values, indptr[-1])
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]
@@ -134,11 +136,11 @@ def _by_rows(a: Block, b: Block) -> Block:
 
 
 def _short_rows(b: Block, products: int) -> tuple[int, int]:
-    """The most products of a row that is ranked: where products meet, and where they do not."""
-    least = _SHORT_ROW_IF_MEETING if products >= _CLEARED_FROM * b.columns else _SHORT_ROW
-    if_meeting = min(max(b.columns // _DRAINED_COLUMNS, least), _SHORT_ROW_IF_WIDE)
-    is_cached = b.columns * b.dtype.itemsize <= 2 * CACHED_BYTES  # as little else goes through
-    return if_meeting, _SHORT_ROW if is_cached else _SHORT_ROW_IF_WIDE
+    """The max products in a row that is ranked: if products collide, and if they do not."""
+    floor = _SHORT_ROW_IF_COLLIDING if products >= _CLEARED_FROM * b.columns else _SHORT_ROW
+    if_colliding = min(max(b.columns // _DRAINED_COLUMNS, floor), _SHORT_ROW_IF_WIDE)
+    is_cached = b.columns * b.dtype.itemsize <= 2 * CACHED_BYTES  # little else uses the cache
+    return if_colliding, _SHORT_ROW if is_cached else _SHORT_ROW_IF_WIDE
 
 
 def _workspace(b: Block, accumulates: bool) -> tuple[Array, Array, Array, Array, Array]:

@@ -1,4 +1,4 @@
-"""Products of blocks that may have a fill, which is never stored out while all is finite.
+"""Products of blocks that may have a fill, which is not materialised if all values are finite.
 
 With A = S + F, where F is the fill and S is sparse, A @ B = S @ T + F @ T + A @ G for B = T + G.
 A fill has rank one, so each term that holds one is a vector, or an outer product of two.
@@ -31,21 +31,21 @@ def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
         return Block.empty(shape, a.dtype)
     left, right = ((1, *a.shape) if a.ndim == 1 else a.shape), (*b.shape, 1)[: max(b.ndim, 2)]
     rank = max(len(left), len(right))
-    a, b = (reshape(x, (1,) * (rank - len(own)) + own) for x, own in ((a, left), (b, right)))
+    a, b = (reshape(x, (1,) * (rank - len(dims)) + dims) for x, dims in ((a, left), (b, right)))
     return reshape(product_with_fills(a, b, None, is_gram), shape)
 
 
 def product_with_fills(a: Block, b: Block, mask: Block | None, is_gram: bool = False) -> Block:
-    """For blocks with as many axes, two or more. A mask is as `masked_product` takes it."""
+    """For blocks with the same number of axes, two or more. `mask` is as in `masked_product`."""
 
     def multiply(x: Block, y: Block) -> Block:
         return matmul_without_fill(x, y, is_gram) if mask is None else masked_product(x, y, mask)
 
     dtype, is_finite = a.dtype, is_all_finite(a) and is_all_finite(b)
-    a, b = (own if is_finite and _is_sparse(own) else materialize_fill(own) for own in (a, b))
+    a, b = (x if is_finite and _is_sparse(x) else materialize_fill(x) for x in (a, b))
     if a.fill is None and b.fill is None:
         return multiply(a, b)
-    # The terms may all but cancel, so they are kept wide. Booleans count.
+    # The terms may nearly cancel, so they are summed in a wide dtype. Booleans become counts.
     b = cast(b, wide := wide_dtype(dtype))
     a = b.transpose((1, 0)) if is_gram else cast(a, wide)
     right = subtract_fill(b)
@@ -53,9 +53,8 @@ def product_with_fills(a: Block, b: Block, mask: Block | None, is_gram: bool = F
     factors = []
     if a.fill is not None:
         fill = fill_block(a)
-        factors += (
-            [_one(fill), matmul(fill, right)] if fill.shape[-1] > 1 else [fill, _sums(right, -2)]
-        )
+        by_column = fill.shape[-1] > 1
+        factors += [_one(fill), matmul(fill, right)] if by_column else [fill, _sums(right, -2)]
     if b.fill is not None:
         fill = fill_block(b)
         factors += [matmul(a, fill), _one(fill)] if fill.shape[-2] > 1 else [_sums(a, -1), fill]

@@ -1,10 +1,9 @@
-"""What a window makes of an image's background, which is one value for each channel.
+"""Sliding a window over an image's fill, which is one value for each channel.
 
-Away from the padding it is one value for each channel again. Only the border differs.
+The result is again one value for each channel, except at the border, which reads padding.
 """
 
 import math
-from functools import reduce
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from dsparse_blocks.windows.window import Window
 
 
 def with_channel_fill(x: Block) -> Block:
-    """The image with a fill that varies by channel at most."""
+    """The same image, with its fill materialised if it varies along any axis but the channels."""
     fill = fill_array(x)
     return x if fill.size == fill.shape[-1] else materialize_fill(x)
 
@@ -37,7 +36,7 @@ def border_sites(images: int, sizes: Shape, window: Window, site_bytes: int) -> 
     count, outputs = border_count(images, sizes, window), window.outputs(sizes)
     require(
         count * (site_bytes + 2 * INT64.itemsize),
-        f"The border of {count:,} sites where padding meets a non-zero background",
+        f"The border of {count:,} sites where padding meets a non-zero fill",
         "Leave out the padding, give a mask, or take a crop of the result.",
     )
     spans = [window.interior(axis, size) for axis, size in enumerate(sizes)]
@@ -49,8 +48,9 @@ def border_sites(images: int, sizes: Shape, window: Window, site_bytes: int) -> 
                 np.append(np.arange(start), np.arange(stop, outputs[axis])),
                 *map(np.arange, outputs[axis + 1 :]),
             ]
-            pairs = zip(lines, outputs, strict=True)
-            ids = reduce(lambda x, own: np.add.outer(x * own[1], own[0]), pairs, np.arange(images))
+            ids = np.arange(images)
+            for line, size in zip(lines, outputs, strict=True):
+                ids = np.add.outer(ids * size, line)
             slabs.append(ids.ravel())
     return union(slabs)
 
@@ -58,23 +58,21 @@ def border_sites(images: int, sizes: Shape, window: Window, site_bytes: int) -> 
 def tap_sums(
     per_tap: Array, sites: Array, images: int, sizes: Shape, window: Window
 ) -> tuple[Array, Array]:
-    """A table, and each output site's row: the sum of `per_tap` over taps that read the image.
+    """A table of sums of `per_tap` over the taps that read no padding, and each site's row in it.
 
-    `per_tap` is (*kernel, filters). Sites that lie alike to the padding share a row.
+    `per_tap` is (*kernel, filters). Output sites whose taps meet the padding alike share a row.
     """
     positions = unravel(sites, (images, *window.outputs(sizes)))[1:]
     table, rows = per_tap, np.zeros(len(sites), INT64)
-    for axis, (size, own) in enumerate(zip(sizes, positions, strict=True)):
+    for axis, (size, coords) in enumerate(zip(sizes, positions, strict=True)):
         start, stop = window.interior(axis, size)
-        # The first interior position stands for all.
-        kinds, places = compact(
-            np.where((own > start) & (own < stop), start, own), int(own.max()) + 1
-        )
-        reads = np.add.outer(
-            kinds * window.stride[axis], np.arange(window.kernel[axis]) * window.dilation[axis]
-        )
+        # The first interior position stands for all the others.
+        is_interior = (coords > start) & (coords < stop)
+        distinct, ranks = compact(np.where(is_interior, start, coords), int(coords.max()) + 1)
+        tap_offsets = np.arange(window.kernel[axis]) * window.dilation[axis]
+        reads = np.add.outer(distinct * window.stride[axis], tap_offsets)
         is_real = (reads >= window.padding[axis][0]) & (reads < window.padding[axis][0] + size)
-        patterns, alike = np.unique(is_real, axis=0, return_inverse=True)
+        patterns, pattern_ids = np.unique(is_real, axis=0, return_inverse=True)
         table = np.moveaxis(np.tensordot(patterns.astype(table.dtype), table, (1, axis)), 0, axis)
-        rows = rows * len(patterns) + alike.ravel()[places]
+        rows = rows * len(patterns) + pattern_ids.ravel()[ranks]
     return table.reshape(-1, per_tap.shape[-1]), rows

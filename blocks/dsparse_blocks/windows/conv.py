@@ -1,4 +1,4 @@
-"""Convolution of one block, by whichever of three methods its counts favour.
+"""Convolution of one block, by whichever of three methods is estimated to be fastest.
 
 Images are (N, *sizes, C) and filters (*kernel, C / groups, K). A bias becomes the result's fill.
 """
@@ -34,7 +34,7 @@ from dsparse_blocks.windows.channel_fill import (
 )
 from dsparse_blocks.windows.im2col import dense_patches, sparse_patches
 from dsparse_blocks.windows.map_filter import filter_map, is_map, map_costs
-from dsparse_blocks.windows.sites import can_scatter, neighbours, reached_sites, readers
+from dsparse_blocks.windows.sites import can_scatter, neighbours, reached_sites, scatter_targets
 from dsparse_blocks.windows.window import Window
 
 Method = Literal["direct", "im2col", "dense"]
@@ -42,18 +42,18 @@ Method = Literal["direct", "im2col", "dense"]
 # The dense method makes its patches in slabs that stay in the cache until they are multiplied.
 _SLAB_BYTES = 1 << 21
 
-# A mask that is true at this share of its cells saves too little to be worth following.
-_MOSTLY = 0.5
+# A mask at least this dense saves too little work, so it is applied afterwards.
+_DENSE_MASK = 0.5
 
-# With more channels than this for each entry of a site, the direct method is not favoured.
+# If active sites have more cells per entry than this, a mask does not favour the direct method.
 MAX_EXPANDED = 64
 
 # Sorting pairs by tap pays where each pair has much to multiply, and each tap has many pairs.
 _MANY_CHANNELS, _FEW_TAPS = 8, 128
 
-# With few channels, finding sites costs more than multiplying zeros once an output reads this many
-# active ones on average. Taps beyond the second number do not count, which bounds the memory.
-_FILLING, _MAX_FILLED = 1.2, 9
+# With few channels, the image is made dense once an output reads this many active sites on average:
+# finding them costs more than multiplying zeros. Counting only a few taps bounds the memory.
+_DENSE_FROM_READS, _MAX_COUNTED_TAPS = 1.2, 9
 
 _WHAT = "A block of a convolution"
 
@@ -82,20 +82,15 @@ def method_costs(
     per_entry = 0.02 * filters * size if dense_filters else 4 * per_row
     per_cell = 0.006 * filters * size if dense_filters and dtype.kind in "fc" else 6 + per_entry
     writing = 0.25 * filters * size
+    per_byte = 0.004 if channels >= _MANY_CHANNELS * groups else 0.008
+    patches = min(finding + 30 * pairs + 4 * entries * reads, 120 * entries * min(weights, reads))
     costs: dict[Method, float] = {
         "direct": finding
-        + span
-        * padded
-        * ((0.004 if channels >= _MANY_CHANNELS * groups else 0.008) * size * pairs + 4 * taps)
+        + span * padded * (per_byte * size * pairs + 4 * taps)
         + writing * reached
         + 0.25 * size * sites * channels
         + (sites + 2e3) * sum(window.kernel),
-        "im2col": min(
-            finding + 30 * pairs + 4 * entries * reads, 120 * entries * min(weights, reads)
-        )
-        + entries * reads * per_entry
-        + 0.1 * size * weights
-        + 2e5,
+        "im2col": patches + entries * reads * per_entry + 0.1 * size * weights + 2e5,
         "dense": cells * (taps * (4 + channels * (0.15 * size + per_cell)) + 3 * writing)
         + 0.25 * size * math.prod(shape)
         + 2e3 * taps
@@ -126,15 +121,15 @@ def convolve(
     if x.fill is not None:
         if x.format == "dense" or not (is_finite(x.fill) and is_finite(weight.values)):
             x = materialize_fill(x)
-        elif x.dtype.kind == "b":  # which cannot be subtracted, but can be counted
-            x, weight, bias = (own and cast(own, INT64) for own in (x, weight, bias))  # type: ignore[assignment]
+        elif x.dtype.kind == "b":  # booleans cannot be subtracted, so they become counts
+            x, weight, bias = (block and cast(block, INT64) for block in (x, weight, bias))  # type: ignore[assignment]
             return cast(convolve(x, weight, bias, window, groups, method, mask), np.dtype(bool))
     targets = None if mask is None else _masked_sites(mask, shape)
     if x.fill is None:
         y = _convolve_stored(x, weight, fill, window, groups, method, targets)
     else:
         y = _convolve_stored(subtract_fill(x), weight, None, window, groups, method, targets)
-        y = _add_background(y, x, dense_view(weight), fill, window, groups, targets)
+        y = _add_fill_term(y, x, dense_view(weight), fill, window, groups, targets)
     is_at_targets = targets is not None and y.fill is None and y.row_ids is targets
     if mask is None or (is_at_targets and mask.shape[-1] == 1):
         return reformat(y)
@@ -142,8 +137,8 @@ def convolve(
 
 
 def _masked_sites(mask: Block, shape: Shape) -> Array | None:
-    """The output sites at which the mask is anywhere true; None if those are most."""
-    if mask.fill is not None or mask.entries >= _MOSTLY * math.prod(mask.shape):
+    """The output sites at which the mask is true in any channel; None if that is most sites."""
+    if mask.fill is not None or mask.entries >= _DENSE_MASK * math.prod(mask.shape):
         return None
     mask = broadcast(mask, (*shape[:-1], mask.shape[-1]))
     if mask.fill is not None:
@@ -164,7 +159,7 @@ def _convolve_stored(
     method: Method | None,
     targets: Array | None,
 ) -> Block:
-    """For operands with no fill. Given `targets`, it may be right at those sites only."""
+    """For operands with no fill. Given `targets`, only those sites need to be correct."""
     order, filters = tuple(range(x.ndim)), weight.shape[-1]
     shape = (x.shape[0], *window.outputs(x.shape[1:-1]), filters)
     if not x.entries or not weight.entries:
@@ -178,13 +173,11 @@ def _convolve_stored(
     x = x if as_map else reorder(x, order)
     if method is None:
         sites = x.entries if as_map else min(x.stored_rows, x.entries)
-        costs = method_costs(
-            x.shape, sites, x.entries, filters, weight.entries, window, groups, x.dtype
-        )
+        counts = (sites, x.entries, filters, weight.entries)
+        costs = method_costs(x.shape, *counts, window, groups, x.dtype)
         if targets is not None and sites * x.shape[-1] <= MAX_EXPANDED * x.entries:
-            costs["direct"] *= min(
-                len(targets) / min(sites * window.taps, math.prod(shape[:-1])), 1
-            )
+            reached = min(sites * window.taps, math.prod(shape[:-1]))
+            costs["direct"] *= min(len(targets) / reached, 1)
         method = min(costs, key=costs.__getitem__)
 
     if method == "direct" and as_map:
@@ -202,14 +195,14 @@ def _convolve_stored(
         patches = sparse_patches(x, window, taps=taps)
         if targets is not None:
             patches = drop_empty_rows(patches)
-            places = np.flatnonzero(locate(targets, patches.stored_row_ids()) >= 0)
-            row_ids = patches.stored_row_ids()[places]
-            patches = take_rows(patches, places).replace(shape=patches.shape, row_ids=row_ids)
+            kept = np.flatnonzero(locate(targets, patches.stored_row_ids()) >= 0)
+            row_ids = patches.stored_row_ids()[kept]
+            patches = take_rows(patches, kept).replace(shape=patches.shape, row_ids=row_ids)
         y = reorder(multiply(patches, matrix), (0, 1))
     return _add_bias(y.replace(shape=shape, order=order), fill)
 
 
-def _add_background(
+def _add_fill_term(
     y: Block,
     x: Block,
     weight: Array,
@@ -220,8 +213,8 @@ def _add_background(
 ) -> Block:
     """`y` plus the bias and the convolution of the fill of `x`; at `targets` only, if given."""
     (images, *_, filters), sizes, wide = y.shape, x.shape[1:-1], wide_dtype(x.dtype)
-    read = np.repeat(channel_fill(x).reshape(groups, -1).T, filters // groups, axis=1)
-    per_tap = np.multiply(weight, read, dtype=wide).sum(axis=-2)
+    fills = np.repeat(channel_fill(x).reshape(groups, -1).T, filters // groups, axis=1)
+    per_tap = np.multiply(weight, fills, dtype=wide).sum(axis=-2)
     offset = np.zeros(filters, wide) if bias is None else bias.ravel()
     y = expand(drop_empty_rows(reorder(y, tuple(range(y.ndim)))))
     sites, fill = targets, None
@@ -229,7 +222,7 @@ def _add_background(
         if sites is None:
             border = border_sites(images, sizes, window, filters * x.dtype.itemsize)
             sites = union([y.stored_row_ids(), border])
-            # Every tile must come to the same bits, or joining tiles would store the difference.
+            # All blocks need a bit-identical fill, or joining them would store the difference.
             inside = np.cumsum(per_tap.reshape(-1, filters), axis=0)[-1] + offset
             fill = inside.astype(x.dtype).reshape((1,) * (y.ndim - 1) + (-1,))
         if not len(sites):
@@ -237,8 +230,8 @@ def _add_background(
         table, rows = tap_sums(per_tap, sites, images, sizes, window)
         values = allocate((len(sites), filters), x.dtype, _WHAT)
         (table + offset).astype(x.dtype).take(rows, axis=0, out=values, mode="clip")
-        found, places = match(sites, y.stored_row_ids())
-        values[places] += y.values if found is None else y.values[found]
+        kept, positions = match(sites, y.stored_row_ids())
+        values[positions] += y.values if kept is None else y.values[kept]
     return Block(y.shape, tuple(range(y.ndim)), values, row_ids=sites, fill=fill)
 
 
@@ -248,11 +241,8 @@ def _direct(
     """The result, and whether it holds a NaN."""
     x = convert(x, "rowsparse") if x.is_compressed else x
     by_taps = weight.shape[-2] >= _MANY_CHANNELS and window.taps <= _FEW_TAPS
-    if (
-        not by_taps
-        and targets is None
-        and x.stored_rows * min(window.taps, _MAX_FILLED) >= _FILLING * x.rows
-    ):
+    reads = x.stored_rows * min(window.taps, _MAX_COUNTED_TAPS)
+    if not by_taps and targets is None and reads >= _DENSE_FROM_READS * x.rows:
         x = convert(x, "dense")
     sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
     shape = (x.shape[0], *window.outputs(sizes), filters)
@@ -263,10 +253,10 @@ def _direct(
     padded[:filters] = 0 if bias is None else bias.ravel()
     shared = (as_operand(x.values), as_operand(panels), first_channels, as_operand(padded), width)
     if scatters:
-        reached, firsts, places = readers(sites, sizes, window)
+        reached, firsts, places = scatter_targets(sites, sizes, window)
         out = allocate((len(reached) + 1, filters), x.dtype, _WHAT)
-        listed = np.empty((2, CACHED_SITES), INT64)
-        counts, out = [scatter_sites(firsts, places, *shared, listed, as_operand(out))], out[:-1]
+        buffer = np.empty((2, CACHED_SITES), INT64)
+        counts, out = [scatter_sites(firsts, places, *shared, buffer, as_operand(out))], out[:-1]
     else:
         if targets is not None:
             reached = targets
@@ -277,15 +267,15 @@ def _direct(
         out, counts = allocate((len(reached), filters), x.dtype, _WHAT), []
         pairs = CACHED_OUTPUTS * window.taps * by_taps
         work = np.empty(window.taps + 1, INT64), np.empty((2, pairs), INT64)
-        for rows, indptr, taps, places in neighbours(sites, reached, sizes, window):
-            given, own = (indptr, taps, places, *shared), as_operand(out)[rows]
+        for rows, indptr, taps, sources in neighbours(sites, reached, sizes, window):
+            inputs, out_rows = (indptr, taps, sources, *shared), as_operand(out)[rows]
             if by_taps:
-                counts.append(convolve_taps(*given, *work, own))
+                counts.append(convolve_taps(*inputs, *work, out_rows))
             else:
-                counts.append(convolve_sites(*given, own))
-    # The kernels count what differs from the bias, which at targets is no fill.
+                counts.append(convolve_sites(*inputs, out_rows))
+    # The kernels count values that differ from the bias. Those are the entries if it is the fill.
     is_counted = bias is None or (targets is None and is_finite(bias))
-    entries = sum(own for own, _ in counts) if is_counted else None
+    entries = sum(count for count, _ in counts) if is_counted else None
     fill = bias if targets is None else None
     y = Block(shape, tuple(range(x.ndim)), out, row_ids=reached, fill=fill, entries=entries)
     return y, any(has_nan for _, has_nan in counts)
@@ -298,13 +288,13 @@ def _pack(weight: Array, groups: int, lanes: int) -> tuple[Array, Array]:
     """
     taps, per_group, filters = weight.shape
     panel, lane = np.divmod(np.arange(filters), lanes)
-    own_first = np.arange(filters) // (filters // groups) * per_group
-    span = int((own_first - own_first[panel * lanes]).max()) + per_group
-    first_channels = np.minimum(own_first[::lanes], groups * per_group - span)
+    group_first = np.arange(filters) // (filters // groups) * per_group
+    span = int((group_first - group_first[panel * lanes]).max()) + per_group
+    first_channels = np.minimum(group_first[::lanes], groups * per_group - span)
     shape = (len(first_channels), taps, span, lanes)
     what = "A dense copy of the filters"
     panels = aligned(math.prod(shape), weight.dtype, what, zeros=True).reshape(shape)
-    channel = (own_first - first_channels[panel]) + np.arange(per_group)[:, None]
+    channel = (group_first - first_channels[panel]) + np.arange(per_group)[:, None]
     panels.swapaxes(0, 1)[:, panel, channel, lane] = weight
     return panels, first_channels
 

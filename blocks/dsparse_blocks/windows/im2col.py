@@ -20,14 +20,14 @@ from dsparse_blocks.windows.window import Window
 
 _WHAT = "A block of patches"
 
-# Sliding the window visits every tap for every site. Where few of those visits would find a pair,
+# Sliding the window visits every (site, tap) pair. Where few of those pairs would reach an output,
 # under a large stride or a mostly empty kernel, the pairs are listed and sorted instead.
 _SORTING_COST, _FEW_PAIRS = 4, 64
 _PAIR_BYTES = 96
 
 
 def im2col(x: Block, window: Window, channel_major: bool) -> Block:
-    """(N, *sizes, C) to (N, outputs, taps * C). A patch goes tap by tap, or by channel."""
+    """(N, *sizes, C) to (N, outputs, taps * C). Patches are tap-major or channel-major."""
     outputs = math.prod(window.outputs(x.shape[1:-1]))
     shape = (x.shape[0], outputs, window.taps * x.shape[-1])
     if x.is_zero:
@@ -61,9 +61,9 @@ def dense_patches(x: Array, window: Window, channel_major: bool = False) -> Bloc
 def sparse_patches(
     x: Block, window: Window, channel_major: bool = False, taps: Array | None = None
 ) -> Block:
-    """Only the patches that hold a non-zero are listed. Their entries are counted, then copied.
+    """Only the patches that hold a non-zero are stored. Their entries are counted, then copied.
 
-    Given `taps`, the others may be left out.
+    Given `taps`, entries under other taps may be left out.
     """
     sizes, channels = x.shape[1:-1], x.shape[-1]
     outputs = window.outputs(sizes)
@@ -71,12 +71,12 @@ def sparse_patches(
     x = drop_empty_rows(compress(reorder(x, tuple(range(x.ndim)), keep_compressed=True)))
     sites, lengths, starts = x.stored_row_ids(), row_lengths(x), x.compressed[0]
     coords = unravel(sites, x.shape[:-1])[1:]
-    on_axes = [window.taps_on(axis, outputs[axis], own) for axis, own in enumerate(coords)]
+    on_axes = [window.taps_on(axis, outputs[axis], coord) for axis, coord in enumerate(coords)]
     reads = np.prod([count for _, _, count in on_axes], axis=0)
     if taps is not None and len(taps) * len(sites) * _SORTING_COST < reads.sum(dtype=float):
         require(len(taps) * len(sites) * _PAIR_BYTES, _WHAT)
-        which, tap = np.divmod(np.arange(len(taps) * len(sites)), len(taps))
-        return _by_sorting(x, window, channel_major, which, unravel(taps[tap], window.kernel))
+        sources, tap = np.divmod(np.arange(len(taps) * len(sites)), len(taps))
+        return _by_sorting(x, window, channel_major, sources, unravel(taps[tap], window.kernel))
     count = int(reads.astype(float) @ lengths)
     if window.taps * len(sites) > _SORTING_COST * max(reads.sum(dtype=float), _FEW_PAIRS):
         require(count * _PAIR_BYTES, _WHAT)
@@ -89,11 +89,11 @@ def sparse_patches(
         spread = np.multiply(x.compressed[1], window.taps, dtype=INT64)
         x = x.replace(shape=(*x.shape[:-1], shape[1]), indices=spread)
     for pairs in neighbours(sites, targets, sizes, window):
-        own = lengths[pairs.sites]
-        places = indptr[pairs.rows.start] + offsets(own)
+        counts = lengths[pairs.sites]
+        bounds = indptr[pairs.rows.start] + offsets(counts)
         shifts = pairs.taps if channel_major else pairs.taps * channels
-        copy_entries(x, starts[pairs.sites], own, places[:-1], shifts, indices, values)
-        indptr[1:][pairs.rows] = places[pairs.indptr[1:]]
+        copy_entries(x, starts[pairs.sites], counts, bounds[:-1], shifts, indices, values)
+        indptr[1:][pairs.rows] = bounds[pairs.indptr[1:]]
     patches = Block(shape, (0, 1), values, indptr, indices, targets)
     return sort_rows(patches) if channel_major and channels > 1 else patches
 
@@ -101,31 +101,31 @@ def sparse_patches(
 def _listed_taps(
     on_axes: list[tuple[Array, int, Array]], reads: Array
 ) -> tuple[Array, list[Array]]:
-    """Each site once for every tap that reads it, and that tap on each axis."""
-    which = np.repeat(np.arange(len(reads)), reads)
-    rank, taps = np.arange(len(which)) - offsets(reads)[which], []
+    """Each site's stored row, repeated for every tap that reads it, and that tap on each axis."""
+    sources = np.repeat(np.arange(len(reads)), reads)
+    rank, taps = np.arange(len(sources)) - offsets(reads)[sources], []
     for first, step, count in on_axes:
-        rank, own = np.divmod(rank, count[which])
-        taps.append(first[which] + own * step)
-    return which, taps
+        rank, index = np.divmod(rank, count[sources])
+        taps.append(first[sources] + index * step)
+    return sources, taps
 
 
 def _by_sorting(
-    x: Block, window: Window, channel_major: bool, which: Array, taps: list[Array]
+    x: Block, window: Window, channel_major: bool, sources: Array, taps: list[Array]
 ) -> Block:
-    """Patches from candidate pairs of a stored row of `x` and a tap, in time that follows them."""
+    """Patches from candidate (stored row of `x`, tap) pairs, in time proportional to the pairs."""
     images, channels, outputs = x.shape[0], x.shape[-1], window.outputs(x.shape[1:-1])
-    image, *coords = unravel(x.stored_row_ids()[which], x.shape[:-1])
-    positions, is_read = [], np.ones(len(which), bool)
+    image, *coords = unravel(x.stored_row_ids()[sources], x.shape[:-1])
+    positions, is_read = [], np.ones(len(sources), bool)
     for axis, (coordinate, tap) in enumerate(zip(coords, taps, strict=True)):
         reach = coordinate - (tap.astype(INT64) * window.dilation[axis] - window.padding[axis][0])
-        position, left_over = np.divmod(reach, window.stride[axis])
-        is_read &= (left_over == 0) & (position >= 0) & (position < outputs[axis])
+        position, remainder = np.divmod(reach, window.stride[axis])
+        is_read &= (remainder == 0) & (position >= 0) & (position < outputs[axis])
         positions.append(position)
-    rows = ravel([image, *positions], (images, *outputs), len(which))[is_read]
-    tap_ids = ravel(taps, window.kernel, len(which))[is_read].astype(INT64)
-    indptr, channel, values = take_rows(x, which[is_read]).compressed
-    rows, tap_ids = (np.repeat(own, np.diff(indptr)) for own in (rows, tap_ids))
+    rows = ravel([image, *positions], (images, *outputs), len(sources))[is_read]
+    tap_ids = ravel(taps, window.kernel, len(sources))[is_read].astype(INT64)
+    indptr, channel, values = take_rows(x, sources[is_read]).compressed
+    rows, tap_ids = (np.repeat(ids, np.diff(indptr)) for ids in (rows, tap_ids))
     if channel_major:
         columns = channel.astype(INT64) * window.taps + tap_ids
     else:

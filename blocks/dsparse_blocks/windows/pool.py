@@ -20,38 +20,36 @@ from dsparse_blocks.core.reorder import reorder
 from dsparse_blocks.kernels.windows.pool import max_sites, sum_sites
 from dsparse_blocks.windows.channel_fill import border_sites, channel_fill, with_channel_fill
 from dsparse_blocks.windows.sites import Pairs, neighbours, reached_sites
-from dsparse_blocks.windows.window import Window
+from dsparse_blocks.windows.window import Span, Window
 
-# With more cells than this in the active sites for each entry, channels go as images of their own.
-_MAX_CELLS_AN_ENTRY = 16
+# If active sites have more cells per entry than this, each channel is pooled as a separate image.
+_MAX_CELLS_PER_ENTRY = 16
 
-_LONG_WINDOW = 64  # taps, beyond which going through them costs more than sorting the pairs
+_LONG_WINDOW = 64  # with more taps than this, sorting the pairs beats visiting every tap
 
 _WHAT = "A block of a pooling"
 
 
 class Averaging(NamedTuple):
-    """A window's sum is divided by its cells in the image and in so much padding, or not at all."""
+    """How a window's sum becomes a mean."""
 
-    counted: tuple[tuple[int, int], ...] | None
+    counted: tuple[Span, ...] | None  # the padding that the divisor counts; None: no division
 
 
 def pool(x: Block, window: Window, averaging: Averaging | None) -> Block:
-    """Each window's mean, or without `averaging` its greatest real cell. Unstored cells count."""
+    """Each window's mean, or without `averaging` its max. Unstored cells count as the fill."""
     x, order = with_channel_fill(x), tuple(range(x.ndim))
     if x.format == "dense":
         return from_dense(_pool_dense(dense_view(x), window, averaging), x.dtype)
     images, *sizes, channels = x.shape
     sites = min(x.entries, math.prod(x.shape[:-1]))
-    if fill_array(x).size == 1 and x.order[-1] == order[-1]:
+    has_scalar_fill = fill_array(x).size == 1
+    if has_scalar_fill and x.order[-1] == order[-1]:
         sites = min(sites, x.stored_rows)
-    if (
-        channels > _MAX_CELLS_AN_ENTRY
-        and fill_array(x).size == 1
-        and sites * channels > _MAX_CELLS_AN_ENTRY * x.entries
-    ):
-        apart = reshape(x.transpose((0, order[-1], *order[1:-1])), (images * channels, *sizes, 1))
-        y = pool(apart, window, averaging)
+    is_sparse = sites * channels > _MAX_CELLS_PER_ENTRY * x.entries
+    if channels > _MAX_CELLS_PER_ENTRY and has_scalar_fill and is_sparse:
+        split = reshape(x.transpose((0, order[-1], *order[1:-1])), (images * channels, *sizes, 1))
+        y = pool(split, window, averaging)
         return reshape(y, (images, channels, *y.shape[1:-1])).transpose((0, *order[2:], 1))
     x = convert(reorder(x, order), "rowsparse").replace(order=order)
     for axis in reversed(range(len(sizes))):
@@ -59,7 +57,7 @@ def pool(x: Block, window: Window, averaging: Averaging | None) -> Block:
     return reformat(x)
 
 
-def _divided(
+def _divide_sums(
     sums: Array, window: Window, axis: int, size: int, positions: Array, averaging: Averaging | None
 ) -> None:
     if averaging is not None and averaging.counted is not None:
@@ -68,7 +66,7 @@ def _divided(
             sums /= window.count_taps(axis, positions, -low, size + high).astype(sums.real.dtype)
 
 
-def _start(dtype: DType, averaging: Averaging | None) -> Array:
+def _initial_value(dtype: DType, averaging: Averaging | None) -> Array:
     return np.array(0 if averaging else identity_of(np.maximum, dtype), dtype)
 
 
@@ -77,59 +75,56 @@ def _pool_dense(image: Array, window: Window, averaging: Averaging | None) -> Ar
     for axis, (size, count) in enumerate(zip(image.shape[1:-1], outputs, strict=True)):
         shape = (*image.shape[: axis + 1], count, *image.shape[axis + 2 :])
         require(math.prod(shape) * image.itemsize, _WHAT)
-        out = np.full_like(image, _start(image.dtype, averaging), shape=shape)
-        source, target = (np.moveaxis(own, axis + 1, -1) for own in (image, out))
+        out = np.full_like(image, _initial_value(image.dtype, averaging), shape=shape)
+        source, target = (np.moveaxis(array, axis + 1, -1) for array in (image, out))
         with np.errstate(all="ignore"):
             for tap in range(window.kernel[axis]):
                 written, read = window.overlap(axis, tap, size, count)
                 ufunc(target[..., written], source[..., read], out=target[..., written])
-        _divided(target, window, axis, size, np.arange(count), averaging)
+        _divide_sums(target, window, axis, size, np.arange(count), averaging)
         image = out
     return image
 
 
-def _readers(sites: Array, shape: Shape, window: Window, axis: int) -> tuple[Array, Array]:
-    """Each (output site, place of an input site that it reads), by rising output."""
+def _sorted_pairs(sites: Array, shape: Shape, window: Window, axis: int) -> tuple[Array, Array]:
+    """Each (output site, index in `sites` of an input that it reads), by ascending output."""
     coords, outputs = unravel(sites, shape), (shape[0], *window.outputs(shape[1:]))
     first, step, counts = window.taps_on(axis, outputs[axis + 1], coords[axis + 1])
     require(int(counts.sum(dtype=float)) * 8 * (len(shape) + 4), _WHAT)
-    places = np.repeat(np.arange(len(sites)), counts)
-    taps = first[places] + (np.arange(len(places)) - offsets(counts)[places]) * step
-    coords = [own[places] for own in coords]
+    sources = np.repeat(np.arange(len(sites)), counts)
+    taps = first[sources] + (np.arange(len(sources)) - offsets(counts)[sources]) * step
+    coords = [coord[sources] for coord in coords]
     reach = coords[axis + 1] - taps * window.dilation[axis] + window.padding[axis][0]
     coords[axis + 1] = reach // window.stride[axis]
-    ids = ravel(coords, outputs, len(places)).astype(np.int64)
+    ids = ravel(coords, outputs, len(sources)).astype(np.int64)
     ascending = np.argsort(ids, kind="stable")
-    return ids[ascending], places[ascending]
+    return ids[ascending], sources[ascending]
 
 
 def _pool_sites(x: Block, window: Window, axis: int, averaging: Averaging | None) -> Block:
-    own, sizes, fill = window.along(axis), x.shape[1:-1], channel_fill(x)
-    shape, size = (x.shape[0], *own.outputs(sizes), x.shape[-1]), sizes[axis]
+    window, sizes, fill = window.along(axis), x.shape[1:-1], channel_fill(x)
+    shape, size = (x.shape[0], *window.outputs(sizes), x.shape[-1]), sizes[axis]
     sites, new_fill = x.stored_row_ids(), x.fill
-    readers = None
-    if own.taps > _LONG_WINDOW:
-        readers = _readers(sites, x.shape[:-1], own, axis)
-    targets = reached_sites(sites, sizes, own) if readers is None else np.unique(readers[0])
+    pairs = _sorted_pairs(sites, x.shape[:-1], window, axis) if window.taps > _LONG_WINDOW else None
+    targets = reached_sites(sites, sizes, window) if pairs is None else np.unique(pairs[0])
     if averaging is None or averaging.counted is None or not any(averaging.counted[axis]):
-        differs_at_border = own.may_miss(axis, size)
+        differs_at_border = window.may_miss(axis, size)
     else:
         differs_at_border = x.fill is not None
     if averaging is not None and averaging.counted is None and x.fill is not None:
         new_fill, differs_at_border = x.fill * window.kernel[axis], True
     if differs_at_border:
-        targets = union([targets, border_sites(shape[0], sizes, own, fill.nbytes)])
+        targets = union([targets, border_sites(shape[0], sizes, window, fill.nbytes)])
     positions = unravel(targets, shape[:-1])[axis + 1]
-    cells = own.count_taps(axis, positions, 0, size)
+    covered = window.count_taps(axis, positions, 0, size)
     out = allocate((len(targets), shape[-1]), x.dtype, _WHAT)
-    out[...] = _start(x.dtype, averaging)
-    batches: Iterable[Pairs] = neighbours(sites, targets, sizes, own)
-    if readers is not None:
-        ends = np.append(np.searchsorted(readers[0], targets), len(readers[0]))
-        batches = [Pairs(slice(None), ends, ends[:0], readers[1])]
-    for rows, indptr, _, places in batches:
-        (sum_sites if averaging else max_sites)(
-            indptr, places, x.values, cells[rows], fill, out[rows]
-        )
-    _divided(out.T, own, axis, size, positions, averaging)
+    out[...] = _initial_value(x.dtype, averaging)
+    batches: Iterable[Pairs] = neighbours(sites, targets, sizes, window)
+    if pairs is not None:
+        ends = np.append(np.searchsorted(pairs[0], targets), len(pairs[0]))
+        batches = [Pairs(slice(None), ends, ends[:0], pairs[1])]
+    kernel = sum_sites if averaging else max_sites
+    for rows, indptr, _, sources in batches:
+        kernel(indptr, sources, x.values, covered[rows], fill, out[rows])
+    _divide_sums(out.T, window, axis, size, positions, averaging)
     return Block(shape, x.order, out, row_ids=targets, fill=new_fill)

@@ -1,4 +1,4 @@
-"""Which outputs a window gives a value, and which active sites each of them reads.
+"""Which outputs of a window read an active site, and which active sites each of them reads.
 
 Images here are channels-last, (N, *sizes, C), so that a site is a row of a block.
 """
@@ -20,12 +20,12 @@ from dsparse_blocks.windows.window import Window
 # Pairs are found and used in batches that stay in the second-level cache.
 _BATCH_PAIRS = 1 << 15
 
-_MAX_STREAMS = 9
+_MAX_STREAMS = 9  # the most shifted copies of the sites that `merge_runs` merges quickly
 _WHAT = "The sites of a convolution"
 
 
 class Pairs(NamedTuple):
-    """For a run of output sites, compressed rows of (tap, place of the input site)."""
+    """For a run of output sites, compressed rows of (tap, index of the input site)."""
 
     rows: slice
     indptr: Array
@@ -36,7 +36,7 @@ class Pairs(NamedTuple):
 def reached_sites(sites: Array, sizes: Shape, window: Window) -> Array:
     """The output sites that read any of `sites`."""
     outputs, shape = window.outputs(sizes), list(sizes)
-    # A window is a product of its axes, so they go one at a time: shrinking ones first, which
+    # A window is a product of its axes, so axes go one at a time. Taking shrinking axes first
     # keeps ids within the larger of the two images.
     for axis in sorted(range(len(sizes)), key=lambda axis: (outputs[axis] > sizes[axis], -axis)):
         step = math.prod(shape[axis + 1 :])
@@ -60,61 +60,59 @@ def _shifted(
 
 
 def _union_of(stream: Callable[[int], Array], taps: range) -> Array:
-    """By halves, so that few streams are held at once."""
+    """The union of stream(tap) over `taps`, merged by halves so that few are held at once."""
     if len(taps) == 1:
         return stream(taps[0])
     middle = len(taps) // 2
     return union([_union_of(stream, taps[:middle]), _union_of(stream, taps[middle:])])
 
 
-def _run_of(window: Window) -> int:
-    """How many taps in a row read neighbouring cells."""
+def _run_length(window: Window) -> int:
+    """How many consecutive taps read neighbouring sites."""
     return window.kernel[-1] if window.dilation[-1] == 1 else 1
 
 
 def neighbours(sites: Array, targets: Array, sizes: Shape, window: Window) -> Iterator[Pairs]:
     """The pairs of all `targets`, in batches. Each batch overwrites the one before."""
     geometry = np.array([sizes, window.outputs(sizes), window.stride], INT64)
-    run = _run_of(window)
+    run = _run_length(window)
     firsts = np.stack(unravel(np.arange(0, window.taps, run), window.kernel), axis=1)
     offsets = firsts * np.array(window.dilation) - [low for low, _ in window.padding]
     cursors, lines = np.zeros((2, len(offsets)), INT64)
     room = min(_BATCH_PAIRS, len(targets) * window.taps) + window.taps
-    indptr, taps, places = np.empty((3, room + 1), INT64)
+    indptr, taps, sources = np.empty((3, room + 1), INT64)
     done = 0
     while done < len(targets):
         rows = find_neighbours(
-            sites, targets[done:], geometry, offsets, run, cursors, lines, indptr, taps, places
+            sites, targets[done:], geometry, offsets, run, cursors, lines, indptr, taps, sources
         )
         pairs = indptr[rows]
-        yield Pairs(slice(done, done + rows), indptr[: rows + 1], taps[:pairs], places[:pairs])
+        yield Pairs(slice(done, done + rows), indptr[: rows + 1], taps[:pairs], sources[:pairs])
         done += rows
 
 
 def can_scatter(images: int, sizes: Shape, window: Window) -> bool:
-    """Whether `readers` applies, and its merge has few enough streams to be quick."""
+    """Whether `scatter_targets` applies, and its merge has few enough streams to be quick."""
     padded = math.prod(size + sum(pads) for size, pads in zip(sizes, window.padding, strict=True))
     is_plain = max(window.stride) == 1 and images * padded <= MAX_EXTENT // 2
-    return is_plain and window.taps // _run_of(window) <= _MAX_STREAMS
+    return is_plain and window.taps // _run_length(window) <= _MAX_STREAMS
 
 
-def readers(sites: Array, sizes: Shape, window: Window) -> tuple[Array, Array, Array]:
+def scatter_targets(sites: Array, sizes: Shape, window: Window) -> tuple[Array, Array, Array]:
     """The output sites, and the `firsts` and `places` with which `scatter_sites` reaches them."""
-    run, outputs = _run_of(window), window.outputs(sizes)
+    run, outputs = _run_length(window), window.outputs(sizes)
     padded = tuple(size + sum(pads) for size, pads in zip(sizes, window.padding, strict=True))
-    lows, most = [low for low, _ in window.padding], len(sites) * window.taps
+    lows, max_ids = [low for low, _ in window.padding], len(sites) * window.taps
     taps = unravel(np.arange(0, window.taps, run), window.kernel)
-    reach = [own.astype(INT64) * step for own, step in zip(taps, window.dilation, strict=True)]
+    reach = [tap.astype(INT64) * step for tap, step in zip(taps, window.dilation, strict=True)]
     offsets = ravel(reach, padded, len(reach[0])).astype(INT64) + (run - 1)
 
-    index = index_dtype(most)
-    moved, firsts = (
-        np.empty(len(sites) + 1, INT64),
-        allocate((len(offsets), len(sites)), index, _WHAT),
-    )
+    index = index_dtype(max_ids)
+    moved = np.empty(len(sites) + 1, INT64)
+    firsts = allocate((len(offsets), len(sites)), index, _WHAT)
     reframe(sites, np.array([sizes, padded, lows], INT64), moved, firsts[0])
     heads, cursors = np.empty((2, len(offsets)), INT64)
-    ids = allocate(most + 1, INT64, _WHAT)
+    ids = allocate(max_ids + 1, INT64, _WHAT)
     count = merge_runs(moved[:-1], offsets, run, heads, cursors, ids, firsts)
     places = np.empty(count, index)
     # In place: no id is written before it has been read.

@@ -10,6 +10,8 @@ from dsparse_blocks.core.dtypes import INT64, Array, Shape
 
 Span = tuple[int, int]
 
+IDENTITY = (1, 1, 1, (0, 0))  # the kernel, stride, dilation and padding that leave an axis as it is
+
 
 class Window(NamedTuple):
     """On each axis, output p and tap r read input p * stride + r * dilation - low padding.
@@ -20,7 +22,7 @@ class Window(NamedTuple):
     kernel: Shape
     stride: Shape
     dilation: Shape
-    padding: tuple[tuple[int, int], ...]
+    padding: tuple[Span, ...]  # (low, high) on each axis
 
     @property
     def taps(self) -> int:
@@ -32,20 +34,16 @@ class Window(NamedTuple):
         return tuple((r - 1) * d + 1 for r, d in zip(self.kernel, self.dilation, strict=True))
 
     def outputs(self, sizes: Shape) -> Shape:
-        return tuple(
-            (size + low + high - extent) // stride + 1
-            for size, (low, high), extent, stride in zip(
-                sizes, self.padding, self.extents, self.stride, strict=True
-            )
-        )
+        axes = zip(sizes, self.padding, self.extents, self.stride, strict=True)
+        return tuple((size + sum(pads) - extent) // step + 1 for size, pads, extent, step in axes)
 
     def offset(self, axis: int, tap: int) -> int:
         """The input that output 0 reads through `tap`."""
         return tap * self.dilation[axis] - self.padding[axis][0]
 
     def clip(self, axis: int, size: int, outputs: Span) -> tuple[Span, Span]:
-        """The real inputs under a span of outputs, and the (low, high) padding around those."""
-        # The closed interval is mapped: the open one would add a stride's worth of unread cells.
+        """The inputs that a span of outputs reads, and the (low, high) padding around them."""
+        # Map the last output, not the stop, which would add a stride's worth of unread inputs.
         first = outputs[0] * self.stride[axis] + self.offset(axis, 0)
         last = (outputs[1] - 1) * self.stride[axis] + self.offset(axis, self.kernel[axis] - 1)
         start, stop = min(max(first, 0), size), min(max(last + 1, 0), size)
@@ -53,7 +51,7 @@ class Window(NamedTuple):
         return (start, stop), padding
 
     def readers(self, axis: int, size: int, outputs: Span, inputs: Span) -> Span:
-        """Of a span of outputs, those that can read a span of its own real inputs."""
+        """Which of `outputs` can read `inputs`. Both `inputs` and the result are tile-relative."""
         stride, low = self.stride[axis], self.clip(axis, size, outputs)[1][0]
         first = -(((self.kernel[axis] - 1) * self.dilation[axis] - low - inputs[0]) // stride)
         last, count = (inputs[1] - 1 + low) // stride, outputs[1] - outputs[0]
@@ -83,16 +81,14 @@ class Window(NamedTuple):
         """The window on one axis, which leaves the others as they are."""
 
         def only(values: tuple[Any, ...], other: Any) -> tuple[Any, ...]:
-            return tuple(own if place == axis else other for place, own in enumerate(values))
+            return tuple(value if i == axis else other for i, value in enumerate(values))
 
-        return Window(*map(only, self, (1, 1, 1, (0, 0))))
+        return Window(*map(only, self, IDENTITY))
 
     def rounded_up(self, sizes: Shape) -> "Window":
-        """With more high padding wherever a last window would start before the image's end."""
-        padding = []
-        for size, (low, high), extent, stride in zip(
-            sizes, self.padding, self.extents, self.stride, strict=True
-        ):
+        """Ceil mode: more high padding wherever a last window would start before the image ends."""
+        padding, axes = [], zip(sizes, self.padding, self.extents, self.stride, strict=True)
+        for size, (low, high), extent, stride in axes:
             last = -((extent - size - low - high) // stride) * stride
             padding.append((low, last + extent - size - low if last < size + low else high))
         return self.padded(tuple(padding))
@@ -101,20 +97,19 @@ class Window(NamedTuple):
         return Window(self.kernel, self.stride, self.dilation, padding)
 
     def tile(self, sizes: Shape, outputs: Box) -> tuple[Box, "Window"]:
-        """The inputs that a box of outputs reads, and the window that makes it from only those."""
+        """The tile that a box of outputs reads, and the window that computes the box from it."""
         reads, padding = zip(*map(self.clip, range(len(sizes)), sizes, outputs), strict=True)
         return reads, self.padded(padding)
 
     def overlap(self, axis: int, tap: int, size: int, outputs: int) -> tuple[slice, slice]:
-        """The outputs for which `tap` reads a real input, and those inputs."""
+        """The outputs for which `tap` reads the image (not padding), and the inputs it reads."""
         stride, offset = self.stride[axis], self.offset(axis, tap)
         start = max(-(offset // stride), 0)
         stop = min((size - 1 - offset) // stride + 1, outputs)
         if stop <= start:
             return slice(0, 0), slice(0, 0)
-        return slice(start, stop), slice(
-            start * stride + offset, (stop - 1) * stride + offset + 1, stride
-        )
+        read = slice(start * stride + offset, (stop - 1) * stride + offset + 1, stride)
+        return slice(start, stop), read
 
     def taps_on(self, axis: int, outputs: int, inputs: Array) -> tuple[Array, int, Array]:
         """The taps through which each input is read: the first, the step between, and how many."""
@@ -125,7 +120,7 @@ class Window(NamedTuple):
         step = stride // common
         wide = (reach // common % step).astype(INT64 if step < 2**31 else object)
         residue = (wide * pow(dilation // common, -1, step) % step).astype(INT64)
-        least = (-(((outputs - 1) * stride - reach) // dilation)).clip(min=0)
-        first = least + (residue - least) % step
-        most = np.minimum(reach // dilation, self.kernel[axis] - 1)
-        return first, step, ((most - first) // step + 1).clip(min=0) * (reach % common == 0)
+        min_tap = (-(((outputs - 1) * stride - reach) // dilation)).clip(min=0)
+        first = min_tap + (residue - min_tap) % step
+        max_tap = np.minimum(reach // dilation, self.kernel[axis] - 1)
+        return first, step, ((max_tap - first) // step + 1).clip(min=0) * (reach % common == 0)
