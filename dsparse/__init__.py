@@ -1,4 +1,7 @@
-"""Sparse tensors in dense, sparse and ultra-sparse blocks, on threads or on a Dask cluster."""
+"""Sparse tensors in dense, sparse and ultra-sparse blocks, on threads or on a Dask cluster.
+
+Examples in docstrings assume `import dsparse as ds` and `import numpy as np`.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +95,7 @@ _released_pickles.register()
 
 
 def __dir__() -> list[str]:
-    """Completion offers the public names alone, since the submodules are internal."""
+    """Offer only the public names for completion, since the submodules are internal."""
     return [*__all__, *(name for name in globals() if name.startswith("__"))]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from public import PUBLIC, RECORDS
 
+import dsparse as ds
 from dsparse.cli.parser import make_parser
 
 ROOT = Path(__file__).parent.parent
@@ -23,8 +24,8 @@ def code_in(text, language):
     return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
-def run_examples(text, name):
-    examples = doctest.DocTestParser().get_doctest(text, {}, name, name, 0)
+def run_examples(text, name, **predefined):
+    examples = doctest.DocTestParser().get_doctest(text, predefined, name, name, 0)
     report = []
     outcome = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(
         examples, out=report.append
@@ -33,7 +34,7 @@ def run_examples(text, name):
 
 
 # A method shares its function's docstring.
-DOCSTRINGS = {own.__doc__: name for name, own in reversed(PUBLIC.items())}
+DOCSTRINGS = {member.__doc__: name for name, member in reversed(PUBLIC.items())}
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +46,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 def test_docstrings(name):
     if name == "Tensor.to_torch":
         pytest.importorskip("torch")
-    run_examples(PUBLIC[name].__doc__, name)
+    run_examples(PUBLIC[name].__doc__, name, ds=ds, np=np)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_in(PAGES[page], "python")])
@@ -64,7 +65,7 @@ def test_transcripts(page):
 
 
 def test_commands_have_real_flags():
-    scripts = "\n".join(own for text in PAGES.values() for own in code_in(text, "sh"))
+    scripts = "\n".join(code for text in PAGES.values() for code in code_in(text, "sh"))
     commands = re.findall(r"^dsparse (.*)", scripts, re.MULTILINE)
     assert commands
     for command in commands:
@@ -85,5 +86,5 @@ def test_the_api_page_names_every_call():
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", PAGES["docs/api.md"]))))
     names = {name.rpartition(".")[2] for name in PUBLIC.keys() - RECORDS.keys()}
     ufuncs = {name for name in names if isinstance(getattr(np, name, None), np.ufunc)}
-    names |= {field.name for own in RECORDS.values() for field in dataclasses.fields(own)}
+    names |= {field.name for record in RECORDS.values() for field in dataclasses.fields(record)}
     assert not sorted(names - ufuncs - words)

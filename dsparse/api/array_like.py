@@ -11,13 +11,12 @@ from numpy.typing import DTypeLike
 from dsparse_blocks.core.dtypes import Array
 from dsparse_blocks.core.memory import TooLargeError, format_bytes
 
-# Libraries call `np.asarray` on whatever they are given, which must not fill memory unasked.
+# Libraries call `np.asarray` on whatever they are given, so large tensors must refuse it.
 _MAX_IMPLICIT_BYTES = 256 << 20
 
 
 class ArrayLike:
-    # These are public functions, which return tensors and so lie above this module.
-    # `api.methods` attaches them, and here they are declared for type checkers.
+    # Declared for type checkers. `api.methods` attaches these, since their modules import `Tensor`.
     sum: ClassVar[Callable[..., Self]]
     prod: ClassVar[Callable[..., Self]]
     mean: ClassVar[Callable[..., Self]]
@@ -89,9 +88,8 @@ class ArrayLike:
 
     @property
     def size(self: Any) -> int:
-        """How many cells the tensor has, zeros included.
+        """Return the number of cells, zeros included.
 
-        >>> import dsparse as ds
         >>> ds.eye(10**6).size
         1000000000000
         """
@@ -109,9 +107,8 @@ class ArrayLike:
         return bool((self == value).any())
 
     def item(self: Any) -> Any:
-        """Compute a tensor of one cell, and give its value as a Python number.
+        """Compute a tensor of one cell now, and return its value as a Python number.
 
-        >>> import dsparse as ds
         >>> ds.eye(3)[1, 1].item()
         1.0
         """
@@ -152,9 +149,8 @@ class ArrayLike:
         return format(self._scalar(), spec) if spec else str(self)
 
     def copy(self) -> Self:
-        """The tensor itself, since it never changes.
+        """Return the tensor itself, since it never changes.
 
-        >>> import dsparse as ds
         >>> a = ds.eye(2)
         >>> a.copy() is a
         True
@@ -162,7 +158,7 @@ class ArrayLike:
         return self
 
     def __array__(self: Any, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if _is_asked_by_scipy_operator():
+        if _is_called_by_scipy_operator():
             return np.empty((), object)
         if copy is False:
             raise ValueError("A tensor cannot become an ndarray without a copy")
@@ -175,10 +171,10 @@ class ArrayLike:
         return np.asarray(self.to_numpy(), dtype)
 
 
-def _is_asked_by_scipy_operator() -> bool:
-    """Whether `__array__` was called by an operator of SciPy's, with the tensor on its right.
+def _is_called_by_scipy_operator() -> bool:
+    """Whether `__array__` was called by a SciPy operator, with the tensor on its right.
 
-    Those defer only to what NumPy cannot convert, and would otherwise make the tensor dense.
+    SciPy defers only to operands that NumPy cannot convert, and would otherwise densify the tensor.
     """
     frame: Any = sys._getframe(2)
     while frame and frame.f_globals.get("__name__", "").startswith("scipy.sparse._"):

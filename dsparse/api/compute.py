@@ -9,9 +9,10 @@ from dsparse.run.progress import progress_bar
 
 
 def compute(*tensors: Any, progress: bool = False, **dask_options: Any) -> tuple[Any, ...]:
-    """Compute several tensors at once, doing the work that they share only once.
+    """Compute `tensors` now, doing shared work once, and return a tuple of the results.
 
-    >>> import dsparse as ds
+    progress, dask_options: as in `Tensor.compute`, which also describes each result.
+
     >>> a = ds.eye(3)
     >>> square, cube = ds.compute(a @ a, a @ a @ a)
     >>> cube.nnz

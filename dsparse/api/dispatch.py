@@ -33,8 +33,8 @@ _functions: dict[Any, Callable[..., Any]] = {
     np.ndim: operator.attrgetter("ndim"),
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
-    np.result_type: lambda *given: np.result_type(
-        *(item.dtype if isinstance(item, Tensor) else item for item in given)
+    np.result_type: lambda *operands: np.result_type(
+        *(operand.dtype if isinstance(operand, Tensor) else operand for operand in operands)
     ),
 }
 
@@ -56,18 +56,18 @@ def apply_ufunc(tensor: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **op
         left, right = map(asarray, inputs)
         return call_ufunc(ufunc, left.reshape(left.shape + (1,) * right.ndim), right, **options)
     if method == "reduce" and ufunc in _REDUCTIONS:
-        given = {name: own for name, own in options.items() if own is not None or name == "axis"}
-        return _REDUCTIONS[ufunc](*inputs, **{"axis": 0} | given)
+        options = {key: val for key, val in options.items() if val is not None or key == "axis"}
+        return _REDUCTIONS[ufunc](*inputs, **{"axis": 0} | options)
     return NotImplemented
 
 
 def register_functions(public: Mapping[str, Any]) -> None:
-    """Have NumPy's functions of these names call ours when they are given a tensor."""
+    """Make NumPy's functions call the `public` ones of the same name when given a tensor."""
     names = {name: name for name in public if name not in _UNLIKE_NUMPY} | _ALIASES
-    _functions.update(
-        {getattr(np, theirs): public[ours] for theirs, ours in names.items() if hasattr(np, theirs)}
-    )
-    _functions[np.where] = lambda *given: (where if given[1:] else nonzero)(*given)
+    for numpy_name, name in names.items():
+        if hasattr(np, numpy_name):
+            _functions[getattr(np, numpy_name)] = public[name]
+    _functions[np.where] = lambda *operands: (where if operands[1:] else nonzero)(*operands)
 
 
 def apply_function(
@@ -78,5 +78,5 @@ def apply_function(
             f"{function.__module__}.{function.__name__} is not supported for a dsparse.Tensor. "
             "To make the tensor dense for it, call to_numpy()."
         )
-    given = {name: own for name, own in options.items() if name != "out" or own is not None}
-    return _functions[function](*arguments, **given)
+    options = {key: val for key, val in options.items() if key != "out" or val is not None}
+    return _functions[function](*arguments, **options)

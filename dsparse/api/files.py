@@ -21,20 +21,21 @@ def read(
     storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Tensor:
-    """A lazy tensor from a path, or from an fsspec URL, which takes `storage_options`.
+    """Return a lazy tensor of the file or store at `path`, which may be an fsspec URL.
 
-    The format follows the name unless it is given; docs/files.md lists the formats and their
-    `options`. On a cluster, every worker must see the same path.
+    format, options: see docs/files.md. By default the format follows the name.
+    dtype, chunks: as in `asarray`.
+    storage_options: passed to fsspec. On a cluster, every worker must see the same path.
 
-    >>> import dsparse as ds, pathlib, tempfile
+    >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = (path := pathlib.Path(folder, "edges.csv")).write_text("1,2\\n2,1\\n2,2\\n")
     ...     ds.read(path, index_base=1).to_numpy()
     array([[0., 1.],
            [1., 1.]])
     """
-    name, wanted = os.fsdecode(path), None if dtype is None else value_dtype(dtype)
-    common = {"dtype": wanted, "chunks": chunks, "storage_options": storage_options}
+    name, dtype = os.fsdecode(path), None if dtype is None else value_dtype(dtype)
+    common = {"dtype": dtype, "chunks": chunks, "storage_options": storage_options}
     return Tensor(handler("open_tensor", format_of(name, format), common, options)(name))
 
 
@@ -45,9 +46,11 @@ def read_labels(
     storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> tuple[Array | None, ...]:
-    """For each axis of what `read` gives with these options, an array of its labels, or None.
+    """Return a tuple with a NumPy array of labels, or None, for each axis of a file's tensor.
 
-    >>> import dsparse as ds, pathlib, tempfile
+    path, format, storage_options, options: as in `read`.
+
+    >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     _ = (path := pathlib.Path(folder, "pay.csv")).write_text("bo,al,5\\nal,cy,7\\n")
     ...     rows, columns = ds.read_labels(path)

@@ -27,7 +27,7 @@ _ARITHMETIC = {
     "floordiv": np.floor_divide,
     "mod": np.remainder,
     "divmod": np.divmod,
-    "pow": operator.pow,  # which squares faster than the ufunc
+    "pow": operator.pow,  # squares faster than np.power
     "lshift": np.left_shift,
     "rshift": np.right_shift,
     "and": np.bitwise_and,
@@ -44,7 +44,7 @@ def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
 
 
 def _binary(function: Any, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
-    """An operator's method, from a ufunc or from the operator itself."""
+    """The method for a binary operator. `function` is a ufunc or comes from `operator`."""
 
     def method(self: Tensor, other: Any) -> Any:
         if not dispatch.is_operand(other):
@@ -61,9 +61,8 @@ def _binary(function: Any, reflected: bool = False) -> Callable[[Tensor, Any], A
 
 
 def _reshape(self: Tensor, *shape: Any, order: str = "C") -> Tensor:
-    """The same cells in C order under another shape, given as a tuple or size by size.
+    """Return a lazy tensor in a new `shape`, a tuple or separate sizes. `order` must be "C".
 
-    >>> import dsparse as ds
     >>> ds.eye(2).reshape(1, -1).to_numpy()
     array([[1., 0., 0., 1.]])
     """
@@ -71,7 +70,7 @@ def _reshape(self: Tensor, *shape: Any, order: str = "C") -> Tensor:
 
 
 def attach(public: Mapping[str, Any]) -> None:
-    """Complete `Tensor`, given the library's public functions by name."""
+    """Attach operators and methods to `Tensor`. `public` maps names to the public functions."""
     special: dict[str, Any] = {
         **{name: _binary(function) for name, function in (_ARITHMETIC | _COMPARISONS).items()},
         **{f"r{name}": _binary(function, True) for name, function in _ARITHMETIC.items()},
@@ -85,6 +84,7 @@ def attach(public: Mapping[str, Any]) -> None:
     members = {name: public[name] for name in _METHODS}
     members |= {"flatten": public["ravel"], "reshape": _reshape}
     members |= {"real": property(real), "imag": property(imag)}
-    for name, member in (members | {f"__{name}__": x for name, x in special.items()}).items():
+    members |= {f"__{name}__": method for name, method in special.items()}
+    for name, member in members.items():
         setattr(Tensor, name, member)
     dispatch.register_functions(public)

@@ -15,12 +15,12 @@ def spy(
     ax: Any = None,
     progress: bool = False,
 ) -> Any:
-    """Draw the density of the non-zeros, and return the matplotlib `Axes`: `ax`, or a new one.
+    """Draw the density of the non-zeros of `a` now, and return the matplotlib `Axes`.
 
-    The longer side has up to `bins` bins, counted where the blocks are. `axes` names the axes
-    that run down and across, by default the two longest; the others are summed over.
+    bins: the most bins along the longer side. They are counted where the blocks are.
+    axes: the two that run down and across, by default the longest. The others are summed over.
+    ax, progress: the `Axes` to draw on, by default a new one; whether to show a progress bar.
 
-    >>> import dsparse as ds
     >>> ds.spy(ds.random((10**9, 10**9), 1e-15, seed=0)).get_title()
     '1,000,000,000 x 1,000,000,000\\n1,000 non-zeros'
     """

@@ -1,4 +1,4 @@
-"""The public class. Each method hands over to the module that does the work."""
+"""The public class. Each method delegates to the module that does the work."""
 
 import os
 from collections import Counter
@@ -36,7 +36,6 @@ class Tensor(ArrayLike):
 
     Make one with `asarray`, `from_coo`, `read` and the like. It is a Dask collection.
 
-    >>> import dsparse as ds
     >>> a = ds.asarray([[1, 0], [2, 3]])
     >>> (a @ a.T).to_numpy()
     array([[ 1,  2],
@@ -51,9 +50,8 @@ class Tensor(ArrayLike):
 
     @property
     def shape(self) -> Shape:
-        """The length of each axis.
+        """Return the length of each axis.
 
-        >>> import dsparse as ds
         >>> (ds.zeros((10**9, 5)) @ ds.eye(5, 3)).shape
         (1000000000, 3)
         """
@@ -61,9 +59,8 @@ class Tensor(ArrayLike):
 
     @property
     def ndim(self) -> int:
-        """How many axes the tensor has.
+        """Return the number of axes.
 
-        >>> import dsparse as ds
         >>> ds.eye(3).sum(axis=0).ndim
         1
         """
@@ -71,9 +68,8 @@ class Tensor(ArrayLike):
 
     @property
     def dtype(self) -> DType:
-        """The NumPy dtype of the values.
+        """Return the NumPy dtype of the values.
 
-        >>> import dsparse as ds
         >>> (ds.eye(3) > 0).dtype
         dtype('bool')
         """
@@ -81,15 +77,14 @@ class Tensor(ArrayLike):
 
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:
-        """The lengths of the blocks along each axis, as `dask.array` gives them.
+        """Return the lengths of the chunks along each axis, as `dask.array` gives them.
 
-        >>> import dsparse as ds
         >>> ds.eye(5, chunks=(2, -1)).chunks
         ((2, 2, 1), (5,))
         """
         return plan_node(self._node).chunks
 
-    def _resident(self, name: str) -> Grid:
+    def _resident_grid(self, name: str) -> Grid:
         if not self._node.is_resident:
             raise AttributeError(
                 f"{name} is not known for a lazy tensor; call persist() or compute() first"
@@ -98,44 +93,40 @@ class Tensor(ArrayLike):
 
     @property
     def nnz(self) -> int:
-        """How many values are not zero. The tensor must be in memory or persisted.
+        """Return the number of non-zeros. The tensor must be in memory or persisted.
 
-        >>> import dsparse as ds
         >>> (2 * ds.eye(3)).persist().nnz
         3
         """
-        return sum(part.nnz for part in self._resident("nnz").parts.values())
+        return sum(part.nnz for part in self._resident_grid("nnz").parts.values())
 
     @property
     def nbytes(self) -> int:
-        """The bytes stored. The tensor must be in memory or persisted.
+        """Return the number of bytes stored. The tensor must be in memory or persisted.
 
-        >>> import dsparse as ds
         >>> ds.from_coo([[5], [7]], 1.0, shape=(10**9, 10**9)).nbytes < 100
         True
         """
-        return int(self._resident("nbytes").nbytes)
+        return int(self._resident_grid("nbytes").nbytes)
 
     @property
     def formats(self) -> dict[str, int]:
-        """How many blocks have each format. The tensor must be in memory or persisted.
+        """Return how many blocks have each format. The tensor must be in memory or persisted.
 
-        The formats are "dense", "rowsparse", "csr" and "hypersparse", which an empty block has.
+        The formats are "dense", "rowsparse", "csr" and "hypersparse". Empty blocks are hypersparse.
 
-        >>> import dsparse as ds
         >>> ds.asarray([[1.0, 2.0], [0.0, 0.0]], chunks=(1, 2)).formats
         {'dense': 1, 'hypersparse': 1}
         """
-        grid = self._resident("formats")
+        grid = self._resident_grid("formats")
         counts = Counter[str]((p.summary or p.source.value).format for p in grid.parts.values())
         counts["hypersparse"] += grid.cells - len(grid.parts)
         return dict(+counts)
 
     @property
     def T(self) -> "Tensor":
-        """The tensor with its axes reversed.
+        """Return a lazy tensor with the axes reversed.
 
-        >>> import dsparse as ds
         >>> ds.zeros((2, 3, 4)).T.shape
         (4, 3, 2)
         """
@@ -143,9 +134,8 @@ class Tensor(ArrayLike):
 
     @property
     def mT(self) -> "Tensor":
-        """The tensor with its last two axes swapped.
+        """Return a lazy tensor with the last two axes swapped.
 
-        >>> import dsparse as ds
         >>> ds.zeros((2, 3, 4)).mT.shape
         (2, 4, 3)
         """
@@ -154,9 +144,8 @@ class Tensor(ArrayLike):
         return self.transpose(*range(self.ndim - 2), -1, -2)
 
     def transpose(self, *axes: Any) -> "Tensor":
-        """Permute the axes, as `ndarray.transpose` does. No value is moved until one must be.
+        """Return a lazy tensor with its `axes` permuted, or reversed. Values move only if needed.
 
-        >>> import dsparse as ds
         >>> ds.zeros((2, 3, 4)).transpose(1, 2, 0).shape
         (3, 4, 2)
         """
@@ -164,18 +153,18 @@ class Tensor(ArrayLike):
         return Tensor(transposed(self._node, order, is_shown=True))
 
     def rechunk(self, chunks: Chunks = "auto") -> "Tensor":
-        """The same values in other blocks. An axis given None, or left out of a dict, is kept.
+        """Return a lazy tensor of the same values in other chunks.
 
-        >>> import dsparse as ds
+        chunks: as in `asarray`. An axis given None, or left out of a dict, keeps its chunks.
+
         >>> ds.eye(4, chunks=2).rechunk({1: -1}).chunks
         ((2, 2), (4,))
         """
         return Tensor(Rechunk(self._node, parse_chunks(chunks, self.shape, unnamed=KEEP)))
 
     def explain(self) -> Plan:
-        """What computing the tensor would run, and why. Print it, or read its fields.
+        """Return the `Plan` of what computing would run, and why. Print it, or read its fields.
 
-        >>> import dsparse as ds
         >>> a = ds.eye(100)
         >>> step = ds.matmul(a, a, split="inner").explain().steps[-1]
         >>> step.op, step.split, step.reason
@@ -184,11 +173,11 @@ class Tensor(ArrayLike):
         return explain(self._node)
 
     def compute(self, *, progress: bool = False, **dask_options: Any) -> Any:
-        """The same tensor with its blocks in this process; a NumPy scalar if it has no axes.
+        """Compute now, and return the tensor held in this process, or a NumPy scalar if it is 0-d.
 
-        `progress` draws a bar on stderr. Dask takes the other options, such as `scheduler`.
+        progress: whether to draw a progress bar on stderr.
+        dask_options: passed to Dask, such as `scheduler`.
 
-        >>> import dsparse as ds
         >>> (ds.eye(3) + ds.eye(3, k=1)).compute().nnz
         5
         >>> ds.eye(3).sum().compute(scheduler="sync")
@@ -198,11 +187,11 @@ class Tensor(ArrayLike):
             return as_result(compute_nodes([self._node], dask_options)[0])
 
     def persist(self, *, progress: bool = False, **dask_options: Any) -> "Tensor":
-        """The same tensor with its blocks held where they were computed. It waits for them.
+        """Compute now, wait, and return the tensor with its blocks held where they were computed.
 
-        Later expressions start from those blocks and their real counts. Options are `compute`'s.
+        Later expressions start from those blocks and their real counts.
+        progress, dask_options: as in `compute`.
 
-        >>> import dsparse as ds
         >>> a = (ds.eye(3) + ds.eye(3, k=1)).persist()
         >>> a.nnz, [step.op for step in (a @ a).explain().steps]
         (5, ['in memory', 'matmul'])
@@ -211,9 +200,8 @@ class Tensor(ArrayLike):
             return Tensor(persist_node(self._node, dask_options))
 
     def to_numpy(self) -> Array:
-        """The values as a dense array, which is the caller's to change.
+        """Compute now, and return a dense NumPy array that the caller may change.
 
-        >>> import dsparse as ds
         >>> ds.eye(2).to_numpy()
         array([[1., 0.],
                [0., 1.]])
@@ -221,9 +209,8 @@ class Tensor(ArrayLike):
         return export.to_numpy(self._node)
 
     def to_scipy(self) -> Any:
-        """A canonical `scipy.sparse.csr_array`, with int32 indices where they fit.
+        """Compute now, and return a canonical SciPy `csr_array`, with int32 indices if they fit.
 
-        >>> import dsparse as ds
         >>> matrix = ds.eye(3, k=1).to_scipy()
         >>> matrix.indptr.tolist(), matrix.indices.tolist()
         ([0, 1, 2, 2], [1, 2])
@@ -231,9 +218,8 @@ class Tensor(ArrayLike):
         return export.to_scipy(self._node)
 
     def to_coo(self) -> tuple[Array, Array]:
-        """The (ndim, n) coordinates and the n values of the non-zeros, in C order.
+        """Compute now, and return the n non-zeros in C order: NumPy (ndim, n) coords and values.
 
-        >>> import dsparse as ds
         >>> coords, values = ds.asarray([[0, 0, 5.0], [7, 0, 0]]).to_coo()
         >>> coords.tolist(), values.tolist()
         ([[0, 1], [2, 0]], [5.0, 7.0])
@@ -241,9 +227,8 @@ class Tensor(ArrayLike):
         return export.to_coo(self._node)
 
     def to_sites(self) -> tuple[Array, Array]:
-        """The sites with any non-zero and their features, as `from_sites` takes them.
+        """Compute now, and return NumPy coords and features of non-zero sites; see `from_sites`.
 
-        >>> import dsparse as ds
         >>> coords, features = ds.asarray([[0, 0], [0, 5.0], [0, 0]]).to_sites()
         >>> coords.tolist(), features.tolist()
         ([[1]], [[0.0, 5.0]])
@@ -251,36 +236,36 @@ class Tensor(ArrayLike):
         return export.to_sites(self._node)
 
     def to_dask(self, chunk_type: Literal["numpy", "scipy", "sparse"] = "numpy") -> Any:
-        """A lazy `dask.array` of NumPy, SciPy or pydata/sparse chunks.
+        """Return a lazy `dask.array`. `chunk_type` is "numpy", "scipy" or "sparse" (pydata's).
 
-        >>> import dsparse as ds
         >>> ds.eye(4, chunks=2).to_dask().cumsum(axis=1)[1].compute()
         array([0., 1., 1., 1.])
         """
         return export.to_dask(self._node, chunk_type)
 
     def to_pydata(self) -> Any:
-        """A pydata/sparse `COO` array.
+        """Compute now, and return a pydata/sparse `COO` array.
 
-        >>> import dsparse as ds
         >>> ds.eye(2).to_pydata().coords.tolist()
         [[0, 1], [0, 1]]
         """
         return export.to_pydata(self._node)
 
     def to_torch(self, layout: Literal["coo", "csr", "dense"] = "coo") -> Any:
-        """A torch tensor on the CPU. `layout` may also be torch's own, such as `torch.strided`.
+        """Compute now, and return a torch tensor on the CPU.
 
-        >>> import dsparse as ds
+        layout: "coo", "csr", "dense", or the matching torch layout, such as `torch.strided`.
+
         >>> ds.eye(2).to_torch().indices().tolist()
         [[0, 1], [0, 1]]
         """
         return export.to_torch(self._node, layout)
 
     def to_arrow(self, names: Sequence[str] | None = None) -> Any:
-        """A `pyarrow.Table` of the non-zeros: i0, i1, ... or `names`, and value.
+        """Compute now, and return a `pyarrow.Table` with a row for each non-zero.
 
-        >>> import dsparse as ds
+        names: the coordinate columns, by default i0, i1, ... The last column is "value".
+
         >>> ds.eye(2, k=1).to_arrow(["from", "to"]).to_pylist()
         [{'from': 0, 'to': 1, 'value': 1.0}]
         """
@@ -295,12 +280,13 @@ class Tensor(ArrayLike):
         progress: bool = False,
         **options: Any,
     ) -> None:
-        """Compute the tensor into a file or a store, a piece at a time and all or nothing.
+        """Compute now into a file or a store, a piece at a time and all or nothing. Return None.
 
-        The format follows the name unless it is given; docs/files.md lists the formats and their
-        `options`. `path` may be an fsspec URL, which takes `storage_options`.
+        path: a local path, or an fsspec URL, which takes the option `storage_options`.
+        format, options: see docs/files.md. By default the format follows the name.
+        overwrite, progress: whether to replace what is at `path`; whether to show a progress bar.
 
-        >>> import pathlib, tempfile, dsparse as ds
+        >>> import pathlib, tempfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     ds.eye(2).write(path := pathlib.Path(folder, "eye.csv"))
         ...     path.read_text().split()
@@ -322,7 +308,7 @@ class Tensor(ArrayLike):
         return tensor_html(self._node)
 
     def __dask_graph__(self) -> Graph:
-        # Dask asks several times for each compute.
+        # Cached, since Dask asks several times for each compute.
         grid, is_fusible = plan_node(self._node), rewrites_are_on()
         if self._graph is None or self._graph[:2] != (grid, is_fusible):
             self._graph = grid, is_fusible, build_graph(grid.parts.values())
@@ -332,12 +318,12 @@ class Tensor(ArrayLike):
         return [part.source.key for part in plan_node(self._node).parts.values()]
 
     def __dask_tokenize__(self) -> Any:
-        frame = GridTemplate(plan_node(self._node))
-        return "dsparse", frame.cuts, frame.fine_cuts, frame.dtype.str, frame.cells
+        template = GridTemplate(plan_node(self._node))
+        return "dsparse", template.cuts, template.fine_cuts, template.dtype.str, template.cells
 
     @property
     def __dask_optimize__(self) -> Callable[..., Any]:
-        # One of its own for each tensor: Dask regroups the results of collections that share one.
+        # A new object each time: Dask regroups the results of collections that share an optimizer.
         return partial(_unchanged)
 
     __dask_scheduler__ = staticmethod(dask.threaded.get)
@@ -350,7 +336,7 @@ class Tensor(ArrayLike):
 
 
 def _load_pickle(state: dict[str, Any]) -> Tensor:
-    """Stored pickles of in-memory tensors name this as `dsparse._load_pickle`, for good."""
+    """Pickles of in-memory tensors refer to `dsparse._load_pickle`, so that name must stay."""
     return Tensor(pickling.node_of(state))
 
 
@@ -369,11 +355,11 @@ def as_result(node: Node) -> Any:
     return Tensor(node) if node.shape else export.to_numpy(node)[()]
 
 
-def _from_blocks(blocks: Sequence[Block], frame: GridTemplate) -> Any:
-    return as_result(frame.of_blocks(blocks))
+def _from_blocks(blocks: Sequence[Block], template: GridTemplate) -> Any:
+    return as_result(template.of_blocks(blocks))
 
 
 def _from_graph(
-    graph: Mapping[Any, Any], frame: GridTemplate, *, rename: Mapping[str, str] | None = None
+    graph: Mapping[Any, Any], template: GridTemplate, *, rename: Mapping[str, str] | None = None
 ) -> Tensor:
-    return Tensor(frame.of_graph(graph, rename))
+    return Tensor(template.of_graph(graph, rename))

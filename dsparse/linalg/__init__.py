@@ -1,6 +1,5 @@
-"""Linear algebra on tensors: norms, truncated SVD, and a way into SciPy's solvers.
+"""Linear algebra on tensors: norms, truncated SVD, and an adapter for SciPy's solvers.
 
->>> import dsparse as ds
 >>> ds.linalg.norm(ds.eye(4)).compute()
 np.float64(2.0)
 """

@@ -22,8 +22,8 @@ def described(name, member):
         return f"{name}: a {member.__base__.__name__}"
     if not inspect.isfunction(member):
         return name
-    given = list(inspect.signature(member).parameters.values())[name.startswith("Tensor.") :]
-    return f"{name}{inspect.Signature([own.replace(annotation=own.empty) for own in given])}"
+    parameters = list(inspect.signature(member).parameters.values())[name.startswith("Tensor.") :]
+    return f"{name}{inspect.Signature([p.replace(annotation=p.empty) for p in parameters])}"
 
 
 def file_options():
@@ -31,21 +31,49 @@ def file_options():
         shared = inspect.signature(PUBLIC.get(call, ds.Tensor.write)).parameters
         for format in FORMATS:
             with suppress(ValueError):  # the format cannot do it
-                options = [own for own in keywords_of(action, format) if own not in shared]
+                options = [key for key in keywords_of(action, format) if key not in shared]
                 yield f"options of {call} for {format}: {', '.join(sorted(options)) or 'none'}"
 
 
 def test_the_listing_is_what_is_public():
-    present = {described(*own) for own in PUBLIC.items()} | set(file_options())
+    present = {described(name, member) for name, member in PUBLIC.items()} | set(file_options())
     listed = set(LISTING.read_text().splitlines())
-    faults = [f"Changed or gone, which breaks programs: {own}" for own in sorted(listed - present)]
-    faults += [f"To keep it for good, list it: {own}" for own in sorted(present - listed)]
+    faults = [
+        f"Changed or gone, which breaks programs: {line}" for line in sorted(listed - present)
+    ]
+    faults += [f"To keep it for good, list it: {line}" for line in sorted(present - listed)]
     assert not faults, "\n".join(faults)
 
 
 def test_every_public_name_has_an_example():
-    bare = [name for name, own in PUBLIC.items() if ">>> " not in (own.__doc__ or "")]
+    bare = [name for name, member in PUBLIC.items() if ">>> " not in (member.__doc__ or "")]
     assert not bare
+
+
+def undocumented_parameters(function):
+    """The parameters that are neither in backticks nor in a `name, name: meaning` line."""
+    prose = inspect.getdoc(function).partition(">>> ")[0]
+    lists = re.findall(r"^(\w+(?:, \w+)*): ", prose, re.MULTILINE)
+    named = {*re.findall(r"`(\w+)`", prose), *", ".join(lists).split(", "), "self"}
+    return [name for name in inspect.signature(function).parameters if name not in named]
+
+
+def test_every_parameter_is_named_before_the_example():
+    functions = {name: member for name, member in PUBLIC.items() if inspect.isfunction(member)}
+    missing = {name: undocumented_parameters(function) for name, function in functions.items()}
+    assert functions and not {name: names for name, names in missing.items() if names}
+
+
+def test_a_parameter_in_plain_prose_or_only_in_the_example_is_not_named():
+    def function(a, quoted, listed, also_listed, late):
+        """Return a `quoted` value.
+
+        listed, also_listed: a meaning.
+
+        >>> "`late`"
+        """
+
+    assert undocumented_parameters(function) == ["a", "late"]
 
 
 def test_every_field_of_a_plan_is_described():

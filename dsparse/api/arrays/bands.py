@@ -1,4 +1,4 @@
-"""Diagonals of the last two axes: kept in place, or taken out."""
+"""Diagonals of the last two axes: bands that stay in place, and extracted diagonals."""
 
 from typing import Any
 
@@ -10,11 +10,10 @@ from dsparse.nodes.arrays.transpose import transposed
 
 
 def band(a: Any, low: int | None, high: int | None) -> Tensor:
-    """`a` where low <= column - row <= high on its last two axes, and zero elsewhere.
+    """Return a lazy tensor of `a` inside a band of its last two axes, and zero elsewhere.
 
-    None is no limit.
+    low, high: the band is the cells with low <= column - row <= high. None is no limit.
 
-    >>> import numpy as np, dsparse as ds
     >>> ds.band(np.ones((2, 4), int), -1, 1).to_numpy()
     array([[1, 1, 0, 0],
            [1, 1, 1, 0]])
@@ -33,9 +32,8 @@ def band(a: Any, low: int | None, high: int | None) -> Tensor:
 
 
 def triu(m: Any, k: int = 0) -> Tensor:
-    """`m` on and above diagonal `k`, and zero below.
+    """Return a lazy tensor of `m` on and above diagonal `k`, and zero below.
 
-    >>> import dsparse as ds
     >>> ds.triu([[1, 2], [3, 4]], 1).to_numpy()
     array([[0, 2],
            [0, 0]])
@@ -44,9 +42,8 @@ def triu(m: Any, k: int = 0) -> Tensor:
 
 
 def tril(m: Any, k: int = 0) -> Tensor:
-    """`m` on and below diagonal `k`, and zero above.
+    """Return a lazy tensor of `m` on and below diagonal `k`, and zero above.
 
-    >>> import dsparse as ds
     >>> ds.tril([[1, 2], [3, 4]]).to_numpy()
     array([[1, 0],
            [3, 4]])
@@ -55,14 +52,15 @@ def tril(m: Any, k: int = 0) -> Tensor:
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
-    """The cells (i, i + offset) of two axes, along a new last axis, as in NumPy.
+    """Return a lazy tensor of a diagonal of `a`, along a new last axis, as in NumPy.
 
-    >>> import dsparse as ds
+    offset, axis1, axis2: it is the cells (i, i + offset) of these two axes, and replaces them.
+
     >>> ds.diagonal([[1, 2], [3, 4]]).to_numpy()
     array([1, 4])
     """
     node = as_node(a)
-    pair = [as_axis(own, len(node.shape)) for own in (axis1, axis2)]
+    pair = [as_axis(axis, len(node.shape)) for axis in (axis1, axis2)]
     if pair[0] == pair[1]:
         raise ValueError(f"axis1={axis1} and axis2={axis2} are the same axis")
     others = (axis for axis in range(len(node.shape)) if axis not in pair)

@@ -11,12 +11,7 @@ from dsparse.api.arrays.reshape import ravel
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.sources.diagonals import zeros
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import (
-    as_axis,
-    integer,
-    is_sequence,
-    one_of,
-)
+from dsparse.common.arguments import as_axis, integer, is_sequence, one_of
 from dsparse.interop.convert import as_numbers
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.concatenate import Concatenate
@@ -32,13 +27,14 @@ def _nodes_of(arrays: Any, call: str) -> list[Node]:
         raise TypeError(f"{call}() takes a list of tensors, not a {type(arrays).__name__}")
     if not len(arrays):
         raise ValueError(f"{call}() needs at least one tensor")
-    return [as_node(own) for own in arrays]
+    return [as_node(array) for array in arrays]
 
 
 def concatenate(arrays: Any, axis: int | None = 0, *, dtype: DTypeLike | None = None) -> Tensor:
-    """The tensors end to end along `axis`. Their chunks may differ.
+    """Return a lazy tensor of `arrays` joined end to end. Their chunks may differ.
 
-    >>> import dsparse as ds
+    axis, dtype: the axis to join along, or None to flatten first; the result's dtype.
+
     >>> ds.concatenate([ds.eye(2), ds.zeros((2, 3))], axis=1).shape
     (2, 5)
     """
@@ -46,26 +42,21 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: DTypeLike | None = 
     if axis is None:
         nodes, axis = [ravel(Tensor(node))._node for node in nodes], 0
     first = nodes[0].shape
-    own = as_axis(axis, len(first))
-    for place, node in enumerate(nodes):
-        shape = node.shape
-        if len(shape) != len(first) or (shape[:own], shape[own + 1 :]) != (
-            first[:own],
-            first[own + 1 :],
-        ):
+    axis = as_axis(axis, len(first))
+    other_sizes = first[:axis] + first[axis + 1 :]
+    for i, shape in enumerate(node.shape for node in nodes):
+        if len(shape) != len(first) or shape[:axis] + shape[axis + 1 :] != other_sizes:
             raise ValueError(
-                f"Cannot join along axis {own} the shapes {first} and, at position {place}, {shape}"
+                f"Cannot join along axis {axis} the shapes {first} and, at position {i}, {shape}"
             )
-    common = (
-        np.result_type(*{node.dtype for node in nodes}) if dtype is None else value_dtype(dtype)
-    )
-    return Tensor(Concatenate([cast(node, common) for node in nodes], own))
+    dtypes = {node.dtype for node in nodes}
+    common = np.result_type(*dtypes) if dtype is None else value_dtype(dtype)
+    return Tensor(Concatenate([cast(node, common) for node in nodes], axis))
 
 
 def stack(arrays: Any, axis: int = 0, *, dtype: DTypeLike | None = None) -> Tensor:
-    """Tensors of one shape along a new axis.
+    """Return a lazy tensor of `arrays`, all of one shape, along a new `axis` and in `dtype`.
 
-    >>> import dsparse as ds
     >>> ds.stack([ds.eye(2)] * 3, axis=-1).shape
     (2, 2, 3)
     """
@@ -73,23 +64,23 @@ def stack(arrays: Any, axis: int = 0, *, dtype: DTypeLike | None = None) -> Tens
     if len(shapes := dict.fromkeys(node.shape for node in nodes)) > 1:
         raise ValueError(f"stack() needs one shape, but got {' and '.join(map(str, shapes))}")
     first = nodes[0].shape
-    own = as_axis(axis, len(first) + 1)
-    layers = [Tensor(reshaped(node, (*first[:own], 1, *first[own:]))) for node in nodes]
-    return concatenate(layers, own, dtype=dtype)
+    axis = as_axis(axis, len(first) + 1)
+    layers = [Tensor(reshaped(node, (*first[:axis], 1, *first[axis:]))) for node in nodes]
+    return concatenate(layers, axis, dtype=dtype)
 
 
-def _per_side(given: Any, name: str, rank: int) -> Array:
-    values = as_numbers(given, name)
+def _per_side(argument: Any, name: str, rank: int) -> Array:
+    values = as_numbers(argument, name)
     try:
         return np.broadcast_to(values, (rank, 2))
     except ValueError:
         raise ValueError(
-            f"{name}={given!r} must be one number, a (before, after) pair, or a pair for each of "
-            f"{rank} axes"
+            f"{name}={argument!r} must be one number, a (before, after) pair, or a pair for each "
+            f"of {rank} axes"
         ) from None
 
 
-def _copied_positions(positions: Array, size: int, mode: str) -> Array:
+def _source_positions(positions: Array, size: int, mode: str) -> Array:
     if mode == "edge":
         return positions.clip(0, size - 1)
     if mode == "wrap":
@@ -100,18 +91,20 @@ def _copied_positions(positions: Array, size: int, mode: str) -> Array:
 
 
 def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Tensor:
-    """`array` with a border, as NumPy's "constant", "edge", "reflect", "symmetric" or "wrap" gives.
+    """Return a lazy tensor of `array` with a border.
 
-    >>> import dsparse as ds
+    pad_width, constant_values: one number, a (before, after) pair, or a pair for each axis.
+    mode: NumPy's "constant", "edge", "reflect", "symmetric" or "wrap".
+
     >>> ds.pad([1, 2], (1, 2)).to_numpy()
     array([0, 1, 2, 0, 0])
     """
     one_of(mode, "mode", ("constant", "edge", "reflect", "symmetric", "wrap"))
     node = as_node(array)
     widths = _per_side(pad_width, "pad_width", len(node.shape)).tolist()
-    given = _per_side(constant_values, "constant_values", len(node.shape))
-    # From Python's numbers, so that one which the dtype cannot hold raises.
-    constants = np.array(given.tolist(), node.dtype)
+    requested = _per_side(constant_values, "constant_values", len(node.shape))
+    # Converted through Python numbers, so that a value outside the dtype's range raises.
+    constants = np.array(requested.tolist(), node.dtype)
     if mode != "constant" and constants.any():
         raise ValueError(f"constant_values has no meaning with mode={mode!r}")
     for width in itertools.chain(*widths):
@@ -127,8 +120,8 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
             raise ValueError(f"mode={mode!r} cannot extend axis {axis}, which is empty")
         require(width * 32, f"A border of {width:,} copies", "A constant border takes no memory.")
         positions = np.arange(width) + (size if side else -width)
-        return Take(node, axis, _copied_positions(positions, size, mode))
+        return Take(node, axis, _source_positions(positions, size, mode))
 
-    for axis in (axis for axis, own in enumerate(widths) if any(own)):
+    for axis in (axis for axis, pair in enumerate(widths) if any(pair)):
         node = Concatenate([border(axis, 0), node, border(axis, 1)], axis)
     return Tensor(node)

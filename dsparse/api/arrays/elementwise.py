@@ -21,13 +21,13 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     rank = max(map(len, shapes))
     columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     sizes = [set(column) - {1} or {1} for column in columns]
-    if any(len(own) > 1 for own in sizes):
+    if any(len(axis_sizes) > 1 for axis_sizes in sizes):
         raise ValueError(f"Shapes {' and '.join(map(str, shapes))} do not broadcast together")
-    return within_limits(tuple(own.pop() for own in sizes))
+    return within_limits(tuple(axis_sizes.pop() for axis_sizes in sizes))
 
 
 def _as_constant(value: Any) -> Any:
-    """A scalar as a formula holds it, or None for anything else."""
+    """A scalar in the form that a formula stores, or None if `value` is not a scalar."""
     if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
         return np.asarray(value).astype(value_dtype(value.dtype))[()]
     kinds = (kind for kind in (bool, int, float, complex) if isinstance(value, kind))
@@ -37,11 +37,11 @@ def _as_constant(value: Any) -> Any:
 def elementwise(
     op: str, function: Callable[..., Any], arguments: Sequence[Any], **details: Any
 ) -> Tensor:
-    """function(*arguments) cell by cell. `details` go to `formula_of`."""
-    template = [_as_constant(own) for own in arguments]
-    if all(own is not None for own in template):
+    """Lazy element-wise function(*arguments). `details` go to `formula_of`."""
+    template = [_as_constant(argument) for argument in arguments]
+    if all(constant is not None for constant in template):
         template[0] = None
-    nodes = [as_node(own) for own, kept in zip(arguments, template, strict=True) if kept is None]
+    nodes = [as_node(arg) for arg, const in zip(arguments, template, strict=True) if const is None]
     shape = broadcast_shapes([node.shape for node in nodes])
     formula = formula_of(function, template, [node.dtype for node in nodes], **details)
     return Tensor(Elementwise(op, formula, shape, *(with_rank(node, len(shape)) for node in nodes)))
@@ -50,8 +50,8 @@ def elementwise(
 def call_ufunc(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:
     name, where, dtype = ufunc.__name__, options.pop("where", True), options.pop("dtype", None)
     if options:
-        advice = " A tensor never changes; assign the result." if "out" in options else ""
-        raise TypeError(f"{name}() of a tensor does not take {', '.join(options)}=.{advice}")
+        remedy = " A tensor never changes; assign the result." if "out" in options else ""
+        raise TypeError(f"{name}() of a tensor does not take {', '.join(options)}=.{remedy}")
     if len(arguments) != ufunc.nin:
         raise TypeError(f"{name}() takes {ufunc.nin} operands, but got {len(arguments)}")
     details: dict[str, Any] = {} if dtype is None else {"dtype": value_dtype(dtype)}
@@ -68,9 +68,8 @@ def call_ufunc(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:
 
 
 def where(condition: Any, x: Any, y: Any, /) -> Tensor:
-    """`x` where `condition` is true, and `y` elsewhere.
+    """Return a lazy tensor of `x` where `condition` is true, and `y` elsewhere.
 
-    >>> import dsparse as ds
     >>> a = ds.asarray([1, -2, 0])
     >>> ds.where(a > 0, a, 0).to_numpy()
     array([1, 0, 0])
@@ -82,31 +81,31 @@ def where(condition: Any, x: Any, y: Any, /) -> Tensor:
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Tensor:
-    """`a` held between two bounds, as in NumPy. A bound of None is no bound.
+    """Return a lazy tensor of `a` limited to a range, as in NumPy.
 
-    >>> import dsparse as ds
+    a_min, a_max, min, max: the lower and upper bounds, under either name. None is no bound.
+
     >>> ds.clip([-5, 0, 5], -1, 2).to_numpy()
     array([-1,  0,  2])
     """
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise ValueError("clip() was given one bound under both of its names")
     bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
-    given, sides = [own for own in bounds if own is not None], [own is not None for own in bounds]
-    return elementwise("clip", formulas.clip, (Tensor(as_node(a)), *given), sides=tuple(sides))
+    operands = (Tensor(as_node(a)), *(bound for bound in bounds if bound is not None))
+    return elementwise("clip", formulas.clip, operands, sides=tuple(b is not None for b in bounds))
 
 
 def astype(a: Any, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
-    """`a` in another dtype. A tensor never changes, so `copy` makes no difference.
+    """Return a lazy tensor of `a` cast to `dtype`. `copy` has no effect: tensors never change.
 
-    >>> import dsparse as ds
     >>> ds.astype([0.5, 2.5], int).to_numpy()
     array([0, 2])
     """
-    node, wanted = as_node(a), value_dtype(dtype)
-    if node.dtype.kind == "c" and wanted.kind in "iuf":
-        discarded = f"Casting {node.dtype} to {wanted} discards the imaginary part"
-        warnings.warn(discarded, np.exceptions.ComplexWarning, stacklevel=2)
-    return Tensor(cast(node, wanted))
+    node, target = as_node(a), value_dtype(dtype)
+    if node.dtype.kind == "c" and target.kind in "iuf":
+        message = f"Casting {node.dtype} to {target} discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
+    return Tensor(cast(node, target))
 
 
 def nan_to_num(
@@ -116,27 +115,26 @@ def nan_to_num(
     posinf: float | None = None,
     neginf: float | None = None,
 ) -> Tensor:
-    """`x` with numbers for NaN and the infinities; by default zero and the dtype's extremes.
+    """Return a lazy tensor of `x` with NaN and the infinities replaced by numbers.
 
-    A tensor never changes, so `copy=False` raises.
+    copy: must be true, since a tensor never changes.
+    nan, posinf, neginf: the replacements; by default zero and the dtype's extremes.
 
-    >>> import dsparse as ds
     >>> ds.nan_to_num([float("nan"), 2.0]).to_numpy()
     array([0., 2.])
     """
     if not copy:
         raise TypeError("A tensor never changes; leave out copy=False and assign the result")
-    given = {"nan": nan, "posinf": posinf, "neginf": neginf}
-    if any(own is not None and _as_constant(own) is None for own in given.values()):
-        raise TypeError(f"nan_to_num() takes a number for each of {', '.join(given)}")
-    numbers = {name: _as_constant(own) for name, own in given.items()}
+    substitutes = {"nan": nan, "posinf": posinf, "neginf": neginf}
+    if any(value is not None and _as_constant(value) is None for value in substitutes.values()):
+        raise TypeError(f"nan_to_num() takes a number for each of {', '.join(substitutes)}")
+    numbers = {name: _as_constant(value) for name, value in substitutes.items()}
     return elementwise("nan_to_num", np.nan_to_num, [x], gates=[0], **numbers)
 
 
 def round(a: Any, decimals: int = 0) -> Tensor:
-    """`a` rounded to so many decimals, with halves going to the even side.
+    """Return a lazy tensor of `a` rounded to `decimals` places, with halves going to even.
 
-    >>> import dsparse as ds
     >>> ds.round([0.26, 2.5], 1).to_numpy()
     array([0.3, 2.5])
     """
@@ -144,9 +142,8 @@ def round(a: Any, decimals: int = 0) -> Tensor:
 
 
 def real(val: Any) -> Tensor:
-    """The real part.
+    """Return a lazy tensor of the real part of `val`.
 
-    >>> import dsparse as ds
     >>> ds.real([1 + 2j]).to_numpy()
     array([1.])
     """
@@ -154,9 +151,8 @@ def real(val: Any) -> Tensor:
 
 
 def imag(val: Any) -> Tensor:
-    """The imaginary part.
+    """Return a lazy tensor of the imaginary part of `val`.
 
-    >>> import dsparse as ds
     >>> ds.imag([1 + 2j]).to_numpy()
     array([2.])
     """
@@ -164,9 +160,10 @@ def imag(val: Any) -> Tensor:
 
 
 def broadcast_to(array: Any, shape: int | Sequence[int]) -> Tensor:
-    """`array` repeated to fill `shape`. A repeated scalar or vector is stored once a block.
+    """Return a lazy tensor of `array` repeated to `shape`.
 
-    >>> import dsparse as ds
+    A repeated scalar or vector is stored only once in each block.
+
     >>> ds.broadcast_to([1, 2], (10**12, 2)).sum(axis=0).to_numpy()
     array([1000000000000, 2000000000000])
     """

@@ -31,8 +31,8 @@ class _Mask:
         self.coords = list(mask.to_coo()[0] if isinstance(mask, Tensor) else np.nonzero(mask))
 
 
-def _parsed(item: Any) -> Any:
-    """None, Ellipsis, a slice, an int, an integer array or a mask."""
+def _parse_item(item: Any) -> Any:
+    """One item of an index as None, Ellipsis, a slice, an int, an integer array or a `_Mask`."""
     if item is None or item is Ellipsis or isinstance(item, slice) or type(item) is int:
         return item
     if is_dask_array(item) or hasattr(item, "tocoo"):
@@ -50,113 +50,108 @@ def _parsed(item: Any) -> Any:
     )
 
 
-def _in_range(picks: Any, axis: int, size: int) -> Any:
-    """An int or a new int64 array, counted from the start."""
-    is_array = isinstance(picks, np.ndarray)
-    ends = [picks] if not is_array else [int(picks.min()), int(picks.max())] if picks.size else []
+def _checked_positions(index: Any, axis: int, size: int) -> Any:
+    """`index` checked against `size` and made non-negative: an int, or a new int64 array."""
+    is_array = isinstance(index, np.ndarray)
+    ends = [index] if not is_array else [int(index.min()), int(index.max())] if index.size else []
     for end in ends:
         if not -size <= end < size:
             raise IndexError(f"index {end} is out of bounds for axis {axis} with size {size}")
-    picks = picks.astype(INT64) if is_array else picks
-    return picks + size * (picks < 0) if min(ends, default=0) < 0 else picks
+    index = index.astype(INT64) if is_array else index
+    return index + size * (index < 0) if min(ends, default=0) < 0 else index
 
 
-def _per_axis(index: Any, shape: Shape) -> tuple[list[Any], bool]:
-    """An item for each axis, with None where one is added; and whether the arrays are adjacent."""
-    items = [_parsed(item) for item in (index if isinstance(index, tuple) else (index,))]
+def _expand_index(index: Any, shape: Shape) -> tuple[list[Any], bool]:
+    """An item per axis, with None for each new axis; and whether advanced indices are adjacent."""
+    items = [_parse_item(item) for item in (index if isinstance(index, tuple) else (index,))]
     used = sum(
-        len(own.shape) if isinstance(own, _Mask) else own is not None and own is not Ellipsis
-        for own in items
+        len(item.shape) if isinstance(item, _Mask) else item is not None and item is not Ellipsis
+        for item in items
     )
-    if sum(own is Ellipsis for own in items) > 1:
+    if sum(item is Ellipsis for item in items) > 1:
         raise IndexError("An index can have only one ellipsis (...)")
     if used > len(shape):
         raise IndexError(f"Too many indices: {used} for a tensor of shape {shape}")
-    picking = [n for n, own in enumerate(items) if isinstance(own, int | np.ndarray | _Mask)]
-    if not any(own is Ellipsis for own in items):
+    advanced = [n for n, item in enumerate(items) if isinstance(item, int | np.ndarray | _Mask)]
+    if not any(item is Ellipsis for item in items):
         items.append(Ellipsis)
-    found: list[Any] = []
+    expanded: list[Any] = []
     axis = 0
     for item in items:
         if isinstance(item, _Mask):
-            if item.shape != (own := shape[axis : axis + len(item.shape)]):
+            if item.shape != (sizes := shape[axis : axis + len(item.shape)]):
                 raise IndexError(
-                    f"A mask of shape {item.shape} does not fit the axes of sizes {own}"
+                    f"A mask of shape {item.shape} does not fit the axes of sizes {sizes}"
                 )
-            more = item.coords
+            axis_items = item.coords
         elif item is Ellipsis:
-            more = [slice(None)] * (len(shape) - used)
+            axis_items = [slice(None)] * (len(shape) - used)
+        elif item is None or isinstance(item, slice):
+            axis_items = [item]
         else:
-            more = [
-                item
-                if item is None or isinstance(item, slice)
-                else _in_range(item, axis, shape[axis])
-            ]
-        found += more
-        axis += len(more) * (item is not None)
-    return found, not picking or picking[-1] - picking[0] < len(picking)
+            axis_items = [_checked_positions(item, axis, shape[axis])]
+        expanded += axis_items
+        axis += len(axis_items) * (item is not None)
+    return expanded, not advanced or advanced[-1] - advanced[0] < len(advanced)
+
+
+def _as_slice(item: int | slice | Array) -> slice:
+    if isinstance(item, int):
+        return slice(item, item + 1)
+    return item if isinstance(item, slice) else slice(None)
 
 
 def getitem(a: Any, index: Any) -> Tensor:
     node = as_node(a)
-    items, are_adjacent = _per_axis(index, node.shape)
-    real = [item for item in items if item is not None]
-    ranges = [
-        range(size)[own]
-        if isinstance(own, slice)
-        else range(own, own + 1)
-        if isinstance(own, int)
-        else range(size)
-        for own, size in zip(real, node.shape, strict=True)
-    ]
-    node = sliced(node, ranges)
+    items, are_adjacent = _expand_index(index, node.shape)
+    slices = [_as_slice(item) for item in items if item is not None]
+    node = sliced(node, [range(size)[span] for span, size in zip(slices, node.shape, strict=True)])
     sizes = iter(node.shape)
     kept = [(item, 1 if item is None else next(sizes)) for item in items]
-    place = next((n for n, own in enumerate(items) if isinstance(own, int | np.ndarray)), 0)
+    first_axis = next((n for n, item in enumerate(items) if isinstance(item, int | np.ndarray)), 0)
     kept = [(item, size) for item, size in kept if not isinstance(item, int)]
     node = reshaped(node, tuple(size for _, size in kept))
     arrays = {axis: item for axis, (item, _) in enumerate(kept) if isinstance(item, np.ndarray)}
-    return Tensor(_take_together(node, arrays, place * are_adjacent) if arrays else node)
+    return Tensor(_take_together(node, arrays, first_axis * are_adjacent) if arrays else node)
 
 
-def _take_together(node: Node, arrays: dict[int, Array], place: int) -> Node:
-    """The cells at broadcast coordinates on some axes, whose shape then starts at axis `place`."""
+def _take_together(node: Node, arrays: dict[int, Array], start: int) -> Node:
+    """Index by `arrays`, keyed by axis. Their broadcast shape starts at result axis `start`."""
     try:
-        shape = np.broadcast_shapes(*(own.shape for own in arrays.values()))
+        shape = np.broadcast_shapes(*(index.shape for index in arrays.values()))
     except ValueError:
-        shapes = " and ".join(str(own.shape) for own in arrays.values())
+        shapes = " and ".join(str(index.shape) for index in arrays.values())
         raise IndexError(f"Index arrays of shapes {shapes} do not broadcast together") from None
     others = [axis for axis in range(len(node.shape)) if axis not in arrays]
-    node = transposed(node, (*others[:place], *arrays, *others[place:]))
-    before, after = node.shape[:place], node.shape[place + len(arrays) :]
-    result = within_limits((*before, *shape, *after))
-    spans = [[n for n in range(-own.ndim, 0) if own.shape[n] != 1] for own in arrays.values()]
-    varied = [n for own in spans for n in own]
-    if varied == sorted(set(varied)):  # as np.ix_ gives them: each axis can go by itself
-        for axis, picks in enumerate(arrays.values(), place):
-            node = Take(node, axis, picks.ravel())
+    node = transposed(node, (*others[:start], *arrays, *others[start:]))
+    before, after = node.shape[:start], node.shape[start + len(arrays) :]
+    result_shape = within_limits((*before, *shape, *after))
+    spans = [[n for n in range(-index.ndim, 0) if index.shape[n] != 1] for index in arrays.values()]
+    varied = [n for span in spans for n in span]
+    if varied == sorted(set(varied)):  # an outer index, as from np.ix_: take axis by axis
+        for axis, index in enumerate(arrays.values(), start):
+            node = Take(node, axis, index.ravel())
     else:
-        sizes = node.shape[place : place + len(arrays)]
-        coords = [np.broadcast_to(own, shape).ravel() for own in arrays.values()]
-        node = _take_cells(node, place, sizes, coords)
-    return reshaped(node, result)
+        sizes = node.shape[start : start + len(arrays)]
+        coords = [np.broadcast_to(index, shape).ravel() for index in arrays.values()]
+        node = _take_cells(node, start, sizes, coords)
+    return reshaped(node, result_shape)
 
 
-def _take_cells(node: Node, place: int, sizes: Shape, coords: list[Array]) -> Node:
-    # Only positions that are named are kept, so that the merged axis stays within the limits.
-    for offset, own in enumerate(coords):
-        named, coords[offset] = np.unique(own, return_inverse=True)
-        node = Take(node, place + offset, named)
-    before, after = node.shape[:place], node.shape[place + len(sizes) :]
-    sizes = node.shape[place : place + len(sizes)]
+def _take_cells(node: Node, start: int, sizes: Shape, coords: list[Array]) -> Node:
+    # Unused positions are dropped first, so that the merged axis stays within the limits.
+    for offset, axis_coords in enumerate(coords):
+        used, coords[offset] = np.unique(axis_coords, return_inverse=True)
+        node = Take(node, start + offset, used)
+    before, after = node.shape[:start], node.shape[start + len(sizes) :]
+    sizes = node.shape[start : start + len(sizes)]
     merged = reshaped(node, within_limits((*before, math.prod(sizes), *after)))
-    return Take(merged, place, ravel(coords, sizes, len(coords[0])).astype(INT64))
+    return Take(merged, start, ravel(coords, sizes, len(coords[0])).astype(INT64))
 
 
 def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
-    """The slices of `a` at `indices` along `axis`, or its cells in C order if that is None.
+    """Return a lazy tensor of the slices of `a` at `indices` along `axis`; None flattens first.
 
-    >>> import dsparse as ds
     >>> ds.take([[1, 2], [3, 4]], [1, 1], axis=1).to_numpy()
     array([[2, 2],
            [4, 4]])
@@ -164,15 +159,14 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
     node = as_node(a)
     if axis is None:
         node, axis = reshaped(node, within_limits((math.prod(node.shape),)), is_shown=True), 0
-    picks = np.asarray(indices)
-    picks = picks.astype(INT64) if picks.dtype == bool or not picks.size else picks
-    return getitem(Tensor(node), (*[slice(None)] * as_axis(axis, len(node.shape)), picks))
+    index = np.asarray(indices)
+    index = index.astype(INT64) if index.dtype == bool or not index.size else index
+    return getitem(Tensor(node), (*[slice(None)] * as_axis(axis, len(node.shape)), index))
 
 
 def nonzero(a: Any) -> tuple[Array, ...]:
-    """The coordinates of the non-zeros in C order, as a NumPy array for each axis. Computes now.
+    """Compute now, and return where `a` is non-zero, in C order: a NumPy array for each axis.
 
-    >>> import dsparse as ds
     >>> ds.nonzero([0, 5, 7])
     (array([1, 2]),)
     """
@@ -180,23 +174,22 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 
 
 def compact(a: Any, axis: int | Sequence[int] = 0) -> tuple[Tensor, Array]:
-    """`a` without its all-zero slices along `axis`, and the positions of those that stay.
+    """Return `a` lazily without its all-zero slices, and a NumPy array of the positions kept.
 
-    Several axes of one size share one map, as the two of a graph's matrix should. The positions
-    are computed now; the tensor is lazy.
+    The positions are computed now.
+    axis: one axis, or several of one size that keep the same positions, as a graph's two should.
 
-    >>> import dsparse as ds
     >>> small, ids = ds.compact(ds.from_coo([[7], [10**11]], 1, (10**12,) * 2), axis=(0, 1))
     >>> small.shape, ids.tolist()
     ((2, 2), [7, 100000000000])
     """
     node = as_node(a)
     axes = as_reduced_axes(axis, len(node.shape))
-    if len({node.shape[own] for own in axes}) != 1:
+    if len({node.shape[i] for i in axes}) != 1:
         raise ValueError(f"axis={axis!r} must name axes of one size, but the shape is {node.shape}")
-    every = range(len(node.shape))
-    lines = [any_nonzero(Tensor(node), tuple(x for x in every if x != own)) for own in axes]
-    ids = union([line.to_coo()[0][0] for line in compute(*lines)])
-    for own in axes:
-        node = Take(node, own, ids)
+    all_axes = range(len(node.shape))
+    occupied = [any_nonzero(Tensor(node), tuple(j for j in all_axes if j != i)) for i in axes]
+    ids = union([flags.to_coo()[0][0] for flags in compute(*occupied)])
+    for i in axes:
+        node = Take(node, i, ids)
     return Tensor(node), ids.copy()

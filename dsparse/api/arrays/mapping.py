@@ -30,20 +30,19 @@ def _result_dtype(f: Any, dtype: DTypeLike | None, trial: Callable[[], Any]) -> 
 
 
 def map_entries(a: Any, f: Callable[..., Any], dtype: DTypeLike | None = None) -> Tensor:
-    """`a` with its non-zeros replaced by `f(values, *coords)`. Zeros stay zero.
+    """Return a lazy tensor of `a` with its non-zeros replaced by `f(values, *coords)`.
 
-    `f` gets the non-zeros of a block in any order, with their int64 coordinates in the whole
-    tensor. Without `dtype`, it is first tried on a one at the origin.
+    f: gets a block's non-zeros in any order, with their int64 coordinates in the whole tensor.
+    dtype: the result's. By default it is learned by trying `f` on a 1 at the origin.
 
-    >>> import dsparse as ds
     >>> ds.map_entries([[5, 0], [7, 9]], lambda values, i, j: values * (i != j)).to_numpy()
     array([[0, 0],
            [7, 0]])
     """
     node = as_node(a)
     origin = np.zeros((len(node.shape), 1), INT64)
-    result = _result_dtype(f, dtype, lambda: f(np.ones(1, node.dtype), *origin))
-    return Tensor(MapEntries(node, Opaque(f), result))
+    dtype = _result_dtype(f, dtype, lambda: f(np.ones(1, node.dtype), *origin))
+    return Tensor(MapEntries(node, Opaque(f), dtype))
 
 
 def map_blocks(
@@ -53,13 +52,13 @@ def map_blocks(
     *,
     chunk_type: Literal["numpy", "scipy", "sparse"] | None = None,
 ) -> Tensor:
-    """`a` with each chunk replaced by `f(chunk)`: anything of that shape that `asarray` takes.
+    """Return a lazy tensor of `a` with each chunk replaced by `f(chunk)`.
 
-    Chunks are as `to_dask(chunk_type)` gives them: by default SciPy's for a matrix, and NumPy's
-    for any other tensor. Those take memory by rows and by cells, so for huge shapes ask for
-    "sparse". Without `dtype`, `f` is first tried on a chunk of a single one.
+    f: returns anything of the chunk's shape that `asarray` takes.
+    dtype: the result's. By default it is learned by trying `f` on a chunk of a single 1.
+    chunk_type: as in `to_dask`; by default "scipy" for a matrix and "numpy" otherwise. Those take
+        memory for every row or cell, so ask for "sparse" if the shape is huge.
 
-    >>> import dsparse as ds
     >>> ds.map_blocks([[1, 0], [0, 2]], lambda chunk: chunk.power(2)).to_numpy()
     array([[1, 0],
            [0, 4]])
@@ -68,6 +67,6 @@ def map_blocks(
     kind = chunk_type or ("scipy" if len(node.shape) == 2 else "numpy")
     chunks = export.to_dask(node, kind)
     one = as_node(np.ones((1,) * len(node.shape), node.dtype))
-    result = _result_dtype(f, dtype, lambda: f(export.to_dask(one, kind).compute(scheduler="sync")))
-    name = f"map-blocks-{(own := Opaque(f)).identity}"
-    return asarray(chunks.map_blocks(own, name=name, meta=chunks._meta), dtype=result)
+    dtype = _result_dtype(f, dtype, lambda: f(export.to_dask(one, kind).compute(scheduler="sync")))
+    name = f"map-blocks-{(function := Opaque(f)).identity}"
+    return asarray(chunks.map_blocks(function, name=name, meta=chunks._meta), dtype=dtype)

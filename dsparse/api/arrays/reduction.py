@@ -27,7 +27,7 @@ _BOOL = np.dtype(bool)
 
 
 def _count(node: Node, axis: Axis) -> int:
-    return math.prod(node.shape[own] for own in as_reduced_axes(axis, len(node.shape)))
+    return math.prod(node.shape[i] for i in as_reduced_axes(axis, len(node.shape)))
 
 
 def _reduced(
@@ -40,29 +40,28 @@ def _reduced(
     empty: Any = None,
 ) -> Tensor:
     """`empty` is the result of reducing nothing, or None if that is an error."""
-    made = Reduce(
-        op, reducer, node, as_reduced_axes(axis, len(node.shape)), flag(keepdims, "keepdims"), dtype
-    )
+    axes = as_reduced_axes(axis, len(node.shape))
+    result = Reduce(op, reducer, node, axes, flag(keepdims, "keepdims"), dtype)
     if _count(node, axis):
-        return Tensor(made)
+        return Tensor(result)
     if empty is None:
         raise ValueError(
             f"{op} of nothing has no value: axis={axis!r} of shape {node.shape} is empty"
         )
-    return broadcast_to(dtype.type(empty), made.shape)
+    return broadcast_to(dtype.type(empty), result.shape)
 
 
-def _accumulated(a: Any, dtype: DTypeLike | None) -> tuple[Node, DType]:
-    """The terms of a sum or a product, and its dtype."""
+def _sum_operand(a: Any, dtype: DTypeLike | None) -> tuple[Node, DType]:
+    """The node that a sum or a product reduces, and the result's dtype."""
     node = as_node(a)
     if dtype is None:
         return node, wide_dtype(node.dtype) if node.dtype.kind in "biu" else node.dtype
-    wanted = value_dtype(dtype)
-    is_covered = wanted.kind == node.dtype.kind and np.can_cast(node.dtype, wanted)
-    return node if is_covered else cast(node, wanted), wanted
+    target = value_dtype(dtype)
+    is_widening = target.kind == node.dtype.kind and np.can_cast(node.dtype, target)
+    return node if is_widening else cast(node, target), target
 
 
-def _averaged(a: Any, dtype: DTypeLike | None) -> tuple[Node, DType]:
+def _mean_operand(a: Any, dtype: DTypeLike | None) -> tuple[Node, DType]:
     node = as_node(a)
     return node, inexact_dtype(node.dtype) if dtype is None else value_dtype(dtype)
 
@@ -77,45 +76,46 @@ def _divided(total: Tensor, count: float, warning: str) -> Tensor:
 def sum(
     a: Any, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
-    """The sum over `axis`, or over all. Floats add up in float64 whatever their dtype.
+    """Return a lazy tensor of the sums of `a`.
 
-    >>> import dsparse as ds
+    axis, keepdims: the axis or axes to reduce, by default all; whether they stay, with length one.
+    dtype: the result's, by default as in NumPy. Floats add up in float64 whatever their dtype.
+
     >>> ds.sum([[1, 0, 5], [0, -2, 0]], axis=1).to_numpy()
     array([ 6, -2])
     """
-    node, result = _accumulated(a, dtype)
-    return _reduced("sum", reducers.Sum(), node, axis, keepdims, result, 0)
+    node, out_dtype = _sum_operand(a, dtype)
+    return _reduced("sum", reducers.Sum(), node, axis, keepdims, out_dtype, 0)
 
 
 def prod(
     a: Any, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
-    """The product over `axis`, or over all.
+    """Return a lazy tensor of the products of `a`. See `sum` for `axis`, `dtype` and `keepdims`.
 
-    >>> import dsparse as ds
     >>> ds.prod([[2, 3], [4, 0]], axis=0).to_numpy()
     array([8, 0])
     """
-    node, result = _accumulated(a, dtype)
-    return _reduced("prod", reducers.Product(), node, axis, keepdims, result, 1)
+    node, out_dtype = _sum_operand(a, dtype)
+    return _reduced("prod", reducers.Product(), node, axis, keepdims, out_dtype, 1)
 
 
 def mean(
     a: Any, axis: Axis = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Tensor:
-    """The mean over `axis`, or over all.
+    """Return a lazy tensor of the means of `a`. See `sum` for `axis`, `dtype` and `keepdims`.
 
-    >>> import dsparse as ds
     >>> ds.mean([[1, 0, 5], [0, -2, 0]], axis=0).to_numpy()
     array([ 0.5, -1. ,  2.5])
     """
-    node, result = _averaged(a, dtype)
+    node, out_dtype = _mean_operand(a, dtype)
     # Integers go through floats, or their sum could wrap.
-    is_counted = node.dtype.kind == "b" and _count(node, axis) < 2**63
-    terms = node if node.dtype.kind == result.kind or is_counted else cast(node, result)
-    wide = np.result_type(result, float)
+    is_exact_count = node.dtype.kind == "b" and _count(node, axis) < 2**63
+    terms = node if node.dtype.kind == out_dtype.kind or is_exact_count else cast(node, out_dtype)
+    wide = np.result_type(out_dtype, float)
     total = _reduced("sum", reducers.Sum(), terms, axis, keepdims, wide, 0)
-    return Tensor(cast(_divided(total, _count(node, axis), "Mean of empty slice")._node, result))
+    means = _divided(total, _count(node, axis), "Mean of empty slice")
+    return Tensor(cast(means._node, out_dtype))
 
 
 def _variance(node: Node, axis: Axis, ddof: float, keepdims: bool) -> Tensor:
@@ -133,14 +133,16 @@ def var(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Tensor:
-    """The variance, with `ddof` taken from the count. It is worked out about the mean, in float64.
+    """Return a lazy tensor of the variances of `a`, worked out about the mean in float64.
 
-    >>> import dsparse as ds
+    axis, dtype, keepdims: as in `sum`.
+    ddof: the divisor is the number of cells minus this.
+
     >>> ds.var([[1, 3], [0, 0]], axis=1, ddof=1).to_numpy()
     array([2., 0.])
     """
-    node, result = _averaged(a, dtype)
-    return Tensor(cast(_variance(node, axis, ddof, keepdims)._node, real_dtype(result)))
+    node, out_dtype = _mean_operand(a, dtype)
+    return Tensor(cast(_variance(node, axis, ddof, keepdims)._node, real_dtype(out_dtype)))
 
 
 def std(
@@ -151,21 +153,23 @@ def std(
     ddof: float = 0,
     keepdims: bool = False,
 ) -> Tensor:
-    """The square root of `var`.
+    """Return a lazy tensor of the standard deviations of `a`.
 
-    >>> import dsparse as ds
+    axis, dtype, ddof, keepdims: as in `var`.
+
     >>> ds.std([[1, 3], [0, 0]], axis=1).to_numpy()
     array([1., 0.])
     """
-    node, result = _averaged(a, dtype)
+    node, out_dtype = _mean_operand(a, dtype)
     root = call_ufunc(np.sqrt, _variance(node, axis, ddof, keepdims))
-    return Tensor(cast(root._node, real_dtype(result)))
+    return Tensor(cast(root._node, real_dtype(out_dtype)))
 
 
 def min(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """The least value, which may be an unstored zero, or NaN if there is one.
+    """Return a lazy tensor of the minima of `a`. Unstored zeros take part, and NaN propagates.
 
-    >>> import dsparse as ds
+    axis, keepdims: as in `sum`.
+
     >>> ds.min([[1, 0, 5], [0, -2, 0]], axis=1).to_numpy()
     array([ 0, -2])
     """
@@ -174,9 +178,10 @@ def min(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 
 
 def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The first position of the least value along `axis`, or among all cells in C order.
+    """Return a lazy int64 tensor of the first position of each minimum of `a`.
 
-    >>> import dsparse as ds
+    axis, keepdims: as in `sum`, but one axis. With None, positions count all cells in C order.
+
     >>> ds.argmin([[1, 0, 5], [0, -2, 0]], axis=1).to_numpy()
     array([1, 1])
     """
@@ -184,9 +189,10 @@ def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
 
 
 def max(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """The greatest value, which may be an unstored zero, or NaN if there is one.
+    """Return a lazy tensor of the maxima of `a`. Unstored zeros take part, and NaN propagates.
 
-    >>> import dsparse as ds
+    axis, keepdims: as in `sum`.
+
     >>> ds.max([[1, 0, 5], [0, -2, 0]], axis=1).to_numpy()
     array([5, 0])
     """
@@ -195,9 +201,8 @@ def max(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 
 
 def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-    """The first position of the greatest value along `axis`, or among all cells in C order.
+    """Return the lazy positions of the maxima of `a`. See `argmin` for `axis` and `keepdims`.
 
-    >>> import dsparse as ds
     >>> ds.argmax([[1, 0, 5], [0, -2, 0]], axis=1).to_numpy()
     array([2, 0])
     """
@@ -207,18 +212,17 @@ def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
 def _first_extreme(
     op: str, ufunc: np.ufunc, node: Node, axis: int | None, keepdims: bool
 ) -> Tensor:
-    own = None if axis is None else as_axis(axis, len(node.shape))
-    if _count(node, own) >= 2**63:
+    axis = None if axis is None else as_axis(axis, len(node.shape))
+    if _count(node, axis) >= 2**63:
         raise ValueError(
             f"A position among all cells of shape {node.shape} may not fit int64; give axis="
         )
-    return _reduced(op, reducers.FirstExtreme(ufunc), node, own, keepdims, INT64)
+    return _reduced(op, reducers.FirstExtreme(ufunc), node, axis, keepdims, INT64)
 
 
 def any(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """Whether any value is not zero.
+    """Return lazily whether any cell of `a` is non-zero. See `sum` for `axis` and `keepdims`.
 
-    >>> import dsparse as ds
     >>> ds.any([[1, 0, 5], [0, -2, 0]], axis=1).to_numpy()
     array([ True,  True])
     """
@@ -227,9 +231,8 @@ def any(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 
 
 def all(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """Whether no value is zero.
+    """Return lazily whether every cell of `a` is non-zero. See `sum` for `axis` and `keepdims`.
 
-    >>> import dsparse as ds
     >>> ds.all([[1, 2], [3, 0]], axis=1).to_numpy()
     array([ True, False])
     """
@@ -238,9 +241,8 @@ def all(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
 
 
 def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
-    """How many values are not zero.
+    """Return lazy int64 counts of the non-zeros of `a`. See `sum` for `axis` and `keepdims`.
 
-    >>> import dsparse as ds
     >>> ds.count_nonzero([[1, 0, 5], [0, -2, 0]], axis=1).to_numpy()
     array([2, 1])
     """

@@ -11,16 +11,15 @@ from dsparse.nodes.arrays.reshape import reshaped
 
 
 def reshape(a: Any, shape: int | Sequence[int], order: str = "C") -> Tensor:
-    """The same cells in C order under another shape, in which one size may be -1.
+    """Return a lazy tensor of `a` in a `shape` that may hold one -1. `order` must be "C".
 
-    >>> import dsparse as ds
     >>> ds.reshape(ds.eye(10**6), (10**3, 10**3, -1)).shape
     (1000, 1000, 1000000)
     """
     one_of(order, "order", ("C",))
     node = as_node(a)
-    given = shape if is_sequence(shape) else (shape,)
-    sizes = [integer(size, f"Each size in shape={shape!r}", -1) for size in given]  # type: ignore[union-attr]
+    requested = shape if is_sequence(shape) else (shape,)
+    sizes = [integer(size, f"Each size in shape={shape!r}", -1) for size in requested]  # type: ignore[union-attr]
     cells, known = math.prod(node.shape), math.prod(size for size in sizes if size != -1)
     if sizes.count(-1) == 1 and known:
         sizes[sizes.index(-1)] = cells // known
@@ -30,9 +29,8 @@ def reshape(a: Any, shape: int | Sequence[int], order: str = "C") -> Tensor:
 
 
 def ravel(a: Any, order: str = "C") -> Tensor:
-    """All cells along one axis, in C order.
+    """Return a lazy vector of all the cells of `a`. `order` must be "C".
 
-    >>> import dsparse as ds
     >>> ds.ravel([[1, 2], [3, 4]]).to_numpy()
     array([1, 2, 3, 4])
     """
@@ -40,26 +38,24 @@ def ravel(a: Any, order: str = "C") -> Tensor:
 
 
 def squeeze(a: Any, axis: int | Sequence[int] | None = None) -> Tensor:
-    """`a` without these axes of length one; by default without any.
+    """Return a lazy tensor of `a` without its axes of length one, or just those in `axis`.
 
-    >>> import dsparse as ds
     >>> ds.squeeze(ds.zeros((1, 3, 1))).shape
     (3,)
     """
     node = as_node(a)
-    units = [own for own, size in enumerate(node.shape) if size == 1]
-    axes = units if axis is None else as_reduced_axes(axis, len(node.shape))
-    if not set(axes) <= set(units):
+    unit_axes = [i for i, size in enumerate(node.shape) if size == 1]
+    axes = unit_axes if axis is None else as_reduced_axes(axis, len(node.shape))
+    if not set(axes) <= set(unit_axes):
         raise ValueError(
             f"axis={axis!r} must name axes of length one, but the shape is {node.shape}"
         )
-    return reshape(Tensor(node), [size for own, size in enumerate(node.shape) if own not in axes])
+    return reshape(Tensor(node), [size for i, size in enumerate(node.shape) if i not in axes])
 
 
 def expand_dims(a: Any, axis: int | Sequence[int]) -> Tensor:
-    """`a` with new axes of length one, at these places in the result.
+    """Return a lazy tensor of `a` with new axes of length one at the result's positions `axis`.
 
-    >>> import dsparse as ds
     >>> ds.expand_dims([1, 2], (0, -1)).shape
     (1, 2, 1)
     """
@@ -67,4 +63,4 @@ def expand_dims(a: Any, axis: int | Sequence[int]) -> Tensor:
     added = list(axis) if is_sequence(axis) else [axis]  # type: ignore[arg-type]
     rank, sizes = len(node.shape) + len(added), iter(node.shape)
     axes = as_reduced_axes(added, rank)
-    return reshape(Tensor(node), [1 if own in axes else next(sizes) for own in range(rank)])
+    return reshape(Tensor(node), [1 if i in axes else next(sizes) for i in range(rank)])

@@ -1,4 +1,4 @@
-"""NumPy's element-wise ufuncs, under their own names."""
+"""NumPy's element-wise ufuncs, as public functions of the same names."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +22,7 @@ trunc
 
 
 def _docstring(name: str, ufunc: np.ufunc) -> str:
-    """Its example shows what NumPy gives."""
+    """The example's expected output comes from NumPy."""
     takes_floats = any(types.startswith("d") for types in ufunc.types)
     operands = ([0.0, 0.5, 2.0] if takes_floats else [0, 3, 6], 2)[: ufunc.nin]
     with np.errstate(all="ignore"):
@@ -30,15 +30,18 @@ def _docstring(name: str, ufunc: np.ufunc) -> str:
     call = f"ds.{name}({', '.join(map(str, operands))})"
     if ufunc.nout > 1:
         call, result = f"{call}[0]", result[0]
-    return f"""`numpy.{name}` of tensors, cell by cell; zero where `where` is false.
+    returned = "a lazy tensor" if ufunc.nout == 1 else "a pair of lazy tensors"
+    return f"""Return {returned} of `numpy.{name}`, applied element-wise.
 
-    >>> import dsparse as ds
+    operands: {"one tensor" if ufunc.nin == 1 else "two tensors or scalars, which broadcast"}.
+    where, dtype: a boolean mask, outside which the result is zero; NumPy's `dtype` argument.
+
     >>> {call}.to_numpy()
     {result!r}
     """
 
 
-def _public(name: str) -> Callable[..., Any]:
+def _public_function(name: str) -> Callable[..., Any]:
     ufunc = getattr(np, name)
 
     def function(*operands: Any, where: Any = True, dtype: DTypeLike | None = None) -> Any:
@@ -50,4 +53,4 @@ def _public(name: str) -> Callable[..., Any]:
     return function
 
 
-FUNCTIONS = {name: _public(name) for name in NAMES}
+FUNCTIONS = {name: _public_function(name) for name in NAMES}

@@ -1,4 +1,4 @@
-"""Sums of labelled slices, as a product with a matrix of ones."""
+"""Sums of labelled slices, as a product with an indicator matrix."""
 
 from typing import Any
 
@@ -16,37 +16,35 @@ from dsparse_blocks.core.dtypes import MAX_EXTENT
 
 
 def group_sum(a: Any, labels: Any, axis: int = 0, *, groups: int | None = None) -> Tensor:
-    """Slice g along `axis` of the result is the sum of the slices of `a` that are labelled g.
+    """Return a lazy tensor whose slice g along `axis` sums the slices of `a` that are labelled g.
 
-    `labels` are integers from 0, one for each slice. There are `groups` results, by default one
-    more than the largest label.
+    labels: integers from 0, one for each slice.
+    groups: the result's length along `axis`; by default the largest label plus one.
 
-    >>> import dsparse as ds
     >>> ds.group_sum([[1, 0], [0, 2], [3, 0]], [1, 0, 1], axis=0).to_numpy()
     array([[0, 2],
            [4, 0]])
     """
     tensor = Tensor(as_node(a))
-    own = as_axis(axis, tensor.ndim)
+    axis = as_axis(axis, tensor.ndim)
+    size = tensor.shape[axis]
     codes = labels.to_numpy() if isinstance(labels, Tensor) else np.asarray(labels)
-    if codes.shape != (tensor.shape[own],):
-        raise ValueError(
-            f"labels has shape {codes.shape}, but axis {own} has size {tensor.shape[own]}"
-        )
+    if codes.shape != (size,):
+        raise ValueError(f"labels has shape {codes.shape}, but axis {axis} has size {size}")
     if codes.size and codes.dtype.kind not in "biu":
         raise TypeError(
             f"labels must hold integers, not {codes.dtype}; "
             "np.unique(labels, return_inverse=True) makes some"
         )
-    if (least := codes.min(initial=0)) < 0:
-        raise ValueError(f"labels holds {least}, but labels count from 0")
+    if (min_label := codes.min(initial=0)) < 0:
+        raise ValueError(f"labels holds {min_label}, but labels count from 0")
     count = MAX_EXTENT if groups is None else integer(groups, "groups", 0)
     codes = check_range(codes.view(np.uint8) if codes.dtype == bool else codes, count, "labels")
     count = int(codes.max(initial=-1)) + 1 if groups is None else count
     wide = wide_dtype(tensor.dtype)
-    ones = from_coo((codes, np.arange(len(codes))), 1, (count, len(codes)), dtype=wide)
-    if own == tensor.ndim - 1:
-        total = matmul(tensor, ones.T, dtype=wide)
+    indicator = from_coo((codes, np.arange(size)), 1, (count, size), dtype=wide)
+    if axis == tensor.ndim - 1:
+        total = matmul(tensor, indicator.T, dtype=wide)
     else:
-        total = moveaxis(matmul(ones, moveaxis(tensor, own, -2), dtype=wide), -2, own)
+        total = moveaxis(matmul(indicator, moveaxis(tensor, axis, -2), dtype=wide), -2, axis)
     return total.astype(tensor.dtype) if wide.kind in "fc" else total

@@ -9,12 +9,11 @@ from dsparse.nodes.products.kron import Kron
 
 
 def kron(a: Any, b: Any) -> Tensor:
-    """The Kronecker product of tensors of any rank, as in NumPy.
+    """Return a lazy tensor of the Kronecker product of `a` and `b`, of any rank, as in NumPy.
 
-    >>> import dsparse as ds
     >>> ds.kron([[1, 0], [0, 2]], [1, 10]).to_numpy()
     array([[ 1, 10,  0,  0],
            [ 0,  0,  2, 20]])
     """
     nodes = as_node(a), as_node(b)
-    return Tensor(Kron(*(with_rank(own, max(len(x.shape) for x in nodes)) for own in nodes)))
+    return Tensor(Kron(*(with_rank(node, max(len(n.shape) for n in nodes)) for node in nodes)))

@@ -1,4 +1,4 @@
-"""The matrix product, and keeping only part of one."""
+"""The matrix product, with masks, thresholds and top-k pruning."""
 
 from typing import Any, Literal
 
@@ -29,16 +29,15 @@ def matmul(
     threshold: float | None = None,
     top_k: int | None = None,
 ) -> Tensor:
-    """The product `a @ b`, with NumPy's rules for vectors and batch axes.
+    """Return a lazy tensor of `a` times `b`, with NumPy's rules for vectors and batch axes.
 
-    `dtype` casts the operands first, so booleans with an integer dtype count. `split` forces how
-    the work is cut. A zero factor contributes nothing, even against NaN or infinity.
+    A zero factor contributes nothing, even against NaN or infinity. Dropped cells are never stored.
+    dtype: the operands are cast to it first, so an integer dtype makes booleans count.
+    split: forces how the work is cut: "rows", "columns", "inner" or "grid".
+    mask: the result is zero where this is. A sparse mask saves those multiplications too.
+    threshold, top_k: then keep the values that reach the threshold, and each row's k largest
+        non-zeros, ties going to the lower column. Both drop NaN.
 
-    The result is zero where `mask` is. Then `threshold` keeps the values that reach it, and `top_k`
-    each row's k largest non-zeros, ties going to the lower column. Both drop NaN. What is dropped
-    is never stored, and a sparse mask saves its multiplications too.
-
-    >>> import dsparse as ds
     >>> ds.matmul([[1, 1]], [[3, 2, 0], [0, 2, 3]], top_k=1).to_numpy()
     array([[0, 4, 0]])
     """
@@ -48,12 +47,12 @@ def matmul(
     shape, pruning = result_shape(left.shape, right.shape), parse_pruning(threshold, top_k, common)
     if mask is None and pruning is None:
         return Tensor(Matmul(left, right, common, split))
-    wanted = None if mask is None else as_mask(mask, shape)
-    return Tensor(_kept_product(left, right, common, split, wanted, pruning))
+    mask = None if mask is None else as_mask(mask, shape)
+    return Tensor(_filtered_product(left, right, common, split, mask, pruning))
 
 
 def as_mask(mask: Any, shape: Shape) -> Node:
-    """Booleans with the result's number of axes."""
+    """`mask` as a boolean node of the same rank as `shape`, to which it must broadcast."""
     node = as_node(mask)
     if not broadcasts_to(node.shape, shape):
         raise ValueError(
@@ -62,12 +61,11 @@ def as_mask(mask: Any, shape: Shape) -> Node:
     return with_rank(cast(node, np.dtype(bool)), len(shape))
 
 
-def _kept_product(
+def _filtered_product(
     a: Node, b: Node, dtype: DType, split: str, mask: Node | None, pruning: Pruning | None
 ) -> Node:
     shape = result_shape(a.shape, b.shape)
-    has_rows = len(a.shape) > 1
-    has_columns = len(b.shape) > 1
+    has_rows, has_columns = len(a.shape) > 1, len(b.shape) > 1
     a, b = with_rank(a, max(len(a.shape), 2)), b if has_columns else reshaped(b, (*b.shape, 1))
     full = result_shape(a.shape, b.shape)
     if mask is not None:
@@ -77,7 +75,7 @@ def _kept_product(
         if not has_rows:
             sizes.insert(-1, 1)
         mask = reshaped(mask, tuple(sizes))
-        # A mask of whole rows or columns is one of an operand's.
+        # A mask of whole rows or columns can be applied to an operand instead.
         if sizes[-1] == 1:
             a, mask = where(Tensor(mask), Tensor(a), a.dtype.type(0))._node, None
         elif sizes[-2] == 1:
@@ -86,21 +84,22 @@ def _kept_product(
             mask = broadcast_to(Tensor(mask), full)._node
     if has_columns or pruning is None:
         return reshaped(Matmul(a, b, dtype, split, mask, pruning), shape)
-    # The result's rows are not those of the matrices, and it is no larger than `a`.
+    # `b` is a vector, so pruning runs across rows. The unpruned product is no larger than `a`.
     return reshaped(Prune(reshaped(Matmul(a, b, dtype, split), shape or (1,)), pruning), shape)
 
 
 def top_k(a: Any, k: int, axis: int = -1) -> Tensor:
-    """`a` with only its k largest non-zeros along `axis`. Ties go to the first; NaN is dropped.
+    """Return a lazy tensor of only the `k` largest non-zeros of `a` along `axis`.
 
-    >>> import dsparse as ds
+    Ties go to the lower position, and NaN is dropped.
+
     >>> ds.top_k([[3, -1, 3, 0], [0, -2, 0, -5]], 1).to_numpy()
     array([[ 3,  0,  0,  0],
            [ 0, -2,  0,  0]])
     """
     node = as_node(a)
-    own, axes = as_axis(axis, len(node.shape)), list(range(len(node.shape)))
-    axes[own], axes[-1] = axes[-1], own
+    axis, axes = as_axis(axis, len(node.shape)), list(range(len(node.shape)))
+    axes[axis], axes[-1] = axes[-1], axis
     pruning = parse_pruning(None, integer(k, "k"), node.dtype, "k")
     assert pruning is not None
     return Tensor(transposed(Prune(transposed(node, tuple(axes)), pruning), tuple(axes)))

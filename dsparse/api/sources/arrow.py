@@ -1,4 +1,4 @@
-"""Tensors from tables in memory: Arrow's, and those of any library that speaks Arrow."""
+"""Tensors from tables in memory: Arrow, pandas, or any that exports Arrow's C interface."""
 
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from dsparse.api.sources.coordinates import from_coo
 from dsparse.api.tensor import Tensor
 from dsparse.common.blame import blaming
-from dsparse.interop import arrow as arrow_tables
+from dsparse.interop import arrow
 from dsparse.interop.convert import is_a
 from dsparse.io.common.casting import fitted
 from dsparse.plan.chunks import Chunks
@@ -27,13 +27,14 @@ def from_arrow(
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
-    """A snapshot of an Arrow, pandas or Polars table with a column for each axis, then the values.
+    """Return an in-memory tensor of a snapshot of an Arrow, pandas or Polars table.
 
-    Two columns alone are a graph with values of 1. `columns` picks them by name or position.
-    Without `shape`, it is the one that `to_arrow` recorded, or else the least that holds the
-    coordinates, and square for a graph.
+    table: a column for each axis, then the values. Two columns alone are a graph with values of 1.
+    shape: by default what `to_arrow` recorded, or else the smallest that fits, square for a graph.
+    columns, index_base: the columns to use, by name or position; the coordinate that means 0.
+    duplicates, dtype, chunks: as in `from_coo`.
 
-    >>> import dsparse as ds, pyarrow as pa
+    >>> import pyarrow as pa
     >>> ds.from_arrow(pa.table({"from": [0, 0], "to": [1, 0], "cost": [5, 7]})).to_numpy()
     array([[7, 5],
            [0, 0]])
@@ -44,22 +45,24 @@ def from_arrow(
         if is_pandas:
             is_ordered = all(name is None for name in table.index.names)
             table = table if is_ordered else table.reset_index()
-            heading = arrow_tables.Heading(list(map(str, table.columns)), table.attrs, is_ordered)
+            heading = arrow.Heading(list(map(str, table.columns)), table.attrs, is_ordered)
         else:
-            heading = arrow_tables.heading_of(table.schema)
-        layout = arrow_tables.find_column_roles(heading, columns, shape, index_base)
+            heading = arrow.heading_of(table.schema)
+        layout = arrow.find_column_roles(heading, columns, shape, index_base)
         if is_pandas:
-            table = _of_pandas(table, {name: heading.names.index(name) for name in layout.columns})
-        own = arrow_tables.dtype_of({field.name: field.type for field in table.schema}, layout)
+            table = _from_pandas(
+                table, {name: heading.names.index(name) for name in layout.columns}
+            )
+        table_dtype = arrow.dtype_of({field.name: field.type for field in table.schema}, layout)
         if layout.shape is None:
-            axes = (arrow_tables.coordinates(table, name) for name in layout.axes)
+            axes = (arrow.coordinates(table, name) for name in layout.axes)
             largest = [int(axis.max()) if len(axis) else None for axis in axes]
             layout = layout._replace(shape=layout.shape_for(largest))
-        coords, values = arrow_tables.entries_of(table, layout, own)
-        values = fitted(values, own if dtype is None else value_dtype(dtype))
+        coords, values = arrow.entries_of(table, layout, table_dtype)
+        values = fitted(values, table_dtype if dtype is None else value_dtype(dtype))
     assert layout.shape is not None
-    given = coords or np.empty((0, len(values)), int)
-    return from_coo(given, values, layout.shape, duplicates=duplicates, chunks=chunks)
+    coord_arrays = coords or np.empty((0, len(values)), int)
+    return from_coo(coord_arrays, values, layout.shape, duplicates=duplicates, chunks=chunks)
 
 
 def _as_arrow(table: Any) -> Any:
@@ -74,16 +77,14 @@ def _as_arrow(table: Any) -> Any:
         raise TypeError(f"table is a {type(table).__name__} with no columns: {error}") from None
 
 
-def _of_pandas(frame: Any, places: dict[str, int]) -> Any:
-    """Arrow's own conversion would turn NaN into null and refuse complex numbers."""
+def _from_pandas(frame: Any, positions: dict[str, int]) -> Any:
+    """An Arrow table of these columns. `pa.table` would make NaN null and refuse complex."""
     columns = {}
-    for name, place in places.items():
-        series = frame.iloc[:, place]
+    for name, position in positions.items():
+        series = frame.iloc[:, position]
         is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc"
         try:
-            columns[name] = (
-                arrow_tables.to_column(series.to_numpy()) if is_plain else pa.array(series)
-            )
+            columns[name] = arrow.to_column(series.to_numpy()) if is_plain else pa.array(series)
         except (pa.ArrowException, OverflowError) as error:
             raise TypeError(f"column {name!r} does not hold numbers: {error}") from None
     return pa.table(columns)

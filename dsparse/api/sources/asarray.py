@@ -22,28 +22,28 @@ from dsparse_blocks.core.dtypes import value_dtype
 def asarray(
     obj: Any, *, dtype: DTypeLike | None = None, chunks: Chunks = "auto", copy: bool = True
 ) -> Tensor:
-    """A tensor from NumPy, lists, SciPy, pydata/sparse, torch, `dask.array` or another tensor.
+    """Return a tensor of `obj`: a snapshot of data in memory, or lazy for a `dask.array`.
 
-    It takes a snapshot of data in memory. With `copy=False` it borrows where it can, and the
-    caller must then leave the data unchanged. A `dask.array` stays lazy.
+    obj: lists, a tensor, or a NumPy, SciPy, pydata/sparse, torch or Dask array.
+    dtype: the dtype of the values; by default the data's.
+    chunks: as in `dask.array`, but "auto" and sizes such as "32 MiB" count stored bytes.
+    copy: False borrows memory where it can, and the caller must then leave the data unchanged.
 
-    >>> import dsparse as ds
     >>> ds.asarray([[0, 1.5], [0, 0]]).nnz
     1
     """
-    wanted = None if dtype is None else value_dtype(dtype)
+    target = None if dtype is None else value_dtype(dtype)
     if isinstance(obj, Tensor):
-        node = obj._node
-        node = node if wanted is None else cast(node, wanted)
+        node = obj._node if target is None else cast(obj._node, target)
         chunking = parse_chunks(chunks, node.shape)
         return Tensor(node if chunking.is_automatic else Rechunk(node, chunking))
     if is_dask_array(obj):
         if any(math.isnan(size) for size in obj.shape):
             raise ValueError(f"obj has shape {obj.shape}; call its compute_chunk_sizes() first")
         shape = within_limits(tuple(map(int, obj.shape)))
-        own = value_dtype(obj.dtype) if wanted is None else wanted
-        return Tensor(FromDask(obj, own, parse_chunks(chunks, shape)))
-    block = to_block(obj, wanted, copy)
+        out_dtype = value_dtype(obj.dtype) if target is None else target
+        return Tensor(FromDask(obj, out_dtype, parse_chunks(chunks, shape)))
+    block = to_block(obj, target, copy)
     return Tensor(in_memory_node(block, parse_chunks(chunks, block.shape)))
 
 
@@ -54,11 +54,12 @@ def as_node(obj: Any) -> Node:
 def from_delayed(
     value: Any, shape: int | Sequence[int], dtype: DTypeLike, *, chunks: Chunks = "auto"
 ) -> Tensor:
-    """A tensor from a `dask.delayed` value or a future, of anything in memory that `asarray` takes.
+    """Return a lazy tensor of a `dask.delayed` value or a future. `concatenate` joins several.
 
-    `concatenate` joins several into a larger tensor.
+    value, shape, dtype: it must yield in-memory data for `asarray`, of this shape and dtype.
+    chunks: as in `asarray`.
 
-    >>> import dask, scipy.sparse, dsparse as ds
+    >>> import dask, scipy.sparse
     >>> ds.from_delayed(dask.delayed(scipy.sparse.eye_array)(3), (3, 3), float).sum().compute()
     np.float64(3.0)
     """

@@ -27,29 +27,28 @@ def from_coo(
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
-    """A tensor with `values` at `coords`, which is (ndim, n) or a tuple of arrays, in any order.
+    """Return a tensor of `shape` with `values` at `coords`: lazy if either is a `dask.array`.
 
-    `values` may be a scalar. Either may be a `dask.array`, and then stays lazy. An integer sum of
-    duplicates that overflows raises.
+    coords, values: (ndim, n) or an array for each axis, in any order; n values or a scalar.
+    duplicates: "sum", "max" or "error". An integer sum that overflows raises.
+    dtype, chunks: as in `asarray`.
 
-    >>> import dsparse as ds
     >>> ds.from_coo([[0, 1, 0], [2, 0, 2]], [1, 5, 1], shape=(2, 3)).to_numpy()
     array([[0, 0, 2],
            [5, 0, 0]])
     """
     sizes = as_shape(shape)
-    chunking, wanted = parse_chunks(chunks, sizes), None if dtype is None else value_dtype(dtype)
+    chunking, target = parse_chunks(chunks, sizes), None if dtype is None else value_dtype(dtype)
     axes = _coordinate_arrays(coords, len(sizes), sizes)
-    values = values if is_dask_array(values) else as_numbers(values, "values", wanted)
-    own = value_dtype(values.dtype) if wanted is None else wanted
+    values = values if is_dask_array(values) else as_numbers(values, "values", target)
+    out_dtype = value_dtype(values.dtype) if target is None else target
     check_lengths(axes, values)
-    as_duplicates(duplicates, own)
+    as_duplicates(duplicates, out_dtype)
     if any(map(is_dask_array, (*axes, values))):
-        return Tensor(FromLazyCoo(axes, values, own, duplicates, chunking))
+        return Tensor(FromLazyCoo(axes, values, out_dtype, duplicates, chunking))
     count = np.shape(coords)[-1] if not axes and np.ndim(coords) == 2 else 1
-    checked, numbers = checked_entries(
-        sizes, own, values if axes else np.broadcast_to(values, count), *axes
-    )
+    numbers = values if axes else np.broadcast_to(values, count)
+    checked, numbers = checked_entries(sizes, out_dtype, numbers, *axes)
     block = build.from_entries(checked, numbers, sizes, duplicates)
     return Tensor(in_memory_node(build.unshared(block, [*axes, values]), chunking))
 
@@ -62,11 +61,11 @@ def from_sites(
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
-    """A tensor with a row of `features` along its last axis at each of `coords`. Duplicates add.
+    """Return an in-memory tensor of `shape` with a row along its last axis at each site.
 
-    `coords` is (ndim - 1, n) and `features` is (n, shape[-1]).
+    coords, features: the sites, (ndim - 1, n), and their rows, (n, shape[-1]). Duplicates add.
+    dtype, chunks: as in `asarray`.
 
-    >>> import dsparse as ds
     >>> ds.from_sites([[2]], [[1.0, 2.0]], shape=(3, 2)).to_numpy()
     array([[0., 0.],
            [0., 0.],
@@ -75,15 +74,15 @@ def from_sites(
     sizes = as_shape(shape)
     if not sizes:
         raise ValueError("shape=() has no last axis for the features")
-    chunking, wanted = parse_chunks(chunks, sizes), None if dtype is None else value_dtype(dtype)
+    chunking, target = parse_chunks(chunks, sizes), None if dtype is None else value_dtype(dtype)
     axes = [np.asarray(axis) for axis in _coordinate_arrays(coords, len(sizes) - 1, sizes)]
-    rows = as_numbers(features, "features", wanted)
+    rows = as_numbers(features, "features", target)
     expected = (*(axes[0].shape if axes else rows.shape[:1]), sizes[-1])
     if rows.shape != expected and (rows.size or math.prod(expected)):
         raise ValueError(
             f"features has shape {rows.shape}, but coords and shape {sizes} need {expected}"
         )
-    numbers = rows.astype(value_dtype(rows.dtype) if wanted is None else wanted, copy=False)
+    numbers = rows.astype(value_dtype(rows.dtype) if target is None else target, copy=False)
     block = build.from_rows(check_in_range(axes, sizes), numbers, sizes)
     return Tensor(in_memory_node(build.unshared(block, [*axes, rows]), chunking))
 

@@ -1,4 +1,4 @@
-"""Tensors that are zero but for some diagonals, or for none."""
+"""Diagonal and banded matrices, and tensors of zeros."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,16 +19,16 @@ from dsparse_blocks.core.dtypes import value_dtype
 def zeros(
     shape: int | Sequence[int], *, dtype: DTypeLike | None = None, chunks: Chunks = "auto"
 ) -> Tensor:
-    """A tensor of zeros, which stores nothing.
+    """Return a tensor of zeros of `shape`, which stores nothing.
 
-    >>> import dsparse as ds
+    dtype, chunks: as in `asarray`; float64 by default.
+
     >>> ds.zeros((10**12, 10**12)).nbytes
     0
     """
     sizes = as_shape(shape)
-    return Tensor(
-        in_memory_node(Block.empty(sizes, value_dtype(dtype or float)), parse_chunks(chunks, sizes))
-    )
+    block = Block.empty(sizes, value_dtype(dtype or float))
+    return Tensor(in_memory_node(block, parse_chunks(chunks, sizes)))
 
 
 def eye(
@@ -39,20 +39,18 @@ def eye(
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
-    """An N x M matrix with ones on diagonal `k`, as NumPy's `eye` gives.
+    """Return a lazy `N` x `M` matrix, square by default, with ones on diagonal `k`.
 
-    >>> import dsparse as ds
+    dtype, chunks: as in `asarray`; float64 by default.
+
     >>> ds.eye(2, 3, k=1, dtype=int).to_numpy()
     array([[0, 1, 0],
            [0, 0, 1]])
     """
     shape = as_shape((integer(N, "N", 0), integer(N if M is None else M, "M", 0)))
     one = np.ones(1, value_dtype(dtype or float))
-    return Tensor(
-        Diagonals(
-            [diagonal_run(shape, integer(k, "k"), one)], one.dtype, parse_chunks(chunks, shape)
-        )
-    )
+    run = diagonal_run(shape, integer(k, "k"), one)
+    return Tensor(Diagonals([run], one.dtype, parse_chunks(chunks, shape)))
 
 
 def diags(
@@ -63,38 +61,39 @@ def diags(
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
-    """A matrix with these diagonals at these offsets, as SciPy's `diags_array` gives.
+    """Return a lazy matrix with `diagonals` at `offsets`, as SciPy's `diags_array` does.
 
-    A scalar fills its diagonal. Without `shape`, the matrix is the square that the first fits.
+    diagonals: a vector for each offset, or a scalar that is repeated along its diagonal.
+    shape: by default the square that the first diagonal fits.
+    dtype, chunks: as in `asarray`.
 
-    >>> import dsparse as ds
     >>> ds.diags([1, -2], [0, 1], shape=(2, 3)).to_numpy()
     array([[ 1, -2,  0],
            [ 0,  1, -2]])
     """
-    wanted = None if dtype is None else value_dtype(dtype)
+    target = None if dtype is None else value_dtype(dtype)
     if not is_sequence(offsets):
         is_wrapped = isinstance(diagonals, list | tuple) and any(map(np.ndim, diagonals[:1]))
         diagonals, offsets = diagonals if is_wrapped else [diagonals], [offsets]  # type: ignore[list-item]
-    places = [integer(offset, "Each of offsets") for offset in offsets]  # type: ignore[union-attr]
-    if not is_sequence(diagonals) or len(diagonals) != len(places) or not places:
-        raise ValueError(f"offsets={places} needs as many diagonals, and at least one")
-    if len(set(places)) < len(places):
-        raise ValueError(f"offsets={places} names a diagonal twice")
-    lines = [np.atleast_1d(as_numbers(line, "diagonals", wanted)) for line in diagonals]
-    sizes = as_shape((len(lines[0]) + abs(places[0]),) * 2 if shape is None else shape)
+    ks = [integer(offset, "Each of offsets") for offset in offsets]  # type: ignore[union-attr]
+    if not is_sequence(diagonals) or len(diagonals) != len(ks) or not ks:
+        raise ValueError(f"offsets={ks} needs as many diagonals, and at least one")
+    if len(set(ks)) < len(ks):
+        raise ValueError(f"offsets={ks} names a diagonal twice")
+    vectors = [np.atleast_1d(as_numbers(vector, "diagonals", target)) for vector in diagonals]
+    sizes = as_shape((len(vectors[0]) + abs(ks[0]),) * 2 if shape is None else shape)
     if len(sizes) != 2:
         raise ValueError(f"shape={sizes} must have two axes")
-    own = value_dtype(np.result_type(*lines)) if wanted is None else wanted
-    made = []
-    for offset, line in zip(places, lines, strict=True):
+    out_dtype = value_dtype(np.result_type(*vectors)) if target is None else target
+    runs = []
+    for offset, vector in zip(ks, vectors, strict=True):
         if not -sizes[0] <= offset <= sizes[1]:
             raise ValueError(f"offsets holds {offset}, which is outside shape {sizes}")
-        diagonal = diagonal_run(sizes, offset, line.astype(own))
-        if line.ndim != 1 or (len(line) < diagonal.length and len(line) != 1):
+        diagonal = diagonal_run(sizes, offset, vector.astype(out_dtype))
+        if vector.ndim != 1 or (len(vector) < diagonal.length and len(vector) != 1):
             raise ValueError(
-                f"diagonals has shape {line.shape} at offset {offset}, where a matrix of shape "
+                f"diagonals has shape {vector.shape} at offset {offset}, where a matrix of shape "
                 f"{sizes} needs {diagonal.length} values"
             )
-        made.append(diagonal)
-    return Tensor(Diagonals(made, own, parse_chunks(chunks, sizes)))
+        runs.append(diagonal)
+    return Tensor(Diagonals(runs, out_dtype, parse_chunks(chunks, sizes)))

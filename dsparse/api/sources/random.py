@@ -23,12 +23,11 @@ def random(
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
-    """A tensor with round(density * size) non-zeros at random places, made on the workers.
+    """Return a lazy tensor of `shape` with round(`density` * size) non-zeros at random cells.
 
-    Floats are uniform in (0, 1] and integers in 1..100. The result depends on the seed, shape
-    and density, never on the chunks.
+    seed: an integer or a NumPy `Generator`. The workers make the same values for any chunks.
+    dtype, chunks: as in `asarray`. Floats, the default, are uniform in (0, 1]; integers in 1..100.
 
-    >>> import dsparse as ds
     >>> ds.random((10**9, 10**9), 1e-15, seed=0).compute().nnz
     1000
     """
@@ -39,8 +38,6 @@ def random(
         raise ValueError(f"density must be from 0 to 1, not {density}")
     if seed is None or isinstance(seed, np.random.Generator):
         seed = int(np.random.default_rng(seed).integers(2**63))
-    total = round(Fraction(float(density)) * math.prod(sizes))
-    node = Random(
-        parse_chunks(chunks, sizes), value_dtype(dtype or float), total, integer(seed, "seed", 0)
-    )
-    return Tensor(node)
+    nnz = round(Fraction(float(density)) * math.prod(sizes))
+    chunking = parse_chunks(chunks, sizes)
+    return Tensor(Random(chunking, value_dtype(dtype or float), nnz, integer(seed, "seed", 0)))

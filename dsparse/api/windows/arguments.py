@@ -1,4 +1,4 @@
-"""What operations with a window share: their arguments, and tiles of an image with exact halos.
+"""The arguments that convolution and pooling share: layout, stride, padding and dilation.
 
 Nodes work channels-last, (N, *sizes, C). The other layout is a transpose on the way in and out.
 """
@@ -16,15 +16,12 @@ from dsparse_blocks.windows.window import Window
 PerAxis = int | Sequence[int]
 Padding = int | str | Sequence[int | Sequence[int]]
 
-
-_LAYOUTS = {
-    1: (("NCL", "NCW"), ("NLC", "NWC")),
-    3: (("NCDHW",), ("NDHWC",)),
-}
+# The channels-first and channels-last names, by the number of spatial axes.
+_LAYOUTS = {1: (("NCL", "NCW"), ("NLC", "NWC")), 3: (("NCDHW",), ("NDHWC",))}
 
 
 class ImageLayout(NamedTuple):
-    """Where a user has the channels of images with so many spatial `axes`."""
+    """The user's axis order for images with `axes` spatial axes; converts to channels-last."""
 
     name: str
     axes: int
@@ -55,19 +52,19 @@ class ImageLayout(NamedTuple):
         return (shape[0], shape[-1], *shape[1:-1]) if self.is_channels_first else shape
 
     def result(self, y: Node) -> Node:
-        """A new channels-last node as the user expects it."""
+        """A new channels-last node in the user's layout, which `explain()` then shows too."""
         y.shown_shape = self.shown(y.shape)
         return transposed(y, self.shown(tuple(range(len(y.shape)))))
 
 
-def per_axis(value: Any, name: str, axes: int, least: int = 1) -> Shape:
-    """Integers, given one for all axes or one for each."""
+def per_axis(value: Any, name: str, axes: int, minimum: int = 1) -> Shape:
+    """An integer for each axis, from a `value` that gives one for all or one for each."""
     values = list(value) if is_sequence(value) else [value]
     if len(values) not in (1, axes):
         raise ValueError(f"{name}={value!r} must be one integer, or {axes}: one for each axis")
-    numbers = tuple(integer(own, f"{name}={value!r}") for own in values)
-    if not all(least <= number <= MAX_EXTENT for number in numbers):
-        raise ValueError(f"{name}={value!r} must be from {least} to 2**62")
+    numbers = tuple(integer(number, f"{name}={value!r}") for number in values)
+    if not all(minimum <= number <= MAX_EXTENT for number in numbers):
+        raise ValueError(f"{name}={value!r} must be from {minimum} to 2**62")
     return numbers * (axes // len(numbers))
 
 
@@ -107,12 +104,12 @@ def _parse_padding(padding: Any, sizes: Shape, extents: Shape, strides: Shape) -
     return parse_pairs(padding, len(sizes), "'valid', 'same', ")
 
 
-def parse_pairs(padding: Any, axes: int, also: str = "") -> Box:
-    given = list(padding) if is_sequence(padding) else [padding]
-    pairs = [tuple(own) if is_sequence(own) else (own, own) for own in given]
+def parse_pairs(padding: Any, axes: int, alternatives: str = "") -> Box:
+    pads = list(padding) if is_sequence(padding) else [padding]
+    pairs = [tuple(pad) if is_sequence(pad) else (pad, pad) for pad in pads]
     if len(pairs) not in (1, axes) or any(len(pair) != 2 for pair in pairs):
         raise ValueError(
-            f"padding={padding!r} must be an integer, {also}or for each of {axes} axes an "
+            f"padding={padding!r} must be an integer, {alternatives}or for each of {axes} axes an "
             "integer or a (low, high) pair"
         )
     name = f"padding={padding!r}"

@@ -28,9 +28,10 @@ def conv1d(
     method: MethodName = "auto",
     split: SplitName = "auto",
 ) -> Tensor:
-    """As `conv2d`, along one axis. The other layout is "NLC".
+    """Return a lazy tensor of a convolution along one axis. `layout` is "NCL" or "NLC".
 
-    >>> import dsparse as ds
+    x, weight, bias, stride, padding, dilation, groups, mask, method, split: as in `conv2d`.
+
     >>> ds.conv1d([[[0.0, 1, 0, 2]]], [[[1.0, 10]]]).to_numpy()
     array([[[10.,  1., 20.]]])
     """
@@ -53,14 +54,19 @@ def conv2d(
     method: MethodName = "auto",
     split: SplitName = "auto",
 ) -> Tensor:
-    """Cross-correlate images with filters, as PyTorch's `conv2d` does.
+    """Return a lazy tensor of images cross-correlated with filters, as PyTorch's `conv2d` does.
 
-    "NCHW" takes weights (K, C / groups, R, S) and "NHWC" takes (R, S, C / groups, K). `padding`
-    is an integer, one for each axis, a (low, high) pair for each axis, "valid", or "same", which
-    gives ceil(n / stride) outputs. The result is zero where `mask` is, and is computed only
-    elsewhere. `method` and `split` force what is otherwise chosen.
+    x, layout: images (N, C, H, W) for "NCHW", giving (N, K, P, Q); channels last for "NHWC".
+    weight: K filters, (K, C / groups, R, S) for "NCHW" and (R, S, C / groups, K) for "NHWC".
+    bias: a value to add for each filter.
+    stride, dilation: the steps between windows and between taps; an integer, or one for each axis.
+    padding: an integer, one for each axis, a (low, high) pair for each axis, "valid", or "same",
+        which gives ceil(n / stride) outputs.
+    groups: the number of independent groups that the channels and filters are divided into.
+    mask: the result is zero where this is, and is computed only elsewhere.
+    method: forces the algorithm: "direct", "im2col" or "dense".
+    split: forces how the work is cut: "batch", "space" or "filters".
 
-    >>> import numpy as np, dsparse as ds
     >>> x = ds.from_coo([[0], [0], [5], [7]], 2.0, shape=(1, 1, 10**8, 10**8))
     >>> ds.conv2d(x, np.ones((4, 1, 3, 3)), padding="same").compute().nnz
     36
@@ -84,9 +90,10 @@ def conv3d(
     method: MethodName = "auto",
     split: SplitName = "auto",
 ) -> Tensor:
-    """As `conv2d`, along three axes. The other layout is "NDHWC".
+    """Return a lazy tensor of a convolution along three axes. `layout` is "NCDHW" or "NDHWC".
 
-    >>> import numpy as np, dsparse as ds
+    x, weight, bias, stride, padding, dilation, groups, mask, method, split: as in `conv2d`.
+
     >>> voxel = ds.from_coo([[0], [0], [5], [7], [9]], 2.0, shape=(1, 1, 10**5, 10**5, 10**5))
     >>> ds.conv3d(voxel, np.ones((4, 1, 3, 3, 3)), padding="same").compute().nnz
     108
@@ -97,15 +104,15 @@ def conv3d(
 
 
 def operands(call: str, layout: ImageLayout, x: Any, weight: Any) -> tuple[Node, Node, str]:
-    """Channels-last images and filters, and their shapes as an error should give them."""
-    given, filters = as_node(x), as_node(weight)
-    shapes = f"x has shape {given.shape} and weight has shape {filters.shape} ({layout.name})"
-    if {len(given.shape), len(filters.shape)} != {layout.axes + 2}:
+    """Channels-last images and filters, and a description of their shapes for error messages."""
+    images, filters = as_node(x), as_node(weight)
+    shapes = f"x has shape {images.shape} and weight has shape {filters.shape} ({layout.name})"
+    if {len(images.shape), len(filters.shape)} != {layout.axes + 2}:
         raise ValueError(f"{call} needs x and weight with {layout.axes + 2} axes, but {shapes}")
     filters = layout.filters(filters)
     if 0 in filters.shape[:-2]:
         raise ValueError(f"weight's kernel {filters.shape[:-2]} is empty: {shapes}")
-    return layout.images(given), filters, shapes
+    return layout.images(images), filters, shapes
 
 
 def as_bias(bias: Any, filters: int) -> Node | None:
@@ -142,12 +149,12 @@ def convolution(
     one_of(split, "split", ("auto", *SPLITS))
     layout = ImageLayout.named(layout_name, axes)
     images, filters, shapes = operands(f"conv{axes}d", layout, x, weight)
-    (*kernel, per_group, count), sizes = filters.shape, images.shape[1:-1]
-    check_groups(images.shape[-1], per_group, count, groups, shapes)
+    (*kernel, per_group, n_filters), sizes = filters.shape, images.shape[1:-1]
+    check_groups(images.shape[-1], per_group, n_filters, groups, shapes)
     name = f"weight's kernel {tuple(kernel)}"
     window = parse_window(sizes, tuple(kernel), stride, padding, dilation, name)
-    shape = layout.shown((images.shape[0], *window.outputs(sizes), count))
-    wanted = None if mask is None else layout.images(as_mask(mask, shape))
+    shape = layout.shown((images.shape[0], *window.outputs(sizes), n_filters))
+    mask = None if mask is None else layout.images(as_mask(mask, shape))
     forced = None if method == "auto" else method
-    y = Conv(images, filters, as_bias(bias, count), wanted, window, int(groups), forced, split)
+    y = Conv(images, filters, as_bias(bias, n_filters), mask, window, int(groups), forced, split)
     return Tensor(layout.result(y))

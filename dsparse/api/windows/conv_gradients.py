@@ -17,7 +17,7 @@ from dsparse.model.node import Node
 from dsparse_blocks.windows.window import Window
 
 
-def _checked(
+def _checked_operands(
     call: str,
     layout: ImageLayout,
     x: Any,
@@ -26,19 +26,19 @@ def _checked(
     steps: tuple[Any, ...],
     groups: int,
 ) -> tuple[Node, Node, Node, Window]:
-    """The three channels-last, and the window of the convolution that they belong to."""
+    """Channels-last images, filters and output gradient, and their convolution's window."""
     images, filters, shapes = operands(call, layout, x, weight)
-    (*kernel, per_group, count), sizes = filters.shape, images.shape[1:-1]
-    check_groups(images.shape[-1], per_group, count, groups, shapes)
+    (*kernel, per_group, n_filters), sizes = filters.shape, images.shape[1:-1]
+    check_groups(images.shape[-1], per_group, n_filters, groups, shapes)
     stride, padding, dilation = steps
     window = parse_window(sizes, tuple(kernel), stride, padding, dilation, f"the kernel {kernel}")
-    given = as_node(grad_output)
-    expected = layout.shown((images.shape[0], *window.outputs(sizes), count))
-    if given.shape != expected:
+    grad = as_node(grad_output)
+    expected = layout.shown((images.shape[0], *window.outputs(sizes), n_filters))
+    if grad.shape != expected:
         raise ValueError(
-            f"grad_output has shape {given.shape}, but the convolution gives {expected}: {shapes}"
+            f"grad_output has shape {grad.shape}, but the convolution gives {expected}: {shapes}"
         )
-    return images, filters, layout.images(given), window
+    return images, filters, layout.images(grad), window
 
 
 def conv2d_grad_input(
@@ -52,20 +52,22 @@ def conv2d_grad_input(
     *,
     layout: str = "NCHW",
 ) -> Tensor:
-    """The gradient of `conv2d` with respect to an input of shape `input_size`.
+    """Return the lazy gradient of `conv2d` with respect to its input, of shape `input_size`.
 
-    >>> import dsparse as ds
+    grad_output: the gradient with respect to the convolution's result.
+    weight, stride, padding, dilation, groups, layout: as in `conv2d`.
+
     >>> ds.conv2d_grad_input((1, 1, 1, 3), [[[[1, 2]]]], [[[[1, 10]]]]).to_numpy()
     array([[[[ 1, 12, 20]]]])
     """
-    own = ImageLayout.named(layout, 2)
+    image_layout = ImageLayout.named(layout, 2)
     x = zeros(as_shape(input_size))
     steps = (stride, padding, dilation)
-    images, filters, gradient, window = _checked(
-        "conv2d_grad_input", own, x, weight, grad_output, steps, groups
+    images, filters, gradient, window = _checked_operands(
+        "conv2d_grad_input", image_layout, x, weight, grad_output, steps, groups
     )
-    sizes = images.shape[1:-1]
-    return Tensor(own.result(transposed_conv(gradient, filters, None, None, window, groups, sizes)))
+    grad_input = transposed_conv(gradient, filters, None, None, window, groups, images.shape[1:-1])
+    return Tensor(image_layout.result(grad_input))
 
 
 def conv2d_grad_weight(
@@ -79,26 +81,28 @@ def conv2d_grad_weight(
     *,
     layout: str = "NCHW",
 ) -> Tensor:
-    """The gradient of `conv2d` with respect to a weight of shape `weight_size`.
+    """Return the lazy gradient of `conv2d` with respect to its weight, of shape `weight_size`.
 
-    >>> import dsparse as ds
+    input, grad_output: the convolution's images, and the gradient with respect to its result.
+    stride, padding, dilation, groups, layout: as in `conv2d`.
+
     >>> ds.conv2d_grad_weight([[[[1, 2, 3]]]], (1, 1, 1, 2), [[[[1, 10]]]]).to_numpy()
     array([[[[21, 32]]]])
     """
-    own = ImageLayout.named(layout, 2)
+    image_layout = ImageLayout.named(layout, 2)
     weight = zeros(as_shape(weight_size))
     steps = (stride, padding, dilation)
-    images, filters, gradient, window = _checked(
-        "conv2d_grad_weight", own, input, weight, grad_output, steps, groups
+    images, filters, gradient, window = _checked_operands(
+        "conv2d_grad_weight", image_layout, input, weight, grad_output, steps, groups
     )
-    *_, per_group, count = filters.shape
+    *_, per_group, n_filters = filters.shape
     products = []
     for taps in itertools.product(*map(range, window.kernel)):
         spans = map(window.overlap, (0, 1), taps, images.shape[1:-1], gradient.shape[1:-1])
         written, read = zip(*spans, strict=True)
         x, g = Tensor(images)[:, *read], Tensor(gradient)[:, *written]
         x = x.reshape(*x.shape[:-1], groups, per_group)
-        g = g.reshape(*g.shape[:-1], groups, count // groups)
+        g = g.reshape(*g.shape[:-1], groups, n_filters // groups)
         products.append(einsum("npqgc,npqgk->cgk", x, g))
-    found = stack(products).reshape(filters.shape)
-    return found.transpose(3, 2, 0, 1) if own.is_channels_first else found
+    grad_weight = stack(products).reshape(filters.shape)
+    return grad_weight.transpose(3, 2, 0, 1) if image_layout.is_channels_first else grad_weight

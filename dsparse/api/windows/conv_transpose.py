@@ -30,15 +30,15 @@ def conv_transpose1d(
     layout: str = "NCL",
     mask: Any = None,
 ) -> Tensor:
-    """As `conv_transpose2d`, along one axis.
+    """Return the lazy transposed convolution of `x` with `weight` along one axis.
 
-    >>> import dsparse as ds
+    bias, stride, padding, output_padding, groups, dilation, layout, mask: as in `conv_transpose2d`.
+
     >>> ds.conv_transpose1d([[[1.0, 2]]], [[[1.0, 10]]], stride=2).to_numpy()
     array([[[ 1., 10.,  2., 20.]]])
     """
-    own = ImageLayout.named(layout, 1)
     return _conv_transpose(
-        own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
+        1, x, weight, bias, stride, padding, output_padding, groups, dilation, layout, mask
     )
 
 
@@ -55,19 +55,19 @@ def conv_transpose2d(
     layout: str = "NCHW",
     mask: Any = None,
 ) -> Tensor:
-    """The transpose of `conv2d`, as PyTorch's `conv_transpose2d` gives it.
+    """Return a lazy tensor of the transpose of `conv2d`, as PyTorch's `conv_transpose2d` does.
 
-    "NCHW" takes weights (C, K / groups, R, S) and "NHWC" takes (R, S, K / groups, C): those of the
-    convolution that it undoes. `padding` is cut from the result, and may be (low, high) pairs.
+    weight: the forward convolution's: (C, K / groups, R, S), or (R, S, K / groups, C) for "NHWC".
+    padding: cells cut from the result; an integer, or one or a (low, high) pair for each axis.
+    output_padding: cells added on the high side; less than the stride or the dilation.
+    x, bias, stride, groups, dilation, layout, mask: as in `conv2d`.
 
-    >>> import numpy as np, dsparse as ds
     >>> ds.conv_transpose2d([[[[1.0, 2]]]], np.ones((1, 1, 2, 2)), stride=2).to_numpy()
     array([[[[1., 1., 2., 2.],
              [1., 1., 2., 2.]]]])
     """
-    own = ImageLayout.named(layout, 2)
     return _conv_transpose(
-        own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
+        2, x, weight, bias, stride, padding, output_padding, groups, dilation, layout, mask
     )
 
 
@@ -84,22 +84,22 @@ def conv_transpose3d(
     layout: str = "NCDHW",
     mask: Any = None,
 ) -> Tensor:
-    """As `conv_transpose2d`, along three axes.
+    """Return the lazy transposed convolution of `x` with `weight` along three axes.
 
-    >>> import numpy as np, dsparse as ds
+    bias, stride, padding, output_padding, groups, dilation, layout, mask: as in `conv_transpose2d`.
+
     >>> voxel = ds.from_coo([[0], [0], [5], [7], [9]], 2.0, shape=(1, 1, 50, 50, 50))
     >>> y = ds.conv_transpose3d(voxel, np.ones((1, 4, 2, 2, 2)), stride=2).compute()
     >>> y.shape, y.nnz
     ((1, 4, 100, 100, 100), 32)
     """
-    own = ImageLayout.named(layout, 3)
     return _conv_transpose(
-        own, x, weight, bias, stride, padding, output_padding, groups, dilation, mask
+        3, x, weight, bias, stride, padding, output_padding, groups, dilation, layout, mask
     )
 
 
 def _conv_transpose(
-    layout: ImageLayout,
+    axes: int,
     x: Any,
     weight: Any,
     bias: Any,
@@ -108,30 +108,27 @@ def _conv_transpose(
     output_padding: PerAxis,
     groups: int,
     dilation: PerAxis,
+    layout_name: str,
     mask: Any,
 ) -> Tensor:
-    axes = layout.axes
+    layout = ImageLayout.named(layout_name, axes)
     images, filters, shapes = operands(f"conv_transpose{axes}d", layout, x, weight)
     if images.shape[-1] != filters.shape[-1] or images.shape[-1] % integer(groups, "groups", 1):
         raise ValueError(f"x and weight need one number of channels, in {groups} groups: {shapes}")
     steps = per_axis(stride, "stride", axes), per_axis(dilation, "dilation", axes)
     window = Window(filters.shape[:-2], *steps, parse_pairs(padding, axes))
-    extra = per_axis(output_padding, "output_padding", axes, least=0)
-    if any(more >= max(own) for more, *own in zip(extra, *steps, strict=True)):
+    extra = per_axis(output_padding, "output_padding", axes, minimum=0)
+    if any(more >= max(axis_steps) for more, *axis_steps in zip(extra, *steps, strict=True)):
         raise ValueError(f"output_padding={output_padding!r} must be below the stride or dilation")
-    parts = zip(
-        images.shape[1:-1], window.stride, window.extents, window.padding, extra, strict=True
-    )
-    sizes = tuple(
-        (n - 1) * step + extent - sum(pads) + more for n, step, extent, pads, more in parts
-    )
-    if min(*sizes, *images.shape[1:-1]) < 1:
+    in_sizes = images.shape[1:-1]
+    terms = zip(in_sizes, window.stride, window.extents, window.padding, extra, strict=True)
+    sizes = tuple((n - 1) * step + span - sum(pads) + more for n, step, span, pads, more in terms)
+    if min(*sizes, *in_sizes) < 1:
         raise ValueError(f"With padding={padding!r} the result would have sizes {sizes}: {shapes}")
-    count = filters.shape[-2] * groups
-    wanted = None
+    n_filters = filters.shape[-2] * groups
     if mask is not None:
-        wanted = layout.images(as_mask(mask, layout.shown((images.shape[0], *sizes, count))))
-    y = transposed_conv(images, filters, as_bias(bias, count), wanted, window, int(groups), sizes)
+        mask = layout.images(as_mask(mask, layout.shown((images.shape[0], *sizes, n_filters))))
+    y = transposed_conv(images, filters, as_bias(bias, n_filters), mask, window, int(groups), sizes)
     return Tensor(layout.result(y))
 
 
@@ -144,24 +141,23 @@ def transposed_conv(
     groups: int,
     sizes: Shape,
 ) -> Node:
-    """Images of `sizes`, from images `x` such as `window` and `filters` make of those."""
+    """Apply to `x` the transpose of convolving images of `sizes` with `window` and `filters`."""
     *kernel, per_group, channels = filters.shape
     axes = len(kernel)
     flips = [*(range(n - 1, -1, -1) for n in kernel), range(per_group), range(channels)]
-    grouped = reshaped(
-        sliced(filters, flips, False), (*kernel, per_group, groups, channels // groups)
-    )
+    flipped = sliced(filters, flips, False)
+    grouped = reshaped(flipped, (*kernel, per_group, groups, channels // groups))
     swapped = transposed(grouped, (*range(axes), axes + 2, axes + 1, axes))
     filters = reshaped(swapped, (*kernel, channels // groups, groups * per_group))
     if max(window.stride) > 1:
         x = Spread(x, (1, *window.stride, 1))
-    # Padding below zero is cut from the input instead.
+    # Negative padding becomes a crop of the input.
     ranges, padding = [range(size) for size in x.shape], []
     for axis, (size, extent) in enumerate(zip(sizes, window.extents, strict=True)):
         length, low = x.shape[axis + 1], extent - 1 - window.padding[axis][0]
-        plain = Window((extent,), (1,), (1,), ((low, 0),))
-        reads, pads = plain.clip(0, length, (0, size))
+        axis_window = Window((extent,), (1,), (1,), ((low, 0),))
+        reads, pads = axis_window.clip(0, length, (0, size))
         ranges[axis + 1] = range(*reads)
         padding.append(pads)
-    own = Window(window.kernel, (1,) * axes, window.dilation, tuple(padding))
-    return Conv(sliced(x, ranges), filters, bias, mask, own, groups, None, "auto")
+    unit_stride = Window(window.kernel, (1,) * axes, window.dilation, tuple(padding))
+    return Conv(sliced(x, ranges), filters, bias, mask, unit_stride, groups, None, "auto")

@@ -18,11 +18,11 @@ def im2col(
     *,
     layout: Literal["NCHW", "NHWC"] = "NCHW",
 ) -> Tensor:
-    """The patch under each position of a window, with `conv2d`'s arguments.
+    """Return a lazy tensor of the patch under each position of a window of `kernel_size` (R, S).
 
-    "NCHW" gives (N, C*R*S, P*Q), as PyTorch's `unfold` does. "NHWC" gives (N, P*Q, R*S*C).
+    x, stride, padding, dilation: as in `conv2d`.
+    layout: "NCHW" gives (N, C*R*S, P*Q), as PyTorch's `unfold` does. "NHWC" gives (N, P*Q, R*S*C).
 
-    >>> import dsparse as ds
     >>> ds.im2col([[[[1, 0, 2]]]], (1, 2)).to_numpy()
     array([[[1, 0],
             [0, 2]]])
@@ -32,6 +32,6 @@ def im2col(
     name = f"kernel_size={kernel_size!r}"
     window = parse_window(images.shape[1:-1], kernel, stride, padding, dilation, name)
     patches = Im2col(images, window, channel_major=layout == "NCHW")
-    given = transposed(patches, (0, 2, 1)) if layout == "NCHW" else patches
-    patches.shown_shape = given.shape
-    return Tensor(given)
+    result = transposed(patches, (0, 2, 1)) if layout == "NCHW" else patches
+    patches.shown_shape = result.shape
+    return Tensor(result)

@@ -14,9 +14,8 @@ from dsparse.nodes.arrays.reshape import reshaped
 
 
 def relu(x: Any) -> Tensor:
-    """max(x, 0). NaN stays NaN.
+    """Return a lazy tensor of the greater of `x` and zero. NaN stays NaN.
 
-    >>> import dsparse as ds
     >>> ds.relu([-1, 0, 2]).to_numpy()
     array([0, 0, 2])
     """
@@ -36,34 +35,27 @@ def batch_norm(
     eps: float = 1e-5,
     layout: str = "NCHW",
 ) -> Tensor:
-    """(x - running_mean) / sqrt(running_var + eps) * weight + bias, by channel, as in inference.
+    """Return a lazy tensor of (`x` - running_mean) / sqrt(running_var + `eps`) * weight + bias.
 
-    What it makes of the zeros is a background of one value for each channel, and is not stored.
+    This is for inference. The zeros become a fill of one value per channel, which is not stored.
+    running_mean, running_var, weight, bias: one value for each channel; the last two are optional.
+    layout: "NCHW" has the channels on axis 1, and "NHWC" on the last axis.
 
-    >>> import dsparse as ds
     >>> ds.batch_norm([[0.0, 5.0]], [1, 1], [4, 4], eps=0).to_numpy()
     array([[-0.5,  2. ]])
     """
     node = as_node(x)
-    if len(node.shape) < 2:
-        raise ValueError(
-            f"batch_norm needs a batch axis and channels, but x has shape {node.shape}"
-        )
+    if len(shape := node.shape) < 2:
+        raise ValueError(f"batch_norm needs a batch axis and channels, but x has shape {shape}")
     if not isinstance(eps, Real) or not eps >= 0:
         raise ValueError(f"eps must be a number from zero up, not {eps!r}")
-    axis = (
-        1
-        if ImageLayout.named(layout, len(node.shape) - 2).is_channels_first
-        else len(node.shape) - 1
-    )
-    shape = tuple(size if own == axis else 1 for own, size in enumerate(node.shape))
+    axis = 1 if ImageLayout.named(layout, len(shape) - 2).is_channels_first else len(shape) - 1
+    channel_shape = tuple(size if i == axis else 1 for i, size in enumerate(shape))
 
-    def by_channel(name: str, given: Any) -> Tensor:
-        if (own := as_node(given)).shape != (node.shape[axis],):
-            raise ValueError(
-                f"{name} has shape {own.shape}, but x has shape {node.shape} ({layout})"
-            )
-        return Tensor(reshaped(own, shape))
+    def by_channel(name: str, values: Any) -> Tensor:
+        if (vector := as_node(values)).shape != (shape[axis],):
+            raise ValueError(f"{name} has shape {vector.shape}, but x has shape {shape} ({layout})")
+        return Tensor(reshaped(vector, channel_shape))
 
     arguments = (
         Tensor(node),

@@ -15,11 +15,11 @@ Mode = Literal["full", "same", "valid"]
 
 
 def convolve(a: Any, kernel: Any, mode: Mode = "same", mask: Any = None) -> Tensor:
-    """The convolution of a map with a kernel of as many axes, as `scipy.signal.convolve` gives.
+    """Return a lazy tensor of the map `a` convolved with a `kernel` of as many axes.
 
-    The result is zero where `mask` is, and is computed only elsewhere.
+    mode: "full", "same" or "valid", as in `scipy.signal.convolve`.
+    mask: the result is zero where this is, and is computed only elsewhere.
 
-    >>> import dsparse as ds
     >>> ds.convolve([0, 1, 0, 0], [1, 2, 3]).to_numpy()
     array([1, 2, 3, 0])
     """
@@ -27,9 +27,10 @@ def convolve(a: Any, kernel: Any, mode: Mode = "same", mask: Any = None) -> Tens
 
 
 def correlate(a: Any, kernel: Any, mode: Mode = "same", mask: Any = None) -> Tensor:
-    """As `convolve`, with the kernel conjugated and not flipped: `scipy.signal.correlate`.
+    """Return a lazy tensor of the map `a` correlated with `kernel`, as in `scipy.signal`.
 
-    >>> import dsparse as ds
+    mode, mask: as in `convolve`. Here the kernel is conjugated and not flipped.
+
     >>> ds.correlate([0, 1, 0, 0], [1, 2, 3]).to_numpy()
     array([3, 2, 1, 0])
     """
@@ -56,10 +57,11 @@ def _filtered(call: str, a: Tensor, taps: Tensor, mode: Mode, mask: Any) -> Tens
         for n in taps.shape
     ]
     window = Window(taps.shape, (1,) * a.ndim, (1,) * a.ndim, tuple(pads))
-    shape, wanted = window.outputs(a.shape), None
+    shape = window.outputs(a.shape)
     if mask is not None:
-        wanted = reshaped(given := as_mask(mask, shape), (1, *given.shape, 1))
+        mask = as_mask(mask, shape)
+        mask = reshaped(mask, (1, *mask.shape, 1))
     x, filters = reshaped(a._node, (1, *a.shape, 1)), reshaped(taps._node, (*taps.shape, 1, 1))
-    y = Conv(x, filters, None, wanted, window, 1, None, "auto")
+    y = Conv(x, filters, None, mask, window, 1, None, "auto")
     y.op, y.shown_shape = call, shape
     return Tensor(reshaped(y, shape))
