@@ -8,19 +8,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dsparse.common.arguments import as_base, as_shape, integer
-from dsparse.interop.column_names import VALUE_NAME, axis_names, is_unusual_order
+from dsparse.common.arguments import as_base, as_shape
+from dsparse.interop.column_names import (
+    VALUE_NAME,
+    are_axis_names,
+    as_columns,
+    default_names,
+    find_column,
+    order_by_role,
+)
 from dsparse_blocks.core.build import OutOfRangeError
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
 
 Entries = tuple[list[Array], Array]
 
-_AXIS_NAME = re.compile(r"i\d+")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def column_names(shape: Shape, names: Sequence[str] | None) -> list[str]:
-    columns = [*axis_names(len(shape)), VALUE_NAME]
+    columns = default_names(len(shape))
     if names is not None:
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
             raise TypeError(f"names must be a list of strings, not {names!r}")
@@ -43,26 +49,26 @@ def to_column(values: Array) -> Any:
 
 def to_table(coords: Sequence[Array], values: Array, shape: Shape, names: Sequence[str]) -> Any:
     record = {"shape": list(shape), "axes": list(names[:-1])}
-    metadata = {key: json.dumps(own) for key, own in record.items()}
-    # What to_pandas() turns into the frame's `attrs`; it drops all other metadata.
+    metadata = {key: json.dumps(value) for key, value in record.items()}
+    # to_pandas() turns these attributes into the frame's `attrs`, and drops all other metadata.
     metadata["pandas"] = json.dumps({"index_columns": [], "columns": [], "attributes": record})
     columns = [*(axis.astype(INT64, copy=False) for axis in coords), to_column(values)]
     return pa.table(columns, names=list(names), metadata=metadata)
 
 
 class Heading(NamedTuple):
-    """What a table says of its columns."""
+    """A table's column names and metadata."""
 
     names: list[str]
-    record: Mapping[str, Any]  # may hold the "shape" and "axes" that `to_table` left
-    is_ordered: bool  # unlike a pandas index or a folder's partitions, which have no place
+    record: Mapping[str, Any]  # may hold the "shape" and "axes" that `to_table` wrote
+    is_ordered: bool  # False if some columns have no position: a pandas index, or partitions
 
 
 def heading_of(schema: Any) -> Heading:
     metadata = schema.metadata or {}
     try:
         pandas = json.loads(metadata.get(b"pandas", "{}"))
-        indexes = [own for own in pandas.get("index_columns", ()) if own in schema.names]
+        indexes = [name for name in pandas.get("index_columns", ()) if name in schema.names]
         keys = [key for key in ("shape", "axes") if key.encode() in metadata]
         record = dict(pandas.get("attributes") or {})
         record |= {key: json.loads(metadata[key.encode()]) for key in keys}
@@ -73,11 +79,11 @@ def heading_of(schema: Any) -> Heading:
 
 
 class ColumnRoles(NamedTuple):
-    """Which columns of a table are what."""
+    """Which columns of a table hold the coordinates, and which the values."""
 
     axes: tuple[str, ...]
     value: str | None  # None if every value is 1
-    shape: Shape | None  # None if the coordinates must tell
+    shape: Shape | None  # None if it must be inferred from the coordinates
     index_base: int
 
     @property
@@ -85,14 +91,10 @@ class ColumnRoles(NamedTuple):
         return list(dict.fromkeys([*self.axes, *([] if self.value is None else [self.value])]))
 
     def shape_for(self, largest: Sequence[int | None]) -> Shape:
-        """From each axis's largest coordinate. A graph is square; i0 and i1 are no graph."""
-        sizes = [0 if own is None else max(own + 1 - self.index_base, 0) for own in largest]
-        is_graph = len(sizes) == 2 and not _are_axis_names(self.axes)
+        """From each axis's largest coordinate. Two axes are square unless named like i0 and i1."""
+        sizes = [0 if last is None else max(last + 1 - self.index_base, 0) for last in largest]
+        is_graph = len(sizes) == 2 and not are_axis_names(self.axes)
         return as_shape([max(sizes)] * 2 if is_graph else sizes)
-
-
-def _are_axis_names(names: Sequence[str]) -> bool:
-    return all(map(_AXIS_NAME.fullmatch, names))
 
 
 def find_column_roles(
@@ -100,52 +102,44 @@ def find_column_roles(
 ) -> ColumnRoles:
     names, record, is_ordered = heading
     base = as_base(index_base)
-    given = None if shape is None else as_shape(shape)
-    kept = as_shape(record["shape"]) if "shape" in record and given is None else None
-    kept_axes = record.get("axes")
-    if not isinstance(kept_axes, list) or not all(own in names for own in kept_axes):
-        kept_axes = None
+    sizes = None if shape is None else as_shape(shape)
+    recorded = as_shape(record["shape"]) if "shape" in record and sizes is None else None
+    recorded_axes = record.get("axes")
+    if not isinstance(recorded_axes, list) or not all(name in names for name in recorded_axes):
+        recorded_axes = None
 
     if columns is not None:
-        chosen = _named(columns, names)
+        chosen = [names[find_column(key, names, len(names))] for key in as_columns(columns)]
+    elif recorded_axes is not None:
+        chosen = [*recorded_axes, *(name for name in names if name not in recorded_axes)]
     else:
-        values = [name for name in names if name == VALUE_NAME]
-        others = [name for name in names if name != VALUE_NAME]
-        if kept_axes is not None:
-            chosen = [*kept_axes, *(name for name in names if name not in kept_axes)]
-        elif _are_axis_names(others):
-            chosen = [*sorted(others, key=lambda name: int(name[1:])), *values]
-        elif is_ordered and (given is not None or kept is not None or len(names) <= 3):
-            chosen = [*others, *values]
-            if is_unusual_order(chosen):
-                raise _unclear(names)
-        else:
+        order = order_by_role(names, is_text=False)
+        by_name = are_axis_names([name for name in names if name != VALUE_NAME])
+        by_position = is_ordered and (sizes is not None or recorded is not None or len(names) <= 3)
+        if order is None or not (by_name or by_position):
             raise _unclear(names)
+        chosen = [names[at] for at in order]
     if repeated := [name for name in chosen if names.count(name) > 1]:
         raise ValueError(f"more than one column is named {repeated[0]!r}")
 
-    rank = len(chosen) - 1
-    if given is not None:
-        rank = len(given)
-    elif kept is not None and columns is None:
-        rank = len(kept)
+    ndim = len(chosen) - 1
+    if sizes is not None:
+        ndim = len(sizes)
+    elif recorded is not None and columns is None:
+        ndim = len(recorded)
     elif chosen and chosen[-1] != VALUE_NAME:
-        is_known = chosen[-1] in kept_axes if kept_axes else _are_axis_names(chosen)
-        rank += is_known or len(chosen) <= 2
-    if (
-        rank < 0
-        or len(chosen) - rank not in (0, 1)
-        or (columns is None and VALUE_NAME in chosen[:rank])
-    ):
-        raise _unclear(chosen, given or kept)
-    axes = tuple(chosen[:rank])
-    if kept is not None:
-        given = _kept_sizes(kept, kept_axes, axes)
-    return ColumnRoles(axes, chosen[rank] if rank < len(chosen) else None, given, base)
+        ends_in_axis = chosen[-1] in recorded_axes if recorded_axes else are_axis_names(chosen)
+        ndim += ends_in_axis or len(chosen) <= 2
+    axes, values = tuple(chosen[:ndim]), chosen[ndim:]
+    if len(axes) != ndim or len(values) > 1 or (columns is None and VALUE_NAME in axes):
+        raise _unclear(chosen, sizes or recorded)
+    if recorded is not None:
+        sizes = _recorded_sizes(recorded, recorded_axes, axes)
+    return ColumnRoles(axes, values[0] if values else None, sizes, base)
 
 
-def _kept_sizes(shape: Shape, names: Sequence[str] | None, axes: Sequence[str]) -> Shape | None:
-    if names is None:  # renamed, or recorded by another program
+def _recorded_sizes(shape: Shape, names: Sequence[str] | None, axes: Sequence[str]) -> Shape | None:
+    if names is None:  # the columns were renamed, or another program recorded the shape
         return shape if len(shape) == len(axes) else None
     sizes = dict(zip(names, shape, strict=False))
     return tuple(sizes[axis] for axis in axes) if sizes.keys() >= set(axes) else None
@@ -159,44 +153,31 @@ def _unclear(names: Sequence[str], shape: Shape | None = None) -> ValueError:
     )
 
 
-def _named(columns: Sequence[str | int], names: Sequence[str]) -> list[str]:
-    if not isinstance(columns, list | tuple) or not columns:
-        raise TypeError(f"columns must be a list of names or positions, not {columns!r}")
-    chosen = []
-    for own in columns:
-        if not isinstance(own, str) and -len(names) <= integer(own, "Each of columns") < len(names):
-            own = names[own]
-        if own not in names:
-            raise ValueError(f"there is no column {own!r}; the columns are {list(names)}")
-        chosen.append(str(own))
-    return chosen
-
-
 def _number_dtype(kind: Any) -> DType | None:
     if pa.types.is_dictionary(kind):
         return _number_dtype(kind.value_type)
     if pa.types.is_decimal(kind):  # as SQL gives for a literal or a sum
         return np.dtype(np.float64 if kind.scale > 0 else np.int64)
-    if pa.types.is_struct(kind) and [own.name for own in kind] == ["real", "imag"]:
-        parts = [own.type for own in kind]
-        if all(map(pa.types.is_floating, parts)):
-            return np.dtype(np.complex128 if pa.float64() in parts else np.complex64)
+    if pa.types.is_struct(kind) and [field.name for field in kind] == ["real", "imag"]:
+        halves = [field.type for field in kind]
+        if all(map(pa.types.is_floating, halves)):
+            return np.dtype(np.complex128 if pa.float64() in halves else np.complex64)
     if pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return value_dtype(pa.array([], kind).to_numpy(zero_copy_only=False).dtype)
     return np.dtype(np.float64) if pa.types.is_null(kind) else None
 
 
-def dtype_of(types: Mapping[str, Any], layout: ColumnRoles) -> DType:
-    """The dtype of the values, once every column is seen to have a type that can serve."""
-    for name in layout.axes:
-        own = _number_dtype(types[name])
-        if own is None or own.kind in "bc":
+def dtype_of(types: Mapping[str, Any], roles: ColumnRoles) -> DType:
+    """The dtype of the values, after checking that each column's type suits its role."""
+    for name in roles.axes:
+        dtype = _number_dtype(types[name])
+        if dtype is None or dtype.kind in "bc":
             raise TypeError(f"column {name!r} holds {types[name]}, but coordinates are integers")
-    if layout.value is None:
+    if roles.value is None:
         return np.dtype(np.float64)
-    if (found := _number_dtype(types[layout.value])) is None:
-        raise TypeError(f"column {layout.value!r} holds {types[layout.value]}, not numbers")
-    return found
+    if (dtype := _number_dtype(types[roles.value])) is None:
+        raise TypeError(f"column {roles.value!r} holds {types[roles.value]}, not numbers")
+    return dtype
 
 
 def _numbers(column: Any, name: str, first_row: int) -> Array:
@@ -208,7 +189,7 @@ def _numbers(column: Any, name: str, first_row: int) -> Array:
     dtype = _number_dtype(column.type)
     if pa.types.is_struct(column.type):
         values = np.empty(len(column), dtype)
-        values.real, values.imag = (_numbers(own, name, first_row) for own in column.flatten())
+        values.real, values.imag = (_numbers(half, name, first_row) for half in column.flatten())
         return values
     if pa.types.is_decimal(column.type):
         try:
@@ -221,33 +202,33 @@ def _numbers(column: Any, name: str, first_row: int) -> Array:
 
 
 def coordinates(table: Any, name: str, first_row: int = 0) -> Array:
-    """A column as integers. Whole floats count, since pandas makes them of integers."""
-    found = _numbers(table[name], name, first_row)
-    if found.dtype.kind != "f":
-        return found
-    # From 1 / eps on, neighbouring integers may have been rounded together.
-    odd = (found != np.rint(found)) | (np.abs(found) * np.finfo(found.dtype).eps >= 2)
-    if odd.any():
-        row = int(odd.argmax())
+    """A column as integers. Whole floats count, since pandas turns integers into floats."""
+    numbers = _numbers(table[name], name, first_row)
+    if numbers.dtype.kind != "f":
+        return numbers
+    # From 2 / eps on, neighbouring integers may have been rounded together.
+    may_be_rounded = np.abs(numbers) * np.finfo(numbers.dtype).eps >= 2
+    if (is_inexact := (numbers != np.rint(numbers)) | may_be_rounded).any():
+        row = int(is_inexact.argmax())
         raise ValueError(
-            f"column {name!r} has {found[row]} in row {first_row + row}, which is no coordinate"
+            f"column {name!r} has {numbers[row]} in row {first_row + row}, which is no coordinate"
         )
-    return found.astype(INT64)
+    return numbers.astype(INT64)
 
 
-def entries_of(table: Any, layout: ColumnRoles, dtype: DType, first_row: int = 0) -> Entries:
-    """The 0-based coordinates, checked against the layout's shape, and the values."""
-    assert layout.shape is not None
-    coords, base = [], layout.index_base
-    for name, size in zip(layout.axes, layout.shape, strict=True):
-        own = coordinates(table, name, first_row)
-        if len(own) and (own.min() < base or int(own.max()) >= size + base):
-            row = int(((own < base) | (own >= size + base)).argmax())
+def entries_of(table: Any, roles: ColumnRoles, dtype: DType, first_row: int = 0) -> Entries:
+    """The 0-based coordinates, checked against the shape, and the values."""
+    assert roles.shape is not None
+    coords, base = [], roles.index_base
+    for name, size in zip(roles.axes, roles.shape, strict=True):
+        axis = coordinates(table, name, first_row)
+        if len(axis) and (axis.min() < base or int(axis.max()) >= size + base):
+            row = int(((axis < base) | (axis >= size + base)).argmax())
             raise OutOfRangeError(
-                f"column {name!r} has {own[row]} in row {first_row + row}, which is out of range "
+                f"column {name!r} has {axis[row]} in row {first_row + row}, which is out of range "
                 f"for an axis of size {size} that starts at {base}"
             )
-        coords.append((own - base if base else own).astype(index_dtype(size), copy=False))
-    if layout.value is None:
+        coords.append((axis - base if base else axis).astype(index_dtype(size), copy=False))
+    if roles.value is None:
         return coords, np.ones(table.num_rows, dtype)
-    return coords, _numbers(table[layout.value], layout.value, first_row).astype(dtype, copy=False)
+    return coords, _numbers(table[roles.value], roles.value, first_row).astype(dtype, copy=False)

@@ -21,14 +21,14 @@ from dsparse_blocks.core.dtypes import INT64, Array, DType, value_dtype
 from dsparse_blocks.core.survey import strata
 
 _PIXEL_BYTES, _MIN_BATCH = 20, 1024
-_SAMPLED_PIXELS = 512  # each costs the decompression of a chunk
+_SAMPLED_PIXELS = 512  # each costs the decompression of an HDF5 chunk
 
 
 def _keys(group: Any, depth: int = 2) -> list[str]:
     if "pixels" in group:
         return [group.name.strip("/")]
-    inner = [own for own in group.values() if own is not None and not is_array(own)]
-    return [key for own in inner for key in _keys(own, depth - 1)] if depth else []
+    groups = [child for child in group.values() if child is not None and not is_array(child)]
+    return [key for child in groups for key in _keys(child, depth - 1)] if depth else []
 
 
 def _cooler(root: Any, key: str) -> Any:
@@ -42,7 +42,7 @@ def _cooler(root: Any, key: str) -> Any:
 
 def _columns(cooler: Any) -> list[Any]:
     kinds = {"bin1_id": "iu", "bin2_id": "iu", "count": "biuf"}
-    return [vector(cooler["pixels"], name, own) for name, own in kinds.items()]
+    return [vector(cooler["pixels"], name, kind) for name, kind in kinds.items()]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class _Reader(Reader):
             columns = _columns(_cooler(root, self.key))
             for first in range(span.start, span.stop, step):
                 pixels = slice(first, min(first + step, span.stop))
-                yield self._entries(first, *(own[pixels] for own in columns))
+                yield self._entries(first, *(column[pixels] for column in columns))
 
     def _entries(self, first: int, rows: Array, columns: Array, counts: Array) -> Entries:
         rows = check_range(rows, self.shape[0], f"bin1_id, from pixel {first},")
@@ -72,7 +72,7 @@ class _Reader(Reader):
                 "that it stores the upper triangle"
             )
         above = rows < columns
-        # The mirror images first, so that each row's columns still rise.
+        # The mirror images first, so that each row's columns still ascend.
         coords = [np.append(columns[above], rows), np.append(rows[above], columns)]
         return Entries(coords, np.append(values[above], values), len(rows))
 
@@ -95,8 +95,8 @@ class _Outline(Outline):
     def _sample(self) -> Sample:
         places = np.unique((strata(_SAMPLED_PIXELS) * self.pixels).astype(INT64))
         with self.reader.container.root() as root:
-            ids = _columns(_cooler(root, self.reader.key))[:2]
-            points = np.array([[own[place] for place in places.tolist()] for own in ids], INT64)
+            bins = _columns(_cooler(root, self.reader.key))[:2]
+            points = np.array([[column[at] for at in places.tolist()] for column in bins], INT64)
         if self.reader.is_triangle:
             points = np.hstack([points, points[::-1]])
         return Sample(points.clip(0, self.reader.shape[0] - 1), np.ones(points.shape[1]))
@@ -138,5 +138,5 @@ def read_labels(
         cooler = _cooler(root, clean_key(key))
         names = list(map(text_of, cooler["chroms/name"][:]))
         bins = (vector(cooler["bins"], name, "iu")[:] for name in ("chrom", "start", "end"))
-        regions = [f"{names[own]}:{start}-{end}" for own, start, end in zip(*bins, strict=True)]
+        regions = [f"{names[chrom]}:{start}-{end}" for chrom, start, end in zip(*bins, strict=True)]
     return np.array(regions, object), np.array(regions, object)

@@ -19,7 +19,7 @@ from dsparse.model.node import Node
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.dtypes import INT64, DType, Shape
 
-_LONG_AXIS = 1000  # up to this size, values may well end near an axis's end by chance
+_LONG_AXIS = 1000  # on a shorter axis, the largest value may be near the axis's size by chance
 
 
 def open_tensor(
@@ -38,22 +38,21 @@ def open_tensor(
     text, parser, _ = recognise(text, "tns", shape, numbers)
     sizes = as_sizes(shape, len(parser.axes), text.path)
     scan = Scan(text, parser, sizes, base)
-    found = tuple(map(scan.size, range(len(parser.axes))))
-    if options.get("values") is None and shape is None and _seems_an_axis(scan, found):
-        raise text.error(
-            text.start,
-            0,
+    extent = tuple(map(scan.size, range(len(parser.axes))))
+    if options.get("values") is None and shape is None and _seems_an_axis(scan, extent):
+        cause = (
             "the last column holds large whole numbers like the one before it, so it may be "
-            "coordinates; pass values=False if it is, and values=True if it holds the values",
+            "coordinates; pass values=False if it is, and values=True if it holds the values"
         )
+        raise text.error(text.start, 0, cause)
     parsed = parsed_dtype(scan.dtype, dtype)
-    reader = ScannedReader(text.path, sizes or found, parsed, duplicates, text, parser, scan.base)
+    reader = ScannedReader(text.path, sizes or extent, parsed, duplicates, text, parser, scan.base)
     return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks)
 
 
 def _seems_an_axis(scan: Scan, shape: Shape) -> bool:
     """Whether the values are integers that reach to within 1% of a long last axis's end."""
-    ranges = [own.value_range for own in scan.seen if own.value_range]
+    ranges = [batch.value_range for batch in scan.seen if batch.value_range]
     if scan.dtype != INT64 or not ranges or min(low for low, _ in ranges) < 1:
         return False
     high = max(high for _, high in ranges)
@@ -74,8 +73,8 @@ def write_tensor(
         raise ValueError(f"A tns file cannot hold shape {node.shape}; use .npy or .dsparse")
     lines = Lines(" ", 1, has_values, compression_of(path))
     with new_file(path, overwrite, storage_options) as file, Pieces(node, file) as pieces:
-        reach = np.maximum.reduce([np.zeros(len(node.shape), INT64), *lines.write(pieces, file)])
-        if has_values and tuple(reach.tolist()) != node.shape:
+        extent = np.maximum.reduce([np.zeros(len(node.shape), INT64), *lines.write(pieces, file)])
+        if has_values and tuple(extent.tolist()) != node.shape:
             # The format has no header, so a zero in the last cell tells any reader the shape.
             corner = [np.array([size - 1]) for size in node.shape]
             file.write(lines.encode(corner, np.zeros(1, node.dtype)))

@@ -38,22 +38,22 @@ class Header(NamedTuple):
 
 
 def read_header(file: IO[bytes], name: str, size: int, kinds: str = "biufc") -> Header:
-    """Of an open file of `size` bytes, which is left at its first value."""
+    """The header of an open file of `size` bytes. The file is left at its first value."""
     try:
-        is_first = npy_format.read_magic(file) == (1, 0)
-        parse = npy_format.read_array_header_1_0 if is_first else npy_format.read_array_header_2_0
+        is_v1 = npy_format.read_magic(file) == (1, 0)
+        parse = npy_format.read_array_header_1_0 if is_v1 else npy_format.read_array_header_2_0
         header = Header(*parse(file), file.tell())
-    except Exception as error:  # NumPy passes on whatever Python's own parser raises
+    except Exception as error:  # NumPy passes on whatever Python's parser raises
         raise ValueError(f"{name} is not a readable .npy file: {error}") from error
     if header.dtype.kind not in kinds:
         unpickled = "; nothing is ever unpickled" * header.dtype.hasobject
         raise TypeError(f"{name} holds dtype {header.dtype}, where numbers are needed{unpickled}")
-    needed, held = math.prod(header.shape) * header.dtype.itemsize, size - header.offset
-    if min(header.shape, default=0) < 0 or needed != held:
-        fault = "is cut short" if needed > held else "has more than one array, or a wrong header"
+    needed, actual = math.prod(header.shape) * header.dtype.itemsize, size - header.offset
+    if min(header.shape, default=0) < 0 or needed != actual:
+        fault = "is cut short" if needed > actual else "has more than one array, or a wrong header"
         raise ValueError(
             f"{name} {fault}: shape {header.shape} of {header.dtype} takes {needed:,} bytes, and "
-            f"{held:,} follow the header"
+            f"{actual:,} follow the header"
         )
     return header
 
@@ -73,7 +73,7 @@ def open_tensor(
 
 
 def _read(file: File, header: Header, dtype: DType, box: Box) -> Block:
-    """At a URL, the box must be a run of the file."""
+    """Read the cells of `box`. At a URL they must be contiguous in the file."""
     order: Any = "F" if header.fortran_order else "C"
     with file.open() as opened:
         if read_header(opened, file.path, file.size) != header:
@@ -83,9 +83,8 @@ def _read(file: File, header: Header, dtype: DType, box: Box) -> Block:
             cells = np.asarray(mapped).reshape(header.shape, order=order)[box_slices(box)]
             return build.unshared(_block(cells, dtype, file), [cells])
         # Reading a run costs less than faulting in its pages and then copying them.
-        first = (
-            np.ravel_multi_index([low for low, _ in box], header.shape, order=order) if box else 0
-        )
+        corner = [low for low, _ in box]
+        first = np.ravel_multi_index(corner, header.shape, order=order) if box else 0
         opened.seek(header.offset + int(first) * header.dtype.itemsize)
         content = allocate(math.prod(box_shape(box)) * header.dtype.itemsize, "u1", "A block")
         if opened.readinto(content.data) < len(content):
@@ -113,32 +112,26 @@ class Npy(Node):
 
     def _cuts(self, order: tuple[int, ...], machine: Machine) -> Cuts:
         shape, nbytes = self.shape, math.prod(self.shape) * self.dtype.itemsize
-
         if self.file.place.is_local:
             return self.chunking.cuts(nbytes, order, lambda: even_sample(shape), machine)
         stored = self.header.stored_shape
-        runs = slab_cuts(
-            stored, slab_shape(stored, math.prod(shape) / block_count(nbytes, machine))
-        )
+        block_cells = math.prod(shape) / block_count(nbytes, machine)
+        runs = slab_cuts(stored, slab_shape(stored, block_cells))
         return runs[::-1] if self.header.fortran_order else runs
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, dtype = self.shape, self.dtype
         order = tuple(range(len(shape)))[:: -1 if self.header.fortran_order else 1]
         cuts, parts = self._cuts(order, machine), {}
-        for index in np.ndindex(*(len(own) - 1 for own in cuts)) if math.prod(shape) else ():
+        for index in np.ndindex(*(len(axis) - 1 for axis in cuts)) if math.prod(shape) else ():
             box = cell_box(cuts, index)
-            source, sizes = (
-                new_task("read", _read, self.file, self.header, dtype, box),
-                box_shape(box),
-            )
+            source = new_task("read", _read, self.file, self.header, dtype, box)
+            sizes = box_shape(box)
             parts[index] = estimated_part(source, sizes, order, dtype, math.prod(sizes))
         grid = Grid(shape, dtype, cuts, parts, Statistics("at most"))
-        return (
-            grid
-            if self.file.place.is_local
-            else with_requested_chunks(grid, self.chunking, machine)
-        )
+        if self.file.place.is_local:
+            return grid
+        return with_requested_chunks(grid, self.chunking, machine)
 
 
 def _cells(block: Block, box: Box) -> Array:

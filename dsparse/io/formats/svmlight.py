@@ -22,11 +22,11 @@ from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 
 class _Rows(NamedTuple):
-    lines: Array
+    lines: Array  # the line of each row
     labels: pa.Array  # a list for each row
     query_ids: Array  # -1 where a row has none
     pairs: pa.Array
-    owners: Array  # the row of each pair
+    row_ids: Array  # the row of each pair
 
 
 def _numbers(cells: pa.Array, column: Column, lines: Array) -> Array:
@@ -44,7 +44,7 @@ def _split(data: bytes) -> _Rows:
     places = np.flatnonzero(np.asarray(pc.not_equal(lines, "")))
     fields = pc.utf8_split_whitespace(lines.take(places))
     words, starts = fields.flatten(), np.asarray(fields.offsets)[:-1]
-    owners, is_pair = np.asarray(pc.list_parent_indices(fields)), np.ones(len(words), bool)
+    row_ids, is_pair = np.asarray(pc.list_parent_indices(fields)), np.ones(len(words), bool)
 
     # A row of a multi-label file may have no label.
     firsts = words.take(starts)
@@ -59,10 +59,10 @@ def _split(data: bytes) -> _Rows:
     query_ids = np.full(len(places), -1, INT64)
     if b":" in data and (b"q" in data or b"Q" in data):
         is_query = np.asarray(pc.starts_with(words, "qid:", ignore_case=True))
-        ids, rows = pc.utf8_slice_codeunits(words.filter(is_query), 4), owners[is_query]
+        ids, rows = pc.utf8_slice_codeunits(words.filter(is_query), 4), row_ids[is_query]
         query_ids[rows] = _numbers(ids, Column("qid", INT64), places[rows])
         is_pair &= ~is_query
-    return _Rows(places, labels, query_ids, words.filter(is_pair), owners[is_pair])
+    return _Rows(places, labels, query_ids, words.filter(is_pair), row_ids[is_pair])
 
 
 @dataclass(frozen=True)
@@ -77,18 +77,18 @@ class _Parser(Parser):
             refuse_matches(rows.pairs, "^[^:]*$|:.*:", "feature", "is not index:value")
         indices = to_numbers(pc.list_element(halves, 0), self.index_columns[1])
         values = to_numbers(pc.list_element(halves, 1), Column("value", dtype or FLOAT64))
-        _refuse_repeats(rows.owners, indices)
-        return Parsed([rows.owners, indices], values, len(rows.lines))
+        _refuse_repeats(rows.row_ids, indices)
+        return Parsed([rows.row_ids, indices], values, len(rows.lines))
 
     def lines(self, data: bytes) -> Array:
         rows = _split(data)
-        return np.asarray(rows.lines[rows.owners])
+        return np.asarray(rows.lines[rows.row_ids])
 
 
-def _refuse_repeats(owners: Array, indices: Array) -> None:
-    if ((indices[1:] <= indices[:-1]) & (owners[1:] == owners[:-1])).any():
-        order = np.lexsort((indices, owners))
-        repeats = order[1:][(np.diff(indices[order]) == 0) & (np.diff(owners[order]) == 0)]
+def _refuse_repeats(row_ids: Array, indices: Array) -> None:
+    if ((indices[1:] <= indices[:-1]) & (row_ids[1:] == row_ids[:-1])).any():
+        order = np.lexsort((indices, row_ids))
+        repeats = order[1:][(np.diff(indices[order]) == 0) & (np.diff(row_ids[order]) == 0)]
         if len(repeats):
             place = int(repeats.min())
             raise BadRow(place, f"the feature index {indices[place]} is given twice")
@@ -107,7 +107,7 @@ def open_tensor(
     text, parser = Text.at(path, storage_options), _Parser()
     sizes = as_sizes(shape, 2, text.path)
     scan = Scan(text, parser, sizes, base)
-    rows = sum(own.records for own in scan.seen)
+    rows = sum(batch.records for batch in scan.seen)
     if not rows and not sizes:
         raise text.error(text.start, 0, "the file has no rows, so it needs shape=")
     if sizes and sizes[0] != rows:
@@ -127,7 +127,7 @@ def read_labels(
     index_base: int | None = None,
     query_ids: bool = False,
 ) -> tuple[Array, None]:
-    """`shape` and `index_base` change no label. They let `read`'s options serve here too."""
+    """`shape` and `index_base` are ignored, so that the options of `read` can be passed here."""
     wants_ids = as_flag(query_ids, "query_ids", default=False)
     text = Text.at(path, storage_options)
     labels, ids = [], [np.zeros(0, INT64)]

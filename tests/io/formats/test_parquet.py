@@ -23,7 +23,7 @@ DENSE = np.array([[0, 1.5, 0, 0], [0, 0, 0, -7], [2, 0, 0, 0], [0, 0, 0, 0], [0,
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
+def in_a_temporary_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -86,6 +86,16 @@ def test_an_edge_list_takes_the_options_of_a_table():
     assert ds.read("e.parquet", columns=[1, 2]).to_numpy()[1, 3] == 2
     with pytest.raises(ValueError, match=r"e\.parquet holds \(0, 2\) more than once"):
         ds.read("e.parquet", **rated, duplicates="error").compute()
+
+
+def test_columns_are_found_as_in_a_text_table():
+    pq.write_table(pa.table({"id": [0], "ID": [1], "Cost": [5]}), "e.parquet")
+    for columns in (["ID", "id", "cost"], [1, -3, -1], np.array([1, 0, 2])):
+        assert_same(ds.read("e.parquet", columns=columns), np.array([[0, 0], [5, 0]]))
+    assert_same(ds.read("e.parquet", columns=range(3)), np.array([[0, 5], [0, 0]]))
+    assert_same(ds.read("e.parquet", columns=["ID", "ID", "Cost"]), np.diag([0, 5]))
+    with pytest.raises(ValueError, match="more than one column is named 'Id'"):
+        ds.read("e.parquet", columns=["Id", "Cost"])
 
 
 @pytest.mark.parametrize("order", ["by rows", "by columns", "scattered"])
@@ -219,13 +229,13 @@ def test_a_damaged_file_is_refused_and_never_ends_the_process(tmp_path):
         return content[:place] + bytes([value]) + content[place + 1 :]
 
     assert all(outcome(content[:size]) is None for size in (0, 3, 100, len(content) - 1))
-    found = [outcome(with_byte(at, content[at] ^ 0x11)) for at in rng.integers(0, footer, 40)]
-    assert sum(own is None for own in found) > 10
-    assert all(own is None or (own == DENSE).all() for own in found)
+    reads = [outcome(with_byte(at, content[at] ^ 0x11)) for at in rng.integers(0, footer, 40)]
+    assert sum(dense is None for dense in reads) > 10
+    assert all(dense is None or (dense == DENSE).all() for dense in reads)
     # In the metadata of the last row group's first column: too many levels, and another type.
     for right, wrong, last in (
         (b"\x29\x06\x19\x26\x00\x02", b"\x29\x26\x00\x02\x19\x06", -3),
         (b"\x1c\x15\x04\x19", b"\x1c\x15\x02\x19", -2),
     ):
-        at = [own.start() for own in re.finditer(re.escape(right), content)][last]
+        at = [match.start() for match in re.finditer(re.escape(right), content)][last]
         assert outcome(content[:at] + wrong + content[at + len(wrong) :]) is None

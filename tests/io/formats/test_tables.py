@@ -62,7 +62,7 @@ def test_saved_forms_equal_the_clean_file(save, pieces, form, spell):
         path = save(SAVED_FORMS[form](spell(text)), "A.CSV")
         assert_same(ds.read(path), VALUES)
     if spell is with_labels:
-        assert [own.tolist() for own in ds.read_labels(path)] == [["al", "bo b", "cé"]] * 2
+        assert [axis.tolist() for axis in ds.read_labels(path)] == [["al", "bo b", "cé"]] * 2
 
 
 @pytest.mark.parametrize(
@@ -132,8 +132,16 @@ def test_columns_choose_axes_and_value(save, pieces):
     days, people = ds.read_labels(path, columns=[1, 3, 4], square=False)
     assert days is None and people.tolist() == ["x", "y"]
     assert_refused(path, 2, "with columns=, such as columns=['n', 'Day', 'note']")
-    assert_refused(path, 1, "no column has the name 'cost'", columns=["who", "cost"])
+    assert_refused(path, 1, "there is no column 'cost'", columns=["who", "cost"])
     assert_refused(path, 2, "they are 0 to 4", columns=[0, 5])
+    assert_same(ds.read(path, columns=[1, -2, -1], square=False), expected)
+    assert_refused(path, 2, "there is no column -6", columns=[0, -6])
+
+
+def test_an_exact_name_wins_over_one_in_another_case(save):
+    path = save("id,ID,cost,,\n0,1,5,,\n", "a.csv")
+    assert_same(ds.read(path, columns=["ID", "id", -1]), np.array([[0, 0], [5, 0]]))
+    assert_refused(path, 1, "more than one column is named 'Id'", columns=["Id", "cost"])
 
 
 def test_labels(save, pieces):
@@ -144,7 +152,7 @@ def test_labels(save, pieces):
     assert ds.read_labels(save("\xe9,e\u0301,1\n", "a.csv"))[0].tolist() == ["\xe9"]
     path = save("user,item\nbo,tea\nNA,tea\nbo,jam\n", "a.csv")
     assert_same(ds.read(path, shape=(2, 3)), np.array([[0.0, 1, 0], [1, 1, 0]]))
-    assert [own.tolist() for own in ds.read_labels(path, square=False)] == [
+    assert [axis.tolist() for axis in ds.read_labels(path, square=False)] == [
         ["NA", "bo"],
         ["jam", "tea"],
     ]

@@ -21,10 +21,9 @@ def length_of(frame: Any) -> int:
 
 def _names(index: Any) -> Array:
     if not is_array(index):
-        if "codes" in index:  # -1 marks a missing one
-            return np.asarray(
-                np.array([*_names(index["categories"]), None], object)[index["codes"][:]]
-            )
+        if "codes" in index:  # categorical; the code -1 marks a missing name
+            categories = np.array([*_names(index["categories"]), None], object)
+            return np.asarray(categories[index["codes"][:]])
         return np.where(index["mask"][:], np.array(None), _names(index["values"]))
     values = index[:]
     if values.dtype.names:  # before version 0.7, a frame was one array of records
@@ -42,8 +41,6 @@ def read_labels(
         for axis, (name, size) in enumerate(zip(frames_of(key), shape, strict=False)):
             if name in root:
                 labels[axis] = names = _names(_index(root[name]))
-                if len(names) != size:
-                    raise ValueError(
-                        f"{name} has {len(names):,} names, but {key} has shape {shape}"
-                    )
+                if (count := len(names)) != size:
+                    raise ValueError(f"{name} has {count:,} names, but {key} has shape {shape}")
         return labels

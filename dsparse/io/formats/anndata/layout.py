@@ -22,7 +22,7 @@ class Header(NamedTuple):
     layout: str  # "csr", "csc" or "dense"
     shape: Shape
     dtype: DType
-    stored: int  # values
+    stored: int  # the number of values in the file
 
 
 def frames_of(key: str) -> tuple[str, ...]:
@@ -35,14 +35,14 @@ def _layout(member: Any) -> str | None:
         return None
     if is_array(member):
         return "dense"
-    # Before version 0.7, AnnData took h5sparse's names.
+    # Before version 0.7, AnnData used h5sparse's attribute names.
     kind = text_of(member.attrs.get("encoding-type", member.attrs.get("h5sparse_format", "")))
     return kind[:3] if kind in ("csr", "csc", "csr_matrix", "csc_matrix") else None
 
 
 def _keys(root: Any) -> list[str]:
-    groups = {slot: own for slot in SLOTS if (own := root.get(slot)) is not None}
-    keys = [f"{slot}/{name}" for slot, own in groups.items() if not is_array(own) for name in own]
+    slots = [slot for slot in SLOTS if root.get(slot) is not None and not is_array(root[slot])]
+    keys = [f"{slot}/{name}" for slot in slots for name in root[slot]]
     return [key for key in (*_MATRICES, *sorted(keys)) if _layout(root.get(key))]
 
 
@@ -65,9 +65,7 @@ def find_matrix(root: Any, key: str) -> tuple[Any, Header]:
             f"{key} is {layout} of shape {shape}, but has {pointers:,} pointers, {indices:,} "
             f"indices and {data.shape[0]:,} values"
         )
-    ends = [int(member["indptr"][place]) for place in (0, pointers - 1)]
-    if ends != [0, indices]:
-        raise ValueError(
-            f"{key} has {indices:,} values, but its indptr runs {ends[0]} to {ends[1]}"
-        )
+    first, last = (int(member["indptr"][place]) for place in (0, pointers - 1))
+    if (first, last) != (0, indices):
+        raise ValueError(f"{key} has {indices:,} values, but its indptr runs {first} to {last}")
     return member, Header(layout, shape, data.dtype, indices)

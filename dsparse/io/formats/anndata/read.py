@@ -1,4 +1,4 @@
-"""Reading an AnnData matrix: compressed ones in stripes, and dense ones in slabs."""
+"""Read an AnnData matrix: in stripes if it is CSR or CSC, and in slabs if it is dense."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ from dsparse_blocks.core.block import Block, Box, box_shape, box_slices, slab_sh
 from dsparse_blocks.core.dtypes import INT64, Array, DType, value_dtype
 from dsparse_blocks.core.memory import require
 
-# Stripes are cut at these many of the pointers, so that planning never holds them all.
+# Planning reads at most this many evenly spaced pointers, and cuts stripes only at those.
 _MAX_MARKS = 1 << 16
 
 
@@ -41,10 +41,10 @@ class _Matrix(NamedTuple):
             yield member
 
     def pointers(self, member: Any, lines: slice) -> Array:
-        found = np.asarray(member["indptr"][lines]).astype(INT64)
-        if (np.diff(found, prepend=0, append=self.header.stored) < 0).any():
+        indptr = np.asarray(member["indptr"][lines]).astype(INT64)
+        if (np.diff(indptr, prepend=0, append=self.header.stored) < 0).any():
             raise ValueError(f"the indptr of {self.key} must rise from 0 to its count of values")
-        return found
+        return indptr
 
 
 def _read_slab(matrix: _Matrix, box: Box, dtype: DType) -> Block:
@@ -66,9 +66,8 @@ def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType) -> Block:
         name = f"{matrix.key}/indices, from position {run.start},"
         indices = build.check_range(member["indices"][run], width, name)
         values = fitted(member["data"][run], dtype)
-        return build.from_compressed(
-            (stop - start, width), (0, 1), indptr - run.start, indices, values
-        )
+        shape = stop - start, width
+        return build.from_compressed(shape, (0, 1), indptr - run.start, indices, values)
 
 
 class AnnDataMatrix(Node):
@@ -81,25 +80,23 @@ class AnnDataMatrix(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         layout = self.matrix.header.layout
         grid = self._slabs(machine) if layout == "dense" else self._stripes(machine)
-        return with_requested_chunks(
-            grid.transpose((1, 0)) if layout == "csc" else grid, self.chunking, machine
-        )
+        grid = grid.transpose((1, 0)) if layout == "csc" else grid
+        return with_requested_chunks(grid, self.chunking, machine)
 
     def _slabs(self, machine: Machine) -> Grid:
         shape, dtype, cells = self.shape, self.dtype, self.matrix.header.stored
         count = block_count(cells * max(dtype.itemsize, self.matrix.header.dtype.itemsize), machine)
         cuts, parts = slab_cuts(shape, slab_shape(shape, math.ceil(cells / count))), {}
-        for index in np.ndindex(*(len(own) - 1 for own in cuts)) if cells else ():
+        for index in np.ndindex(*(len(axis) - 1 for axis in cuts)) if cells else ():
             box, order = cell_box(cuts, index), tuple(range(len(shape)))
             source = new_task("read", _read_slab, self.matrix, box, dtype)
-            parts[index] = estimated_part(
-                source, box_shape(box), order, dtype, math.prod(box_shape(box))
-            )
+            sizes = box_shape(box)
+            parts[index] = estimated_part(source, sizes, order, dtype, math.prod(sizes))
         return Grid(shape, dtype, cuts, parts, Statistics("at most"))
 
     @cached_property
     def _marks(self) -> tuple[Array, Array]:
-        """Some of the lines, the last included, and how many values come before each."""
+        """Evenly spaced rows (columns for CSC) and the end, and how many values precede each."""
         header = self.matrix.header
         lines = header.shape[header.layout == "csc"]
         step = -(-lines // _MAX_MARKS)
@@ -120,14 +117,12 @@ class AnnDataMatrix(Node):
             marks, before = marks[kept], before[kept]
         cuts = tuple(marks.tolist())
         parts: dict[Index, Part] = {}
-        for place, entries in enumerate(np.diff(before).tolist()):
-            start, stop = cuts[place : place + 2]
+        for at, entries in enumerate(np.diff(before).tolist()):
+            start, stop = cuts[at : at + 2]
             if header.stored:
                 source = new_task("read", _read_stripe, self.matrix, start, stop, dtype)
-                scratch = entries * entry_bytes
-                parts[place, 0] = estimated_part(
-                    source, (stop - start, width), (0, 1), dtype, entries, None, scratch
-                )
+                sizes, scratch = (stop - start, width), entries * entry_bytes
+                parts[at, 0] = estimated_part(source, sizes, (0, 1), dtype, entries, None, scratch)
         statistics = Statistics("at most", max(header.stored / max(lines, 1), 1))
         return Grid((lines, width), dtype, (cuts, (0, width)), parts, statistics)
 

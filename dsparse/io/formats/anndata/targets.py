@@ -1,11 +1,11 @@
-"""An .h5ad file or a Zarr folder that is being written, as a draft."""
+"""Create or copy the .h5ad file or Zarr folder that a matrix is written into."""
 
 import os
 import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -37,18 +37,16 @@ def new_array(group: Any, name: str, shape: Shape, dtype: Any) -> Any:
     return group.create_dataset(name, shape, stored)
 
 
-@contextmanager
-def writable(format: str, place: Place, original: Place | None) -> Iterator[Any]:
+def writable(format: str, place: Place, original: Place | None) -> AbstractContextManager[Any]:
     """The top group of a new container at `place`, which starts as a copy of any `original`."""
-    with (_zarr if format == "zarr" else _hdf5)(place, original) as root:
-        yield root
+    return (_zarr if format == "zarr" else _hdf5)(place, original)
 
 
 @contextmanager
 def _hdf5(place: Place, original: Place | None) -> Iterator[Any]:
     with ExitStack() as stack:
         path = place.url
-        if not place.is_local:  # HDF5 goes back to what it has written
+        if not place.is_local:  # HDF5 seeks back into what it has written, so it needs a local file
             path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "draft.h5ad")
         if original is not None:
             _copy(original, Place(path, True))

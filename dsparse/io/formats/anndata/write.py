@@ -1,4 +1,4 @@
-"""Writing a matrix as AnnData, a piece at a time."""
+"""Write a matrix as AnnData, a piece at a time."""
 
 import io
 import os
@@ -22,7 +22,7 @@ from dsparse_blocks.core.block import Block, Box, box_slices
 from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
 
 _LINES_AT_ONCE = 1 << 18
-_NAME_BYTES = 16  # at least, for each name in an HDF5 file
+_NAME_BYTES = 16  # the minimum that a name takes in an HDF5 file
 
 
 def _placed_cells(block: Block, box: Box) -> tuple[Box, Array]:
@@ -36,25 +36,25 @@ def _write_dense(pieces: Pieces, group: Any, name: str) -> None:
 
 
 def _write_compressed(pieces: Pieces, group: Any) -> None:
-    (lines, width), count, done = pieces.shape, 0, 0
-    index = index_dtype(max(lines, width, pieces.nnz))  # one for both, as SciPy needs
+    (lines, width), count, next_line = pieces.shape, 0, 0
+    index = index_dtype(max(lines, width, pieces.nnz))  # SciPy needs one dtype for both arrays
     data = new_array(group, "data", (pieces.nnz,), pieces.grid.dtype)
     indices = new_array(group, "indices", (pieces.nnz,), index)
     indptr = new_array(group, "indptr", (lines + 1,), index)
 
-    def point_up_to(stop: int, rows: Array) -> None:
-        """Write the pointers before `stop`, given the rows of the entries that follow `count`."""
-        for first in range(done, stop, _LINES_AT_ONCE):
-            own = np.arange(first, min(first + _LINES_AT_ONCE, stop))
-            indptr[first : first + len(own)] = (count + np.searchsorted(rows, own)).astype(index)
+    def write_pointers(stop: int, rows: Array) -> None:
+        """Write the pointers before `stop`, given the rows of the entries from `count` on."""
+        for first in range(next_line, stop, _LINES_AT_ONCE):
+            end = min(first + _LINES_AT_ONCE, stop)
+            indptr[first:end] = (count + np.searchsorted(rows, np.arange(first, end))).astype(index)
 
     for (rows, columns), values in pieces.map(entries_of, pieces.sparse_boxes()):
         if len(values):
-            point_up_to(int(rows[-1]) + 1, rows)
+            write_pointers(int(rows[-1]) + 1, rows)
             run = slice(count, count + len(values))
             data[run], indices[run] = values, columns.astype(index)
-            count, done = run.stop, int(rows[-1]) + 1
-    point_up_to(lines + 1, np.zeros(0, INT64))
+            count, next_line = run.stop, int(rows[-1]) + 1
+    write_pointers(lines + 1, np.zeros(0, INT64))
 
 
 def _write_matrix(node: Node, layout: str, group: Any, name: str, place: Place) -> None:
@@ -64,13 +64,10 @@ def _write_matrix(node: Node, layout: str, group: Any, name: str, place: Place) 
         if layout == "dense":
             _write_dense(pieces, group, name)
             return
-        require_disk(
-            place, pieces.nnz * (4 + node.dtype.itemsize), f"Listing {pieces.nnz:,} non-zeros"
-        )
-        shape = {"shape": list(node.shape)}
-        _write_compressed(
-            pieces, describe(group.create_group(name), f"{layout}_matrix", "0.1.0", shape)
-        )
+        nnz, shape = pieces.nnz, {"shape": list(node.shape)}
+        require_disk(place, nnz * (4 + node.dtype.itemsize), f"Listing {nnz:,} non-zeros")
+        matrix = describe(group.create_group(name), f"{layout}_matrix", "0.1.0", shape)
+        _write_compressed(pieces, matrix)
 
 
 def _write_frame(root: Any, name: str, length: int, labels: Any) -> None:
@@ -78,9 +75,9 @@ def _write_frame(root: Any, name: str, length: int, labels: Any) -> None:
     describe(frame, "dataframe", "0.2.0", {"_index": "_index", "column-order": []})
     index = describe(new_array(frame, "_index", (length,), str), "string-array", "0.2.0")
     for first in range(0, length, _LINES_AT_ONCE):
-        own = range(first, min(first + _LINES_AT_ONCE, length))
-        names = own if labels is None else labels[own.start : own.stop]
-        index[own.start : own.stop] = np.array(list(map(str, names)), object)
+        stop = min(first + _LINES_AT_ONCE, length)
+        names = range(first, stop) if labels is None else labels[first:stop]
+        index[first:stop] = np.array(list(map(str, names)), object)
 
 
 def _frames(key: str, shape: Shape, labels: Sequence[Any] | None) -> dict[str, tuple[int, Any]]:
@@ -93,22 +90,22 @@ def _frames(key: str, shape: Shape, labels: Sequence[Any] | None) -> dict[str, t
     if not isinstance(labels, tuple | list) or len(labels) != 2:
         raise ValueError("labels must be a pair: the names of the rows and the columns, or None")
     frames: dict[str, tuple[int, Any]] = {}
-    for axis, (size, own) in enumerate(zip(shape, labels, strict=True)):
+    for axis, (size, names) in enumerate(zip(shape, labels, strict=True)):
         frame = frames_of(key)[axis] if axis < len(frames_of(key)) else None
-        if own is not None:
-            own = np.asarray(own, object)
-            if frame is None or own.shape != (size,):
-                takes = "no labels" if frame is None else f"{size:,} labels"
-                raise ValueError(f"Axis {axis} of {key} takes {takes}, but got shape {own.shape}")
+        if names is not None:
+            names = np.asarray(names, object)
+            if frame is None or names.shape != (size,):
+                rule = f"Axis {axis} of {key} takes {'no' if frame is None else f'{size:,}'} labels"
+                raise ValueError(f"{rule}, but got shape {names.shape}")
         if frame in frames:
             length, earlier = frames[frame]
             if length != size:
                 raise ValueError(f"{key} must be square, but the tensor has shape {shape}")
-            if own is not None and earlier is not None and (own != earlier).any():
+            if names is not None and earlier is not None and (names != earlier).any():
                 raise ValueError(f"Both axes of {key} must have the same labels")
-            own = earlier if own is None else own
+            names = earlier if names is None else names
         if frame is not None:
-            frames[frame] = size, own
+            frames[frame] = size, names
     return frames
 
 
@@ -119,8 +116,8 @@ def _check_fit(original: Container, key: str, frames: Mapping[str, tuple[int, An
                 raise ValueError("it has labels already; leave out labels= to add a matrix to it")
             if name not in root:
                 raise ValueError(f"it has no {name}, so it is not AnnData that {key} can join")
-            if (held := length_of(root[name])) != length:
-                raise ValueError(f"its {name} has {held:,} rows, but {key} would have {length:,}")
+            if (actual := length_of(root[name])) != length:
+                raise ValueError(f"its {name} has {actual:,} rows, but {key} would have {length:,}")
 
 
 def write_tensor(
@@ -134,27 +131,27 @@ def write_tensor(
     layout: Literal["csr", "csc", "dense"] = "csr",
     labels: Sequence[Any] | None = None,
 ) -> None:
-    """With `key`, all else that is at `path` already is kept."""
+    """With `key`, the matrix is added to what is already at `path`."""
     one_of(layout, "layout", ("csr", "csc", "dense"))
     library_for(format)
     shape, slot = node.shape, "X" if key is None else clean_key(key)
     if len(shape) != 2:
         raise ValueError(f"AnnData holds matrices, but the tensor has shape {shape}")
     frames = _frames(slot, shape, labels)
-    is_own = is_zarr_group if format == "zarr" else None
-    with draft(path, overwrite, storage_options, is_own_folder=is_own) as place:
+    is_replaceable = is_zarr_group if format == "zarr" else None
+    with draft(path, overwrite, storage_options, is_own_folder=is_replaceable) as place:
         target = Place.at(path, storage_options)
         filesystem, final = target.filesystem()
-        adds = key is not None and bool(filesystem.isfile(final) or target.sizes())
-        if adds:
+        is_adding = key is not None and bool(filesystem.isfile(final) or target.sizes())
+        if is_adding:
             _check_fit(Container.at(path, format, storage_options), slot, frames)
-        names = sum(length for length, _ in frames.values()) * _NAME_BYTES * (not adds)
-        cells = shape[0] * shape[1] * node.dtype.itemsize
-        least = names + (cells if layout == "dense" else shape[layout == "csc"] * 4)
-        require_disk(place, least, f"AnnData of shape {shape}, stored as {layout},")
+        name_bytes = sum(length for length, _ in frames.values()) * _NAME_BYTES * (not is_adding)
+        dense_bytes = shape[0] * shape[1] * node.dtype.itemsize
+        min_bytes = name_bytes + (dense_bytes if layout == "dense" else shape[layout == "csc"] * 4)
+        require_disk(place, min_bytes, f"AnnData of shape {shape}, stored as {layout},")
 
-        with writable(format, place, target if adds else None) as root:
-            if not adds:
+        with writable(format, place, target if is_adding else None) as root:
+            if not is_adding:
                 describe(root, "anndata", "0.1.0")
             parent, _, name = slot.rpartition("/")
             if parent and parent not in root:
@@ -163,6 +160,6 @@ def write_tensor(
             if name in group:
                 del group[name]
             _write_matrix(node, layout, group, name, place)
-            # Last, so that a matrix that is refused has not cost a name for each row first.
-            for name in () if adds else ("obs", "var"):
+            # The names come last, so that no time is spent on them if the matrix is refused.
+            for name in () if is_adding else ("obs", "var"):
                 _write_frame(root, name, *frames.get(name, (0, None)))

@@ -3,19 +3,18 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from dsparse.io.text.batches import HEAD_BYTES, Text, decode, excerpt
 from dsparse.io.text.numbers import FLOAT64, UINT64, Column
-from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT
+from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT, DType
 
-_WIDEN = "; dtype='uint64' or 'float64' reads what int64 cannot"
+_WIDEN_REMEDY = "; dtype='uint64' or 'float64' reads what int64 cannot"
 _VALUE_COLUMNS = {
     "real": (Column("value", FLOAT64),),
     "double": (Column("value", FLOAT64),),
-    "integer": (Column("value", INT64, _WIDEN),),
+    "integer": (Column("value", INT64, _WIDEN_REMEDY),),
     "unsigned-integer": (Column("value", UINT64),),
     "complex": (Column("real part", FLOAT64), Column("imaginary part", FLOAT64)),
     "pattern": (),
@@ -41,7 +40,7 @@ class Header:
     stored: int
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         if self.field == "complex":
             return np.dtype(np.complex128)
         return FLOAT64 if self.field == "pattern" else np.dtype(_VALUE_COLUMNS[self.field][0].dtype)
@@ -84,10 +83,8 @@ def _parse_banner(line: str) -> list[str]:
     if mark not in ("%%matrixmarket", "%matrixmarket"):
         raise ValueError(f"expected the %%MatrixMarket banner, not {excerpt(line)}")
     if len(words) != len(BANNER_WORDS):
-        expected = ", ".join(BANNER_WORDS)
-        raise ValueError(
-            f"the banner needs four words ({expected}), not {excerpt(' '.join(words))}"
-        )
+        expected, actual = ", ".join(BANNER_WORDS), excerpt(" ".join(words))
+        raise ValueError(f"the banner needs four words ({expected}), not {actual}")
     for word, (role, known) in zip(words, BANNER_WORDS.items(), strict=True):
         if word not in known:
             raise ValueError(f"unknown {role} {excerpt(word)}; expected one of {', '.join(known)}")

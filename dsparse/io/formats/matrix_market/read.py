@@ -28,7 +28,7 @@ from dsparse_blocks.core.survey import strata
 
 _STORED, _MIRRORED = range(2)
 
-# Where the entries lie is judged by a few lines at each of this many places.
+# The planner's sample of entries is `_PROBE_BYTES` of lines at each of `_PROBES` offsets.
 _PROBES, _PROBE_BYTES = 128, 256
 
 
@@ -77,7 +77,7 @@ class _Reader(Reader):
 
     def count(self, span: Span, batch_bytes: int) -> int:
         batches = self.text.batches(span.start, span.stop, batch_bytes)
-        return sum(int(find_rows(split_lines(own.data), "%").sum()) for own in batches)
+        return sum(int(find_rows(split_lines(batch.data), "%").sum()) for batch in batches)
 
     def _batches(self, span: Span, size: int) -> Iterator[tuple[Batch, list[Entries]]]:
         first = span.first
@@ -106,11 +106,10 @@ class _Reader(Reader):
             raise BadRow(max(header.stored - first, 0), cause)
         axes = 0 if header.dense else len(self.shape)
         coords, values = [], _values(fields[axes:], count)
-        for own, column, size in zip(fields[:axes], header.columns, self.shape, strict=False):
-            check_range(own, 1, size, column.name)
-            coords.append(
-                np.subtract(own, 1, out=np.empty(count, index_dtype(size)), casting="unsafe")
-            )
+        for axis, column, size in zip(fields[:axes], header.columns, self.shape, strict=False):
+            check_range(axis, 1, size, column.name)
+            out = np.empty(count, index_dtype(size))
+            coords.append(np.subtract(axis, 1, out=out, casting="unsafe"))
         if header.symmetry == "skew-symmetric":
             _check_skew(coords, values)
         if header.dense:
@@ -120,7 +119,7 @@ class _Reader(Reader):
         return [stored] if header.symmetry == "general" else [stored, self._mirror(stored)]
 
     def _array_cells(self, places: Array) -> list[Array]:
-        """The column and the row of each of an array's values."""
+        """The column and the row of the values at these positions in an array file."""
         if self.header.symmetry == "general":
             cells: Sequence[Array] = np.unravel_index(places, self.shape) if len(places) else ()
         else:
@@ -128,9 +127,8 @@ class _Reader(Reader):
             starts = np.append(0, np.cumsum(np.arange(side - skip, 0, -1)))
             columns = np.searchsorted(starts, places, "right") - 1
             cells = columns, places - starts[columns] + columns + skip
-        return [
-            own.astype(index_dtype(max(self.shape))) for own in cells or [places] * len(self.shape)
-        ]
+        dtype = index_dtype(max(self.shape))
+        return [axis.astype(dtype) for axis in cells or [places] * len(self.shape)]
 
     def _mirror(self, stored: Entries) -> Entries:
         rows, columns = stored.coords
@@ -158,27 +156,27 @@ class _Reader(Reader):
         return self.text.error(start, len(last.data.splitlines()) - 1 - has_end, cause)
 
     def _on_both_sides(self, i: int, j: int) -> ValueError:
-        found: dict[tuple[int, int], tuple[int, int]] = {}
+        lines: dict[tuple[int, int], tuple[int, int]] = {}
         for batch, entries in self._batches(Span(self.text.start, None), BATCH_BYTES):
-            for cell in {(i, j), (j, i)} - found.keys():
+            for cell in {(i, j), (j, i)} - lines.keys():
                 if len(rows := rows_at(entries[0].coords, cell)):
-                    found[cell] = batch.start, self._line(batch.data, rows[0])
-            if len(found) == 2:
-                i, j = max(found, key=found.__getitem__)
-                return self.text.error(
-                    *found[i, j],
+                    lines[cell] = batch.start, self._line(batch.data, rows[0])
+            if len(lines) == 2:
+                i, j = max(lines, key=lines.__getitem__)
+                cause = (
                     f"both ({j + 1}, {i + 1}) and ({i + 1}, {j + 1}) are given, but a "
                     f"{self.header.symmetry} file stores only one; if it holds the whole matrix, "
-                    "its banner should say general",
+                    "its banner should say general"
                 )
+                return self.text.error(*lines[i, j], cause)
         return self.text.file.changed()
 
 
-def _values(parts: Sequence[Array], count: int) -> Array:
-    if len(parts) == 2:
+def _values(fields: Sequence[Array], count: int) -> Array:
+    if len(fields) == 2:
         # real + 1j * imaginary would turn an infinite part into NaN.
-        return np.column_stack(parts).view(np.complex128)[:, 0]
-    return parts[0] if parts else np.ones(count)
+        return np.column_stack(fields).view(np.complex128)[:, 0]
+    return fields[0] if fields else np.ones(count)
 
 
 def _check_skew(coords: Sequence[Array], values: Array) -> None:
@@ -193,15 +191,15 @@ def _check_skew(coords: Sequence[Array], values: Array) -> None:
 def _given_twice(entries: Sequence[Entries]) -> tuple[int, ...] | None:
     """A cell that is both stored and a mirror image, and so would count twice."""
     sides: list[set[bool]] = [set(), set()]
-    for own in entries:
+    for batch in entries:
         for is_above, compare in ((True, np.less), (False, np.greater)):
-            if compare(*own.coords).any():
-                sides[own.kind].add(is_above)
+            if compare(*batch.coords).any():
+                sides[batch.kind].add(is_above)
     if not sides[_STORED] & sides[_MIRRORED]:
         return None
     distinct = []
     for kind in (_STORED, _MIRRORED):
-        cells = np.hstack([np.stack(own.coords) for own in entries if own.kind == kind])
+        cells = np.hstack([np.stack(batch.coords) for batch in entries if batch.kind == kind])
         cells = cells[:, np.lexsort(cells)]
         distinct.append(cells[:, np.append(True, (cells[:, 1:] != cells[:, :-1]).any(axis=0))])
     return repeated_cell(list(np.hstack(distinct)))
@@ -222,7 +220,7 @@ class _Outline(Outline):
             return None
         probes = (strata(_PROBES) * (text.file.size - text.start)).astype(INT64) + text.start
         lines = b"".join(text.probe(probes.tolist(), _PROBE_BYTES))
-        with suppress(BadLine):  # a task will say what is wrong
-            points = np.hstack([np.array(own.coords, INT64) for own in reader.parse(lines, None)])
+        with suppress(BadLine):  # the task that reads the line reports it
+            points = np.hstack([batch.coords for batch in reader.parse(lines, None)], dtype=INT64)
             return Sample(points, np.ones(points.shape[1]))
         return None

@@ -1,7 +1,7 @@
 """Write Matrix Market files."""
 
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -48,35 +48,29 @@ def write_tensor(
         sizes = shape if layout == "array" else (*shape, count)
         banner = f"{'matrix' if len(shape) == 2 else 'vector'} {layout} {field} {symmetry}"
         file.write(lines.pack(f"%%MatrixMarket {banner}\n{' '.join(map(str, sizes))}\n".encode()))
-        _write_lines(pieces, file, layout, count, (lines, dtype, symmetry))
+        style = lines, dtype, symmetry
+        if layout == "array":
+            count, axes = array_lines(shape, symmetry), range(len(shape))[::-1]
+            boxes = pieces.dense_boxes(as_text=True, reverse=True)
+            texts = pieces.map(_array_text, boxes, *style, grids=[pieces.grid.transpose(axes)])
+        else:
+            texts = pieces.map(_coordinate_text, pieces.sparse_boxes(), *style)
+        pieces.require_disk(0 if lines.compression else 2 * count)
+        for text in texts:
+            file.write(text)
 
 
-def _field(dtype: DType, asked: str | None, layout: str, symmetry: str) -> str:
-    fitting = [name for name, own in _FIELDS.items() if np.can_cast(dtype, own)]
+def _field(dtype: DType, requested: str | None, layout: str, symmetry: str) -> str:
+    fitting = [name for name, stored in _FIELDS.items() if np.can_cast(dtype, stored)]
     if symmetry == "skew-symmetric" and dtype.kind in "bu":
         raise ValueError(f"symmetry='skew-symmetric' needs values with a sign, not {dtype}")
     if symmetry == "hermitian":
         fitting = ["complex"]
     if layout == "coordinate" and symmetry in ("general", "symmetric"):
         fitting.append("pattern")
-    if asked is not None:
-        one_of(asked, f"For {dtype} in a {symmetry} {layout} file, field", fitting)
-    return asked or fitting[0]
-
-
-def _write_lines(
-    pieces: Pieces, file: IO[bytes], layout: str, count: int, how: tuple[Lines, DType, str]
-) -> None:
-    lines, _, symmetry = how
-    if layout == "array":
-        count, axes = array_lines(pieces.shape, symmetry), range(len(pieces.shape))[::-1]
-        boxes = pieces.dense_boxes(as_text=True, reverse=True)
-        texts = pieces.map(_array_text, boxes, *how, grids=[pieces.grid.transpose(axes)])
-    else:
-        texts = pieces.map(_coordinate_text, pieces.sparse_boxes(), *how)
-    pieces.require_disk(0 if lines.compression else 2 * count)
-    for text in texts:
-        file.write(text)
+    if requested is not None:
+        one_of(requested, f"For {dtype} in a {symmetry} {layout} file, field", fitting)
+    return requested or fitting[0]
 
 
 def _coordinate_text(block: Block, box: Box, lines: Lines, dtype: DType, symmetry: str) -> bytes:
@@ -100,19 +94,20 @@ def _count_triangle(pieces: Pieces, symmetry: str) -> int:
 
 
 def _count_mirrored(block: Block, flipped: Block, box: Box, symmetry: str) -> int:
-    """The entries on and below the diagonal, once the block is seen to mirror the transpose's."""
+    """Count the entries on and below the diagonal, checking them against the transpose's block."""
     (coords, values), (others, mirrored) = entries_of(block, box), entries_of(flipped, box)
     if symmetry != "symmetric":
         mirrored = mirrored.conj() if symmetry == "hermitian" else -mirrored
     count = min(len(values), len(mirrored))
-    here, there, own, wanted = np.stack(coords), np.stack(others), values[:count], mirrored[:count]
-    differs = (own != wanted) & ((own == own) | (wanted == wanted))
+    here, there = np.stack(coords), np.stack(others)
+    actual, wanted = values[:count], mirrored[:count]
+    differs = (actual != wanted) & ((actual == actual) | (wanted == wanted))
     differs |= (here[:, :count] != there[:, :count]).any(axis=0)
-    if symmetry == "skew-symmetric":  # NaN, and the least integer, are their own negatives
+    if symmetry == "skew-symmetric":  # NaN and the minimum integer would pass as their negatives
         differs |= here[0, :count] == here[1, :count]
-        differs |= own.dtype.kind == "i" and own == np.iinfo(own.dtype).min
+        differs |= actual.dtype.kind == "i" and actual == np.iinfo(actual.dtype).min
     if differs.any() or len(values) != len(mirrored):
-        place = int(np.append(differs, True).argmax())
-        i, j = min(tuple(own[:, place].tolist()) for own in (here, there) if place < own.shape[1])
+        at = int(np.append(differs, True).argmax())
+        i, j = min(tuple(side[:, at].tolist()) for side in (here, there) if at < side.shape[1])
         raise ValueError(f"The matrix is not {symmetry}: see ({i}, {j}) and ({j}, {i})")
     return int(np.count_nonzero(coords[0] >= coords[1]))

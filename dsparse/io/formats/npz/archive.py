@@ -17,11 +17,11 @@ from dsparse.io.formats.npy import Header, read_header
 from dsparse_blocks.core.dtypes import Array
 from dsparse_blocks.core.memory import require
 
-# RuntimeError is for a password, or an unknown method.
+# zipfile raises RuntimeError for a password, or an unknown compression method.
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, UnicodeError)
 
-_GREATEST_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}
-_END_RECORD_REACH = 1 << 17
+_MAX_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}
+_END_RECORD_BYTES = 1 << 17
 _SKIP_BYTES = 1 << 20
 
 
@@ -30,9 +30,9 @@ class Member(NamedTuple):
 
     name: str
     header: Header
-    first: int = 0
+    first: int = 0  # the number of items before the row
     stride: int = 1
-    lane: int = 0  # which of each `stride` items
+    lane: int = 0  # which of every `stride` items belongs to the row
 
     @property
     def size(self) -> int:
@@ -53,7 +53,7 @@ class Archive:
             with self._reporting():
                 self._zip = stack.enter_context(zipfile.ZipFile(opened))
                 # A wrong length hides the members that follow, and zipfile does not count them.
-                opened.seek(max(file.size - _END_RECORD_REACH, 0))
+                opened.seek(max(file.size - _END_RECORD_BYTES, 0))
                 listed = int.from_bytes(opened.read().rpartition(b"PK\5\6")[2][6:8], "little")
                 if listed != min(len(self._zip.infolist()), 0xFFFF):
                     raise zipfile.BadZipFile("its list of members is damaged")
@@ -80,16 +80,15 @@ class Archive:
         if name not in self.names:
             raise ValueError(f"{self.path} is damaged: it lacks the array {name!r}")
         info = self._zip.getinfo(f"{name}.npy")
-        if info.file_size > self.file.size * _GREATEST_RATIO.get(info.compress_type, math.inf):
+        if info.file_size > self.file.size * _MAX_RATIO.get(info.compress_type, math.inf):
             raise ValueError(f"{self.path} is damaged: {name!r} claims {info.file_size:,} bytes")
         with self._reporting(), self._zip.open(info) as stream:
-            return Member(
-                name, read_header(stream, f"{name!r} in {self.path}", info.file_size, kinds)
-            )
+            header = read_header(stream, f"{name!r} in {self.path}", info.file_size, kinds)
+        return Member(name, header)
 
     @contextmanager
     def stream(self, member: Member, start: int) -> Iterator[Callable[[int], Array]]:
-        """A function that gives the next so many items, from item `start` on."""
+        """Yield `take(count)`, which reads the next `count` items, from item `start` on."""
         dtype = member.header.dtype
         if self.member(member.name, dtype.kind).header != member.header:
             raise self.file.changed()
@@ -105,7 +104,7 @@ class Archive:
             return items[member.lane :: member.stride]
 
         with self._zip.open(f"{member.name}.npy") as stream:
-            # Read and not sought, so that whoever reaches the end has checked the whole.
+            # Read rather than seek, so that the task that reaches the end verifies the checksum.
             skip = member.header.offset + (member.first + start * member.stride) * dtype.itemsize
             for done in range(0, skip, _SKIP_BYTES):
                 read(min(_SKIP_BYTES, skip - done))

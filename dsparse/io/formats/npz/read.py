@@ -43,10 +43,10 @@ def _find(archive: Archive, key: Any) -> tuple[str, str | None]:
     """The prefix of a sparse array's members, or else the name of a dense one."""
     names = archive.names
     starts = [name.removesuffix("data") for name in names if name.endswith("data")]
-    prefixes = {own.rstrip("_./"): own for own in starts if f"{own}shape" in names}
-    parts = "data shape format indices indptr row col coords offsets _is_array".split()
-    taken = {prefix + part for prefix in prefixes.values() for part in parts}
-    keys = [*prefixes, *(name for name in names if name not in taken)]
+    prefixes = {start.rstrip("_./"): start for start in starts if f"{start}shape" in names}
+    suffixes = "data shape format indices indptr row col coords offsets _is_array".split()
+    sparse = {prefix + suffix for prefix in prefixes.values() for suffix in suffixes}
+    keys = [*prefixes, *(name for name in names if name not in sparse)]
     if key is None and ("" in prefixes or len(keys) == 1):
         key = "" if "" in prefixes else keys[0]
     if isinstance(key, str) and (key in prefixes or key in names):
@@ -57,12 +57,12 @@ def _find(archive: Archive, key: Any) -> tuple[str, str | None]:
 
 @dataclass(frozen=True)
 class _Reader(Reader):
-    """A span is a range of the stored values."""
+    """Its spans count stored values, or for BSR blocks of values."""
 
     file: File
     format: str
     data: Member
-    indices: tuple[Member, ...] = ()  # those with an item for each value, or block of values
+    indices: tuple[Member, ...] = ()  # arrays with an index for each value, or block of values
     table: Member | None = None  # `indptr` or `offsets`, which is held whole
 
     @property
@@ -89,7 +89,7 @@ class _Reader(Reader):
         with Archive(self.file) as archive, ExitStack() as stack:
             table = self.read_table(archive)
             data = stack.enter_context(archive.stream(self.data, span.start * cells))
-            streams = [stack.enter_context(archive.stream(own, span.start)) for own in self.indices]
+            streams = [stack.enter_context(archive.stream(m, span.start)) for m in self.indices]
             for first in range(span.start, stop, step):
                 count = min(step, stop - first)
                 values = data(count * cells).astype(self.dtype)
@@ -97,12 +97,10 @@ class _Reader(Reader):
                     kept = np.flatnonzero(values)
                     coords = list(np.unravel_index(kept + first, self.shape))
                 else:
-                    coords, kept = self._cells(table, first, count, [own(count) for own in streams])
-                    coords = [own[kept] for own in coords]
-                coords = [
-                    self._checked(own, size) for own, size in zip(coords, self.shape, strict=True)
-                ]
-                yield Entries(coords, values[kept], count)
+                    indices = [take(count) for take in streams]
+                    coords, kept = self._cells(table, first, count, indices)
+                    coords = [axis[kept] for axis in coords]
+                yield Entries(list(map(self._checked, coords, self.shape)), values[kept], count)
 
     def _cells(
         self, table: Array, first: int, count: int, indices: list[Array]
@@ -125,10 +123,10 @@ class _Reader(Reader):
         used = max(min(count, int(table[-1]) - first), 0)
         if self.format == "csr":
             return [rows, indices[0]][-len(self.shape) :], slice(used)
-        (height, width), within = self.block_shape, np.indices(self.block_shape).reshape(2, -1)
+        (height, width), offsets = self.block_shape, np.indices(self.block_shape).reshape(2, -1)
         columns = self._checked(indices[0][:used], self.shape[1] // width).astype(INT64)
-        coords = [rows[:used, None] * height + within[0], columns[:, None] * width + within[1]]
-        return [own.ravel() for own in coords], slice(used * height * width)
+        coords = [rows[:used, None] * height + offsets[0], columns[:, None] * width + offsets[1]]
+        return [axis.ravel() for axis in coords], slice(used * height * width)
 
     def _checked(self, indices: Array, size: int) -> Array:
         if len(indices) and (indices.min() < 0 or int(indices.max()) >= size):
@@ -155,8 +153,8 @@ def _sparse(archive: Archive, prefix: str) -> tuple[_Reader, bool]:
         expect(member.header.shape == sizes, f"{name} has shape {member.header.shape}, not {sizes}")
         return member
 
-    def expect(holds: Any, cause: str) -> None:
-        if not holds:
+    def expect(condition: Any, cause: str) -> None:
+        if not condition:
             raise ValueError(f"{archive.path} is damaged: {cause}")
 
     data, sizes = archive.member(prefix + "data"), archive.member(prefix + "shape", "iu")
@@ -165,19 +163,16 @@ def _sparse(archive: Archive, prefix: str) -> tuple[_Reader, bool]:
         shape = as_shape(archive.whole(sizes).tolist())
     except ValueError as error:
         raise ValueError(f"{archive.path}: {error}") from None
-    # Without a word on the format, CSR is the custom.
+    # A file that does not name its format is CSR by custom, if it has pointers.
     format = archive.word(prefix + "format") if has("format") else "csr" if has("indptr") else "coo"
     ranks = {"csr": 1, "csc": 1, "coo": 1, "dia": 2, "bsr": 3}
     expect(format in ranks, f"its format {format[:20]!r} is none of {', '.join(ranks)}")
     stored = data.header.shape
     expect(len(stored) == ranks[format], f"{format} data cannot have shape {stored}")
-    expect(
-        format == "coo" or len(shape) == 2 or (format, len(shape)) == ("csr", 1),
-        f"{format} cannot have shape {shape}",
-    )
-    reader = _Reader(
-        archive.path, shape, value_dtype(data.header.dtype), "sum", archive.file, format, data
-    )
+    allows_ndim = format == "coo" or len(shape) == 2 or (format, len(shape)) == ("csr", 1)
+    expect(allows_ndim, f"{format} cannot have shape {shape}")
+    dtype = value_dtype(data.header.dtype)
+    reader = _Reader(archive.path, shape, dtype, "sum", archive.file, format, data)
     if format == "dia":
         return replace(reader, table=index("offsets", stored[0])), False
     if format == "coo" and has("coords"):
@@ -191,7 +186,7 @@ def _sparse(archive: Archive, prefix: str) -> tuple[_Reader, bool]:
         reader = replace(reader, shape=shape[::-1], format="csr")
     block = reader.block_shape
     if format == "bsr":
-        fits = all(own and not size % own for size, own in zip(shape, block, strict=True))
+        fits = all(side and not size % side for size, side in zip(shape, block, strict=True))
         expect(fits and not data.header.fortran_order, f"blocks of {block} do not tile {shape}")
     rows = math.prod(reader.shape[:-1]) // block[0]
     indices, indptr = index("indices", stored[0]), index("indptr", rows + 1)

@@ -25,17 +25,16 @@ def _field(block: Block, box: Box, place: int) -> Array:
     return [*coords, values][place]
 
 
-def _pointers(rows: Iterable[Array], size: int) -> Iterator[Array]:
-    """`indptr`, from the rising rows of the entries."""
-    done = before = 0
-    for own in itertools.chain(filter(len, rows), [np.array([size])]):
-        # A row's pointer is known once an entry of it, or of a later one, has been seen.
-        stop = int(own[-1]) + 1
-        for first in range(done, stop, _POINTERS_AT_ONCE):
-            yield before + np.searchsorted(
-                own, np.arange(first, min(first + _POINTERS_AT_ONCE, stop))
-            )
-        done, before = stop, before + len(own)
+def _pointers(batches: Iterable[Array], size: int) -> Iterator[Array]:
+    """`indptr` for `size` rows, from batches of the entries' ascending row indices."""
+    next_row = entries_before = 0
+    for rows in itertools.chain(filter(len, batches), [np.array([size])]):
+        # A row's pointer is known once an entry of that row, or of a later one, has been seen.
+        stop = int(rows[-1]) + 1
+        for first in range(next_row, stop, _POINTERS_AT_ONCE):
+            wanted = np.arange(first, min(first + _POINTERS_AT_ONCE, stop))
+            yield entries_before + np.searchsorted(rows, wanted)
+        next_row, entries_before = stop, entries_before + len(rows)
 
 
 def write_tensor(
@@ -68,13 +67,12 @@ def write_tensor(
 
         nnz = pieces.nnz
         index = index_dtype(max(*shape, nnz))
-        pieces.require_disk(
-            nnz * (index.itemsize + node.dtype.itemsize) // (DEFLATE_RATIO if compressed else 1)
-        )
+        nbytes = nnz * (index.itemsize + node.dtype.itemsize)
+        pieces.require_disk(nbytes // (DEFLATE_RATIO if compressed else 1))
         # Pointers for rows that are nearly all empty would outweigh the entries.
         is_csr = ndim == 2 and (table_pays(shape[0], nnz) or shape[0] <= _POINTERS_AT_ONCE)
-        small = {"format": np.array(b"csr" if is_csr else b"coo"), "shape": np.array(shape)}
-        for name, array in {**small, "_is_array": np.array(True)}.items():
+        metadata = {"format": np.array(b"csr" if is_csr else b"coo"), "shape": np.array(shape)}
+        for name, array in {**metadata, "_is_array": np.array(True)}.items():
             add(name, array.shape, array.dtype, [array])
         add("data", (nnz,), node.dtype, fields(ndim))
         if is_csr:

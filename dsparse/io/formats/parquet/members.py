@@ -1,16 +1,16 @@
 """The files of a Parquet dataset, and their row groups."""
 
 import re
-import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dsparse.common.blame import blaming
-from dsparse.interop import arrow as arrow_tables
+from dsparse.interop.arrow import coordinates
 from dsparse.io.common.files import File, Place
 
 _BATCH_ROWS = 1 << 17
@@ -18,8 +18,9 @@ _BUFFER_BYTES = 1 << 20
 
 # The total is in each name, so that a reader can tell when a part has gone missing.
 _NUMBERED_PART = re.compile(r"part-\d+-of-(\d+)\.parquet")
+_INTEGER = re.compile(r"-?\d{1,18}")
 
-Range = tuple[int, int] | None  # the least and the largest coordinate, if known
+Range = tuple[int, int] | None  # the minimum and maximum coordinate, if known
 
 
 def part_names(total: int) -> list[str]:
@@ -32,14 +33,10 @@ class Member(NamedTuple):
 
     @contextmanager
     def opened(self, pre_buffer: bool = False) -> Iterator[Any]:
-        """A `ParquetFile`. An error that is raised meanwhile gets its path."""
+        """A `ParquetFile`. Errors raised while it is open are prefixed with its path."""
+        options = {"buffer_size": _BUFFER_BYTES, "page_checksum_verification": True}
         with blaming(self.file.path, OSError, pa.ArrowException), self.file.open() as handle:
-            yield pq.ParquetFile(
-                handle,
-                buffer_size=_BUFFER_BYTES,
-                pre_buffer=pre_buffer,
-                page_checksum_verification=True,
-            )
+            yield pq.ParquetFile(handle, pre_buffer=pre_buffer, **options)
 
 
 class Group(NamedTuple):
@@ -49,7 +46,7 @@ class Group(NamedTuple):
     rows: int
 
     def tables(self, parquet: Any, columns: Sequence[str]) -> Iterator[tuple[Any, int]]:
-        """The rows in batches, each with the number of its first."""
+        """The rows in batches, each with the number of its first row."""
         constants = {name: value for name, value in self.member.partitions if name in columns}
         stored, row = [name for name in columns if name not in constants], self.first_row
         for batch in parquet.iter_batches(_BATCH_ROWS, [self.number], stored, use_threads=False):
@@ -63,7 +60,7 @@ class Group(NamedTuple):
 
 
 def groups_of(member: Member, parquet: Any) -> list[Group]:
-    """Those that have rows."""
+    """The file's row groups that are not empty."""
     groups, row, metadata = [], 0, parquet.metadata
     for number in range(metadata.num_row_groups):
         if (rows := metadata.row_group(number).num_rows) > 0:
@@ -75,10 +72,8 @@ def groups_of(member: Member, parquet: Any) -> list[Group]:
 
 
 def _partitions(folders: Sequence[str]) -> tuple[tuple[str, int | str], ...]:
-    pairs = (map(urllib.parse.unquote, own.split("=", 1)) for own in folders if "=" in own)
-    return tuple(
-        (name, int(own) if re.fullmatch(r"-?\d{1,18}", own) else own) for name, own in pairs
-    )
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+    return tuple((key, int(text) if _INTEGER.fullmatch(text) else text) for key, text in pairs)
 
 
 def find_members(path: str, options: Mapping[str, Any] | None) -> list[Member]:
@@ -87,26 +82,24 @@ def find_members(path: str, options: Mapping[str, Any] | None) -> list[Member]:
     except IsADirectoryError:
         folder = Place.at(path, options)
     filesystem, root = folder.filesystem()
-    found = [own[len(root) :].strip("/").split("/") for own in sorted(filesystem.find(root))]
-    found = [own for own in found if not any(name.startswith(("_", ".")) for name in own)]
-    if not found:
+    paths = [file[len(root) :].strip("/").split("/") for file in sorted(filesystem.find(root))]
+    paths = [steps for steps in paths if not any(name.startswith(("_", ".")) for name in steps)]
+    if not paths:
         raise ValueError(f"{folder.url} is a folder with no Parquet files")
-    totals = [int(match[1]) for own in found if (match := _NUMBERED_PART.fullmatch(own[-1]))]
+    totals = [int(match[1]) for steps in paths if (match := _NUMBERED_PART.fullmatch(steps[-1]))]
     if totals and len(totals) < max(totals):
         raise ValueError(f"{folder.url} has only {len(totals)} of its {max(totals)} parts")
-    return [
-        Member(File.at(folder.name_of("/".join(own)), options), _partitions(own[:-1]))
-        for own in found
-    ]
+    files = (File.at(folder.name_of("/".join(steps)), options) for steps in paths)
+    return [Member(file, _partitions(steps[:-1])) for file, steps in zip(files, paths, strict=True)]
 
 
 def check_metadata(groups: Sequence[Group], names: Sequence[str]) -> None:
-    """Asking pyarrow for a column's damaged metadata aborts the process, where reading raises.
+    """Raise for damaged column metadata by reading a row; asking for it would abort the process.
 
-    To buffer ahead it goes through that of every row group, and then reads from the smallest.
+    With `pre_buffer`, pyarrow parses every row group's metadata, then reads from the smallest.
     """
     if groups:
-        numbers = [own.number for own in sorted(groups, key=lambda own: own.rows)]
+        numbers = [group.number for group in sorted(groups, key=lambda group: group.rows)]
         with groups[0].member.opened(pre_buffer=len(groups) > 1) as parquet:
             next(parquet.iter_batches(1, numbers, names, use_threads=False), None)
 
@@ -118,20 +111,20 @@ def stated_ranges(parquet: Any, groups: Sequence[Group], name: str) -> list[Rang
     if not groups or not pa.types.is_integer(parquet.schema_arrow.field(name).type):
         return [None] * len(groups)
     place = [leaf.path for leaf in parquet.schema].index(name)
-    chunks = [parquet.metadata.row_group(own.number).column(place) for own in groups]
-    if any(own.physical_type != parquet.schema.column(place).physical_type for own in chunks):
+    chunks = [parquet.metadata.row_group(group.number).column(place) for group in groups]
+    if any(chunk.physical_type != parquet.schema.column(place).physical_type for chunk in chunks):
         raise ValueError(f"its row groups disagree with its schema on the type of {name!r}")
-    stated = (own.statistics for own in chunks)
     return [
-        (own.min, own.max) if own is not None and own.has_min_max and own.min <= own.max else None
-        for own in stated
+        (stats.min, stats.max) if stats and stats.has_min_max and stats.min <= stats.max else None
+        for stats in (chunk.statistics for chunk in chunks)
     ]
 
 
-def found_ranges(group: Group, axes: tuple[str, ...]) -> tuple[Range, ...]:
+def scan_ranges(group: Group, axes: tuple[str, ...]) -> tuple[Range, ...]:
+    """Each axis's range in a row group, by reading its coordinates."""
     ends = []
     with group.member.opened() as parquet:
         for table, row in group.tables(parquet, axes):
-            found = (arrow_tables.coordinates(table, name, row) for name in axes)
-            ends.append([(int(own.min()), int(own.max())) for own in found])
-    return tuple((min(own)[0], max(high for _, high in own)) for own in zip(*ends, strict=True))
+            coords = (coordinates(table, name, row) for name in axes)
+            ends.append([(int(axis.min()), int(axis.max())) for axis in coords])
+    return tuple((min(axis)[0], max(high for _, high in axis)) for axis in zip(*ends, strict=True))

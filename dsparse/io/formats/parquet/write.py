@@ -1,4 +1,4 @@
-"""Writing Parquet: a sorted file through this process, or a folder with a file from each task."""
+"""Write Parquet: a sorted file through this process, or a folder with a file from each task."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ from dsparse_blocks.core.export import count_nonzero
 _GROUP_ROWS = 1 << 20
 
 _CODECS = ("zstd", "snappy", "gzip", "lz4")
-_OF_A_DATASET = re.compile(r".*\.(parquet|pq|crc)|_SUCCESS|_(common_)?metadata", re.IGNORECASE)
+_DATASET_FILE = re.compile(r".*\.(parquet|pq|crc)|_SUCCESS|_(common_)?metadata", re.IGNORECASE)
 
 
 class _Style(NamedTuple):
@@ -38,15 +38,12 @@ class _Style(NamedTuple):
 
 
 def _write_entries(file: IO[bytes], pieces: Iterable[Entries], style: _Style) -> None:
-    nothing = [np.zeros(0, INT64)] * len(style.shape), np.zeros(0, style.dtype)
-    schema = to_table(*nothing, style.shape, style.names).schema
+    no_entries = [np.zeros(0, INT64)] * len(style.shape), np.zeros(0, style.dtype)
+    schema = to_table(*no_entries, style.shape, style.names).schema
     # Coordinates seldom repeat enough for a dictionary, which doubles the time on both sides.
-    options = {
-        "compression": style.compression,
-        "write_page_checksum": True,
-        "use_dictionary": False,
-    }
-    with pq.ParquetWriter(file, schema, **options) as writer:
+    with pq.ParquetWriter(
+        file, schema, compression=style.compression, write_page_checksum=True, use_dictionary=False
+    ) as writer:
         for coords, values in pieces:
             if len(values):
                 writer.write_table(to_table(coords, values, style.shape, style.names), _GROUP_ROWS)
@@ -57,7 +54,7 @@ def _require_room(place: Place, count: int) -> None:
 
 
 def _slabs(block: Block, box: Box) -> Iterator[Entries]:
-    """The non-zeros of the block at `box`. A fill is stored out a little at a time."""
+    """The non-zeros of the block at `box`. A fill is materialised a slab at a time."""
     slab = block.shape if block.fill is None else slab_shape(block.shape, _GROUP_ROWS)
     for within, placed in zip(boxes(whole_box(block.shape), slab), boxes(box, slab), strict=True):
         yield entries_of(crop(block, within), placed)
@@ -89,18 +86,16 @@ def _write_folder(grid: Grid, folder: Place, style: _Style) -> None:
             _write_entries(file, [], style)
         return
     names = part_names(len(grid.parts))
-    writes = [
-        summary_task(
-            "write", _write_part, part.inlined(), cell_box(grid.cuts, index), folder / name, style
-        )
-        for (index, part), name in zip(grid.parts.items(), names, strict=True)
-    ]
+    writes = []
+    for (index, part), name in zip(grid.parts.items(), names, strict=True):
+        box = cell_box(grid.cuts, index)
+        writes.append(summary_task("write", _write_part, part.inlined(), box, folder / name, style))
     if dict(zip(names, evaluate(writes, {}), strict=True)) != folder.sizes():
         raise _not_shared(folder)
 
 
 def _is_dataset(folder: Place) -> bool:
-    return all(map(_OF_A_DATASET.fullmatch, folder.sizes()))
+    return all(map(_DATASET_FILE.fullmatch, folder.sizes()))
 
 
 def write_tensor(

@@ -1,4 +1,4 @@
-"""Text labels in tables. A spreadsheet must never take one that is written for a formula."""
+"""Text labels in tables, written so that no spreadsheet takes a label for a formula."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from dsparse.common.arguments import is_sequence
 from dsparse_blocks.core.dtypes import Shape
 
-# What gets an apostrophe in front. So does what has one already, so that reading can undo it.
+# A label that starts like this gets an apostrophe in front. Apostrophes that it has already are
+# skipped over, so that reading can always remove exactly one.
 _RISKY = "'*[-=+@\\s\uff0d\uff1d\uff0b\uff20]"
 
 
@@ -19,13 +20,12 @@ def quoted(labels: pa.Array) -> pa.Array:
     """The labels as fields that hold text and nothing else."""
     guarded = pc.replace_substring_regex(labels, f"(?s)^({_RISKY}.*)$", r"'\1")
     mark, nothing = pa.scalar('"', labels.type), pa.scalar("", labels.type)
-    return pc.binary_join_element_wise(
-        mark, pc.replace_substring(guarded, '"', '""'), mark, nothing
-    )
+    escaped = pc.replace_substring(guarded, '"', '""')
+    return pc.binary_join_element_wise(mark, escaped, mark, nothing)
 
 
 def composed(cells: pa.Array) -> pa.Array:
-    """An accent that is a character of its own, as macOS writes it, joins its letter."""
+    """In Unicode's composed form, since macOS writes an accent as a separate character."""
     if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         return cells
     return pc.utf8_normalize(cells, "NFC")
@@ -47,25 +47,23 @@ def in_order(labels: Sequence[pa.Array]) -> pa.Array:
 
 
 def as_labels(labels: Any, shape: Shape) -> tuple[pa.Array | None, ...]:
-    """From a sequence or None for each axis, or from one sequence of strings for them all."""
+    """Each axis's labels, from a sequence or None for each axis or one sequence for them all."""
     if labels is None:
         return (None,) * len(shape)
     if isinstance(labels, str | bytes) or not hasattr(labels, "__len__"):
         raise TypeError(f"labels must be a sequence, or one for each axis, not {labels!r}")
-    is_nested = is_sequence(labels) and len(labels) == len(shape)
-    is_nested = is_nested and not any(np.isscalar(own) for own in labels)
+    may_nest = is_sequence(labels) and len(labels) == len(shape)
+    by_axis = labels if may_nest and not any(map(np.isscalar, labels)) else [labels] * len(shape)
     arrays = []
-    for axis, (own, size) in enumerate(
-        zip(labels if is_nested else [labels] * len(shape), shape, strict=True)
-    ):
-        if own is not None and len(own) != size:
-            raise ValueError(f"labels has {len(own)} for axis {axis}, whose size is {size}")
-        arrays.append(None if own is None else _distinct_words(own, axis))
+    for axis, (words, size) in enumerate(zip(by_axis, shape, strict=True)):
+        if words is not None and len(words) != size:
+            raise ValueError(f"labels has {len(words)} for axis {axis}, whose size is {size}")
+        arrays.append(None if words is None else _distinct_words(words, axis))
     return tuple(arrays)
 
 
 def _distinct_words(labels: Any, axis: int) -> pa.Array:
-    words = ["" if own is None else str(own) for own in labels]
+    words = ["" if label is None else str(label) for label in labels]
     seen = {""}
     for word in words:
         read = unicodedata.normalize("NFC", word.rstrip().replace("\r\n", "\n").replace("\r", "\n"))

@@ -4,16 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
-from dsparse.interop.column_names import role_of
+from dsparse.interop.column_names import positions_of, role_of
 from dsparse.io.text.batches import HEAD_BYTES, LONGEST_LINE, BadLine, Text, excerpt
 from dsparse.io.text.columns import find_comments, read_records, split_lines
 
 HEAD_ROWS = 200
 
-# Among fewer rows, a lone whole value may well be chance.
-_TELLING_ROWS = 20
+# With fewer rows of reals below it, a first row of whole numbers may well be data.
+_MIN_ROWS_OF_REALS = 20
 
 MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-")
 
@@ -21,7 +22,7 @@ _NUMBER = re.compile(
     r"[-+\u2212]?((\d+[.,]?\d*|[.,]\d+)(?<!,)([ed][-+]?\d+)?|nan|inf|infinity)|true|false",
     re.IGNORECASE | re.ASCII,
 )
-# A number, or one that a unit or a slip has spoilt. No column is named so.
+# The start of a number, even one with a unit or a typo. No column's name starts like this.
 _NUMERAL = re.compile(r"\W{0,3}\d")
 _BARE_COMMA = re.compile(r"\D,\S|,[^\d\s]")
 _GROUPED = re.compile(r"\d{1,3}([\s,']\d{3})+")
@@ -40,9 +41,9 @@ class TableLayout(NamedTuple):
     delimiter: str | None
     names: list[str] | None
     rows: list[Row]  # the first rows of data
-    width: int  # the fields of a row, less any `padding` that is empty in all
-    padding: int
-    header_line: int  # -1 if it is no row; names may also come from a comment
+    width: int  # the number of fields in a row, less the padding
+    padding: int  # the number of trailing fields that are empty in every row
+    header_line: int  # -1 if there is no header row; the names may still come from a comment
     first_line: int  # of the data
 
 
@@ -51,7 +52,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_numeral(cell: str) -> bool:
-    """Whether the cell is a number, perhaps with its thousands set apart."""
+    """Whether the cell is a number, perhaps with its thousands separated."""
     return is_number(cell) or bool(_GROUPED.fullmatch(cell))
 
 
@@ -72,7 +73,7 @@ class Head:
             lines, skip_rows = lines[skip_rows:], max(skip_rows - len(lines), 0)
             self.raw += lines
             marks = tuple(mark.encode() for mark in comments)
-            rows += sum(bool(own.strip()) and not own.lstrip().startswith(marks) for own in lines)
+            rows += sum(bool(raw.strip()) and not raw.lstrip().startswith(marks) for raw in lines)
             if rows >= HEAD_ROWS or batch.stop - self.start > LONGEST_LINE:
                 break
         self.lines = split_lines(b"".join(self.raw))
@@ -88,21 +89,18 @@ class Head:
 
     def rows(self, delimiter: str | None) -> list[Row]:
         rows = []
-        with suppress(BadLine):  # it may lie only in where the head ends; if not, the scan meets it
-            for line, cells in read_records(self.lines, delimiter, self.comments):
-                rows.append(Row(line, cells))
-                if len(rows) == HEAD_ROWS:
-                    break
+        with suppress(BadLine):  # the head may end within a row; the scan reports any real fault
+            for record in islice(read_records(self.lines, delimiter, self.comments), HEAD_ROWS):
+                rows.append(Row(*record))
         return rows
 
     def commented_rows(self, delimiter: str | None, stop: int) -> list[Row]:
         """The comments before line `stop`, as the rows that they would be without their marks."""
-        places = find_comments(self.lines[:stop], self.comments).nonzero()[0][-HEAD_ROWS:]
-        bare = [self.lines[place].as_py().strip()[1:] for place in places.tolist()]
-        return [
-            Row(int(place), [cell.strip().strip('"') for cell in line.split(delimiter)])
-            for place, line in zip(places, bare, strict=True)
-        ]
+        rows, lines = [], find_comments(self.lines[:stop], self.comments).nonzero()[0]
+        for line in lines[-HEAD_ROWS:].tolist():
+            cells = self.lines[line].as_py().strip()[1:].split(delimiter)
+            rows.append(Row(line, [cell.strip().strip('"') for cell in cells]))
+        return rows
 
 
 def _width(rows: Sequence[Row]) -> int:
@@ -115,29 +113,29 @@ def _width(rows: Sequence[Row]) -> int:
 
 
 class _Fit(NamedTuple):
-    rows: int  # of the usual width
-    is_clean: bool  # unless each has a comma that is neither in a number nor before a space
-    numbers: int  # among their cells
-    numeric_rows: int
+    rows: int  # how many rows a delimiter splits to the usual width
+    is_clean: bool  # False if each has a comma that is neither in a number nor before a space
+    numbers: int  # how many of their cells are numbers
+    numeric_rows: int  # how many of them hold only numbers
 
 
 def _fit(rows: Sequence[Row]) -> _Fit:
     width = _width(rows)
     alike = [row for row in rows if len(row.cells) == width and row.filled > 1]
     numbers = [sum(map(is_number, row.cells)) for row in alike]
-    whole = sum(count == row.filled for count, row in zip(numbers, alike, strict=True))
+    numeric_rows = sum(count == row.filled for count, row in zip(numbers, alike, strict=True))
     is_clean = not all(any(map(_BARE_COMMA.search, row.cells)) for row in alike)
-    return _Fit(len(alike), is_clean, sum(numbers), whole)
+    return _Fit(len(alike), is_clean, sum(numbers), numeric_rows)
 
 
 def find_delimiter(head: Head, format: str) -> str | None:
     content = b"".join(head.raw)
     fits = {mark: _fit(head.rows(mark)) for mark in "\t;|," if mark.encode() in content}
 
-    def merit(mark: str) -> tuple[int, bool, bool, int]:
+    def score(mark: str) -> tuple[int, bool, bool, int]:
         return fits[mark].rows, mark == "\t", mark == "," or fits[mark].is_clean, fits[mark].numbers
 
-    best = max(fits, key=merit, default=None)
+    best = max(fits, key=score, default=None)
     if best is None or not fits[best].rows:
         return None
     if (format, best) == ("tsv", "\t") and b" " not in content:
@@ -148,61 +146,53 @@ def find_delimiter(head: Head, format: str) -> str | None:
         return None
     if 2 * fits[best].rows <= spaced.rows and best not in head.lines[rows[-1].line].as_py():
         return None  # the mark is only in a title
-    marked = [(place, own) for row in rows for place, own in enumerate(row.cells) if best in own]
-    are_decimals = marked and all(place > 1 and is_number(cell) for place, cell in marked)
+    marked = [(at, cell) for row in rows for at, cell in enumerate(row.cells) if best in cell]
+    are_decimals = marked and all(at > 1 and is_number(cell) for at, cell in marked)
     return None if format in ("txt", "tns") and are_decimals else best
 
 
 def find_layout(
-    head: Head, delimiter: str | None, header: bool | None, named: Sequence[str]
+    head: Head, delimiter: str | None, header: bool | None, required: Sequence[str]
 ) -> TableLayout:
-    """`named` are names that the header must have."""
+    """`required` lists the names in `columns=`, which the header must have."""
     rows = head.rows(delimiter)
     width = _width(rows)
     comments = head.commented_rows(delimiter, rows[0].line) if rows else []
-    is_named = (
-        bool(comments) and len(comments[-1].cells) == width and _are_names(comments[-1].cells)
-    )
-    place, first = _Top(head, rows, width, is_named).find(header, named)
+    is_named = any(len(row.cells) == width and _are_names(row.cells) for row in comments[-1:])
+    place, first = _HeaderFinder(head, rows, width, is_named).find(header, required)
     names = None if place is None else rows[place].cells
     data = rows[first:]
     if names is None and header is not False:
         for row in head.commented_rows(delimiter, data[0].line if data else len(head.lines))[-1:]:
-            are_wanted = has_names(row.cells, named) if named else _are_names(row.cells)
+            are_wanted = _has_names(row.cells, required) if required else _are_names(row.cells)
             if are_wanted and width in (0, len(row.cells)):
                 names, width = row.cells, len(row.cells)
     if names and len(names) == width - 1:  # R leaves the column of row names unnamed
         names = ["", *names]
     alike = [row.cells for row in data if len(row.cells) == width] + [(names or [])[:width]]
     used = max((at + 1 for cells in alike for at, cell in enumerate(cells) if cell), default=width)
-    # Rows that the head cannot split, or does not reach, start after those that it has passed.
+    # If the head has no data row that can be split, the data starts after its last row.
     line = data[0].line if data else rows[-1].line + 1 if rows else 0
     names = names and names[:used]
     header_line = -1 if place is None else rows[place].line
     return TableLayout(delimiter, names, data, used, width - used, header_line, line)
 
 
-def place_of(name: str, names: Sequence[str]) -> list[int]:
-    """Where a name is: exactly, or failing that in any case."""
-    exact = [place for place, own in enumerate(names) if own == name]
-    return exact or [at for at, own in enumerate(names) if own.lower() == name.strip().lower()]
+def _has_names(names: Sequence[str], wanted: Sequence[str]) -> bool:
+    return all(positions_of(name, names) for name in wanted)
 
 
-def has_names(names: Sequence[str], wanted: Sequence[str]) -> bool:
-    return all(place_of(name, names) for name in wanted)
-
-
-class _Top:
+class _HeaderFinder:
     """Tells titles and a header from the data below them. In doubt a row is data, or an error."""
 
     def __init__(self, head: Head, rows: list[Row], width: int, is_named: bool) -> None:
         self.head, self.rows, self.width = head, rows, width
-        self.is_named = is_named  # by a comment above the rows
+        self.is_named = is_named  # whether a comment above the rows names the columns
         body = [row.cells for row in rows if self._is_full(row)]
-        self.numeric = []
+        self.numeric = []  # the columns that are mostly numbers in the lower half of the rows
         for place, cells in enumerate(zip(*body[len(body) // 2 :], strict=True)):
-            given = [cell for cell in cells if cell.lower() not in MISSING]
-            if 2 * sum(map(is_number, given)) > len(given):
+            present = [cell for cell in cells if cell.lower() not in MISSING]
+            if 2 * sum(map(is_number, present)) > len(present):
                 self.numeric.append(place)
 
     def _is_full(self, row: Row) -> bool:
@@ -211,8 +201,8 @@ class _Top:
     def _recurs(self, place: int) -> bool:
         """Whether a word of this row is among the cells below it, as a label would be."""
         cells = self.rows[place].cells
-        below = {own for row in self.rows[place + 1 :] if row.cells != cells for own in row.cells}
-        return any(own in below for own in cells if own and not is_number(own))
+        below = {cell for row in self.rows[place + 1 :] if row.cells != cells for cell in row.cells}
+        return any(cell in below for cell in cells if cell and not is_number(cell))
 
     def _is_data(self, place: int) -> bool:
         row = self.rows[place]
@@ -220,7 +210,8 @@ class _Top:
             return True
         if not self._is_full(row):
             return row.filled == 1 and self._recurs(place)
-        if 0 in self.numeric and any(_are_names(own.cells) for own in self.rows[place + 1 :][:3]):
+        next_rows = self.rows[place + 1 : place + 4]
+        if 0 in self.numeric and any(_are_names(below.cells) for below in next_rows):
             return False  # a title, whatever numbers it has
         numbers = [row.cells[at] for at in self.numeric]
         if _are_names(row.cells) and not any(map(is_number, numbers)):
@@ -231,11 +222,11 @@ class _Top:
             or self._recurs(place)
         )
 
-    def find(self, header: bool | None, named: Sequence[str]) -> tuple[int | None, int]:
+    def find(self, header: bool | None, required: Sequence[str]) -> tuple[int | None, int]:
         """Which row is the header, if any, and which the first of the data."""
         rows = self.rows
-        for place, row in enumerate(rows if named and header is not False else ()):
-            if has_names(row.cells, named) and len(row.cells) >= self.width - 1:
+        for place, row in enumerate(rows if required and header is not False else ()):
+            if _has_names(row.cells, required) and len(row.cells) >= self.width - 1:
                 return place, place + 1
         data = next((place for place in range(len(rows)) if self._is_data(place)), len(rows))
         if header is None and data < len(rows) and self._may_number_columns(data):
@@ -259,27 +250,28 @@ class _Top:
         return None, min([data, *(at for at in range(data) if has_labels and rows[at].filled > 1)])
 
     def _may_number_columns(self, place: int) -> bool:
-        """As pandas heads unnamed ones. It shows only if the rows below are spelled otherwise."""
+        """Whether the row is pandas's header 0,1,2, which shows only if the rows below differ."""
         cells = self.rows[place].cells
         below = [row.cells for row in self.rows[place + 1 :] if self._is_full(row)]
         numbers = cells[not cells[0] :]
         if place or not below or numbers != list(map(str, range(len(numbers)))):
             return False
         if not cells[0]:
-            return all(own[0] for own in below)
+            return all(row[0] for row in below)
         are_reals = [all("." in cell for cell in column) for column in zip(*below, strict=True)]
-        return any(are_reals[:2]) or (any(are_reals) and len(below) >= _TELLING_ROWS)
+        return any(are_reals[:2]) or (any(are_reals) and len(below) >= _MIN_ROWS_OF_REALS)
 
     def _is_row_named(self, data: int) -> bool:
+        """Whether the rows start with R's row names, for which the header has no field."""
         is_short = len(self.rows[data - 1].cells) == self.width - 1
         return is_short and self.head.raw[self.rows[data].line].startswith(b'"1"')
 
     def _among_words(self, place: int, header: bool | None) -> tuple[int | None, int]:
-        """For a table with no numbers, whose row at `place` has words that may not recur."""
+        """`find` for a table with no numbers, in which the row at `place` may be the header."""
         row, below = self.rows[place], self.rows[place + 1 :]
         if header or (_are_names(row.cells) and not self._recurs(place)):
             return place, place + 1
-        forms = {re.sub(r"\d+", "0", cell) for own in below for cell in own.cells}
+        forms = {re.sub(r"\d+", "0", cell) for other in below for cell in other.cells}
         is_alike = any(re.sub(r"\d+", "0", cell) in forms for cell in row.cells if cell)
         if not below or ((is_alike or self.is_named) and not _are_names(row.cells)):
             return None, min([place, *(at for at in range(place) if self.rows[at].filled > 1)])

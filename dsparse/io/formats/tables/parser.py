@@ -1,4 +1,4 @@
-"""The rows of a table as entries."""
+"""Parse the rows of a table into entries."""
 
 import re
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from dsparse_blocks.core.dtypes import INT64, Array, DType
 _SPACING = " '\xa0\u202f"
 _QUOTED = re.compile(r'"[^"]*"')
 _FIGURES = re.compile(rf"[-+]?\d[\d.,{_SPACING}]*")
-_SKIP = "; missing='skip' leaves out such rows"
+_SKIP_REMEDY = "; missing='skip' leaves out such rows"
 
 
 def grouped(marks: str) -> str:
@@ -39,16 +39,16 @@ def _ungrouped(cells: pa.Array, marks: str, decimals: str) -> pa.Array:
 @dataclass(frozen=True)
 class TableParser(Parser):
     syntax: Syntax
-    header: tuple[str, ...] | None
-    axes: tuple[int, ...]
-    labelled: tuple[bool, ...]
+    header: tuple[str, ...] | None  # rows that repeat it, as in joined files, are skipped
+    axes: tuple[int, ...]  # the position of each axis's column
+    labelled: tuple[bool, ...]  # for each axis, whether it holds labels
     value: int | None
     blank: tuple[int, ...]  # columns that are left out because they were empty in the head
-    decimal: str | None  # None while either mark may turn up
-    has_thousands: bool
+    decimal: str | None  # None if the head did not show the mark
+    has_thousands: bool  # whether the other mark may separate thousands
     skips_missing: bool
-    doubts_comments: bool  # since a label may start as a comment does
-    label_hint: str
+    doubts_comments: bool  # whether to refuse a comment that could be a row of labels
+    label_hint: str  # the remedy for an id that is not an integer
 
     @property
     def index_columns(self) -> tuple[Column, ...]:
@@ -68,13 +68,13 @@ class TableParser(Parser):
         values = np.ones(len(fields[0]), dtype) if self.value is None else fields.pop()
         return Parsed(fields, values, len(values))
 
-    def _may_be_regular(self, data: bytes, read: int) -> bool:
+    def _may_be_regular(self, data: bytes, read_count: int) -> bool:
         syntax = self.syntax
         if any(self.labelled) or self.blank or syntax.padding:
             return False
         # A point may separate thousands, and a field that is not read may hide anything.
         marks = "." * (self.decimal == "," or (self.decimal, syntax.delimiter) == (None, ";"))
-        marks += (syntax.comments + '"') * (read < len(syntax.names))
+        marks += (syntax.comments + '"') * (read_count < len(syntax.names))
         return not any(mark.encode() in data for mark in marks)
 
     def lines(self, data: bytes) -> Array:
@@ -84,23 +84,21 @@ class TableParser(Parser):
         cells = read_cells(data, self.syntax)
         if self.doubts_comments and any(mark.encode() in data for mark in self.syntax.comments):
             self._check_comments(data)
-        if self.header and len(self.header) == len(cells.columns):  # files that were joined
-            same = [
-                np.asarray(pc.equal(*own)) for own in zip(cells.columns, self.header, strict=True)
-            ]
+        if self.header and len(self.header) == len(cells.columns):
+            same = list(map(np.asarray, map(pc.equal, cells.columns, self.header)))
             cells = cells.without(np.logical_and.reduce(same))
         for place in self.blank:
             if (row := pc.index(pc.equal(cells.columns[place], ""), False).as_py()) >= 0:
                 cause = f"{self.syntax.names[place]} is empty above, but not here; pass columns="
                 raise BadLine(int(cells.lines[row]), cause)
         for place in (*self.axes, *([] if self.value is None else [self.value])):
-            own = cells.columns[place]
+            column = cells.columns[place]
             words = [""] if self._is_labelled(place) else MISSING
-            is_missing = np.asarray(pc.is_in(pc.ascii_lower(own), pa.array(words)))
+            is_missing = np.asarray(pc.is_in(pc.ascii_lower(column), pa.array(words)))
             if is_missing.any() and not self.skips_missing:
                 row = int(is_missing.argmax())
-                cause = f"{self.syntax.names[place]} is missing ({excerpt(own[row].as_py())})"
-                raise BadLine(int(cells.lines[row]), cause + _SKIP)
+                cause = f"{self.syntax.names[place]} is missing ({excerpt(column[row].as_py())})"
+                raise BadLine(int(cells.lines[row]), cause + _SKIP_REMEDY)
             cells = cells.without(is_missing)
         return cells
 
@@ -141,7 +139,7 @@ class TableParser(Parser):
         return to_numbers(cells, column)
 
     def _plain_values(self, cells: pa.Array) -> pa.Array:
-        """With a decimal point, no thousands separator, and digits for booleans."""
+        """The values with a decimal point, no thousands separator, and digits for booleans."""
 
         def has(text: str) -> bool:
             return bool(pc.any(pc.match_substring(cells, text)).as_py())

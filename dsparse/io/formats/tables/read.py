@@ -38,7 +38,7 @@ def read_labels(
     path: str, *, format: str, storage_options: Mapping[str, Any] | None, **options: Unpack[Options]
 ) -> list[Array | None]:
     labels = _open(path, format, storage_options, options)[1].labels
-    return [None if own is None else np.array(own.to_pylist(), object) for own in labels]
+    return [None if axis is None else np.array(axis.to_pylist(), object) for axis in labels]
 
 
 def _open(
@@ -52,15 +52,13 @@ def _open(
     sizes = as_sizes(shape, len(parser.axes), text.path)
     scan = Scan(text, parser, sizes, base)
     labels: list[pa.Array | None] = [
-        in_order(scan.labels if is_square else [own]) if is_labelled else None
-        for own, is_labelled in zip(scan.labels, parser.labelled, strict=True)
+        in_order(scan.labels if is_square else [axis]) if is_labelled else None
+        for axis, is_labelled in zip(scan.labels, parser.labelled, strict=True)
     ]
-    found = tuple(scan.size(at) if own is None else len(own) for at, own in enumerate(labels))
-    if sizes and any(np.greater(found, sizes)):
-        way_out = "; square=False gives each axis labels of its own" * is_square
-        raise ValueError(
-            f"shape={sizes} is too small for the {found} labels of {text.path}{way_out}"
-        )
-    sizes = sizes or ((max(found),) * len(found) if is_square else found)
+    needed = tuple(scan.size(at) if axis is None else len(axis) for at, axis in enumerate(labels))
+    if sizes and any(np.greater(needed, sizes)):
+        cause = f"shape={sizes} is too small for the {needed} labels of {text.path}"
+        raise ValueError(cause + "; square=False gives each axis labels of its own" * is_square)
+    sizes = sizes or ((max(needed),) * len(needed) if is_square else needed)
     fields = (text.path, sizes, scan.dtype, duplicates, text, parser, base)
     return scan, ScannedReader(*fields, is_square, tuple(labels))

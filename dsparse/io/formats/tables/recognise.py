@@ -1,4 +1,4 @@
-"""A parser for a table, from its head and the options."""
+"""Build a table's parser from its first rows and the options."""
 
 import re
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 from dsparse.common.arguments import integer, one_of
+from dsparse.interop.column_names import as_columns
 from dsparse.io.common.options import as_flag
-from dsparse.io.formats.tables.columns import as_columns, choose_columns
+from dsparse.io.formats.tables.columns import choose_columns
 from dsparse.io.formats.tables.layout import (
     MISSING,
     Head,
@@ -30,7 +31,7 @@ _OTHER_FORMATS = {
 
 
 class NumberOptions(TypedDict, total=False):
-    """Those for a file whose coordinates are all numbers."""
+    """The options for a file whose coordinates are all numbers."""
 
     shape: Any
     values: bool | None
@@ -57,14 +58,13 @@ def recognise(
     """The text of the rows, their parser, and whether the axes share their ids."""
     comments, decimal = options.get("comments"), options.get("decimal")
     if comments is not None and (not isinstance(comments, str) or re.search(r'[\w\s"]', comments)):
-        raise ValueError(
-            f"comments must be the marks that start one, such as '#', not {comments!r}"
-        )
+        rule = "comments must be the marks that start one, such as '#'"
+        raise ValueError(f"{rule}, not {comments!r}")
     if decimal is not None:
         one_of(decimal, "decimal", (".", ","))
     one_of(missing := options.get("missing", "error"), "missing", ("error", "skip"))
     header, labels = (as_flag(options.get(name), name, None) for name in ("header", "labels"))
-    asked = as_columns(options.get("columns"))
+    columns = as_columns(options.get("columns"))
 
     marks = "#%" if comments is None else comments
     head = Head(text, marks, integer(options.get("skip_rows", 0), "skip_rows", 0))
@@ -73,9 +73,9 @@ def recognise(
         _refuse_other_formats(head)
     else:
         delimiter = as_delimiter(delimiter).strip(" ") or None
-    layout = find_layout(head, delimiter, header, [own for own in asked if isinstance(own, str)])
+    layout = find_layout(head, delimiter, header, [key for key in columns if isinstance(key, str)])
     has_value = as_flag(options.get("values"), "values", None)
-    chosen = choose_columns(head, layout, asked, has_value, shape, any_width=format == "tns")
+    chosen = choose_columns(head, layout, columns, has_value, shape, any_width=format == "tns")
     if header is None:
         _refuse_lone_header(head, layout, chosen.value)
     width = max(layout.width, 1 + max(*chosen.axes, chosen.value or 0))
@@ -84,15 +84,15 @@ def recognise(
     is_square = as_flag(options.get("square"), "square", is_graph)
     labelled = [_holds_words(layout, at) if labels is None else labels for at in chosen.axes]
     names = [*(layout.names or []), *[""] * width][:width]
-    shown = tuple(f"column {excerpt(own) if own else at}" for at, own in enumerate(names))
-    way_out = "; if it is no row, see skip_rows= and comments=" * bool(layout.rows)
+    shown = tuple(f"column {excerpt(name) if name else at}" for at, name in enumerate(names))
+    remedy = "; if it is no row, see skip_rows= and comments=" * bool(layout.rows)
     # A row that repeats a header of numbers is data.
-    has_words = any(own and not is_number(own) for own in names)
+    has_words = any(name and not is_number(name) for name in names)
     parser = TableParser(
-        Syntax(shown, marks, delimiter, True, layout.padding, way_out),
+        Syntax(shown, marks, delimiter, True, layout.padding, remedy),
         tuple(layout.names) if layout.names and has_words else None,
         chosen.axes,
-        tuple(any(labelled) if is_square else own for own in labelled),
+        (any(labelled),) * len(labelled) if is_square else tuple(labelled),
         chosen.value,
         chosen.blank,
         decimal or _find_decimal(layout, chosen.value),
@@ -133,18 +133,18 @@ def _refuse_lone_header(head: Head, layout: TableLayout, value: int | None) -> N
 
 
 def _column(layout: TableLayout, place: int | None) -> list[str]:
-    cells = (row.cells for row in layout.rows if len(row.cells) >= layout.width)
-    return [own[place] for own in cells if place is not None and place < len(own)]
+    rows = (row.cells for row in layout.rows if len(row.cells) >= layout.width)
+    return [cells[place] for cells in rows if place is not None and place < len(cells)]
 
 
 def _holds_words(layout: TableLayout, place: int) -> bool:
-    """A few words among numbers are more likely slips than labels."""
-    given = [cell for cell in _column(layout, place) if cell.lower() not in MISSING]
-    return 2 * sum(not is_numeral(cell) for cell in given) > len(given)
+    """A few words among numbers are more likely typos than labels."""
+    present = [cell for cell in _column(layout, place) if cell.lower() not in MISSING]
+    return 2 * sum(not is_numeral(cell) for cell in present) > len(present)
 
 
 def _find_decimal(layout: TableLayout, place: int | None) -> str | None:
-    """The mark of the first value in which it cannot be separating thousands."""
+    """The first point or comma among the values that cannot be a thousands separator."""
     for cell in filter(is_number, _column(layout, place)):
         for mark in ".,":
             if mark in cell and not re.match(grouped(mark) + "$", cell):

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from dsparse.common.arguments import as_base
-from dsparse.interop.column_names import VALUE_NAME, axis_names
+from dsparse.interop.column_names import default_names
 from dsparse.io.common.drafts import new_file
 from dsparse.io.common.options import as_flag
 from dsparse.io.formats.tables.labels import as_labels, quoted
@@ -43,7 +43,7 @@ def write_tensor(
     if not node.shape:
         raise ValueError(f"A {format} file cannot hold shape (); use .npy or .dsparse")
     names = _names(columns, len(node.shape), has_values)
-    fields = tuple(None if own is None else quoted(own) for own in as_labels(labels, node.shape))
+    fields = tuple(None if axis is None else quoted(axis) for axis in as_labels(labels, node.shape))
     lines = Lines(delimiter, as_base(index_base), has_values, compression_of(path), fields)
     with new_file(path, overwrite, storage_options) as file, Pieces(node, file) as pieces:
         if has_header:
@@ -53,14 +53,14 @@ def write_tensor(
 
 
 def _names(columns: Any, ndim: int, has_values: bool) -> list[str]:
-    names = axis_names(ndim) + [VALUE_NAME] * has_values
+    names = default_names(ndim, has_values)
     if columns is None:
         return names
-    if not isinstance(columns, list | tuple) or not all(isinstance(own, str) for own in columns):
+    if not isinstance(columns, list | tuple) or not all(isinstance(name, str) for name in columns):
         raise TypeError(f"columns must be a list of names, not {columns!r}")
     if not ndim <= len(columns) <= len(names):
         raise ValueError(f"columns={columns!r} needs a name for each of {', '.join(names)}")
     names[: len(columns)] = columns
-    if len(set(names)) < len(names) or not all(own.strip() and own.isprintable() for own in names):
+    if len(set(names)) < len(names) or not all(n.strip() and n.isprintable() for n in names):
         raise ValueError(f"columns={columns!r} needs distinct names of one line each")
-    return [own if own.isidentifier() else quoted(pa.array([own]))[0].as_py() for own in names]
+    return [name if name.isidentifier() else quoted(pa.array([name]))[0].as_py() for name in names]
