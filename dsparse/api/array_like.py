@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,76 +14,30 @@ from dsparse_blocks.core.memory import TooLargeError, format_bytes
 # Libraries call `np.asarray` on whatever they are given, so large tensors must refuse it.
 _MAX_IMPLICIT_BYTES = 256 << 20
 
+_SomeTensor = TypeVar("_SomeTensor")
+
+
+class _Attached:
+    """Holds the place of a method that returns a tensor, and tells type checkers so."""
+
+    def __get__(self, tensor: _SomeTensor, owner: Any = None) -> Callable[..., _SomeTensor]:
+        raise AttributeError("`api.methods` has not attached this method yet")
+
 
 class ArrayLike:
-    # Declared for type checkers. `api.methods` attaches these, since their modules import `Tensor`.
-    sum: ClassVar[Callable[..., Self]]
-    prod: ClassVar[Callable[..., Self]]
-    mean: ClassVar[Callable[..., Self]]
-    var: ClassVar[Callable[..., Self]]
-    std: ClassVar[Callable[..., Self]]
-    min: ClassVar[Callable[..., Self]]
-    max: ClassVar[Callable[..., Self]]
-    argmin: ClassVar[Callable[..., Self]]
-    argmax: ClassVar[Callable[..., Self]]
-    any: ClassVar[Callable[..., Self]]
-    all: ClassVar[Callable[..., Self]]
-    count_nonzero: ClassVar[Callable[..., Self]]
-    astype: ClassVar[Callable[..., Self]]
-    clip: ClassVar[Callable[..., Self]]
-    round: ClassVar[Callable[..., Self]]
-    conjugate: ClassVar[Callable[..., Self]]
-    conj: ClassVar[Callable[..., Self]]
-    dot: ClassVar[Callable[..., Self]]
-    ravel: ClassVar[Callable[..., Self]]
-    flatten: ClassVar[Callable[..., Self]]
-    reshape: ClassVar[Callable[..., Self]]
-    squeeze: ClassVar[Callable[..., Self]]
-    swapaxes: ClassVar[Callable[..., Self]]
-    take: ClassVar[Callable[..., Self]]
-    diagonal: ClassVar[Callable[..., Self]]
-    map_entries: ClassVar[Callable[..., Self]]
-    map_blocks: ClassVar[Callable[..., Self]]
+    # These are public functions, which lie above this module. `api.methods` attaches them.
+    sum = prod = mean = var = std = min = max = argmin = argmax = any = all = _Attached()
+    count_nonzero = astype = clip = round = conjugate = conj = dot = take = diagonal = _Attached()
+    ravel = flatten = reshape = squeeze = swapaxes = map_entries = map_blocks = _Attached()
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __getitem__ = _Attached()
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _Attached()
+    __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __lt__ = __le__ = __gt__ = __ge__ = _Attached()
+    __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __and__ = __rand__ = _Attached()
+    __or__ = __ror__ = __xor__ = __rxor__ = __neg__ = __pos__ = __abs__ = __invert__ = _Attached()
+    __eq__ = __ne__ = _Attached()  # type: ignore[assignment]
     nonzero: ClassVar[Callable[..., tuple[Array, ...]]]
     real: Self
     imag: Self
-    __getitem__: ClassVar[Callable[[Self, Any], Self]]
-    __add__: ClassVar[Callable[[Self, Any], Self]]
-    __radd__: ClassVar[Callable[[Self, Any], Self]]
-    __sub__: ClassVar[Callable[[Self, Any], Self]]
-    __rsub__: ClassVar[Callable[[Self, Any], Self]]
-    __mul__: ClassVar[Callable[[Self, Any], Self]]
-    __rmul__: ClassVar[Callable[[Self, Any], Self]]
-    __truediv__: ClassVar[Callable[[Self, Any], Self]]
-    __rtruediv__: ClassVar[Callable[[Self, Any], Self]]
-    __floordiv__: ClassVar[Callable[[Self, Any], Self]]
-    __rfloordiv__: ClassVar[Callable[[Self, Any], Self]]
-    __mod__: ClassVar[Callable[[Self, Any], Self]]
-    __rmod__: ClassVar[Callable[[Self, Any], Self]]
-    __pow__: ClassVar[Callable[[Self, Any], Self]]
-    __rpow__: ClassVar[Callable[[Self, Any], Self]]
-    __matmul__: ClassVar[Callable[[Self, Any], Self]]
-    __rmatmul__: ClassVar[Callable[[Self, Any], Self]]
-    __lshift__: ClassVar[Callable[[Self, Any], Self]]
-    __rlshift__: ClassVar[Callable[[Self, Any], Self]]
-    __rshift__: ClassVar[Callable[[Self, Any], Self]]
-    __rrshift__: ClassVar[Callable[[Self, Any], Self]]
-    __and__: ClassVar[Callable[[Self, Any], Self]]
-    __rand__: ClassVar[Callable[[Self, Any], Self]]
-    __or__: ClassVar[Callable[[Self, Any], Self]]
-    __ror__: ClassVar[Callable[[Self, Any], Self]]
-    __xor__: ClassVar[Callable[[Self, Any], Self]]
-    __rxor__: ClassVar[Callable[[Self, Any], Self]]
-    __lt__: ClassVar[Callable[[Self, Any], Self]]
-    __le__: ClassVar[Callable[[Self, Any], Self]]
-    __gt__: ClassVar[Callable[[Self, Any], Self]]
-    __ge__: ClassVar[Callable[[Self, Any], Self]]
-    __eq__: ClassVar[Callable[[Self, Any], Self]]  # type: ignore[assignment]
-    __ne__: ClassVar[Callable[[Self, Any], Self]]  # type: ignore[assignment]
-    __neg__: ClassVar[Callable[[Self], Self]]
-    __pos__: ClassVar[Callable[[Self], Self]]
-    __abs__: ClassVar[Callable[[Self], Self]]
-    __invert__: ClassVar[Callable[[Self], Self]]
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     @property

@@ -173,7 +173,9 @@ _COMMANDS = {
 
 def make_parser() -> argparse.ArgumentParser:
     # No abbreviations: a flag added later could make one ambiguous.
-    parser = _Parser(prog="dsparse", description=dsparse.__doc__, allow_abbrev=False)
+    parser = _Parser(
+        prog="dsparse", description=str(dsparse.__doc__).partition("\n")[0], allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=f"dsparse {dsparse.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, (summary, add_arguments, job) in _COMMANDS.items():

@@ -8,7 +8,7 @@ from dsparse.engine.planning import plan_node
 from dsparse.model.grid import Grid
 from dsparse.model.node import Node, bottom_up
 from dsparse.model.part import Part
-from dsparse.run.execute import running_nothing
+from dsparse.run.execute import forbid_tasks
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.core.memory import format_bytes
@@ -56,7 +56,7 @@ def counts_of(grid: Grid) -> Counts | None:
 def planned_grid(node: Node) -> Grid | None:
     """The grid, unless planning would have to run tasks, or fails."""
     try:
-        with running_nothing():
+        with forbid_tasks():
             return plan_node(node)
     except Exception:  # a repr must not raise; computing the tensor will
         return None

@@ -30,7 +30,6 @@ class Step:
     moved_bytes: an estimate of what travels between processes
     peak_bytes: an estimate of the largest working set of one of its tasks
 
-    >>> import dsparse as ds
     >>> step = ds.matmul(ds.eye(4), ds.eye(4, 2), split="rows").explain().steps[-1]
     >>> step.op, step.split, step.shape
     ('matmul', 'rows', (4, 2))
@@ -76,7 +75,6 @@ class Plan:
     runs_on: the threads or workers that it was made for, in words
     rewrites: the names of the rewrites that were applied to the expression
 
-    >>> import dsparse as ds
     >>> a = ds.asarray([[1.0, 2.0], [0.0, 3.0]])
     >>> plan = (a.T.T @ a).explain()
     >>> [step.op for step in plan.steps], plan.rewrites

@@ -25,7 +25,7 @@ Entries = tuple[list[Array], Array]
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
-def column_names(shape: Shape, names: Sequence[str] | None) -> list[str]:
+def names_to_write(shape: Shape, names: Sequence[str] | None) -> list[str]:
     columns = default_names(len(shape))
     if names is not None:
         if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):

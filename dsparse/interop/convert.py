@@ -37,7 +37,7 @@ def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
         sources = [array]
     if dtype is not None:
         block = cast(block, dtype)
-    return build.unshared(block, sources) if copy else block
+    return build.copy_shared(block, sources) if copy else block
 
 
 def _fills_are_zero(frame: Any) -> bool:

@@ -121,7 +121,7 @@ class FromLazyCoo(Node):
             for name, graph, ndim in graphs:
                 key: Any = (name, chunk)[: 1 + ndim]
                 chunks.append(foreign_part(key, graph))
-            source = new_task("deal", _partition, shape, dtype, cuts, *chunks)
+            source = new_task("partition", _partition, shape, dtype, cuts, *chunks)
             partitioned.append(Part(source, (), (), length, length * entry_bytes))
 
         parts = {}

@@ -16,7 +16,7 @@ from dask.task_spec import Task
 from dsparse.common.arguments import one_of
 from dsparse.common.extras import optional_module
 from dsparse.engine.planning import plan_node
-from dsparse.interop.arrow import column_names, to_table
+from dsparse.interop.arrow import names_to_write, to_table
 from dsparse.model.grid import Cuts, Grid, cell_box, cell_shape, count_cells
 from dsparse.model.machine import current_machine
 from dsparse.model.node import Node
@@ -168,7 +168,7 @@ def to_sites(node: Node) -> tuple[Array, Array]:
 
 
 def to_arrow(node: Node, names: Sequence[str] | None) -> Any:
-    columns = column_names(node.shape, names)
+    columns = names_to_write(node.shape, names)
     coords, values = to_coo(node)
     return to_table(list(coords), values, node.shape, columns)
 

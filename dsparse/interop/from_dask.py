@@ -68,7 +68,7 @@ class FromDask(Node):
                 else part_of_unknown_size(source, shape, dtype)
             )
         cuts = tuple((0, *itertools.accumulate([n for _, n in axis] or [0])) for axis in nonempty)
-        statistics = Statistics("a guess", has_given_cuts=is_dense)
+        statistics = Statistics("a guess", has_user_cuts=is_dense)
         grid = Grid(self.shape, self.dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)
 

@@ -222,7 +222,7 @@ def derived(inputs: Sequence[Grid], **known: Any) -> Statistics:
     """The statistics of an operation's result: `known`, and other flags from `inputs`."""
     inherited: dict[str, Any] = {
         "has_fill": any(grid.statistics.has_fill for grid in inputs),
-        "has_given_cuts": any(grid.statistics.has_given_cuts for grid in inputs),
+        "has_user_cuts": any(grid.statistics.has_user_cuts for grid in inputs),
     }
     return Statistics(**inherited | known)
 

@@ -16,7 +16,7 @@ from dsparse_blocks.core.block import Block, Box, Order, inverse, whole_box
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.core.formats import expected_bytes
-from dsparse_blocks.core.survey import Summary, sample_points, thin
+from dsparse_blocks.core.survey import Summary, sample_points, subsample
 
 Key = tuple[str, Any]  # a Dask key: the name of a group of tasks, and an id within it
 
@@ -100,7 +100,7 @@ class Part:
         if self.source.value is not None:
             points = sample_points(self.source.value, count)
         elif self.summary is not None:
-            points = thin(self.summary.points, count)
+            points = subsample(self.summary.points, count)
         else:
             return None
         return points if self.axes is None else points[list(self.axes)]

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from dsparse_blocks.core.dtypes import INT64, Array
-from dsparse_blocks.core.survey import scattered
+from dsparse_blocks.core.survey import low_discrepancy
 
 POINTS = 1024  # in the sample of a grid
 _TOLERANCE = 1.5  # a span is cut again only when it holds this many fair shares of the weight
-_PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)  # seeds of `scattered`, so that axes are uncorrelated
+_PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)  # seeds of `low_discrepancy`, so that axes are uncorrelated
 
 
 def points_inside(boxes: Array) -> Array:
@@ -20,7 +20,7 @@ def points_inside(boxes: Array) -> Array:
     points = np.empty(boxes.shape[1::-1], INT64)
     for axis in range(len(points)):
         low, high = boxes[:, axis].T
-        fractions = scattered(len(boxes), _PRIMES[axis % len(_PRIMES)])
+        fractions = low_discrepancy(len(boxes), _PRIMES[axis % len(_PRIMES)])
         points[axis] = np.minimum(low + (fractions * (high - low)).astype(INT64), high - 1)
     return points.clip(min=0)
 

@@ -40,7 +40,7 @@ class Statistics:
     # A `Grid` with entries in about the same cells, which is sampled instead of this grid.
     proxy: Any = None
     has_fill: bool = False  # whether blocks are likely to have a non-zero fill
-    has_given_cuts: bool = False  # whether the cuts are the chunks of a user's dense Dask array
+    has_user_cuts: bool = False  # whether the cuts are the chunks of a user's dense Dask array
 
     def transpose(self, axes: Order) -> "Statistics":
         if self.sketch is None and self.proxy is None:

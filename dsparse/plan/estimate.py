@@ -128,7 +128,7 @@ def _probed(a: Grid, b: Grid) -> _Sampled:
     return _Sampled(work.total, entries, work, "sampled")
 
 
-def certain_entries(a: Grid, b: Grid) -> float:
+def min_entries(a: Grid, b: Grid) -> float:
     """A lower bound on the entries of a @ b: the largest sampled column of A times its row of B."""
     a, b = a.joined, b.joined
     inner = np.unique(np.append(a.sample.points[1], b.sample.points[0]))
@@ -149,7 +149,7 @@ def _from_counts(
     shared = math.prod(shape[axis] for axis in b_axes[:-2] if axis is not None and axis in a_axes)
     if b.entries >= math.prod(b.shape):
         lengths = np.full(len(k), b.entries / shape[inner])
-        partners = (survey.scattered(len(k), 2) * len(b.sample.weights)).astype(INT64)
+        partners = (survey.low_discrepancy(len(k), 2) * len(b.sample.weights)).astype(INT64)
     else:
         lengths, partners = _rows_around(k, b.sample.points[b_axes.index(inner)], b.sample.weights)
     lengths = np.maximum(lengths / shared, b.row_length)
@@ -176,7 +176,7 @@ def _rows_around(k: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
     high = np.maximum(low + _BIN, np.searchsorted(ks, k, "right")).clip(max=len(ks))
     low, high = np.searchsorted(ks, ks[low]), np.searchsorted(ks, ks[high - 1], "right")
     span = (ks[high - 1] - ks[low]) * (1 + 1 / np.maximum(high - low - 1, 1)) + 1.0
-    partners = ascending[low + (survey.scattered(len(k), 2) * (high - low)).astype(INT64)]
+    partners = ascending[low + (survey.low_discrepancy(len(k), 2) * (high - low)).astype(INT64)]
     return (before[high] - before[low]) / span, partners
 
 

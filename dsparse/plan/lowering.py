@@ -89,7 +89,7 @@ def tree_sum(
 
 def _sum(terms: list[Part], dtype: DType, max_entries: float) -> Part:
     first, entries = terms[0], min(sum(term.entries for term in terms), max_entries)
-    source = new_task("sum", elementwise.total, terms)
+    source = new_task("sum", elementwise.sum_blocks, terms)
     total = estimated_part(source, first.shape, first.order, dtype, entries, bounding_box(terms))
     total.scratch = total.nbytes * (len(terms) > 2)
     return total

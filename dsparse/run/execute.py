@@ -78,14 +78,14 @@ def scheduler_for(parts: Sequence[Part], options: Options) -> Scheduler:
 
 
 class WouldRunError(Exception):
-    """Tasks were about to run within `running_nothing`."""
+    """Tasks were about to run within `forbid_tasks`."""
 
 
 _may_run = ContextVar("dsparse_may_run", default=True)
 
 
 @contextmanager
-def running_nothing() -> Iterator[None]:
+def forbid_tasks() -> Iterator[None]:
     """Raise `WouldRunError` if planning needs tasks, as when a persisted block is not ready."""
     token = _may_run.set(False)
     try:

@@ -12,7 +12,7 @@ from dsparse.model.part import Part, Source, gc_paused
 from dsparse.model.settings import rewrites_are_on
 from dsparse.run.fusion import fused
 from dsparse.run.stragglers import as_task
-from dsparse_blocks.core.arrow import detached
+from dsparse_blocks.core.arrow import copy_arrow_buffers
 from dsparse_blocks.core.block import Block, Order
 from dsparse_blocks.core.memory import process_limits
 
@@ -36,7 +36,7 @@ def run(function: Callable[..., Any], *arguments: Any) -> Any:
     with as_task():
         result = function(*arguments)
         # What Dask keeps must not depend on a mapped file, which could change or be cut short.
-        return detached(result) if isinstance(result, Block) else result
+        return copy_arrow_buffers(result) if isinstance(result, Block) else result
 
 
 def reference(part: Part) -> Any:

@@ -14,12 +14,14 @@ from dsparse_blocks.core.compiling import compile_listeners
 NOTICE = "dsparse: compiling kernels on their first use; later runs load them from a cache"
 _TOPIC = "dsparse-compiling"  # of the event by which a worker tells clients that it is compiling
 
-_said = threading.Lock()  # acquired by the first notice and never released, so there is only one
+_notice_shown = (
+    threading.Lock()
+)  # acquired by the first notice and never released, so there is only one
 _listening: weakref.WeakSet[Any] = weakref.WeakSet()  # the clients subscribed to `_TOPIC`
 
 
 def _show_notice(event: Any = None) -> None:
-    if dask.config.get("dsparse.compile-notice", True) and _said.acquire(blocking=False):
+    if dask.config.get("dsparse.compile-notice", True) and _notice_shown.acquire(blocking=False):
         screen.draw(NOTICE, keep=True)
 
 

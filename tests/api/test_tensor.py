@@ -23,7 +23,7 @@ def test_exports_are_right_and_safe_to_modify(dtype):
     rng = np.random.default_rng(dtype.num)
     for _ in range(15):
         shape = tuple(map(int, rng.choice([0, 1, 2, 5, 5, 9, 9], rng.integers(0, 4))))
-        dense = random_dense(rng, shape, dtype, wild=True)
+        dense = random_dense(rng, shape, dtype, non_finite=True)
         tensor = any_tensor(rng, dense)
         coords, values = tensor.to_coo()
         assert_same(coords, np.argwhere(dense).T)

@@ -27,8 +27,8 @@ def test_matmul_of_every_pair_of_formats(dtype):
     widest = 20 if dtype.kind == "f" else 64 // dtype.itemsize  # more SIMD lanes compile slower
     for left, right, _ in itertools.product(FORMATS, FORMATS, range(25)):
         shapes = reference.random_matmul_shapes(rng, (1, 2, 3, min(widest, 9), min(widest, 20)))
-        wild = rng.random() < 0.3
-        a, b = (random_dense(rng, shape, dtype, wild=wild) for shape in shapes)
+        non_finite = rng.random() < 0.3
+        a, b = (random_dense(rng, shape, dtype, non_finite=non_finite) for shape in shapes)
         product = matmul(any_block(rng, a, left), any_block(rng, b, right))
         assert_same(product, reference.matmul(a, b))
 
@@ -45,7 +45,7 @@ def test_long_rows_go_through_the_accumulator(dtype):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_crowded_rows_among_others(dtype):
     rng = np.random.default_rng(dtype.num)
-    a = random_dense(rng, (40, 60), dtype, 0.9, wild=dtype.kind == "f")
+    a = random_dense(rng, (40, 60), dtype, 0.9, non_finite=dtype.kind == "f")
     a[::7, 3:] = 0
     b = np.zeros((60, 3001), dtype)
     b[:, 1000:1030], b[:, -9:] = (random_dense(rng, (60, n), dtype, 0.8) for n in (30, 9))
@@ -73,10 +73,12 @@ def test_convolve(dtype, method):
             filters = min(filters, max(64 // dtype.itemsize // groups, 1))
         sizes = tuple(map(int, rng.integers(1, 10, 2)))
         kernel, options = reference.random_window(rng, sizes)
-        wild = rng.random() < 0.25
-        x = random_dense(rng, (rng.integers(1, 4), groups * per_group, *sizes), dtype, wild=wild)
-        w = random_dense(rng, (groups * filters, per_group, *kernel), dtype, wild=wild)
-        bias = random_dense(rng, (len(w),), dtype, 0.8, wild) if rng.random() < 0.4 else None
+        non_finite = rng.random() < 0.25
+        x = random_dense(
+            rng, (rng.integers(1, 4), groups * per_group, *sizes), dtype, non_finite=non_finite
+        )
+        w = random_dense(rng, (groups * filters, per_group, *kernel), dtype, non_finite=non_finite)
+        bias = random_dense(rng, (len(w),), dtype, 0.8, non_finite) if rng.random() < 0.4 else None
         y = convolve(
             any_block(rng, x, form).transpose(TO_LAST),
             any_block(rng, w).transpose((2, 3, 1, 0)),
@@ -94,7 +96,7 @@ def test_im2col(layout):
     for form, dtype in itertools.product(FORMATS * 3, DTYPES):
         sizes = tuple(map(int, rng.integers(1, 10, 2)))
         kernel, options = reference.random_window(rng, sizes)
-        x = random_dense(rng, (*rng.choice([1, 2, 9], 2), *sizes), dtype, wild=True)
+        x = random_dense(rng, (*rng.choice([1, 2, 9], 2), *sizes), dtype, non_finite=True)
         block = any_block(rng, x, form).transpose(TO_LAST)
         patches = im2col(block, Window(kernel, **options), channel_major=layout == "NCHW")
         patches = patches.transpose((0, 2, 1)) if layout == "NCHW" else patches
@@ -166,9 +168,9 @@ def test_many_scattered_sites_at_every_edge(channels):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "wild"), [("f8", False), ("f8", True), ("c8", False), ("?", False)]
+    ("dtype", "non_finite"), [("f8", False), ("f8", True), ("c8", False), ("?", False)]
 )
-def test_rows_with_like_columns_go_in_bundles(dtype, wild, monkeypatch):
+def test_rows_with_like_columns_go_in_bundles(dtype, non_finite, monkeypatch):
     rng, verdicts = np.random.default_rng(0), []
     in_bundles = dsparse_blocks.products.sparse.multiplied_in_bundles
     monkeypatch.setattr(
@@ -179,8 +181,8 @@ def test_rows_with_like_columns_go_in_bundles(dtype, wild, monkeypatch):
     nodes = np.abs(np.subtract.outer(*[np.arange(501) // 6] * 2)) < 9
     a, b = (rng.integers(-9, 10, (2, *nodes.shape)) * nodes).astype(dtype)
     a[40:57] = b[100:103] = 0
-    if wild:
+    if non_finite:
         b[200, 210] = np.inf  # must not reach the rows of `a` that have no entry in column 200
     product = sparse_times_sparse(block_of(a, "csr"), block_of(b, "csr"))
     assert_same(reformat(product), (sp.csr_array(a) @ sp.csr_array(b)).toarray())
-    assert verdicts == [not wild]
+    assert verdicts == [not non_finite]

@@ -25,7 +25,7 @@ from dsparse_blocks.core.survey import bounds
 def random_case(rng, dtype=np.float64, lowest_rank=0):
     """A dense array and a block of it in any format and order, half the time with a fill."""
     shape = tuple(map(int, rng.choice([1, 2, 3, 7], rng.integers(lowest_rank, 5))))
-    dense = random_dense(rng, shape, dtype, wild=True)
+    dense = random_dense(rng, shape, dtype, non_finite=True)
     block = any_block(rng, dense)
     if rng.random() < 0.5 or dense.dtype.kind != "f":
         return dense, block
@@ -94,7 +94,9 @@ def test_add(dtype):
     rng = np.random.default_rng(dtype.num)
     for _ in range(60):
         shape = tuple(map(int, rng.integers(1, 7, rng.integers(0, 4))))
-        terms = [random_dense(rng, shape, dtype, wild=True) for _ in range(rng.integers(1, 5))]
+        terms = [
+            random_dense(rng, shape, dtype, non_finite=True) for _ in range(rng.integers(1, 5))
+        ]
         with np.errstate(all="ignore"):
             expected = np.asarray(np.sum(terms, axis=0, dtype=dtype))
         assert_same(add([any_block(rng, term) for term in terms]), expected)

@@ -193,7 +193,7 @@ def test_spy_bins_as_numpy_would():
     figure = Figure()
     for _ in range(25):
         shape = tuple(map(int, rng.choice([1, 2, 7, 12, 23], rng.integers(1, 4))))
-        dense = random_dense(rng, shape, wild=True)
+        dense = random_dense(rng, shape, non_finite=True)
         axes = rng.permutation(len(shape))[: rng.integers(1, 3)].tolist()
         ax = figure.add_subplot()
         drawn = picture(ax, any_tensor(rng, dense), bins=6, axes=axes)

@@ -24,7 +24,7 @@ def cases(dtype, ranks=(0, 1, 2, 3)):
     rng = np.random.default_rng(dtype.num)
     for rank in ranks:
         shape = tuple(map(int, rng.choice([0, 1, 4, 4, 7, 7, 7], rank)))
-        dense = random_dense(rng, shape, dtype, wild=True)
+        dense = random_dense(rng, shape, dtype, non_finite=True)
         yield dense, any_tensor(rng, dense)
 
 

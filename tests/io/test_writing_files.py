@@ -64,7 +64,7 @@ def test_any_tensor_is_read_by_others_and_read_back(tmp_path, name):
     dtypes = "f8 f4 ? i1 i8 u8".split() + ["c8"] * ("mtx" in name.lower() or ".np" in name)
     for dtype in dtypes:
         shape = tuple(rng.integers(1, 6, 2 if "mtx" in name.lower() else rng.integers(1, 5)))
-        dense = random_dense(rng, shape, np.dtype(dtype), wild=dtype[0] == "f")
+        dense = random_dense(rng, shape, np.dtype(dtype), non_finite=dtype[0] == "f")
         tensor = any_tensor(rng, dense)
         with tiny_tasks(rng.choice(["auto", "5000"])):
             tensor.write(tmp_path / name, overwrite=True)
@@ -228,8 +228,8 @@ def test_drafts_replace_only_a_folder_of_the_same_format(folder):
             filesystem.pipe_file(f"{path}/in/{name}", b"1")
 
     write("first")
-    write("second", is_own_folder=lambda place: True)
-    for options in ({}, {"is_own_folder": lambda place: False}):
+    write("second", has_format=lambda place: True)
+    for options in ({}, {"has_format": lambda place: False}):
         with pytest.raises(FileExistsError, match="left alone"):
             write("third", **options)
     assert files() == {"x/in/second": b"1"}

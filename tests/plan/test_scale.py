@@ -112,7 +112,7 @@ def test_a_bias_is_a_fill_that_is_not_stored():
     x = ds.from_coo([[0], [0], [5], [7]], 2.0, (1, 1, 10**6, 10**6))
     y = ds.conv2d(x, -np.ones((3, 1, 3, 3)), [2.0, 0, 1], padding=1).compute()
     assert y.nbytes < 1000 and y.nnz == (10**12 - 9) + 9 + 10**12
-    with pytest.raises(ds.TooLargeError, match=r"background.* 16 TB"):
+    with pytest.raises(ds.TooLargeError, match=r"non-zero fill.* 16 TB"):
         y.to_coo()
 
 

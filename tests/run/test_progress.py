@@ -145,7 +145,7 @@ def test_the_dashboard_shows_tasks_under_their_operations(tmp_path):
 
 @pytest.fixture
 def notice_is_due(monkeypatch):
-    monkeypatch.setattr(notice, "_said", threading.Lock())
+    monkeypatch.setattr(notice, "_notice_shown", threading.Lock())
     with dask.config.set({"dsparse.compile-notice": True}):
         yield
 
@@ -163,7 +163,7 @@ def test_one_line_tells_of_a_first_compilation(notice_is_due, tmp_path, monkeypa
     monkeypatch.setattr(numba.config, "reload_config", lambda: None)
     assert (kernel(double)(2), kernel(double)(0.5)) == (4, 1)
     assert capsys.readouterr() == ("", f"{notice.NOTICE}\n")
-    notice._said.release()  # as in a later run
+    notice._notice_shown.release()  # as in a later run
     assert kernel(double)(3) == 6
     assert capsys.readouterr() == ("", "")
 

@@ -16,10 +16,11 @@ FORMATS = ("dense", "csr", "hypersparse", "rowsparse")
 DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()]
 
 
-def random_dense(rng, shape, dtype=np.float64, density=None, wild=False):
+def random_dense(rng, shape, dtype=np.float64, density=None, non_finite=False):
     """Small whole numbers, so that every order of summing is exact and sums often cancel.
 
-    Narrow integers span their whole range, so that products wrap. `wild` adds NaN and infinities.
+    Narrow integers span their whole range, so that products wrap.
+    `non_finite` adds NaN and infinities.
     """
     dtype = np.dtype(dtype)
     density = rng.choice([0.03, 0.2, 0.6, 1.0]) if density is None else density
@@ -29,7 +30,7 @@ def random_dense(rng, shape, dtype=np.float64, density=None, wild=False):
     if dtype.kind == "c":
         values = values + 1j * rng.integers(-3, 4, shape)
     values = np.array(values).astype(dtype)
-    if wild and dtype.kind in "fc":
+    if non_finite and dtype.kind in "fc":
         odd = rng.random(shape) < 0.08
         values[odd] = rng.choice([np.nan, np.inf, -np.inf], np.count_nonzero(odd))
     values[rng.random(shape) >= density] = 0

@@ -83,18 +83,22 @@ def some_window(rng, sizes):
             return kernel, {"stride": stride, "padding": padding, "dilation": dilation}
 
 
-def some_images(rng, channels, dtype="f8", wild=False, axes=None):
+def some_images(rng, channels, dtype="f8", non_finite=False, axes=None):
     """An array, and a tensor of it that may have a fill."""
     axes = axes or rng.integers(1, 4)
     sizes = rng.integers(1, {1: 70, 2: 14, 3: 7}[axes], axes).tolist()
     dense = random_dense(
-        rng, (int(rng.integers(1, 3)), channels, *sizes), dtype, rng.choice([0.02, 0.15, 1]), wild
+        rng,
+        (int(rng.integers(1, 3)), channels, *sizes),
+        dtype,
+        rng.choice([0.02, 0.15, 1]),
+        non_finite,
     )
     tensor = any_tensor(rng, dense)
     if rng.random() < 0.5:
         return dense, tensor
     axis = rng.choice([1, 1, 1, -1, 2])
     line = random_dense(
-        rng, [n if x == axis else 1 for x, n in enumerate(dense.shape)], dtype, 0.8, wild
+        rng, [n if x == axis else 1 for x, n in enumerate(dense.shape)], dtype, 0.8, non_finite
     )
     return dense + line, tensor + line

@@ -37,7 +37,7 @@ class Formula(Protocol):
     def __call__(self, *arrays: Array) -> Array: ...
 
 
-class Simple(NamedTuple):
+class SimpleFormula(NamedTuple):
     """A formula from a plain function."""
 
     function: Callable[..., Array]
@@ -50,17 +50,19 @@ class Simple(NamedTuple):
         return self.function(*arrays)
 
 
-def total(blocks: Sequence[Block]) -> Block:
+def sum_blocks(blocks: Sequence[Block]) -> Block:
     """The sum of blocks of one shape and dtype."""
     if all(block.fill is None for block in blocks):
         return add(blocks)
-    formula = Simple(lambda *arrays: functools.reduce(np.add, arrays), blocks[0].dtype)
+    formula = SimpleFormula(lambda *arrays: functools.reduce(np.add, arrays), blocks[0].dtype)
     return apply(formula, blocks, blocks[0].shape)
 
 
 def masked(block: Block, mask: Block) -> Block:
     """The block where a boolean mask that broadcasts to it is true, and zero elsewhere."""
-    formula = Simple(lambda kept, x: np.where(kept, x, x.dtype.type(0)), block.dtype, gates=(0, 1))
+    formula = SimpleFormula(
+        lambda kept, x: np.where(kept, x, x.dtype.type(0)), block.dtype, gates=(0, 1)
+    )
     return apply(formula, [mask, block], block.shape)
 
 

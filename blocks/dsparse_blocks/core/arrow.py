@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from dsparse_blocks.core.block import Block
-from dsparse_blocks.core.build import check_compressed, check_range, unshared
+from dsparse_blocks.core.build import check_compressed, check_range, copy_shared
 from dsparse_blocks.core.dtypes import INT32, INT64, Array, value_dtype
 from dsparse_blocks.core.export import drop_fill_entries
 from dsparse_blocks.kernels.arrays.structure import CANONICAL, row_order
@@ -96,7 +96,7 @@ def _check(block: Block, buffers: dict[str, Array]) -> None:
     _expect(drop_fill_entries(block).entries == block.entries, "storing its fill")
 
 
-def detached(block: Block) -> Block:
+def copy_arrow_buffers(block: Block) -> Block:
     """The block with a copy of any buffer whose memory Arrow owns, such as a mapped file."""
     borrowed = []
     for buffer in block.buffers().values():
@@ -105,4 +105,4 @@ def detached(block: Block) -> Block:
             owner = owner.base
         if type(owner).__module__.startswith("pyarrow"):
             borrowed.append(buffer)
-    return unshared(block, borrowed) if borrowed else block
+    return copy_shared(block, borrowed) if borrowed else block

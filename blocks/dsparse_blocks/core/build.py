@@ -57,7 +57,7 @@ def from_dense(array: Array, dtype: DType) -> Block:
     return reformat(block)
 
 
-def unshared(block: Block, arrays: Sequence[Array]) -> Block:
+def copy_shared(block: Block, arrays: Sequence[Array]) -> Block:
     """The block with a copy of any buffer that it shares with `arrays`."""
     shared = {
         name: buffer

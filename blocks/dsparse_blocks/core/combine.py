@@ -18,7 +18,7 @@ from dsparse_blocks.core.rows import (
     compress,
     copy_entries,
     entry_rows,
-    operands,
+    kernel_operands,
     row_lengths,
     store_rows,
 )
@@ -142,5 +142,5 @@ def _add_compressed(a: Block, b: Block) -> Block:
     capacity = a.entries + b.entries
     indptr = np.empty(a.stored_rows + 1, index_dtype(capacity))
     indices, values = allocate_entries(capacity, index_dtype(a.columns), a.dtype, "A sum of blocks")
-    count = add_rows(*operands(a), *operands(b), indptr, indices, as_operand(values))
+    count = add_rows(*kernel_operands(a), *kernel_operands(b), indptr, indices, as_operand(values))
     return a.replace(values=shrink(values, count), indptr=indptr, indices=shrink(indices, count))

@@ -39,7 +39,6 @@ _allocation_lock = threading.Lock()
 class TooLargeError(MemoryError):
     """An allocation was counted and cannot fit. The message gives its size and a remedy.
 
-    >>> import dsparse as ds
     >>> try:
     ...     ds.eye(10**9).to_numpy()
     ... except ds.TooLargeError as error:

@@ -11,7 +11,7 @@ from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import ravel_axes, unravel
 from dsparse_blocks.core.memory import allocate, require
 from dsparse_blocks.core.rows import compress, entry_rows, take_rows
-from dsparse_blocks.core.sorting import flip, group_entries, sort_entries
+from dsparse_blocks.core.sorting import group_entries, sort_entries, transpose_compressed
 from dsparse_blocks.kernels.products.dense import transpose_columns
 
 
@@ -56,7 +56,7 @@ def to_matrix(block: Block, row_axes: Order, column_axes: Order) -> Block:
         require(0 if moved.flags.c_contiguous else moved.nbytes, "A transposed block")
         return Block(shape, (0, 1), moved.reshape(shape))
     if wanted == current[::-1]:
-        return flip(compress(block))
+        return transpose_compressed(compress(block))
     if wanted[1] == current[1]:  # whole rows change places
         row_coords = unravel(block.stored_row_ids(), block.row_shape)
         by_axis = dict(zip(block.order, row_coords, strict=False))

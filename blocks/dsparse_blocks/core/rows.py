@@ -123,13 +123,13 @@ def take_rows(block: Block, places: Array) -> Block:
     return take_runs(block, block.indptr[places], block.indptr[places + 1], 0, block.columns)
 
 
-def body(block: Block) -> Block:
+def stored_matrix(block: Block) -> Block:
     """The stored rows as a matrix, without their ids or the fill."""
     shape = (block.stored_rows, block.columns)
     return Block(shape, (0, 1), block.values, block.indptr, block.indices)
 
 
-def operands(block: Block) -> tuple[Array, Array, Array]:
+def kernel_operands(block: Block) -> tuple[Array, Array, Array]:
     """Compressed rows as an arithmetic kernel takes them."""
     indptr, indices, values = block.compressed
     return indptr, indices, as_operand(values)

@@ -13,8 +13,8 @@ from dsparse_blocks.core.rows import entry_rows, row_lengths
 from dsparse_blocks.kernels.arrays.sorting import (
     LONGEST_RANKED,
     bucket_entries,
-    deal_entries,
     end_rows,
+    partition_entries,
     sort_short_rows,
 )
 from dsparse_blocks.kernels.arrays.structure import UNSORTED, row_order
@@ -55,14 +55,14 @@ def _bucket(keys: Array, columns: Array, values: Array, indptr: Array, *out: Arr
     shift = ((extent - 1) // partitions).bit_length()
     ends = np.zeros(((extent - 1) >> shift) + 2, np.int64)
     moved_keys = allocate(len(keys), keys.dtype, "Sorting entries")
-    deal_entries(keys, columns, values, shift, ends, moved_keys, *out)
+    partition_entries(keys, columns, values, shift, ends, moved_keys, *out)
     for partition, (start, stop) in enumerate(itertools.pairwise([0, *ends[:-1].tolist()])):
         first, copies = partition << shift, [array[start:stop].copy() for array in out]
         pointers = indptr[first : first + (1 << shift) + 1]
         bucket_entries(moved_keys[start:stop], copies[0], copies[1], first, pointers, *out)
 
 
-def flip(matrix: Block) -> Block:
+def transpose_compressed(matrix: Block) -> Block:
     """The transpose of a stored matrix of compressed rows. The result's rows are sorted."""
     _, indices, values = matrix.compressed
     shape = (matrix.columns, matrix.rows)
@@ -83,7 +83,9 @@ def sort_rows(block: Block, is_new: bool = False) -> Block:
         bits = as_bits(values)
         sort_short_rows(indptr, lists, np.empty(longest, bits.dtype), indices, bits)
         return block.replace(indices=indices, values=values)
-    return flip(flip(block)).replace(shape=block.shape, order=block.order, fill=block.fill)
+    return transpose_compressed(transpose_compressed(block)).replace(
+        shape=block.shape, order=block.order, fill=block.fill
+    )
 
 
 def sort_entries(shape: Shape, order: Order, rows: Array, columns: Array, values: Array) -> Block:

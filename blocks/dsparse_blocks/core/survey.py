@@ -81,7 +81,7 @@ def sketch(matrix: Block, origin: Shape) -> Array:
     return out
 
 
-def scattered(count: int, phase: int = 1) -> Array:
+def low_discrepancy(count: int, phase: int = 1) -> Array:
     """A low-discrepancy sequence in [0, 1), which avoids aliasing with regular patterns."""
     steps = np.arange(1, count + 1) * (_GOLDEN * math.sqrt(phase)) + 0.5
     return np.asarray(steps - np.floor(steps))
@@ -89,7 +89,7 @@ def scattered(count: int, phase: int = 1) -> Array:
 
 def strata(count: int) -> Array:
     """A fraction in each of `count` equal parts of [0, 1)."""
-    return np.asarray((np.arange(count) + scattered(count)) / max(count, 1))
+    return np.asarray((np.arange(count) + low_discrepancy(count)) / max(count, 1))
 
 
 def sample_points(block: Block, count: int) -> Array:
@@ -105,7 +105,7 @@ def sample_points(block: Block, count: int) -> Array:
     return points.reshape(block.ndim, len(places))
 
 
-def thin(points: Array, count: int) -> Array:
+def subsample(points: Array, count: int) -> Array:
     """At most `count` of the (ndim, n) points, evenly chosen."""
     if points.shape[1] <= count:
         return points
@@ -160,7 +160,7 @@ def sample_lines(matrix: Block, axis: int, ids: Array, limit: int) -> Lines:
     sizes = np.minimum(lengths, limit)
     line = np.repeat(np.arange(len(ids)), sizes)
     weight = lengths[line] / sizes[line]
-    steps = np.arange(len(line)) - offsets(sizes)[line] + scattered(len(ids), 3)[line]
+    steps = np.arange(len(line)) - offsets(sizes)[line] + low_discrepancy(len(ids), 3)[line]
     position = starts[line] + np.minimum((steps * weight).astype(INT64), lengths[line] - 1)
     if members is not None:
         position = members[position]

@@ -5,7 +5,7 @@ import numpy as np
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import INT64, Array
 from dsparse_blocks.core.memory import aligned, fits_on_every_core
-from dsparse_blocks.core.rows import operands
+from dsparse_blocks.core.rows import kernel_operands
 from dsparse_blocks.kernels.base.marks import MARK_FANOUT
 from dsparse_blocks.kernels.products.bundled import BUNDLE, multiply_bundles
 
@@ -32,7 +32,7 @@ def multiplied_in_bundles(a: Block, b: Block, offsets: Array, out: tuple[Array, 
     tried = [int(offsets[top + BUNDLE] - offsets[top]) for top in tops]
     if sum(tried) < _TYPICAL * _TRIALS * BUNDLE * products / rows:
         return False
-    inputs = (*operands(a), *operands(b))
+    inputs = (*kernel_operands(a), *kernel_operands(b))
     work = (
         np.empty((2, BUNDLE), INT64),
         np.empty(BUNDLE, dtype),

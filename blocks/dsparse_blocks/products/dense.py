@@ -13,11 +13,11 @@ from dsparse_blocks.core.ids import match, table_pays
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import columns_as_rows
 from dsparse_blocks.core.rows import (
-    body,
     compress,
     drop_empty_rows,
-    operands,
+    kernel_operands,
     store_rows,
+    stored_matrix,
     take_rows,
 )
 from dsparse_blocks.kernels.base.lanes import width_for
@@ -113,10 +113,10 @@ def _gather(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
     out = allocate((a.stored_rows, columns), a.dtype, _WHAT)
     flat = as_operand(out).ravel()
     if columns == 1:
-        entries, any_nan = gather_vector(*operands(a), dense, flat)
+        entries, any_nan = gather_vector(*kernel_operands(a), dense, flat)
     else:
         width = width_for(columns, a.dtype.itemsize)
-        entries, any_nan = gather_rows(*operands(a), dense, columns, width, flat)
+        entries, any_nan = gather_rows(*kernel_operands(a), dense, columns, width, flat)
     return _DenseSide(out, a.row_ids, side.column_ids).as_block(shape, entries), any_nan
 
 
@@ -126,13 +126,13 @@ def _scatter(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
     if a.entries < a.stored_rows:
         a = drop_empty_rows(a)
     in_a, in_side = _intersect(a.row_ids, side.row_ids)
-    a = body(a) if in_a is None else take_rows(a, in_a)
+    a = stored_matrix(a) if in_a is None else take_rows(a, in_a)
     if not a.entries:
         return Block.empty(shape, a.dtype), False
     if not table_pays(a.columns * columns, a.entries):
         a, row_ids = compact_columns(a)
     out = allocate((a.columns, columns), a.dtype, _WHAT, zeros=True)
-    (indptr, indices, values), flat = operands(a), as_operand(out).ravel()
+    (indptr, indices, values), flat = kernel_operands(a), as_operand(out).ravel()
     # Rows that must be copied out of `side` go in stripes that stay in the cache until used.
     is_copied = in_side is not None or not side.array.flags.c_contiguous
     step = max(CACHED_BYTES // (columns * a.dtype.itemsize), 64) if is_copied else a.rows

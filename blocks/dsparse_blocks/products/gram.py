@@ -8,7 +8,7 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import as_bits, as_operand
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import reorder
-from dsparse_blocks.core.rows import operands, row_lengths
+from dsparse_blocks.core.rows import kernel_operands, row_lengths
 from dsparse_blocks.kernels.products.gram import add_upper_products, mirror_upper
 
 _PANEL_ENTRIES = 1 << 18  # rows go in stripes of this many entries, which stay in the cache
@@ -28,7 +28,7 @@ def gram(x: Block) -> Block | None:
         products = x.entries**2 / min(rows, x.entries)
     if not gram_pays(columns, products):
         return None
-    indptr, indices, values = operands(reorder(x, (0, 1), keep_compressed=True))
+    indptr, indices, values = kernel_operands(reorder(x, (0, 1), keep_compressed=True))
     out = allocate((columns, columns), x.dtype, "A dense block of a product", zeros=True)
     quotas = np.arange(0, len(values), max(_PANEL_ENTRIES, 64 * columns), dtype=indptr.dtype)
     cuts = np.unique([*np.searchsorted(indptr, quotas), len(indptr) - 1])

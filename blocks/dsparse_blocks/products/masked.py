@@ -11,7 +11,13 @@ from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.core.ids import compact, locate, table_pays
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import columns_as_rows, reorder
-from dsparse_blocks.core.rows import body, compress, operands, row_lengths, store_rows
+from dsparse_blocks.core.rows import (
+    compress,
+    kernel_operands,
+    row_lengths,
+    store_rows,
+    stored_matrix,
+)
 from dsparse_blocks.kernels.products import masked as kernels
 from dsparse_blocks.products.sparse import compact_columns, join, through_rows
 
@@ -35,7 +41,7 @@ def masked_product(a: Block, b: Block, mask: Block) -> Block:
     else:
         a, dense = reorder(a, (0, 1), keep_compressed=True), as_operand(b.values).ravel()
         steps = (b.columns, 1) if b.order == (0, 1) else (1, b.columns)
-        left = (*mask.compressed[:2], _stored_rows_at(a, mask), *operands(a))
+        left = (*mask.compressed[:2], _stored_rows_at(a, mask), *kernel_operands(a))
         kernels.masked_by_dense(*left, dense, *steps, as_operand(out))
     return Cells(mask).filled(out, None)
 
@@ -81,10 +87,12 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array) -> None:
             positions = locate(b.row_ids, indices)
             indices = np.where(positions < 0, b.stored_rows, positions)
             shape = (b.stored_rows + 1, b.columns)
-            b = store_rows(body(b).replace(shape=shape, row_ids=np.arange(b.stored_rows)))
+            b = store_rows(stored_matrix(b).replace(shape=shape, row_ids=np.arange(b.stored_rows)))
         if not table_pays(b.columns, a.entries + b.entries):
             b, used = compact_columns(b)
             a = join(a, used)
         multiply, work = kernels.masked_by_columns, as_operand(np.zeros(b.columns, b.dtype))
     if a.entries and b.entries:
-        multiply(indptr, indices, rows, *operands(a), *operands(b), work, as_operand(out))
+        multiply(
+            indptr, indices, rows, *kernel_operands(a), *kernel_operands(b), work, as_operand(out)
+        )

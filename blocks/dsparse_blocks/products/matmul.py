@@ -94,7 +94,7 @@ def block_diagonal(matrix: Block, batches: int) -> Block:
 
 def multiply(a: Block, b: Block, is_gram: bool = False) -> Block:
     """`matmul` for matrices with no fill. The caller picks the result's format."""
-    if a.is_compressed and b.is_compressed and are_crowded(_density(a), _density(b), a.dtype):
+    if a.is_compressed and b.is_compressed and blas_pays(_density(a), _density(b), a.dtype):
         right = convert(b, "dense")
         a, b = right.transpose((1, 0)) if is_gram else convert(a, "dense"), right
     product, any_nan = _multiply_stored(a, b, is_gram)
@@ -117,7 +117,7 @@ def _density(matrix: Block) -> float:
     return matrix.entries / math.prod(matrix.shape)
 
 
-def are_crowded(left: float, right: float, dtype: DType) -> bool:
+def blas_pays(left: float, right: float, dtype: DType) -> bool:
     """Whether compressed sides of these densities are made dense for BLAS."""
     return dtype.kind in "fc" and min(left, right) >= _MIN_EXPANDED and left * right >= BLAS_SHARE
 

@@ -14,7 +14,13 @@ from dsparse_blocks.core.memory import (
     shrink,
 )
 from dsparse_blocks.core.reorder import reorder
-from dsparse_blocks.core.rows import body, drop_empty_rows, operands, store_rows, take_rows
+from dsparse_blocks.core.rows import (
+    drop_empty_rows,
+    kernel_operands,
+    store_rows,
+    stored_matrix,
+    take_rows,
+)
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
 from dsparse_blocks.kernels.base.marks import MARK_FANOUT
 from dsparse_blocks.kernels.base.ranking import RANK_LANES
@@ -70,7 +76,7 @@ def through_rows(a: Block, b: Block) -> tuple[Block, Block]:
         table_pays(b.rows, a.entries) and not sieve_pays(b.stored_rows, a.entries)
     ):
         return a, b if b.row_ids is None else store_rows(b)
-    return join(a, b.row_ids), body(b)
+    return join(a, b.row_ids), stored_matrix(b)
 
 
 def compact_columns(matrix: Block) -> tuple[Block, Array]:
@@ -128,7 +134,9 @@ def _by_rows(a: Block, b: Block) -> Block:
     if not multiplied_in_bundles(a, b, offsets, out):
         short = _short_rows(b, offsets[-1]) if has_table else (_SHORT_ROW_IF_WIDE,) * 2
         work = _workspace(b, accumulates=longest > min(short))
-        multiply_compressed(*operands(a), *operands(b), offsets, short[0], short[1], *work, *out)
+        multiply_compressed(
+            *kernel_operands(a), *kernel_operands(b), offsets, short[0], short[1], *work, *out
+        )
     indices, values = shrink(indices, indptr[-1]), shrink(values, indptr[-1])
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]
@@ -144,7 +152,7 @@ def _short_rows(b: Block, products: int) -> tuple[int, int]:
 
 
 def _workspace(b: Block, accumulates: bool) -> tuple[Array, Array, Array, Array, Array]:
-    _, indices, values = operands(b)
+    _, indices, values = kernel_operands(b)
     groups = -(-b.columns // GROUP) * accumulates
     leaves, twigs = (
         np.zeros(-(-groups // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2)

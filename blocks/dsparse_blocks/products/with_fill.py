@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from dsparse_blocks.arrays.elementwise import Simple, apply, fill_block, is_all_finite
+from dsparse_blocks.arrays.elementwise import SimpleFormula, apply, fill_block, is_all_finite
 from dsparse_blocks.arrays.reducers import Sum, wide_dtype
 from dsparse_blocks.arrays.reduction import finish, reduce
 from dsparse_blocks.arrays.reshape import reshape
@@ -66,7 +66,7 @@ def product_with_fills(a: Block, b: Block, mask: Block | None, is_gram: bool = F
 
     sparse = multiply(left, right)
     wanted = _one(sparse) if mask is None else mask
-    return apply(Simple(total, dtype, (0,)), [wanted, sparse, *factors], sparse.shape)
+    return apply(SimpleFormula(total, dtype, (0,)), [wanted, sparse, *factors], sparse.shape)
 
 
 def _is_sparse(block: Block) -> bool:

@@ -108,7 +108,7 @@ def _pool_sites(x: Block, window: Window, axis: int, averaging: Averaging | None
     pairs = _sorted_pairs(sites, x.shape[:-1], window, axis) if window.taps > _LONG_WINDOW else None
     targets = reached_sites(sites, sizes, window) if pairs is None else np.unique(pairs[0])
     if averaging is None or averaging.counted is None or not any(averaging.counted[axis]):
-        differs_at_border = window.may_miss(axis, size)
+        differs_at_border = window.may_be_empty(axis, size)
     else:
         differs_at_border = x.fill is not None
     if averaging is not None and averaging.counted is None and x.fill is not None:

@@ -63,7 +63,7 @@ class Window(NamedTuple):
         start = min(-(-low // stride), (size + low + high - extent) // stride + 1)
         return start, max((size + low - extent) // stride + 1, start)
 
-    def may_miss(self, axis: int, size: int) -> bool:
+    def may_be_empty(self, axis: int, size: int) -> bool:
         """Whether some output might read nothing but padding."""
         widest = max(self.padding[axis])
         return widest >= self.extents[axis] or (widest > 0 and self.dilation[axis] > size)

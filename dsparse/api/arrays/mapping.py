@@ -10,7 +10,7 @@ from dsparse.api.sources.asarray import as_node, asarray
 from dsparse.api.tensor import Tensor
 from dsparse.interop import export
 from dsparse.interop.convert import to_block
-from dsparse.nodes.arrays.formulas import Opaque
+from dsparse.nodes.arrays.formulas import UserFunction
 from dsparse.nodes.arrays.mapping import MapEntries
 from dsparse_blocks.core.dtypes import INT64, DType, value_dtype
 
@@ -42,7 +42,7 @@ def map_entries(a: Any, f: Callable[..., Any], dtype: DTypeLike | None = None) -
     node = as_node(a)
     origin = np.zeros((len(node.shape), 1), INT64)
     dtype = _result_dtype(f, dtype, lambda: f(np.ones(1, node.dtype), *origin))
-    return Tensor(MapEntries(node, Opaque(f), dtype))
+    return Tensor(MapEntries(node, UserFunction(f), dtype))
 
 
 def map_blocks(
@@ -68,5 +68,5 @@ def map_blocks(
     chunks = export.to_dask(node, kind)
     one = as_node(np.ones((1,) * len(node.shape), node.dtype))
     dtype = _result_dtype(f, dtype, lambda: f(export.to_dask(one, kind).compute(scheduler="sync")))
-    name = f"map-blocks-{(function := Opaque(f)).identity}"
+    name = f"map-blocks-{(function := UserFunction(f)).identity}"
     return asarray(chunks.map_blocks(function, name=name, meta=chunks._meta), dtype=dtype)

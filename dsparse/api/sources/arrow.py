@@ -12,7 +12,7 @@ from dsparse.api.tensor import Tensor
 from dsparse.common.blame import blaming
 from dsparse.interop import arrow
 from dsparse.interop.convert import is_a
-from dsparse.io.common.casting import fitted
+from dsparse.io.common.casting import checked_cast
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.dtypes import value_dtype
 
@@ -59,7 +59,7 @@ def from_arrow(
             largest = [int(axis.max()) if len(axis) else None for axis in axes]
             layout = layout._replace(shape=layout.shape_for(largest))
         coords, values = arrow.entries_of(table, layout, table_dtype)
-        values = fitted(values, table_dtype if dtype is None else value_dtype(dtype))
+        values = checked_cast(values, table_dtype if dtype is None else value_dtype(dtype))
     assert layout.shape is not None
     coord_arrays = coords or np.empty((0, len(values)), int)
     return from_coo(coord_arrays, values, layout.shape, duplicates=duplicates, chunks=chunks)

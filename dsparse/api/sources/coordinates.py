@@ -50,7 +50,7 @@ def from_coo(
     numbers = values if axes else np.broadcast_to(values, count)
     checked, numbers = checked_entries(sizes, out_dtype, numbers, *axes)
     block = build.from_entries(checked, numbers, sizes, duplicates)
-    return Tensor(in_memory_node(build.unshared(block, [*axes, values]), chunking))
+    return Tensor(in_memory_node(build.copy_shared(block, [*axes, values]), chunking))
 
 
 def from_sites(
@@ -84,7 +84,7 @@ def from_sites(
         )
     numbers = rows.astype(value_dtype(rows.dtype) if target is None else target, copy=False)
     block = build.from_rows(check_in_range(axes, sizes), numbers, sizes)
-    return Tensor(in_memory_node(build.unshared(block, [*axes, rows]), chunking))
+    return Tensor(in_memory_node(build.copy_shared(block, [*axes, rows]), chunking))
 
 
 def _coordinate_arrays(coords: Any, count: int, shape: Shape) -> list[Any]:

@@ -31,7 +31,7 @@ def _fits(values: Array, dtype: DType) -> Array:
     return np.asarray(fits)
 
 
-def fitted(values: Array, dtype: DType) -> Array:
+def checked_cast(values: Array, dtype: DType) -> Array:
     """Like `astype`, but refuses values that would wrap, be truncated or become infinite."""
     if values.dtype != dtype:
         require(values.size * dtype.itemsize, f"A block as {dtype}")
@@ -47,11 +47,11 @@ def fitted(values: Array, dtype: DType) -> Array:
     return (values if dtype.kind == "c" else values.real).astype(dtype)
 
 
-def fitted_block(block: Block, dtype: DType, path: str) -> Block:
+def checked_cast_block(block: Block, dtype: DType, path: str) -> Block:
     if block.dtype == dtype:
         return block
     with blaming(path):
-        values = fitted(block.values, dtype)
-        fill = None if block.fill is None else fitted(block.fill, dtype)
+        values = checked_cast(block.values, dtype)
+        fill = None if block.fill is None else checked_cast(block.fill, dtype)
     block = block.replace(values=values, fill=fill, entries=None)
     return reformat(drop_fill_entries(block) if block.is_compressed else block)

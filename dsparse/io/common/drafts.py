@@ -35,14 +35,14 @@ def draft(
     overwrite: bool,
     options: Mapping[str, Any] | None,
     *,
-    is_own_folder: FolderTest | None = None,
+    has_format: FolderTest | None = None,
 ) -> Iterator[Place]:
     """An unused place. The file or folder that the `with` block creates there moves to `path`.
 
-    `overwrite` replaces a folder only if `is_own_folder` says it is in the format being written.
+    `overwrite` replaces a folder only if `has_format` says it is in the format being written.
     """
     target = Place.at(path, options)
-    check = partial(_check_target, target, overwrite, is_own_folder)
+    check = partial(_check_target, target, overwrite, has_format)
     check()
     with (_local if target.is_local else _remote)(target, check) as place:
         yield place

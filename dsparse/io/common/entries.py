@@ -43,7 +43,7 @@ class Reader(ABC):
     def read(self, span: Span, batch_bytes: int) -> Iterator[Entries]: ...
 
     @property
-    def needs_first(self) -> bool:
+    def needs_position(self) -> bool:
         """Whether `read` needs `Span.first`, so that the earlier spans must be counted."""
         return False
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.common.arguments import as_shape
-from dsparse.io.common.casting import fitted
+from dsparse.io.common.casting import checked_cast
 from dsparse.io.common.containers import Container, clean_key, is_array, text_of, vector
 from dsparse.io.common.entries import Entries, Outline, Reader, Span
 from dsparse.io.streaming.shuffle import Shuffled
@@ -63,7 +63,7 @@ class _Reader(Reader):
     def _entries(self, first: int, rows: Array, columns: Array, counts: Array) -> Entries:
         rows = check_range(rows, self.shape[0], f"bin1_id, from pixel {first},")
         columns = check_range(columns, self.shape[1], f"bin2_id, from pixel {first},")
-        values = fitted(counts, self.dtype)
+        values = checked_cast(counts, self.dtype)
         if not self.is_triangle:
             return Entries([rows, columns], values, len(rows))
         if (below := rows > columns).any():

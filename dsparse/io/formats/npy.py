@@ -9,10 +9,10 @@ from numpy.lib import format as npy_format
 
 from dsparse.common.arguments import within_limits
 from dsparse.common.blame import blaming
-from dsparse.io.common.casting import fitted
+from dsparse.io.common.casting import checked_cast
 from dsparse.io.common.drafts import new_file
 from dsparse.io.common.files import File
-from dsparse.io.streaming.pieces import Pieces, cells_of
+from dsparse.io.streaming.pieces import Pieces, dense_of
 from dsparse.model.grid import Cuts, Grid, cell_box, even_sample, slab_cuts
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
@@ -81,7 +81,7 @@ def _read(file: File, header: Header, dtype: DType, box: Box) -> Block:
         if not _is_run(box[::-1] if header.fortran_order else box, header.stored_shape):
             mapped = np.memmap(opened, header.dtype, "r", header.offset, (math.prod(header.shape),))
             cells = np.asarray(mapped).reshape(header.shape, order=order)[box_slices(box)]
-            return build.unshared(_block(cells, dtype, file), [cells])
+            return build.copy_shared(_block(cells, dtype, file), [cells])
         # Reading a run costs less than faulting in its pages and then copying them.
         corner = [low for low, _ in box]
         first = np.ravel_multi_index(corner, header.shape, order=order) if box else 0
@@ -100,7 +100,7 @@ def _is_run(box: Box, shape: Shape) -> bool:
 
 def _block(cells: Array, dtype: DType, file: File) -> Block:
     with blaming(file.path):
-        return build.from_dense(fitted(cells, dtype), dtype)
+        return build.from_dense(checked_cast(cells, dtype), dtype)
 
 
 class Npy(Node):
@@ -135,7 +135,7 @@ class Npy(Node):
 
 
 def _cells(block: Block, box: Box) -> Array:
-    return cells_of(block).reshape(-1)
+    return dense_of(block).reshape(-1)
 
 
 def write_tensor(

@@ -14,7 +14,7 @@ from dsparse.io.store.folder import Folder
 from dsparse.model.grid import Cuts, Index, cell_shape
 from dsparse.model.sample import POINTS
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, value_dtype
-from dsparse_blocks.core.survey import BUCKETS, Summary, thin
+from dsparse_blocks.core.survey import BUCKETS, Summary, subsample
 
 NAME = "manifest.json"
 FORMAT, VERSION = "dsparse", 1
@@ -49,7 +49,7 @@ def encode(manifest: Manifest) -> bytes:
     entries = max(sum(summary.entries for _, summary in manifest.blocks.values()), 1)
     blocks = []
     for index, (file, summary) in manifest.blocks.items():
-        points = thin(summary.points, 2 * POINTS * summary.entries // entries)
+        points = subsample(summary.points, 2 * POINTS * summary.entries // entries)
         location = {"index": index, "file": file.name, "size": file.size, "crc32": file.crc32}
         blocks.append(location | summary._asdict() | {"points": points.tolist()})
     fields = {

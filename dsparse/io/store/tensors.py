@@ -8,7 +8,7 @@ import numpy as np
 
 from dsparse.common.arguments import one_of
 from dsparse.engine.planning import plan_node
-from dsparse.io.common.casting import fitted_block
+from dsparse.io.common.casting import checked_cast_block
 from dsparse.io.store import manifest
 from dsparse.io.store.block_files import read_block, write_block
 from dsparse.io.store.commit import new_data
@@ -56,7 +56,7 @@ class _Fitted(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), parts, dtype = inputs, {}, self.dtype
         for index, part in grid.parts.items():
-            task = new_task(self.op, fitted_block, part, dtype, self.path, is_fusible=True)
+            task = new_task(self.op, checked_cast_block, part, dtype, self.path, is_fusible=True)
             shape, order = part.shape, part.order
             parts[index] = estimated_part(task, shape, order, dtype, part.entries, part.bounds)
         statistics = derived_like(grid, parts, inputs)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse.io.common.casting import fitted_block, summing_dtype
+from dsparse.io.common.casting import checked_cast_block, summing_dtype
 from dsparse.io.common.entries import Entries, Reader, Span
 from dsparse.io.common.spill import Spill, Spilled
 from dsparse.model.grid import Cuts, count_cells
@@ -167,7 +167,7 @@ def collect(reader: Reader, spans: list[Partitions], cell: int, box: Box, dtype:
     except ValueError:
         coords = [axis.astype(np.int64) + low for axis, (low, _) in zip(coords, box, strict=True)]
     else:
-        return fitted_block(block, dtype, reader.path)
+        return checked_cast_block(block, dtype, reader.path)
     if reader.duplicates == "error":
         raise reader.repeated(repeated_cell(coords) or ())
     try:  # again, so that the error names the cell in the tensor's coordinates

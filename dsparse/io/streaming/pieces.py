@@ -52,7 +52,7 @@ def entries_of(block: Block, box: Box) -> tuple[list[Array], Array]:
     return coords, values
 
 
-def cells_of(block: Block) -> Array:
+def dense_of(block: Block) -> Array:
     cells = np.zeros(block.shape, block.dtype)
     write_dense(block, cells)
     return cells

@@ -103,7 +103,7 @@ class Shuffled(Node):
         run_entries = min(count_cells(cuts) << 12, machine.block_bytes // 16)
         counts = [
             opaque_part(new_task("count", partitioning.count, reader, span, batch))
-            for span in (spans[:-1] if reader.needs_first else ())
+            for span in (spans[:-1] if reader.needs_position else ())
         ]
         # On a cluster, faults are raised at once: the job may be far too long to wait for.
         settings = Settings(batch, run_entries, spills, defers_faults=not machine.on_cluster)

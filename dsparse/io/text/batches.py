@@ -111,7 +111,7 @@ class Text:
         return self.compression is None and self.encoding is None
 
     @property
-    def most_fields(self) -> int:
+    def max_fields(self) -> int:
         """An upper bound on the separated fields in the file, from its size alone."""
         ratio = COMPRESSIONS[self.compression].max_ratio if self.compression else 1
         return (self.file.size * ratio + 1) // 2

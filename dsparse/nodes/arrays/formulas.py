@@ -22,7 +22,7 @@ _ZERO_BY_ZERO = (
 
 
 @dataclass(frozen=True)
-class Opaque:
+class UserFunction:
     """A user's function among a task's arguments. A random identity keeps task keys distinct."""
 
     function: Callable[..., Any] = field(repr=False)

@@ -6,7 +6,7 @@ from dsparse.model.grid import Grid, derived_like
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import estimated_part, new_task
-from dsparse.nodes.arrays.formulas import Opaque
+from dsparse.nodes.arrays.formulas import UserFunction
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.cells import Cells
 from dsparse_blocks.core.dtypes import INT64, DType, Shape
@@ -15,7 +15,7 @@ from dsparse_blocks.core.fills import materialize_fill
 from dsparse_blocks.core.rows import compress
 
 
-def _map_entries(block: Block, f: Opaque, origin: Shape, dtype: DType) -> Block:
+def _map_entries(block: Block, f: UserFunction, origin: Shape, dtype: DType) -> Block:
     block = compress(materialize_fill(block))
     coords, values = entries(block)
     if not len(values):
@@ -35,7 +35,7 @@ def _map_entries(block: Block, f: Opaque, origin: Shape, dtype: DType) -> Block:
 class MapEntries(Node):
     op = "map_entries"
 
-    def __init__(self, source: Node, f: Opaque, dtype: DType) -> None:
+    def __init__(self, source: Node, f: UserFunction, dtype: DType) -> None:
         super().__init__(source.shape, dtype, source)
         self.f = f
         self.origin = (0,) * len(source.shape)  # the coordinates that `f` gets for the first cell

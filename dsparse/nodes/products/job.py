@@ -13,7 +13,7 @@ from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.block import BUFFERS, Order
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.products.gram import gram_pays
-from dsparse_blocks.products.matmul import are_crowded
+from dsparse_blocks.products.matmul import blas_pays
 from dsparse_blocks.products.sparse import goes_by_columns
 
 # Seconds, on the scale of `plan.costs`.
@@ -80,7 +80,7 @@ class ProductJob:
 
         densities = [side.entries / math.prod(side.shape) for side in self.sides]
         is_sparse_pair = not (self.drops or any(self.is_dense))
-        self.is_crowded = is_sparse_pair and are_crowded(densities[0], densities[1], dtype)
+        self.uses_blas = is_sparse_pair and blas_pays(densities[0], densities[1], dtype)
 
         flipped = self.is_flipped(1, 1)
         operands = [self._operand(side, flipped) for side in (0, 1)]
@@ -123,7 +123,7 @@ class ProductJob:
         for side, (name, other) in enumerate((("rows", self.columns), ("columns", self.rows))):
             grid = self.sides[side]
             is_only_dense = self.is_dense[side] and not self.is_dense[1 - side]
-            if grid.statistics.has_given_cuts and is_only_dense:
+            if grid.statistics.has_user_cuts and is_only_dense:
                 spans = zip(self.axes[side], grid.cuts, strict=True)
                 job.fixed = {x: cuts for x, cuts in spans if x is not None and x in job.result_axes}
                 free = tuple(axis for axis in other if axis not in job.fixed)
@@ -133,7 +133,7 @@ class ProductJob:
                 }
 
     def _kernel_seconds(self, result_bytes: float) -> float:
-        if self.is_crowded:
+        if self.uses_blas:
             cells = math.prod(self.sizes) * self.dtype.itemsize
             return cells * _BLAS_BYTE + result_bytes * _WRITE_BYTE
         if not any(self.is_dense):
@@ -172,7 +172,7 @@ class ProductJob:
     def _operand(self, side: int, flipped: bool) -> Operand:
         grid, dense = self.sides[side], self.is_dense[side]
         operand = Operand(grid, self.axes[side])
-        if self.is_crowded:  # each task makes its tiles dense
+        if self.uses_blas:  # each task makes its tiles dense
             operand.rescan = math.prod(grid.shape) * self.dtype.itemsize * _WRITE_BYTE
         elif side == flipped and not dense:
             other = self.sides[1 - side]

@@ -10,7 +10,7 @@ from dsparse.nodes.products.job import ProductJob
 from dsparse.nodes.products.pruning import NOTHING, best_of_rows
 from dsparse.nodes.products.tasks import product_parts
 from dsparse.plan.choose import all_zeros, choose_cuts
-from dsparse.plan.estimate import can_probe, certain_entries
+from dsparse.plan.estimate import can_probe, min_entries
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.products.matmul import product_shape
@@ -64,7 +64,7 @@ class Matmul(Node):
         def min_bytes() -> float:
             is_known = all(can_probe(x) and np.can_cast(x.dtype, self.dtype) for x in inputs)
             is_known = is_known and not product.drops
-            return certain_entries(a, b) * self.dtype.itemsize if is_known else 0
+            return min_entries(a, b) * self.dtype.itemsize if is_known else 0
 
         statistics = derived(
             inputs,
@@ -73,6 +73,6 @@ class Matmul(Node):
             min_bytes=min_bytes,
             mesh_dimension=None if product.drops else product.estimate.mesh_dimension,
             has_fill=not product.drops and (a.statistics.has_fill or b.statistics.has_fill),
-            has_given_cuts=bool(product.job.fixed),
+            has_user_cuts=bool(product.job.fixed),
         )
         return Grid(self.shape, self.dtype, result_cuts, parts, statistics, choice=choice)

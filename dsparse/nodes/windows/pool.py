@@ -39,8 +39,8 @@ class Pool(Node):
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (x,), window, sizes = inputs, self.window, inputs[0].shape[1:-1]
         # A window that covers only padding has a value even where the image has no entries.
-        may_miss = any(map(window.may_miss, range(len(sizes)), sizes))
-        if 0 in self.shape or not (x.parts or may_miss):
+        may_be_empty = any(map(window.may_be_empty, range(len(sizes)), sizes))
+        if 0 in self.shape or not (x.parts or may_be_empty):
             return all_zeros(self.shape, self.dtype, "batch")
         sites, site_boxes = max(x.entries / x.row_length, 1), widened_site_boxes(x, window)
         reached = reached_count(sites, math.prod(x.shape[:-1]), math.prod(self.shape[:-1]), window)
@@ -56,7 +56,9 @@ class Pool(Node):
 
         tiles = cut_tiles(x, image.spans(cuts), machine)
         tiles, parts = prepared_tiles(image, tiles, [*tiles], self.dtype), {}
-        cells = itertools.product(*(range(len(edges) - 1) for edges in cuts)) if may_miss else tiles
+        cells = (
+            itertools.product(*(range(len(edges) - 1) for edges in cuts)) if may_be_empty else tiles
+        )
         for cell in cells:
             box = cell_box(cuts, cell)
             shape, (reads, tile_window) = box_shape(box), window.tile(sizes, box[1:-1])

@@ -109,7 +109,7 @@ def test_broadcast_operands_are_joined_on_their_shared_axes():
     ],
 )
 def test_a_fill_with_no_rule_is_materialised_or_refused(job):
-    with pytest.raises(ds.TooLargeError, match="background"):
+    with pytest.raises(ds.TooLargeError, match="non-zero fill"):
         job(ds.random((10**6, 10**6), 1e-10, seed=0))
 
 

@@ -31,7 +31,9 @@ def test_every_ufunc_of_numpy_is_there():
 @pytest.mark.parametrize("dtype", ["?", "i1", "u8", "f4", "c16"])
 def test_ufuncs_give_numpys_values_and_dtypes(dtype):
     rng = np.random.default_rng(0)
-    arrays = [np.abs(random_dense(rng, (6, 7), dtype, 0.2, wild=True)).astype(dtype) for _ in "ab"]
+    arrays = [
+        np.abs(random_dense(rng, (6, 7), dtype, 0.2, non_finite=True)).astype(dtype) for _ in "ab"
+    ]
     tensors = [ds.asarray(array) for array in arrays]
     for ufunc in {getattr(np, name) for name in ufuncs.NAMES}:
         dense_inputs, tensor_inputs = arrays[: ufunc.nin], tensors[: ufunc.nin]
@@ -59,7 +61,7 @@ def test_every_pair_of_formats_and_orders(first):
     for second in FORMATS * 8:
         shape = tuple(map(int, rng.integers(2, 7, rng.integers(1, 4))))
         other = tuple(size if rng.random() < 0.7 else 1 for size in shape)
-        a, b = (random_dense(rng, sizes, wild=rng.random() < 0.5) for sizes in (shape, other))
+        a, b = (random_dense(rng, sizes, non_finite=rng.random() < 0.5) for sizes in (shape, other))
         for ufunc in (np.add, np.multiply, np.maximum, np.equal):
             formula = formulas.formula_of(ufunc, [None, None], [a.dtype] * 2)
             blocks = [any_block(rng, a, first), any_block(rng, b, second)]

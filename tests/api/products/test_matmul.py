@@ -16,9 +16,9 @@ SPLITS = ["auto", "rows", "columns", "inner", "grid"]
 
 
 def check_random_product(rng, dtype, split, sizes):
-    wild = rng.random() < 0.3
+    non_finite = rng.random() < 0.3
     shapes = reference.random_matmul_shapes(rng, sizes)
-    a, b = (random_dense(rng, shape, dtype, wild=wild) for shape in shapes)
+    a, b = (random_dense(rng, shape, dtype, non_finite=non_finite) for shape in shapes)
     product = ds.matmul(any_tensor(rng, a), any_tensor(rng, b), split=split)
     assert_tensor(product, reference.matmul(a, b))
     return product

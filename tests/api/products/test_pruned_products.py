@@ -21,7 +21,7 @@ from reference import (
 
 import dsparse as ds
 from dsparse_blocks.arrays.pruning import Pruning
-from dsparse_blocks.products import pruned as pruned_product
+from dsparse_blocks.products import pruned
 
 SPLITS = ("auto", "rows", "columns", "inner", "grid")
 
@@ -64,12 +64,14 @@ def test_every_split_keeps_the_same(split, dtype):
 
 @pytest.mark.parametrize("first", FORMATS)
 def test_every_pair_of_formats(first, monkeypatch):
-    monkeypatch.setattr(pruned_product, "_SLAB_CELLS", 50)
-    monkeypatch.setattr(pruned_product, "_FIRST_ROOM", 1)
+    monkeypatch.setattr(pruned, "_SLAB_CELLS", 50)
+    monkeypatch.setattr(pruned, "_FIRST_ROOM", 1)
     rng = np.random.default_rng(FORMATS.index(first))
     for second in FORMATS * 8:
         m, k, n = rng.choice([3, 12, 150], 3, replace=False)
-        a, b = (random_dense(rng, shape, wild=rng.random() < 0.4) for shape in ((m, k), (k, n)))
+        a, b = (
+            random_dense(rng, shape, non_finite=rng.random() < 0.4) for shape in ((m, k), (k, n))
+        )
         wanted = rng.random((m, n)) < rng.choice([0.003, 0.05, 0.3])
         mask = any_block(rng, wanted)
         complement = mask.replace(values=~mask.values, fill=np.ones((1, 1), bool))
@@ -77,7 +79,7 @@ def test_every_pair_of_formats(first, monkeypatch):
             limits = (rng.choice([None, -1.0, 2.0]), rng.choice([None, 1, 4]))
             pruning = Pruning(*limits) if limits != (None, None) else None
             blocks = any_block(rng, a, first), any_block(rng, b, second)
-            actual = pruned_product.pruned_matmul(*blocks, block, pruning)
+            actual = pruned.pruned_matmul(*blocks, block, pruning)
             assert_same(actual, kept(reference.matmul(a, b), dense, *limits))
 
 
@@ -198,11 +200,11 @@ def test_wrong_arguments(options, error, message):
 
 @pytest.mark.parametrize("dtype", ["f8", "i8", "?"])
 def test_long_rows_go_in_panels_of_columns(dtype, monkeypatch):
-    monkeypatch.setattr(pruned_product, "CACHED_BYTES", 20 * np.dtype(dtype).itemsize)
-    monkeypatch.setattr(pruned_product, "_PANELS_FROM", 1)
-    widths, in_kernel = [], pruned_product._in_kernel
+    monkeypatch.setattr(pruned, "CACHED_BYTES", 20 * np.dtype(dtype).itemsize)
+    monkeypatch.setattr(pruned, "_PANELS_FROM", 1)
+    widths, in_kernel = [], pruned._in_kernel
     monkeypatch.setattr(
-        pruned_product,
+        pruned,
         "_in_kernel",
         lambda a, b, *rest: widths.append(b.shape[1]) or in_kernel(a, b, *rest),
     )
@@ -214,6 +216,6 @@ def test_long_rows_go_in_panels_of_columns(dtype, monkeypatch):
         mask = any_block(rng, skipped, "csr")
         mask = mask.replace(values=~mask.values, fill=np.ones((1, 1), bool))
         blocks = any_block(rng, a, "csr"), any_block(rng, b, "hypersparse")
-        actual = pruned_product.pruned_matmul(*blocks, mask, Pruning(*limits))
+        actual = pruned.pruned_matmul(*blocks, mask, Pruning(*limits))
         assert_same(actual, kept(reference.matmul(a, b), ~skipped, *limits))
     assert widths == [20] * 20

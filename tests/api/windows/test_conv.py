@@ -9,7 +9,7 @@ import reference
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_dense
 
 import dsparse as ds
-from dsparse.nodes.windows import conv as conv_node
+from dsparse.nodes.windows import conv
 from dsparse_blocks.core.export import dense_view
 
 SPLITS = ["auto", "batch", "space", "filters"]
@@ -20,9 +20,11 @@ def check_random_convolution(rng, dtype, **forced):
     groups, per_group, filters = (int(n) for n in rng.choice([1, 1, 2], 3))
     sizes = tuple(map(int, rng.integers(1, 10, 2)))
     kernel, options = reference.random_window(rng, sizes)
-    wild = rng.random() < 0.2
-    x = random_dense(rng, (rng.integers(1, 4), groups * per_group, *sizes), dtype, wild=wild)
-    w = random_dense(rng, (groups * filters, per_group, *kernel), dtype, wild=wild)
+    non_finite = rng.random() < 0.2
+    x = random_dense(
+        rng, (rng.integers(1, 4), groups * per_group, *sizes), dtype, non_finite=non_finite
+    )
+    w = random_dense(rng, (groups * filters, per_group, *kernel), dtype, non_finite=non_finite)
     bias = random_dense(rng, (len(w),), dtype, 0.8) if rng.random() < 0.4 else None
     expected = reference.conv2d(x, w, bias, groups=groups, **options)
     layout = rng.choice(["NCHW", "NHWC"])
@@ -72,7 +74,7 @@ def test_random_im2col(layout, task_memory):
     for dtype in DTYPES * 2:
         sizes = tuple(map(int, rng.integers(1, 10, 2)))
         kernel, options = reference.random_window(rng, sizes)
-        x = random_dense(rng, (*rng.integers(1, 4, 2), *sizes), dtype, wild=True)
+        x = random_dense(rng, (*rng.integers(1, 4, 2), *sizes), dtype, non_finite=True)
         images = any_tensor(rng, x if layout == "NCHW" else x.transpose(0, 2, 3, 1))
         with dask.config.set({"dsparse.task-memory": task_memory}):
             patches = ds.im2col(images, kernel, layout=layout, **options)
@@ -97,13 +99,13 @@ def test_each_tile_reads_exactly_its_halo(monkeypatch, chunk, stride, dilation):
     """Every cell holds a different number, so a tile's values show which cells it covers."""
     x = np.arange(1.0, 13 * 14 + 1).reshape(1, 1, 13, 14)
     w, padding = np.ones((1, 1, 3, 4)), ((2, 0), (1, 3))
-    cells_read, convolve = [], conv_node.convolve
+    cells_read, convolve = [], conv.convolve
 
     def recording(tile, *others):
         cells_read.append(sorted(dense_view(tile).ravel()))
         return convolve(tile, *others)
 
-    monkeypatch.setattr(conv_node, "convolve", recording)
+    monkeypatch.setattr(conv, "convolve", recording)
     tiled = ds.asarray(x, chunks=(1, 1, chunk, chunk))
     y = ds.conv2d(tiled, w, None, stride, padding, dilation, split="space")
     assert_same(y, reference.conv2d(x, w, None, (stride,) * 2, padding, (dilation,) * 2))

@@ -37,10 +37,10 @@ def test_convolution_with_fills_and_masks(method, dtype):
     rng = np.random.default_rng([len(method), ord(method[1]), ord(dtype[0])])
     for _ in range(16):
         groups, per_group, filters = rng.choice([1, 1, 2, 3], 3).tolist()
-        dense, x = some_images(rng, groups * per_group, dtype, wild=rng.random() < 0.2)
+        dense, x = some_images(rng, groups * per_group, dtype, non_finite=rng.random() < 0.2)
         kernel, window = some_window(rng, dense.shape[2:])
         w = random_dense(
-            rng, (groups * filters, per_group, *kernel), dtype, wild=rng.random() < 0.1
+            rng, (groups * filters, per_group, *kernel), dtype, non_finite=rng.random() < 0.1
         )
         bias = random_dense(rng, w.shape[:1], dtype, 0.8) if rng.random() < 0.5 else None
         expected, mask = windows.conv(dense, w, bias, **window, groups=groups), None
@@ -106,7 +106,7 @@ def test_pooling(kind, dtype, monkeypatch):
     monkeypatch.setattr(pool, "_LONG_WINDOW", 3)
     rng = np.random.default_rng([ord(kind[0]), ord(dtype[0])])
     for _ in range(40):
-        dense, x = some_images(rng, rng.choice([1, 3, 3, 40]), dtype, wild=rng.random() < 0.3)
+        dense, x = some_images(rng, rng.choice([1, 3, 3, 40]), dtype, non_finite=rng.random() < 0.3)
         kernel, window = some_window(rng, dense.shape[2:])
         window["ceil_mode"] = bool(rng.random() < 0.5)
         if kind == "avg":

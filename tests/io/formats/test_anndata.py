@@ -86,7 +86,7 @@ def test_round_trips(path, layout):
     rng, turn = np.random.default_rng(LAYOUTS.index(layout)), LAYOUTS.index(layout)
     shapes = [(9, 7), (1, 30), (0, 3), (12, 1), (3, 0)]
     for dtype, shape in zip(DTYPES[turn::3], shapes, strict=False):
-        dense = random_dense(rng, shape, dtype, wild=True)
+        dense = random_dense(rng, shape, dtype, non_finite=True)
         with dask.config.set({"dsparse.task-memory": 2000 if path.endswith("h5ad") else 8000}):
             any_tensor(rng, dense).write(path, layout=layout, overwrite=True)
             assert_tensor(ds.read(path, chunks=random_chunks(rng, shape)), dense)

@@ -41,7 +41,7 @@ def test_round_trips(folder):
     rng = np.random.default_rng(folder)
     for number, dtype in enumerate(DTYPES * 2):
         shape = tuple(map(int, rng.choice([0, 1, 3, 3, 6, 6, 6], number % 4)))
-        dense = random_dense(rng, shape, dtype, wild=True)
+        dense = random_dense(rng, shape, dtype, non_finite=True)
         with small_tasks("8 kB" if number % 3 else "auto"):
             any_tensor(rng, dense).write("t.parquet", folder=folder, overwrite=True)
             assert_tensor(ds.read("t.parquet", chunks=random_chunks(rng, shape)), dense)

@@ -55,7 +55,7 @@ def test_round_trip(dtype, tmp_path):
     rng = np.random.default_rng(dtype.num)
     for compression in (None, "lz4", "zstd") * 3:
         shape = tuple(map(int, rng.choice([0, 1, 2, 5, 5, 9, 9], rng.integers(0, 4))))
-        dense = random_dense(rng, shape, dtype, wild=True)
+        dense = random_dense(rng, shape, dtype, non_finite=True)
         tensor = any_tensor(rng, dense)
         tensor.write(tmp_path / "x.dsparse", overwrite=True, compression=compression)
         opened = ds.read(tmp_path / "x.dsparse")

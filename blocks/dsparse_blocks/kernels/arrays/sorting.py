@@ -9,7 +9,7 @@ LONGEST_RANKED = 1024
 
 
 @kernel
-def deal_entries(
+def partition_entries(
     keys: Array,
     indices: Array,
     values: Array,

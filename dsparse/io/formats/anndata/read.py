@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dsparse.io.common.casting import fitted
+from dsparse.io.common.casting import checked_cast
 from dsparse.io.common.containers import Container, clean_key
 from dsparse.io.formats.anndata.layout import Header, find_matrix
 from dsparse.model.grid import Grid, Index, cell_box, slab_cuts
@@ -51,7 +51,7 @@ def _read_slab(matrix: _Matrix, box: Box, dtype: DType) -> Block:
     what = f"A block of {matrix.container.path}"
     require(math.prod(box_shape(box)) * matrix.header.dtype.itemsize, what)
     with matrix.opened() as member:
-        return build.from_dense(fitted(np.asarray(member[box_slices(box)]), dtype), dtype)
+        return build.from_dense(checked_cast(np.asarray(member[box_slices(box)]), dtype), dtype)
 
 
 def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType) -> Block:
@@ -65,7 +65,7 @@ def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType) -> Block:
         width = header.shape[header.layout == "csr"]
         name = f"{matrix.key}/indices, from position {run.start},"
         indices = build.check_range(member["indices"][run], width, name)
-        values = fitted(member["data"][run], dtype)
+        values = checked_cast(member["data"][run], dtype)
         shape = stop - start, width
         return build.from_compressed(shape, (0, 1), indptr - run.start, indices, values)
 

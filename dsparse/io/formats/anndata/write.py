@@ -15,7 +15,7 @@ from dsparse.io.common.room import require_disk
 from dsparse.io.formats.anndata.labels import length_of
 from dsparse.io.formats.anndata.layout import SLOTS, frames_of
 from dsparse.io.formats.anndata.targets import describe, is_zarr_group, new_array, writable
-from dsparse.io.streaming.pieces import Pieces, cells_of, entries_of
+from dsparse.io.streaming.pieces import Pieces, dense_of, entries_of
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.transpose import transposed
 from dsparse_blocks.core.block import Block, Box, box_slices
@@ -26,7 +26,7 @@ _NAME_BYTES = 16  # the minimum that a name takes in an HDF5 file
 
 
 def _placed_cells(block: Block, box: Box) -> tuple[Box, Array]:
-    return box, cells_of(block)
+    return box, dense_of(block)
 
 
 def _write_dense(pieces: Pieces, group: Any, name: str) -> None:
@@ -139,7 +139,7 @@ def write_tensor(
         raise ValueError(f"AnnData holds matrices, but the tensor has shape {shape}")
     frames = _frames(slot, shape, labels)
     is_replaceable = is_zarr_group if format == "zarr" else None
-    with draft(path, overwrite, storage_options, is_own_folder=is_replaceable) as place:
+    with draft(path, overwrite, storage_options, has_format=is_replaceable) as place:
         target = Place.at(path, storage_options)
         filesystem, final = target.filesystem()
         is_adding = key is not None and bool(filesystem.isfile(final) or target.sizes())

@@ -123,7 +123,7 @@ def array_lines(shape: tuple[int, ...], symmetry: str) -> int:
 
 
 def _check_capacity(text: Text, header: Header) -> None:
-    if header.stored * len(header.columns) > text.most_fields:
+    if header.stored * len(header.columns) > text.max_fields:
         raise ValueError(
             f"the header declares {header.stored} entries, more than a file of this size can "
             "hold; the file is truncated or the size line is wrong"

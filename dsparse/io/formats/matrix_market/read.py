@@ -53,7 +53,7 @@ class _Reader(Reader):
     header: Header
 
     @property
-    def needs_first(self) -> bool:
+    def needs_position(self) -> bool:
         return self.header.dense
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 from dsparse.common.arguments import one_of
 from dsparse.io.common.drafts import new_file
 from dsparse.io.formats.matrix_market.header import BANNER_WORDS, array_lines
-from dsparse.io.streaming.pieces import Pieces, cells_of, entries_of
+from dsparse.io.streaming.pieces import Pieces, dense_of, entries_of
 from dsparse.io.text.write import Lines, compression_of
 from dsparse.model.node import Node
 from dsparse_blocks.core.block import Block, Box
@@ -81,7 +81,7 @@ def _coordinate_text(block: Block, box: Box, lines: Lines, dtype: DType, symmetr
 
 def _array_text(block: Block, box: Box, lines: Lines, dtype: DType, symmetry: str) -> bytes:
     """The block is of the transpose, since an array runs down its columns."""
-    values = cells_of(block).astype(dtype)
+    values = dense_of(block).astype(dtype)
     if symmetry != "general":
         columns, rows = (np.arange(*span) for span in box)
         values = values[rows >= columns[:, None] + (symmetry == "skew-symmetric")]

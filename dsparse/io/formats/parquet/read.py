@@ -13,7 +13,7 @@ from dsparse.common.arguments import as_duplicates
 from dsparse.common.blame import blaming
 from dsparse.interop import arrow
 from dsparse.interop.arrow import ColumnRoles, Heading
-from dsparse.io.common.casting import fitted
+from dsparse.io.common.casting import checked_cast
 from dsparse.io.common.entries import Entries, Outline, Reader, Span
 from dsparse.io.common.files import Place
 from dsparse.io.formats.parquet import members as dataset
@@ -27,7 +27,7 @@ from dsparse.run.execute import evaluate
 from dsparse_blocks.core.block import Box
 from dsparse_blocks.core.build import OutOfRangeError
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
-from dsparse_blocks.core.survey import strata, thin
+from dsparse_blocks.core.survey import strata, subsample
 
 # A row group that spans more than this share of the first axis says too little of where entries
 # crowd, so up to `_SAMPLED_GROUPS` such groups are read for a sample.
@@ -61,7 +61,7 @@ class _Reader(Reader):
             # An entry outside the bounds would be in no block.
             if any(axis.min() < low or axis.max() >= high for axis, (low, high) in axes):
                 raise ValueError(f"row group {group.number} is outside the range that it states")
-            yield Entries(coords, fitted(values, self.dtype), len(values))
+            yield Entries(coords, checked_cast(values, self.dtype), len(values))
 
 
 class _Outline(Outline):
@@ -91,14 +91,14 @@ class _Outline(Outline):
         lows, highs = self.boxes[:, 0].T
         is_wide = highs - lows > _MAX_GROUP_SPAN * (highs.max() - lows.min())
         if len(in_wide := np.flatnonzero(is_wide[groups])):
-            chosen = np.unique(thin(groups[None, in_wide], _SAMPLED_GROUPS))
+            chosen = np.unique(subsample(groups[None, in_wide], _SAMPLED_GROUPS))
             sampled = np.hstack([batch for at in chosen.tolist() for batch in self._points(at)])
             points[:, in_wide] = sampled[:, (strata(len(in_wide)) * sampled.shape[1]).astype(INT64)]
         return Sample(points, np.ones(POINTS))
 
     def _points(self, group: int) -> Iterator[Array]:
         for entries in self.reader.read(self._span(group, group + 1), 0):
-            yield thin(np.array(entries.coords, INT64), POINTS)
+            yield subsample(np.array(entries.coords, INT64), POINTS)
 
 
 class _Footer(NamedTuple):

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from dsparse.common.arguments import one_of
 from dsparse.engine.planning import plan_node
-from dsparse.interop.arrow import Entries, column_names, to_table
+from dsparse.interop.arrow import Entries, names_to_write, to_table
 from dsparse.io.common.drafts import draft
 from dsparse.io.common.files import Place
 from dsparse.io.common.options import as_flag
@@ -111,8 +111,8 @@ def write_tensor(
     if compression is not None:
         one_of(compression, "compression", _CODECS)
     is_folder = as_flag(folder, "folder", path.endswith("/"))
-    style = _Style(node.shape, node.dtype, tuple(column_names(node.shape, names)), compression)
-    with draft(path, overwrite, storage_options, is_own_folder=_is_dataset) as place:
+    style = _Style(node.shape, node.dtype, tuple(names_to_write(node.shape, names)), compression)
+    with draft(path, overwrite, storage_options, has_format=_is_dataset) as place:
         if is_folder:
             _write_folder(plan_node(node), place, style)
             return
