@@ -17,7 +17,7 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
-# For use between commits: no cluster, subprocess, example or real file.
+# For use between commits: no cluster, subprocess, example, real file or long random test.
 quick: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2 -q -m "not slow"
 

@@ -11,7 +11,6 @@ from bench import inputs
 from bench.checks import convolution_check, product_check
 from bench.harness import Contender, print_table, race
 from dsparse.interop.export import gather
-from dsparse.model.grid import Grid
 from dsparse.nodes.sources.resident import InMemory
 from dsparse_blocks.core.block import Format
 from dsparse_blocks.core.formats import convert
@@ -33,7 +32,7 @@ def _row(
 
 
 def _in_format(tensor: ds.Tensor, wanted: Format) -> ds.Tensor:
-    return ds.Tensor(InMemory(Grid.of_block(convert(gather(tensor._node)[0], wanted))))
+    return ds.Tensor(InMemory.of_block(convert(gather(tensor._node)[0], wanted)))
 
 
 def _multiplied(a: ds.Tensor, b: ds.Tensor) -> Any:

@@ -10,11 +10,12 @@ from typing import Any
 
 from dsparse.api.tensor import Tensor, _load_pickle
 from dsparse.interop.pickling import BLOCK_FIELDS
+from dsparse.model.part import fresh_name
+from dsparse.model.statistics import SiteBoxes
 
 
 class _Attributes:
-    def __new__(cls, *tuple_items: Any) -> "_Attributes":
-        return super().__new__(cls)
+    pass
 
 
 def _block(*arguments: Any) -> dict[str, Any]:
@@ -26,11 +27,9 @@ def _from_nodes(nodes: list[Any]) -> Tensor:
     grid = nodes[0].grid
     state = {name: getattr(grid, name) for name in ("shape", "cuts", "fine_cuts")}
     state |= {"version": 1, "dtype": grid.dtype.name, "axes": tuple(range(len(grid.shape)))}
-    state["whole"] = grid.whole and (grid.whole.source.key, grid.whole.source.value)
-    state["blocks"] = {
-        index: (part.source.key, None if grid.whole else part.source.value)
-        for index, part in grid.parts.items()
-    }
+    whole = grid.whole and grid.whole.axes is None and grid.whole.source.value
+    state |= {"name": fresh_name(), "whole": whole or None, "site_boxes": grid.spots}
+    state["blocks"] = {i: None if whole else x.source.value for i, x in grid.parts.items()}
     tensor = _load_pickle(state)
     for node in nodes[1:]:
         tensor = tensor.transpose(node.axes)
@@ -42,7 +41,7 @@ _MODULES: dict[str, dict[str, Any]] = {
     "dsparse.ops": {},
     "dsparse.ops.resident": {"InMemory": _Attributes},
     "dsparse.ops.transpose": {"Transpose": _Attributes},
-    "dsparse.plan.grid": {"Grid": _Attributes, "Spots": _Attributes},
+    "dsparse.plan.grid": {"Grid": _Attributes, "Spots": SiteBoxes},
     "dsparse.plan.part": {"Part": _Attributes, "Source": _Attributes},
     "dsparse.plan.sample": {"Sample": _Attributes},
     "dsparse_blocks.block": {"Block": _block},

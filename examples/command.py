@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import dask
+
 
 def positive(text: str) -> int:
     if int(text) < 1:
@@ -42,5 +44,5 @@ def running(
                     scheduler_kwargs={"dashboard": False},
                 )
             )
-            stack.enter_context(Client(cluster))
+            stack.enter_context(dask.config.set(scheduler=stack.enter_context(Client(cluster))))
         yield arguments

@@ -41,11 +41,21 @@ def cluster():
 
 
 @pytest.fixture
-def client(cluster):
+def default_client(cluster):
+    """A client that only exists. Small work on data in this process does not go to it."""
     from distributed import Client
 
     with Client(cluster) as client:
         yield client
+
+
+@pytest.fixture
+def client(default_client):
+    """A client that is named as the scheduler, so that even the tests' small work goes to it."""
+    import dask  # only now, since it reads the environment when it is imported
+
+    with dask.config.set(scheduler=default_client):
+        yield default_client
 
 
 @pytest.fixture(params=["threads", pytest.param("cluster", marks=pytest.mark.slow)])

@@ -44,12 +44,11 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", sorted(DOCSTRINGS.values()))
 def test_docstrings(name):
-    if name == "Tensor.to_torch":
-        pytest.importorskip("torch")
     run_examples(PUBLIC[name].__doc__, name, ds=ds, np=np)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_in(PAGES[page], "python")])
+@pytest.mark.slow
 def test_programs(page, request):
     def connect(*address, **options):
         return request.getfixturevalue("client")

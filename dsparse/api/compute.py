@@ -20,4 +20,4 @@ def compute(*tensors: Any, progress: bool = False, **dask_options: Any) -> tuple
     """
     nodes = [as_node(tensor) for tensor in tensors]
     with progress_bar("compute", progress):
-        return tuple(map(as_result, compute_nodes(nodes, dask_options)))
+        return tuple(map(as_result, compute_nodes(nodes, dask_options).results))

@@ -38,9 +38,11 @@ _functions: dict[Any, Callable[..., Any]] = {
     ),
 }
 
+_OPERAND_TYPES = Tensor, float, int, complex, list, tuple, range
+
 
 def is_operand(value: Any) -> bool:
-    return isinstance(value, int | float | complex | list | tuple | range) or (
+    return isinstance(value, _OPERAND_TYPES) or (
         hasattr(value, "shape") and hasattr(value, "dtype")
     )
 

@@ -1,7 +1,6 @@
 """The operators and methods of `Tensor` that are public functions, attached on import."""
 
 import operator
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ from dsparse.api.arrays.indexing import getitem
 from dsparse.api.arrays.reshape import reshape
 from dsparse.api.products.matmul import matmul
 from dsparse.api.tensor import Tensor
+from dsparse.interop.convert import is_a
 
 _METHODS = """
 sum prod mean var std min max argmin argmax any all count_nonzero astype clip round conjugate conj
@@ -40,7 +40,7 @@ _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": 
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
-    return lambda self: call_ufunc(ufunc, self)
+    return lambda self: elementwise(ufunc.__name__, ufunc, (self,))
 
 
 def _binary(function: Any, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
@@ -49,11 +49,10 @@ def _binary(function: Any, reflected: bool = False) -> Callable[[Tensor, Any], A
     def method(self: Tensor, other: Any) -> Any:
         if not dispatch.is_operand(other):
             return NotImplemented
-        sparse_matrix = getattr(sys.modules.get("scipy.sparse"), "spmatrix", ())
-        if reflected and function is np.multiply and isinstance(other, sparse_matrix):
+        if reflected and function is np.multiply and is_a(other, "scipy.sparse", "spmatrix"):
             raise TypeError("* of a SciPy matrix is ambiguous here; use @ or dsparse.multiply()")
         operands = (other, self) if reflected else (self, other)
-        if isinstance(function, np.ufunc):
+        if function is np.divmod:  # which gives a pair
             return call_ufunc(function, *operands)
         return elementwise(function.__name__, function, operands)
 

@@ -14,8 +14,8 @@ from dsparse.display.explain import explain
 from dsparse.display.facts import tensor_text
 from dsparse.display.plan import Plan
 from dsparse.display.tensor_html import tensor_html
-from dsparse.engine.compute import compute_nodes, persist_node
-from dsparse.engine.planning import plan_node
+from dsparse.engine.compute import compute_node, persist_node
+from dsparse.engine.planning import placed, plan_node
 from dsparse.interop import export, pickling
 from dsparse.io.write import write
 from dsparse.model.grid import Grid
@@ -184,7 +184,7 @@ class Tensor(ArrayLike):
         np.float64(3.0)
         """
         with progress_bar("compute", progress):
-            return as_result(compute_nodes([self._node], dask_options)[0])
+            return as_result(compute_node(self._node, dask_options))
 
     def persist(self, *, progress: bool = False, **dask_options: Any) -> "Tensor":
         """Compute now, wait, and return the tensor with its blocks held where they were computed.
@@ -292,7 +292,7 @@ class Tensor(ArrayLike):
         ...     path.read_text().split()
         ['i0,i1,value', '0,0,1.0', '1,1,1.0']
         """
-        with progress_bar("write", progress):
+        with progress_bar("write", progress), placed([self._node], {}):
             write(self._node, path, format=format, overwrite=overwrite, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:

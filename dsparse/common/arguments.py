@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,7 @@ def as_shape(shape: Any) -> Shape:
     return within_limits(tuple(integer(size, f"Each size in shape={shape!r}", 0) for size in sizes))
 
 
+@lru_cache(maxsize=1024)
 def within_limits(shape: Shape) -> Shape:
     """Return `shape` if, whichever axis is stored as columns, the other axes fit one row id."""
     sizes = sorted(max(size, 1) for size in shape)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from dsparse.display.plan import Plan, Step
+from dsparse.engine.planning import placed
 from dsparse.model.machine import current_machine
 from dsparse.model.node import Node, bottom_up
 from dsparse.model.part import gc_paused
@@ -15,8 +16,10 @@ _FUSION = "fuse element-wise steps into the task that makes their input"
 
 @gc_paused()
 def explain(expression: Node) -> Plan:
-    root, rules = rewrite(expression)
-    groups = task_groups(root.plan_as_written().parts.values())
+    with placed([expression], {}):
+        root, rules = rewrite(expression.counted())
+        groups = task_groups(root.plan_as_written().parts.values())
+        machine = root.machine or current_machine()
     # A fused task counts toward its first step, and its peak is the largest of its steps' peaks.
     peaks = {
         group[0].source.key: max(part.working_bytes() for part in group)
@@ -47,7 +50,6 @@ def explain(expression: Node) -> Plan:
             )
         )
     foreign = [group[0] for group in groups if group[0].source.graph is not None]
-    machine = root.machine or current_machine()
     return Plan(
         tuple(steps),
         len(peaks) + count_tasks(build_graph(foreign)),

@@ -9,7 +9,7 @@ import numpy as np
 from dsparse.common.arguments import integer, is_sequence
 from dsparse.common.extras import optional_module
 from dsparse.display.words import counted, format_shape
-from dsparse.engine.planning import plan_node
+from dsparse.engine.planning import placed, plan_node
 from dsparse.model.node import Node
 from dsparse.model.part import new_task, opaque_part
 from dsparse.plan.tree import tree_reduce
@@ -29,7 +29,7 @@ def draw_density(node: Node, bins: int, axes: Sequence[int] | None, ax: Any, pro
     sides = _sides(node.shape, _shown_axes(node.shape, axes), int(bins))
     if not isinstance(ax, optional_module("matplotlib.axes", "spy()", "plot").Axes | None):
         raise TypeError(f"ax must be a matplotlib Axes, not {ax!r}")
-    with progress_bar("spy", progress):
+    with progress_bar("spy", progress), placed([node], {}):
         counts, nnz = _binned(node, sides)
     if ax is None:
         ax = optional_module("matplotlib.pyplot", "spy()").subplots(layout="compressed")[1]

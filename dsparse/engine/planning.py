@@ -1,11 +1,56 @@
-"""From an expression to the grid of tasks that computes it."""
+"""From an expression to the grid of tasks that computes it, and where those will run."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import dask
 
 from dsparse.model.grid import Grid
-from dsparse.model.node import Node
+from dsparse.model.machine import (
+    client_of,
+    find_scheduler,
+    ignoring_default_client,
+    is_scheduler_named,
+)
+from dsparse.model.node import Node, bottom_up
+from dsparse.plan.costs import PASS_BYTE
 from dsparse.rewrites.simplify import simplify
 from dsparse.run.execute import Options
 
+# Work within both limits is not worth sending to a cluster that the user did not name.
+MAX_LOCAL_BYTES, _MAX_LOCAL_SECONDS = 16 << 20, 1
+
 
 def plan_node(node: Node, options: Options | None = None) -> Grid:
-    """Rewrite the expression, and lower it for the scheduler that Dask's `options` select."""
-    return simplify(node).plan_as_written(options)
+    """Rewrite the expression, and lower it for the scheduler that will run it."""
+    if node.machine is None and node.grid is not None:
+        return node.grid
+    with placed([node], options or {}):
+        return simplify(node.counted()).plan_as_written(options)
+
+
+def modelled_seconds(roots: Sequence[Node]) -> float:
+    """The time that these lowered expressions should take."""
+    grids = [node.planned for node in bottom_up(roots) if not node.is_resident]
+    return sum(grid.choice.seconds if grid.choice else grid.nbytes * PASS_BYTE for grid in grids)
+
+
+def has_default_client() -> bool:
+    return client_of(find_scheduler({})) is not None
+
+
+@contextmanager
+def placed(roots: Sequence[Node], options: Options) -> Iterator[None]:
+    """Keep small work on data in this process here, even though a `Client` is the default."""
+    is_directed = options or is_scheduler_named(options) or dask.get_annotations()
+    may_stay = not is_directed and has_default_client()
+    sources = [node for node in bottom_up(roots) if not node.inputs] if may_stay else ()
+    if sources and sum(node.local_bytes for node in sources) <= MAX_LOCAL_BYTES:
+        with ignoring_default_client():
+            simplified = [simplify(root) for root in roots]
+            for root in simplified:
+                root.plan_as_written(options)
+            if modelled_seconds(simplified) <= _MAX_LOCAL_SECONDS:
+                yield
+                return
+    yield

@@ -19,7 +19,9 @@ def is_a(obj: Any, module: str, name: str) -> bool:
 
 
 def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
-    if is_a(obj, "scipy.sparse", "sparray") or is_a(obj, "scipy.sparse", "spmatrix"):
+    if type(obj) is np.ndarray:
+        block, sources = _from_dense(obj, dtype)
+    elif is_a(obj, "scipy.sparse", "sparray") or is_a(obj, "scipy.sparse", "spmatrix"):
         block, sources = _from_scipy(obj, dtype)
     elif is_a(obj, "sparse", "SparseArray"):
         coo = obj.asformat("coo")
@@ -31,13 +33,16 @@ def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
     elif is_a(obj, "pyarrow", "Table") and b"shape" in (obj.schema.metadata or {}):
         raise TypeError("obj is a table of coordinates, as to_arrow() gives; use from_arrow()")
     else:
-        array = as_numbers(obj, "obj", dtype)
-        within_limits(array.shape)
-        block = build.from_dense(array, value_dtype(array.dtype) if dtype is None else dtype)
-        sources = [array]
+        block, sources = _from_dense(obj, dtype)
     if dtype is not None:
         block = cast(block, dtype)
     return build.copy_shared(block, sources) if copy else block
+
+
+def _from_dense(obj: Any, dtype: DType | None) -> Converted:
+    array = as_numbers(obj, "obj", dtype)
+    within_limits(array.shape)
+    return build.from_dense(array, value_dtype(array.dtype) if dtype is None else dtype), [array]
 
 
 def _fills_are_zero(frame: Any) -> bool:

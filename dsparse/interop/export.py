@@ -2,8 +2,8 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -15,42 +15,48 @@ from dask.task_spec import Task
 
 from dsparse.common.arguments import one_of
 from dsparse.common.extras import optional_module
+from dsparse.engine.compute import compute_nodes
 from dsparse.engine.planning import plan_node
 from dsparse.interop.arrow import names_to_write, to_table
-from dsparse.model.grid import Cuts, Grid, cell_box, cell_shape, count_cells
-from dsparse.model.machine import current_machine
+from dsparse.model.grid import Cuts, Grid, cell_shape, count_cells
+from dsparse.model.machine import current_machine, local_threads
 from dsparse.model.node import Node
 from dsparse.model.part import digest, zero_part
 from dsparse.plan.chunks import MAX_BLOCKS
 from dsparse.plan.tiles import cut_tiles, spans_of
-from dsparse.run.execute import evaluate, require_room
 from dsparse.run.graph import build_graph, reference
 from dsparse_blocks.core.block import Block, box_slices, slab_shape
 from dsparse_blocks.core.combine import assemble
 from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
-from dsparse_blocks.core.export import entries, write_dense
+from dsparse_blocks.core.export import dense_view, entries, write_dense
 from dsparse_blocks.core.fills import materialize_fill
 from dsparse_blocks.core.formats import convert
 from dsparse_blocks.core.ids import unravel
 from dsparse_blocks.core.memory import TooLargeError, allocate, allocate_entries, require
 from dsparse_blocks.core.reorder import reorder
 from dsparse_blocks.core.rows import drop_empty_rows, expand
+from dsparse_blocks.core.threads import IdleThreads, even_spans, map_spans
 
 _STAY_SPARSE = "to_coo() and to_sites() give only the non-zeros."
-_MIN_THREAD_ENTRIES = 1 << 20
+_MIN_THREAD_ENTRIES = 1 << 17
 
 
-def _placed_blocks(node: Node) -> tuple[list[Shape], list[Block]]:
-    grid = plan_node(node).joined
-    require_room([grid], {})
-    origins = [tuple(origin) for origin in grid.boxes[:, :, 0].tolist()]
-    return origins, evaluate(list(grid.parts.values()), {})
+def _placed_blocks(node: Node) -> tuple[list[Shape], list[Block], list[Block]]:
+    """The blocks' origins, the blocks, and other tensors' blocks that may share their memory."""
+    (result,), owners = compute_nodes([node], {})
+    shared = [
+        x for owner in owners for x in ([owner.whole] if owner.whole else owner.blocks.values())
+    ]
+    if result.whole is not None:
+        return [(0,) * len(node.shape)], [result.whole], shared
+    origins = [tuple(map(operator.getitem, result.cuts, index)) for index in result.blocks]
+    return origins, list(result.blocks.values()), shared
 
 
 def _assembled(node: Node) -> tuple[Block, list[Block]]:
-    """The tensor as one block, and the source blocks whose memory it may share."""
-    origins, blocks = _placed_blocks(node)
-    return assemble(node.shape, node.dtype, origins, blocks), blocks
+    """The tensor as one block, and the other tensors' blocks that may share its memory."""
+    origins, blocks, shared = _placed_blocks(node)
+    return assemble(node.shape, node.dtype, origins, blocks), shared
 
 
 def gather(node: Node) -> tuple[Block, list[Block]]:
@@ -65,8 +71,8 @@ def _in_c_order(block: Block) -> Block:
 
 def _writable_unshared(array: Array, blocks: Sequence[Block]) -> Array:
     """`array` made writable, or a copy if that fails or it shares memory with a block."""
-    buffers = (buffer for block in blocks for buffer in block.buffers().values())
-    if not any(np.may_share_memory(array, buffer) for buffer in buffers):
+    buffers = [buffer for block in blocks for buffer in block.buffers().values()]
+    if not any(map(np.may_share_memory, buffers, itertools.repeat(array))):
         with suppress(ValueError):
             array.setflags(write=True)
             return array
@@ -77,11 +83,14 @@ def _writable_unshared(array: Array, blocks: Sequence[Block]) -> Array:
 def to_numpy(node: Node) -> Array:
     what = f"A dense array of shape {node.shape}"
     require(math.prod(node.shape) * node.dtype.itemsize, what, _STAY_SPARSE)
-    grid = plan_node(node).joined
-    blocks = evaluate(list(grid.parts.values()), {})
+    origins, blocks, shared = _placed_blocks(node)
+    is_whole = len(blocks) == 1 and blocks[0].shape == node.shape and blocks[0].format == "dense"
+    if is_whole and (array := dense_view(blocks[0])).flags.c_contiguous:
+        return _writable_unshared(array, shared)
     out = allocate(node.shape, node.dtype, what, zeros=True)
-    for index, block in zip(grid.parts, blocks, strict=True):
-        write_dense(block, out[box_slices(cell_box(grid.cuts, index))])
+    for origin, block in zip(origins, blocks, strict=True):
+        box = tuple(zip(origin, map(operator.add, origin, block.shape), strict=True))
+        write_dense(block, out[box_slices(box)])
     return out
 
 
@@ -94,11 +103,13 @@ def to_scipy(node: Node) -> Any:
     _check_matrix(node.shape, "to_scipy()", (1, 2))
     pointers = math.prod(node.shape[:-1]) * index_dtype(max(node.shape)).itemsize
     require(pointers, f"A csr_array of shape {node.shape}", _STAY_SPARSE)
-    origins, blocks = _placed_blocks(node)
+    origins, blocks, shared = _placed_blocks(node)
     if len(blocks) > 1 and _are_csr_stripes(node.shape, blocks):
         in_order = sorted(zip(origins, blocks, strict=True), key=lambda placed: placed[0])
         return _csr_array(_stacked_stripes([block for _, block in in_order]), node.shape)
-    return _scipy_of(_in_c_order(assemble(node.shape, node.dtype, origins, blocks)), blocks)
+    block = assemble(node.shape, node.dtype, origins, blocks)
+    with IdleThreads(local_threads()):
+        return _scipy_of(_in_c_order(block), shared)
 
 
 def _are_csr_stripes(shape: Shape, blocks: Sequence[Block]) -> bool:
@@ -114,15 +125,14 @@ def _stacked_stripes(blocks: Sequence[Block]) -> tuple[Array, Array, Array]:
     indices, values = allocate_entries(starts[-1], index, blocks[0].dtype, "A csr_array")
     indptr = allocate(rows[-1] + 1, index, "A csr_array", zeros=True)
 
-    def copy(stripe: int) -> None:
-        run = slice(starts[stripe], starts[stripe + 1])
+    def copy(stripe: int, following: int) -> None:
+        run = slice(starts[stripe], starts[following])
         pointers, indices[run], values[run] = blocks[stripe].compressed
-        ends = indptr[rows[stripe] + 1 : rows[stripe + 1] + 1]
+        ends = indptr[rows[stripe] + 1 : rows[following] + 1]
         np.add(pointers[1:], run.start, out=ends, dtype=index, casting="unsafe")
 
-    threads = min(dask.system.CPU_COUNT, 1 + starts[-1] // _MIN_THREAD_ENTRIES)
-    with ThreadPoolExecutor(threads) as pool:
-        list((pool.map if threads > 1 else map)(copy, range(len(blocks))))
+    with IdleThreads(min(local_threads(), 1 + starts[-1] // _MIN_THREAD_ENTRIES)):
+        map_spans(copy, even_spans(len(blocks), len(blocks)))
     return values, indices, indptr
 
 

@@ -35,7 +35,7 @@ def graph_of(array: Any) -> tuple[str, dict[Any, Any]]:
 
 def chunk_to_block(chunk: Any, shape: Shape, dtype: DType) -> Block:
     if isinstance(node := getattr(chunk, "_node", None), Node):  # a Tensor, from the layer above
-        (computed,) = compute_nodes([node], {"scheduler": "sync"})
+        (computed,) = compute_nodes([node], {"scheduler": "sync"}).results
         block = cast(gather(computed)[0], dtype)
     else:
         block = to_block(chunk, dtype, copy=False)

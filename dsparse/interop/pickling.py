@@ -3,14 +3,13 @@
 The state and its keys are a stored format, which every later release must read.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dsparse.model.grid import Grid, cell_box, measured
+from dsparse.model.grid import cell_box
 from dsparse.model.node import Node
-from dsparse.model.part import Part, in_memory_part
+from dsparse.model.statistics import SiteBoxes
 from dsparse.nodes.arrays.transpose import Transpose, transposed
 from dsparse.nodes.sources.resident import InMemory
 from dsparse_blocks.core.block import Block
@@ -29,22 +28,20 @@ def state_of(node: Node) -> dict[str, Any] | None:
     if not isinstance(node, InMemory):
         return None
 
-    def fields(part: Part) -> dict[str, Any]:
-        return {name: getattr(part.block, name) for name in BLOCK_FIELDS}
+    def fields(block: Block) -> dict[str, Any]:
+        return {name: getattr(block, name) for name in BLOCK_FIELDS}
 
-    grid = node.planned
     return {
         "version": _VERSION,
-        "shape": grid.shape,
-        "dtype": grid.dtype.name,
+        "name": node.name,
+        "shape": node.shape,
+        "dtype": node.dtype.name,
         "axes": axes,
-        "cuts": grid.cuts,
-        "fine_cuts": grid.fine_cuts,
-        "whole": grid.whole and (grid.whole.source.key, fields(grid.whole)),
-        "blocks": {
-            index: (part.source.key, None if grid.whole else fields(part))
-            for index, part in grid.parts.items()
-        },
+        "cuts": node.cuts,
+        "fine_cuts": node.fine_cuts,
+        "site_boxes": node.site_boxes and tuple(node.site_boxes),
+        "whole": node.whole and fields(node.whole),
+        "blocks": {i: None if node.whole else fields(block) for i, block in node.blocks.items()},
     }
 
 
@@ -54,18 +51,18 @@ def node_of(state: dict[str, Any]) -> Node:
             f"This pickle of a tensor has format version {state['version']}, and this release of "
             f"dsparse reads version {_VERSION}. Upgrade dsparse."
         )
-    cuts = state["cuts"]
-    whole: Any = state["whole"] and _part(*state["whole"])
-    parts = {
-        index: _part(key, fields)
-        if fields
-        else in_memory_part(crop(whole.block, cell_box(cuts, index)), key)
-        for index, (key, fields) in state["blocks"].items()
+    cuts, whole = state["cuts"], state["whole"] and _block(state["whole"])
+    blocks = {
+        index: _block(fields) if fields else crop(whole, cell_box(cuts, index))
+        for index, fields in state["blocks"].items()
     }
-    grid = Grid(state["shape"], np.dtype(state["dtype"]), cuts, parts, measured(parts), whole)
-    return transposed(InMemory(replace(grid, fine_cuts=state["fine_cuts"])), state["axes"], True)
+    known = {"name": state["name"], "fine_cuts": state["fine_cuts"]}
+    known["site_boxes"] = state["site_boxes"] and SiteBoxes(*state["site_boxes"])
+    known |= {"whole": whole} if whole else {}
+    node = InMemory(state["shape"], np.dtype(state["dtype"]), cuts, blocks, **known)
+    return transposed(node, state["axes"], is_shown=True)
 
 
-def _part(key: Any, fields: dict[str, Any]) -> Part:
+def _block(fields: dict[str, Any]) -> Any:
     block = Block(**fields)
-    return in_memory_part(block.replace(entries=block.entries), key)
+    return block.replace(entries=block.entries)

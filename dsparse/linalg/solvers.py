@@ -4,17 +4,25 @@ import warnings
 from collections.abc import Callable
 from functools import cache, partial
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsparse.api.sources.asarray import as_node, asarray
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import integer
-from dsparse.engine.planning import plan_node
-from dsparse.model.machine import current_machine
+from dsparse.engine.direct import run_directly
+from dsparse.engine.planning import placed, plan_node
+from dsparse.model.machine import current_machine, local_threads
+from dsparse.model.node import bottom_up
+from dsparse.nodes.products.costs import block_seconds
+from dsparse.run.execute import may_bypass_dask
+from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, inexact_dtype, real_dtype
+from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.core.memory import fits, require
+from dsparse_blocks.core.threads import IdleThreads
+from dsparse_blocks.products.with_fill import matmul
 
 # Up to this shorter side, one Gram matrix and LAPACK cost less than ARPACK's many passes.
 _MAX_DIRECT = 2048
@@ -33,7 +41,8 @@ def _as_matrix(a: Any, call: str) -> Tensor:
 def _persisted(matrix: Tensor, dtype: DType) -> Tensor:
     """`matrix` in `dtype`, persisted for many passes unless it is too large for this process."""
     node = asarray(matrix, dtype=dtype)._node
-    on_cluster = current_machine().on_cluster
+    with placed([node], {}):
+        on_cluster = current_machine().on_cluster
     if on_cluster or (not node.is_resident and fits(2 * plan_node(node).nbytes)):
         return Tensor(node).persist()
     return Tensor(node)
@@ -41,6 +50,27 @@ def _persisted(matrix: Tensor, dtype: DType) -> Tensor:
 
 def _apply(product: Callable[[Tensor], Tensor], x: Array) -> Array:
     return product(asarray(np.asarray(x), copy=False)).to_numpy()
+
+
+class _Side(NamedTuple):
+    tensor: Tensor
+    block: Block | None  # all of it, if that is one block in this process
+
+    @staticmethod
+    def of(tensor: Tensor) -> "_Side":
+        node = tensor._node
+        held = run_directly(bottom_up([node]), [node], 0) if node.is_resident else None
+        return _Side(tensor, held[0].whole if held else None)
+
+
+def _times(side: _Side, x: Array) -> Array:
+    """A solver's vector needs no snapshot or expression, which outweigh a small product."""
+    if side.block is not None and x.ndim == 1 and len(x) and may_bypass_dask({}):
+        vector = Block(x.shape, (0,), np.asarray(x, side.block.dtype)[None])
+        if not block_seconds(side.block, vector, vector.dtype):
+            with IdleThreads(local_threads()):
+                return np.array(dense_view(matmul(side.block, vector)))
+    return _apply(side.tensor.__matmul__, x)
 
 
 def aslinearoperator(a: Any) -> Any:
@@ -56,14 +86,17 @@ def aslinearoperator(a: Any) -> Any:
     from scipy.sparse.linalg import LinearOperator
 
     matrix = _as_matrix(a, "aslinearoperator")
-    in_dtype = cache(lambda dtype: _persisted(matrix, dtype))
+
+    @cache
+    def in_dtype(dtype: DType) -> tuple[_Side, _Side]:
+        persisted = _persisted(matrix, dtype)
+        return _Side.of(persisted), _Side.of(persisted.T)
 
     def forward(x: Array) -> Array:
-        return _apply(in_dtype(np.promote_types(matrix.dtype, x.dtype)).__matmul__, x)
+        return _times(in_dtype(np.promote_types(matrix.dtype, x.dtype))[0], x)
 
     def adjoint(x: Array) -> Array:
-        transpose = in_dtype(np.promote_types(matrix.dtype, x.dtype)).T
-        return _apply(transpose.__matmul__, x.conj()).conj()
+        return _times(in_dtype(np.promote_types(matrix.dtype, x.dtype))[1], x.conj()).conj()
 
     return LinearOperator(matrix.shape, forward, adjoint, forward, matrix.dtype, adjoint)
 

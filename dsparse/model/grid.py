@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
-from dsparse.model.part import Part, fresh_name, in_memory_part, permuted
+from dsparse.model.part import Part, permuted
 from dsparse.model.sample import POINTS, Sample, points_inside
 from dsparse.model.statistics import Statistics
-from dsparse_blocks.core.block import Block, Box, Order, box_shape, whole_box
+from dsparse_blocks.core.block import Box, Order, box_shape, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.core.survey import strata
 
@@ -21,6 +21,7 @@ Cuts = tuple[tuple[int, ...], ...]  # the boundaries on each axis, ascending fro
 _NOTHING_KNOWN = Statistics()
 
 
+@lru_cache(maxsize=1024)
 def uncut(shape: Shape) -> Cuts:
     return tuple((0, size) for size in shape)
 
@@ -69,6 +70,7 @@ class Choice:
 
     split: str  # its name, such as "rows"
     reason: Callable[[], str]  # lazy, as it may price further splits; only `explain` calls it
+    seconds: float = 0  # modelled
     moved_bytes: float = 0  # the modelled traffic between processes
     runs_anywhere: bool = False  # tasks should go to any idle worker, instead of to their inputs
 
@@ -89,20 +91,6 @@ class Grid:
     @staticmethod
     def zeros(shape: Shape, dtype: DType) -> "Grid":
         return Grid(shape, dtype, uncut(shape), {})
-
-    @staticmethod
-    def of_blocks(
-        shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block], **known: Any
-    ) -> "Grid":
-        name = fresh_name()
-        nonzero = enumerate(index for index, block in blocks.items() if not block.is_zero)
-        parts = {index: in_memory_part(blocks[index], (name, n)) for n, index in nonzero}
-        return Grid(shape, dtype, cuts, parts, measured(parts, **known))
-
-    @staticmethod
-    def of_block(block: Block) -> "Grid":
-        blocks = {(0,) * block.ndim: block}
-        return Grid.of_blocks(block.shape, block.dtype, uncut(block.shape), blocks)
 
     @property
     def chunks(self) -> tuple[tuple[int, ...], ...]:

@@ -1,7 +1,11 @@
 """Where a plan will run: the scheduler, its threads and workers, and their memory."""
 
 import sys
-from collections.abc import Callable, Mapping
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +27,11 @@ _TASK_SHARE = 1 / 5
 # Cap on a piece, the data that one task allocates for itself, even where memory allows more. It
 # keeps a job from file to file small, and larger pieces are no faster.
 _PIECE_BYTES = 256 << 20
-_BLOCKS_PER_PIECE = 8  # a task reads several blocks and makes a larger one
+BLOCKS_PER_PIECE = 8  # a task reads several blocks and makes a larger one
+_WORKERS_FRESH_SECONDS = 2  # so that a loop does not ask the scheduler for its workers each round
+
+_is_local = ContextVar("dsparse_is_local", default=False)
+_workers: weakref.WeakKeyDictionary[Any, tuple[float, list[Any]]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Machine:
 
     @property
     def block_bytes(self) -> int:
-        return max(self.piece_bytes // _BLOCKS_PER_PIECE, 1)
+        return max(self.piece_bytes // BLOCKS_PER_PIECE, 1)
 
     @property
     def sharing_tasks(self) -> int:
@@ -60,10 +68,25 @@ def _automatic_task_memory(threads: int) -> int:
 
 def find_scheduler(options: Mapping[str, Any]) -> Scheduler:
     """The scheduler that Dask would use, found without needlessly importing `distributed`."""
-    named = options.get("scheduler") or dask.config.get("scheduler", None)
-    if named is None and "distributed" not in sys.modules:
+    if not is_scheduler_named(options) and (_is_local.get() or "distributed" not in sys.modules):
         return dask.threaded.get  # type: ignore[no-any-return]
-    return dask.base.get_scheduler(scheduler=named) or dask.threaded.get  # type: ignore[no-any-return]
+    return dask.base.get_scheduler(scheduler=options.get("scheduler")) or dask.threaded.get  # type: ignore[no-any-return]
+
+
+def is_scheduler_named(options: Mapping[str, Any]) -> bool:
+    """Whether the user chose a scheduler, as opposed to a `Client` making itself the default."""
+    configured = dask.config.config.get("scheduler")
+    return bool(options.get("scheduler") or (configured and configured != "dask.distributed"))
+
+
+@contextmanager
+def ignoring_default_client() -> Iterator[None]:
+    """Plan for this process's threads and run on them, unless a scheduler is named."""
+    token = _is_local.set(True)
+    try:
+        yield
+    finally:
+        _is_local.reset(token)
 
 
 def client_of(scheduler: Scheduler) -> Any:
@@ -72,12 +95,25 @@ def client_of(scheduler: Scheduler) -> Any:
     return owner if hasattr(owner, "scheduler_info") else None
 
 
+def _workers_of(client: Any) -> list[Any]:
+    asked_at, workers = _workers.get(client, (0, []))
+    if not workers or time.monotonic() - asked_at > _WORKERS_FRESH_SECONDS:
+        workers = list(client.scheduler_info()["workers"].values())
+        _workers[client] = time.monotonic(), workers
+    return workers
+
+
+def local_threads() -> int:
+    config = dask.config.config
+    return int(config.get("num_workers") or config.get("num-workers") or dask.system.CPU_COUNT)
+
+
 def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     options = options or {}
     scheduler = find_scheduler(options)
     setting = task_memory_setting()
     client = client_of(scheduler)
-    workers = list(client.scheduler_info()["workers"].values()) if client else []
+    workers = _workers_of(client) if client else []
     if workers:
         thread_memory = min((w["memory_limit"] or total_bytes()) / w["nthreads"] for w in workers)
         threads = sum(worker["nthreads"] for worker in workers)
@@ -86,8 +122,8 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
         )
 
     # A cluster that has no workers yet is taken to be like this machine.
-    threads = options.get("num_workers") or dask.config.get("num_workers", None)
-    threads = 1 if scheduler is dask.local.get_sync else threads or dask.system.CPU_COUNT
+    threads = options.get("num_workers") or local_threads()
+    threads = 1 if scheduler is dask.local.get_sync else threads
     on_cluster = client is not None or scheduler is dask.multiprocessing.get
     task_memory = setting or _automatic_task_memory(threads)
     return Machine(threads if on_cluster else 1, threads, task_memory, on_cluster)

@@ -1,6 +1,7 @@
 """A node: one operation of a tensor's expression."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from dsparse.model.grid import Grid
 from dsparse.model.machine import Machine, client_of, current_machine, find_scheduler
 from dsparse.model.part import gc_paused
 from dsparse.model.settings import task_memory_setting
+from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType, Shape
 
 
@@ -18,23 +20,46 @@ class Node:
     is_resident = False  # the blocks exist already, here or on a cluster, so their counts are real
     is_shown = True  # `explain` lists the node as a step
     is_finite: bool | None = None  # no resident source has NaN or infinity; None until checked
+    # The attributes on which lowering depends, besides shape, dtype and inputs. A plan is reused
+    # for nodes that agree on them. None if the node holds data, so that its plan cannot be.
+    plan_fields: tuple[str, ...] | None = None
+    parameter: Any = None  # a value that tasks take, which may change between uses of one plan
+    local_bytes = math.inf  # the size of a source that this process holds or can generate
+    grid: Grid | None = None  # the plan, once the node is lowered
+    machine: Machine | None = None  # what `grid` was planned for; None if it was supplied
+    # Cached by `rewrites.simplify`: the node's last `Rewriting`, and its one as a whole expression.
+    rewriting: Any = None
+    root_rewriting: Any = None
 
     def __init__(self, shape: Shape, dtype: DType, *inputs: "Node") -> None:
         self.shape = self.shown_shape = shape  # `explain` shows the latter, in the user's layout
         self.dtype = dtype
         self.inputs = inputs
-        self.grid: Grid | None = None  # the plan, once the node is lowered
-        self.machine: Machine | None = None  # what `grid` was planned for; None if it was supplied
-        self.rewriting: Any = None  # the last `Rewriting`, cached here by `rewrites.simplify`
-        self._task_memory = task_memory_setting()  # outranks the setting at planning time
+        self.task_memory = task_memory_setting()  # outranks the setting at planning time
 
     def __getstate__(self) -> dict[str, Any]:
         # A planned grid suits only its machine, so it is dropped. A supplied grid is kept.
         plan = {} if self.machine is None else {"grid": None, "machine": None}
-        return self.__dict__ | plan | {"rewriting": None}
+        return self.__dict__ | plan | {"rewriting": None, "root_rewriting": None}
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         raise TypeError(f"{type(self).__name__} was made with no grid, and cannot make one")
+
+    def seconds(self, *blocks: Block) -> float:
+        """A cautious estimate of the time of `run`, if a plan could shorten it. Else zero."""
+        return math.inf
+
+    def run(self, *blocks: Block) -> Block:
+        """The result from each input as one block, by the function that the node's tasks call."""
+        raise TypeError(f"{type(self).__name__} runs only through a plan")
+
+    def counted(self) -> "Node":
+        """For a resident node, an equal one whose grid has its blocks' real counts."""
+        return self
+
+    def absorbs(self, child: "Node") -> bool:
+        """Whether this node can take the child's inputs in its place, as a join of joins can."""
+        return False
 
     @property
     def planned(self) -> Grid:
@@ -44,7 +69,7 @@ class Node:
     def _needs_plan(self, on_cluster: bool, task_memory: int | None) -> bool:
         if self.grid is None or self.machine is None:
             return self.grid is None
-        memory = self._task_memory or task_memory or self.machine.task_memory
+        memory = self.task_memory or task_memory or self.machine.task_memory
         return on_cluster > self.machine.on_cluster or memory != self.machine.task_memory
 
     def plan_as_written(self, options: Mapping[str, Any] | None = None) -> Grid:
@@ -59,22 +84,26 @@ class Node:
     def plan_for(self, machine: Machine) -> None:
         setting = task_memory_setting()
         for node in bottom_up([self], lambda node: node._needs_plan(machine.on_cluster, setting)):
-            target = replace(machine, task_memory=node._task_memory or machine.task_memory)
+            target = replace(machine, task_memory=node.task_memory or machine.task_memory)
             stale, grid = node.grid, node.lower(target, *[child.planned for child in node.inputs])
             # Several threads may plan a node at once; all must go on with the same grid.
             if node.grid is stale:
                 node.grid, node.machine = grid, target
 
 
-def bottom_up(roots: Sequence[Node], visits: Callable[[Node], bool] = bool) -> Iterator[Node]:
+def bottom_up(roots: Sequence[Node], visits: Callable[[Node], bool] = bool) -> list[Node]:
     """Each node that `visits` accepts, once, after its inputs. Iterative, so depth is unlimited."""
-    seen = set()
-    pending = [(root, False) for root in reversed(roots)]
+    order: list[Node] = []
+    is_listed: dict[Node, bool] = {}  # False while a node's inputs are being listed
+    pending = [*roots][::-1]
     while pending:
-        node, inputs_done = pending.pop()
-        if inputs_done:
-            yield node
-        elif id(node) not in seen and visits(node):
-            seen.add(id(node))
-            pending.append((node, True))
-            pending += [(child, False) for child in reversed(node.inputs)]
+        node = pending.pop()
+        state = is_listed.get(node)
+        if state is None and visits(node):
+            is_listed[node] = False
+            pending.append(node)
+            pending += node.inputs[::-1]
+        elif state is False:
+            is_listed[node] = True
+            order.append(node)
+    return order

@@ -38,6 +38,7 @@ class Source:
     only_crops: bool = False  # the task crops its inputs, so is not charged for holding them whole
     runs_anywhere: bool = False  # the task goes to any idle worker, instead of to its inputs
     is_fusible: bool = False  # the step is cheap, so it may run in the task that makes its input
+    is_variable: bool = False  # `value` is only an example: the plan will run on other values too
 
 
 @dataclass(slots=True, eq=False)
@@ -57,7 +58,12 @@ class Part:
 
     @property
     def block(self) -> Block | None:
-        """The block, if it is in this process."""
+        """The block, if it is in this process and a plan may rely on its content."""
+        return None if self.source.is_variable else self.example
+
+    @property
+    def example(self) -> Block | None:
+        """A block in this process from which to estimate."""
         return None if self.source.value is None else self.view(self.source.value)
 
     @property
@@ -207,10 +213,11 @@ def fresh_name() -> str:
     return f"block-{uuid.uuid4().hex}"
 
 
-def in_memory_part(block: Block, key: Key) -> Part:
+def in_memory_part(block: Block, key: Key, is_variable: bool = False) -> Part:
     # The entries of a view of a dense block are not known, and not worth counting for a plan.
     entries = block.values.size if block.known_entries is None else block.known_entries
-    return Part(Source(key, value=block), block.shape, block.order, entries, block.nbytes)
+    source = Source(key, value=block, is_variable=is_variable)
+    return Part(source, block.shape, block.order, entries, block.nbytes)
 
 
 def zero_part(shape: Shape, dtype: DType) -> Part:

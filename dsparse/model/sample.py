@@ -1,6 +1,5 @@
 """Weighted points that stand for entries or work, and the cuts that share them out evenly."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -12,6 +11,7 @@ from dsparse_blocks.core.survey import low_discrepancy
 
 POINTS = 1024  # in the sample of a grid
 _TOLERANCE = 1.5  # a span is cut again only when it holds this many fair shares of the weight
+_SLACK = 1 / 64  # of a fair share, by which a cut may move to a rounder index
 _PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)  # seeds of `low_discrepancy`, so that axes are uncorrelated
 
 
@@ -48,15 +48,6 @@ class Sample:
             within = (middles - low) / np.maximum(high - low, 1e-300)
             self._profiles[axis] = positions + within, middles / before[-1]
         return self._profiles[axis]
-
-    def quantiles(self, axis: int, pieces: int) -> tuple[list[int], float]:
-        """Where to cut an axis into even pieces, and the heaviest piece's share of the weight."""
-        ascending = np.argsort(self.points[axis], kind="stable")
-        positions, ends = self.points[axis][ascending], np.cumsum(self.weights[ascending])
-        cuts = positions[ends.searchsorted([ends[-1] * n / pieces for n in range(1, pieces)])]
-        places = positions.searchsorted(cuts).tolist()
-        before = [0, *(ends[place - 1] if place else 0 for place in places), ends[-1]]
-        return cuts.tolist(), max(b - a for a, b in itertools.pairwise(before)) / ends[-1]
 
     def cells(self, cuts: Sequence[Sequence[int] | None]) -> Array:
         """(ndim, n): the grid cell of each point. An axis with None counts as uncut."""
@@ -102,8 +93,18 @@ def refine(sample: Sample, axis: int, cuts: Sequence[int], pieces: float) -> tup
     if not len(heavy):
         return tuple(cuts)
     targets = [np.linspace(marks[i], marks[i + 1], round(needed[i]) + 1)[1:-1] for i in heavy]
-    added = np.rint(np.interp(np.concatenate(targets), shares, positions)).astype(INT64)
-    return tuple(sorted({*cuts, *added.clip(0, size).tolist()}))
+    windows = np.concatenate(targets)[:, None] + np.array([-_SLACK, _SLACK]) / pieces
+    bounds = np.rint(np.interp(windows, shares, positions)).astype(INT64).clip(0, size)
+    return tuple(sorted({*cuts, *(_roundest(low, high) for low, high in bounds.tolist())}))
+
+
+def _roundest(low: int, high: int) -> int:
+    """The multiple of the highest power of two in (low, high], or `high` if they are equal.
+
+    Like data then gets equal cuts, so a loop whose result is its next input settles on one plan.
+    """
+    bits = max((low ^ high).bit_length() - 1, 0)
+    return high >> bits << bits
 
 
 def balanced_cuts(

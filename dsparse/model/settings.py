@@ -9,8 +9,10 @@ import dask.utils
 
 def task_memory_setting() -> int | None:
     """The bytes that the user allows each task, or None to derive them from the machine."""
-    setting = dask.config.get("dsparse.task-memory", None)
-    return None if setting in (None, "auto") else parse_size(setting, "dsparse.task-memory")
+    # Every node asks, and `dask.config.get` would take longer than all the rest of making one.
+    section = dask.config.config.get("dsparse") or {}
+    setting = section.get("task-memory", section.get("task_memory", "auto"))
+    return None if setting in ("auto", None) else parse_size(setting, "dsparse.task-memory")
 
 
 def parse_size(size: Any, name: str) -> int:
@@ -23,7 +25,7 @@ def parse_size(size: Any, name: str) -> int:
 
 
 def rewrites_are_on() -> bool:
-    setting = dask.config.get("dsparse.rewrites", True)
+    setting = (dask.config.config.get("dsparse") or {}).get("rewrites", True)
     if setting not in (True, False):
         raise ValueError(f"dsparse.rewrites must be True or False, not {setting!r}")
     return bool(setting)

@@ -23,7 +23,7 @@ class SiteBoxes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Derived by each node from those of its inputs. They affect plans, never computed values."""
+    """Derived by each node from those of its inputs. They affect plans, and at most rounding."""
 
     # How the entries were estimated, in the words that `explain` shows. Empty for an exact count.
     basis: str = ""

@@ -1,7 +1,7 @@
 """Choosing how to cut a job: each split is cut as finely as it needs, and the cheapest wins."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from dsparse.model.grid import Choice, Cuts, Grid
 from dsparse.model.machine import Machine
 from dsparse.model.sample import balanced_cuts
 from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS, MAX_BLOCKS
-from dsparse.plan.costs import CLUSTER_TASK, LOCAL_TASK, Cost, Job, Split, cost_of
+from dsparse.plan.costs import CLUSTER_TASK, LOCAL_TASK, THREAD_START, Cost, Job, Split, cost_of
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.core.memory import format_bytes
 
@@ -22,7 +22,6 @@ _MIN_SAVING = 0.1  # the share of a task's memory that finer cuts must save to b
 # of the operands' bytes.
 _PARTIALS_SHARE = 0.25
 _PIECES_PER_TASK = 8  # cutting for memory stops at this many `Cost.pieces` for each allowed task
-_SHORT_JOB = 0.025  # seconds per thread, below which comparing splits would take a tenth or more
 _ONE_TASK = "one task"  # the name of the candidate that leaves the job uncut
 
 
@@ -36,19 +35,9 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
     """The cuts for a named split, or for the best one if `split` is "auto"."""
     if split != "auto":
         _, cuts, cost = _fit(job, split, machine, is_forced=True)
-        return cuts, Choice(split, lambda: "it was asked for", cost.moved_bytes, cost.runs_anywhere)
+        return cuts, _choice(split, lambda: "it was asked for", cost)
 
     first, whole = next(iter(job.splits)), job.coarsest_cuts
-    operand_bytes = sum(operand.grid.nbytes for operand in job.operands)
-    held = operand_bytes + job.result_bytes * job.kept_share * (1 + job.scratch)
-    is_small = job.seconds < _min_task_seconds(machine) * 2 and held <= machine.task_memory
-    if is_small and all(operand.grid.joined.cells == 1 for operand in job.operands):
-        moved = cost_of(job, whole, machine).moved_bytes if machine.on_cluster else 0
-        return whole, Choice(first, lambda: "left uncut, as the work is too small to share", moved)
-
-    if (stripes := _stripe_per_thread(job, machine)) is not None:
-        return stripes[1], Choice(stripes[0], lambda: "a short job, shared out by stored rows")
-
     one_task = _Candidate(first if job.fixed else _ONE_TASK, whole, cost_of(job, whole, machine))
     fitted = cache(lambda name: _fit(job, name, machine, is_forced=False))
 
@@ -56,41 +45,21 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
         divided = [candidate for candidate in map(fitted, names) if candidate.cuts != whole]
         return sorted([one_task, *divided], key=lambda candidate: _rank(candidate.cost, machine))
 
-    # Pricing a split takes time too, so stop at the first that leaves little to gain.
+    # Pricing a split takes time too, so stop at a candidate that is near the best conceivable.
     names = [name for name in job.splits if _can_cut(job, job.splits[name])]
-    good_enough, best = _NEAR * job.seconds / machine.threads + _min_task_seconds(machine), one_task
-    for count in range(1, len(names) + 1):
+    task = CLUSTER_TASK if machine.on_cluster else LOCAL_TASK
+    floor = job.min_seconds / machine.threads + 2 * task + THREAD_START
+    for count in range(len(names) + 1):
         best = ranked(names[:count])[0]
-        if _rank(best.cost, machine) <= (0, good_enough):
+        slack = _min_task_seconds(machine) / 2 * (best is not one_task)
+        if _rank(best.cost, machine) <= (0, _NEAR * floor + slack):
             break
-    return best.cuts, Choice(
-        first if best is one_task else best.name,
-        lambda: _reason(best, ranked(names), machine),
-        best.cost.moved_bytes,
-        best.cost.runs_anywhere,
-    )
+    name = first if best is one_task else best.name
+    return best.cuts, _choice(name, lambda: _reason(best, ranked(names), machine), best.cost)
 
 
-def _stripe_per_thread(job: Job, machine: Machine) -> tuple[str, Cuts] | None:
-    """A stripe for each thread, where stripes are views and comparing splits would not pay."""
-    scanned = max(job.operands, key=lambda operand: operand.rescan)
-    is_short = job.seconds < _SHORT_JOB * machine.threads and machine.threads > 1
-    if machine.on_cluster or not is_short or job.fixed or any(op.prepare for op in job.operands):
-        return None
-    held = sum(op.grid.nbytes for op in job.operands) + job.result_bytes * (1 + job.scratch)
-    if held > machine.piece_bytes or any(op.grid.joined.cells > 1 for op in job.operands):
-        return None
-    grid = scanned.grid
-    axis = next((scanned.axes[a] for a in grid.order[:-1] if grid.shape[a] > 1), None)
-    if axis is None or axis not in job.result_axes:
-        return None
-    names = (n for n, split in job.splits.items() if split.must_cut and axis in split.must_cut[0])
-    if (name := next(names, None)) is None or not job.work().total:
-        return None
-    inner_cuts, heaviest = job.work().quantiles(axis, machine.threads)
-    cuts = list(job.coarsest_cuts)
-    cuts[axis] = tuple(sorted({*cuts[axis], *inner_cuts}))
-    return (name, tuple(cuts)) if heaviest <= _NEAR / machine.threads else None
+def _choice(split: str, reason: Callable[[], str], cost: Cost) -> Choice:
+    return Choice(split, reason, cost.seconds, cost.moved_bytes, cost.runs_anywhere)
 
 
 def _can_cut(job: Job, split: Split) -> bool:
@@ -150,7 +119,9 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
         cut = [any(set(axes) & set(group) for axes in split.must_cut) for group in split.groups]
         return [math.ceil(tasks ** (1 / sum(cut))) if is_cut else 1 for is_cut in cut]
 
-    rounds = min(job.seconds / _min_task_seconds(machine) / 2 // machine.threads, _TASKS_PER_THREAD)
+    rounds = min(
+        job.min_seconds / _min_task_seconds(machine) / 2 // machine.threads, _TASKS_PER_THREAD
+    )
     is_summed = any(axis not in job.result_axes for axes in split.must_cut for axis in axes)
     partial_bytes = min(job.result_bytes * machine.threads * rounds, job.unsummed_bytes)
     if is_summed and partial_bytes > _PARTIALS_SHARE * sum(op.grid.nbytes for op in job.operands):
@@ -159,7 +130,7 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
     best = candidate(pieces)
     # More than one task per thread is worthwhile only where further cuts cost next to nothing.
     one_round = pieces_per_group(machine.threads)
-    if pieces != one_round and best.cost.seconds > _NEAR * job.seconds / machine.threads:
+    if pieces != one_round and best.cost.seconds > _NEAR * job.min_seconds / machine.threads:
         coarser = candidate(one_round)
         if _NEAR * coarser.cost.seconds < best.cost.seconds:
             pieces, best = one_round, coarser

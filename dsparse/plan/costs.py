@@ -17,9 +17,13 @@ from dsparse.plan.tiles import spans_of, tile_ranges
 from dsparse_blocks.core.dtypes import Array, Shape
 
 # Seconds, measured on two cores of a 2.6 GHz Xeon. Plans depend on their ratios only.
-LOCAL_TASK = 2.5e-4  # Dask's share and the Python around the kernels, which hold the GIL
+LOCAL_TASK = 1.2e-4  # scheduling a task, and the Python around its kernels, which holds the GIL
 CLUSTER_TASK = 2.5e-3
-THREAD_START = 6e-4  # handing a run of more than one task to the thread pool
+THREAD_START = 1e-4  # waking other threads for a run of more than one task
+SHARING_SECONDS = 2 * (LOCAL_TASK + THREAD_START)  # the shortest work that two threads speed up
+PLANNING_SECONDS = 4e-3  # the shortest work whose speed-up also repays making a plan
+_UNSPLIT_SECONDS = 8e-3  # up to this, a pass that shares itself among threads gains nothing by cuts
+PASS_BYTE = 3e-10  # an element-wise step or a reduction, for each byte of a block
 COPY_BYTE = 4e-10
 SEARCH_ROW = 1.2e-8  # searching one stored row for the columns of a tile
 SORT_ENTRY = 1.2e-8  # putting one sparse entry in another storage order
@@ -27,11 +31,18 @@ TRANSPOSE_BYTE = 9e-10  # the same for a byte of a dense block
 ADD_BYTE = 8e-10  # summing partial results
 READ_BYTE = 3e-10  # making an inline part, as by reading it from a file
 WIRE_BYTE = 1.5e-9  # sending between the processes of a cluster
+_CACHE_MISS = 1.2e-8  # a random access beyond the cache
+_CACHE_BYTES = 8 << 20  # of the last cache, that one task can count on
 
 _MAX_TERMS = 4  # partial results that one task adds
 # Dask queues a task on the worker with its largest input, and rebalances queues only once a second.
 # A job shorter than this would end before that helps, with some workers idle throughout.
 _STEALING_SECONDS = 5
+
+
+def unless_self_shared(seconds: float) -> float:
+    """The time that a plan could shorten, of a step that is never cut or uses idle threads."""
+    return seconds if seconds > _UNSPLIT_SECONDS else 0
 
 
 def sum_fan_in(block_bytes: float, machine: Machine) -> int:
@@ -45,6 +56,8 @@ class Operand:
     axes: tuple[int | None, ...]  # the job's axis for each axis of the grid; None is never cut
     rescan: float = 0  # seconds for a pass over the operand, repeated by each task sharing a tile
     prepare: float = 0  # seconds to put the operand in the kernel's order, paid once per tile
+    # A dense array that each entry reads or writes at random: its bytes, and the job's axes for it.
+    table: tuple[float, tuple[int, ...]] = (0, ())
     # For grid axes whose coordinates differ from the job's, as under a window: a function from the
     # job's cuts to the spans that tasks read, and the job's cuts that best match the grid's.
     reads: dict[int, Callable[[Sequence[int]], Array]] = field(default_factory=dict)
@@ -64,7 +77,7 @@ class Split(NamedTuple):
     must_cut: tuple[tuple[int, ...], ...]  # sets of axes; at least one axis of each is cut
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     shape: Shape  # the sizes of the job's axes: (i, j, k) for a product of matrices
     operands: Sequence[Operand]
@@ -77,6 +90,12 @@ class Job:
     scratch: float = 0  # working bytes for each byte of a task's result
     kept_share: float = 1  # of the result after pruning, which only a task with full sums can do
     fixed: dict[int, tuple[int, ...]] = field(default_factory=dict)  # cuts imposed on some axes
+    # Seconds instead, with no reordering, while no axis of the result is cut: X.T @ X is symmetric.
+    whole_result_seconds: float = math.inf
+
+    @property
+    def min_seconds(self) -> float:
+        return min(self.seconds, self.whole_result_seconds)
 
     @property
     def coarsest_cuts(self) -> Cuts:
@@ -105,7 +124,10 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     tilings = [_tiling(operand, cuts, machine) for operand in job.operands]
     tasks = max(cells * math.prod(tiling.occupancy for tiling in tilings), 1)
     remote_share = 1 - 1 / machine.workers  # the chance that a block is on another worker
-    parallel, setup, moved, extra_tasks = job.seconds, 0.0, 0.0, 0.0
+    blocks = math.prod(len(cuts[axis]) - 1 for axis in job.result_axes)
+    is_symmetric = blocks == 1 and job.whole_result_seconds < math.inf
+    parallel = job.min_seconds if is_symmetric else job.seconds
+    setup = moved = extra_tasks = 0.0
     # Bytes: a task's shared and private memory, and the tiles that can be used where they are.
     shared = private = in_place = 0.0
     for operand, tiling in zip(job.operands, tilings, strict=True):
@@ -114,8 +136,11 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
             continue
         consumers, nbytes = tasks / tiling.tiles, grid.nbytes * tiling.overlap
         used = min(consumers, 1)
-        seconds = (tiling.seconds + operand.prepare) * used
+        seconds = (tiling.seconds + operand.prepare * (not is_symmetric)) * used
         parallel += operand.rescan * max(consumers - 1, 0)
+        table_bytes = operand.table[0] / math.prod(len(cuts[x]) - 1 for x in operand.table[1])
+        if table_bytes > _CACHE_BYTES:
+            parallel += grid.entries * consumers * (1 - _CACHE_BYTES / table_bytes) * _CACHE_MISS
         tile_bytes = nbytes * max(tiling.share, share(operand.axes) if tiling.tiles > 1 else 1)
         if grid.largest.inline and tiling.searches:  # each piece is found by reading its block
             tile_bytes += grid.largest.nbytes / (1 + tiling.copies)
@@ -144,7 +169,6 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     runs_anywhere = machine.on_cluster and tasks > 1 and is_brief and is_worth_moving
     moved += in_place * remote_share * runs_anywhere
 
-    blocks = math.prod(len(cuts[axis]) - 1 for axis in job.result_axes)
     block_bytes = job.result_bytes * share(job.result_axes)
     private += block_bytes * (1 + job.scratch) * (job.kept_share if blocks == cells else 1)
     summing = 0.0

@@ -27,7 +27,8 @@ _LOOKUPS = 96  # the most entries of A's row that are looked up in B for each su
 _BIN = 16  # B's sampled entries per bin, when measuring their density along the inner axis
 _MESH_RATIO = 0.7  # at most this many entries per multiplication marks a product as a mesh's
 _SPARE_DIMENSION = 0.4  # added to a mesh's dimension, as low powers grow slower than high ones
-_FEW_PRODUCTS = 1 << 17  # up to this bound on the multiplications, doing them beats sampling them
+_FEW_PRODUCTS = 1 << 17  # so few multiplications take less time than sampling them
+_FEW_ENTRIES = 1 << 12  # of one side, below which a matrix on the workers is not queried
 _UNEXAMINED_PRODUCTS = 1 << 12  # up to this many, doing them beats counting how many share a cell
 
 
@@ -70,9 +71,13 @@ class ProductEstimate:
     @cached_property
     def _sampled(self) -> _Sampled:
         a, b = (side.best_known for side in self._sides)
-        if self._is_sparse and can_probe(a) and can_probe(b):
+        small, large = sorted((a, b), key=lambda side: side.entries)
+        # A round trip to the workers takes longer than a poor plan for so small an operand can.
+        is_remote = any(part.source.future is not None for part in large.parts.values())
+        may_query = self._is_sparse and not (is_remote and small.entries < _FEW_ENTRIES)
+        if may_query and can_probe(a) and can_probe(b):
             return _probed(a, b)
-        return _from_counts(a, self.axes[0], b, self.axes[1], self.sizes, self._is_sparse)
+        return _from_counts(a, self.axes[0], b, self.axes[1], self.sizes, may_query)
 
 
 def can_probe(grid: Grid, max_parts: int = _MAX_PROBED_PARTS) -> bool:

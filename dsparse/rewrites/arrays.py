@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.bands import Band
@@ -11,6 +12,8 @@ from dsparse.nodes.arrays.mapping import MapEntries
 from dsparse.nodes.arrays.reduction import Reduce
 from dsparse.nodes.arrays.reshape import Reshape, reshaped
 from dsparse.nodes.arrays.transpose import Transpose, transposed
+from dsparse.nodes.exchange.rechunk import Rechunk
+from dsparse.plan.chunks import KEEP
 from dsparse.rewrites.rules import Rewriter, rule, with_inputs
 from dsparse_blocks.arrays.indexing import as_slice
 from dsparse_blocks.arrays.reshape import axis_groups
@@ -161,3 +164,15 @@ def slice_before_reduction(node: Slice, rewrite: Rewriter) -> Node | None:
     for axis in long_axes(inner.shape):
         ranges[inner.origins[axis]] = node.ranges[axis]
     return resized(inner, [rewrite(sliced(inner.inputs[0], ranges))], node.shape)
+
+
+@rule(Rechunk, "merge rechunks")
+def merge_rechunks(node: Rechunk, rewrite: Rewriter) -> Node | None:
+    """Not where the second keeps cuts that the first chose automatically."""
+    if (inner := rewrite.sole_input(node, Rechunk)) is None:
+        return None
+    pairs = list(zip(inner.chunking.axes, node.chunking.axes, strict=True))
+    if (None, KEEP) in pairs:
+        return None
+    axes = tuple(first if second == KEEP else second for first, second in pairs)
+    return with_inputs(node, inner.inputs, chunking=replace(node.chunking, axes=axes))

@@ -13,6 +13,8 @@ from dsparse_blocks.arrays.elementwise import is_all_finite
 
 _CLEAR_GAIN = 0.6  # another order must take at most this share of the work, as both are estimates
 
+REORDER = "reorder a chain of products"
+
 
 @rule(Slice, PUSH_SLICE)
 def slice_before_product(node: Slice, rewrite: Rewriter) -> Node | None:
@@ -47,15 +49,15 @@ def _entries(node: Node) -> float:
 
 
 def _work_and_entries(node: Matmul) -> tuple[float, float]:
-    if node.rough is None:
+    if node.work_and_entries is None:
         a, b = node.inputs
-        node.rough = rough_product(
+        node.work_and_entries = rough_product(
             _entries(a), math.prod(a.shape), _entries(b), math.prod(b.shape), a.shape[-1]
         )
-    return node.rough
+    return node.work_and_entries
 
 
-def _is_seen_to_be_finite(root: Node) -> bool:
+def is_seen_to_be_finite(root: Node) -> bool:
     """Whether no resident source holds NaN or infinity, with which a chain's order would matter."""
     for node in bottom_up([root], lambda node: node.is_finite is None):
         if node.is_resident and not node.inputs and node.dtype.kind in "fc":
@@ -66,7 +68,7 @@ def _is_seen_to_be_finite(root: Node) -> bool:
     return bool(root.is_finite)
 
 
-@rule(Matmul, "reorder a chain of products")
+@rule(Matmul, REORDER)
 def reorder_chain(node: Matmul, rewrite: Rewriter) -> Node | None:
     """(A @ B) @ C and A @ (B @ C), whichever is clearly cheaper, where both work in one dtype."""
     for side, inner in enumerate(node.inputs if _is_reorderable(node) else ()):
@@ -83,6 +85,6 @@ def reorder_chain(node: Matmul, rewrite: Rewriter) -> Node | None:
         second = product(first, c) if side else product(a, first)
         work = _work_and_entries(first)[0] + _work_and_entries(second)[0]
         written = _work_and_entries(inner)[0] + _work_and_entries(node)[0]
-        if work < _CLEAR_GAIN * written and _is_seen_to_be_finite(node):
+        if work < _CLEAR_GAIN * written and is_seen_to_be_finite(node):
             return rewrite(product(rewrite(first), c) if side else product(a, rewrite(first)))
     return None

@@ -1,11 +1,9 @@
 """Running parts on whichever scheduler is active."""
 
 import shutil
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
 from typing import Any
 
 import dask
@@ -15,12 +13,20 @@ import dask.threaded
 from dask.task_spec import DataNode, Task
 
 from dsparse.model.grid import Grid
-from dsparse.model.machine import Scheduler, client_of, find_scheduler
+from dsparse.model.machine import (
+    Scheduler,
+    client_of,
+    find_scheduler,
+    is_scheduler_named,
+    local_threads,
+)
 from dsparse.model.part import Part, new_task, opaque_part
+from dsparse.run.blas import one_blas_thread
 from dsparse.run.graph import Graph, build_graph, count_tasks, is_future, keyed_parts
 from dsparse.run.notice import listen_to
 from dsparse.run.progress import Bar, current_bar
 from dsparse.run.stragglers import as_run
+from dsparse.run.threads import Schedule, data_of, is_small
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.memory import available_bytes, fits, require, require_within, total_bytes
 
@@ -30,41 +36,6 @@ _COMPUTE_ONLY_OPTIONS = ("scheduler", "optimize_graph", "traverse")  # scheduler
 # Large graphs are intended: they carry in-memory blocks, as scattered data dies with its worker.
 _QUIET_GRAPHS = {"distributed.admin.large-graph-warning-threshold": 2**62}
 _REMEDY = "A cluster with room for it can persist() it, and write() streams it to a store."
-
-
-class _BlasLimit:
-    """Holds BLAS to one thread while any threaded run lasts: Dask's threads use all the cores."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._runs = 0  # in progress
-        self._saved_threads: list[tuple[Any, int]] = []
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._runs:
-                self._saved_threads = [(blas, blas.get_num_threads()) for blas in _blas_libraries()]
-                for library, _ in self._saved_threads:
-                    library.set_num_threads(1)
-            self._runs += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._runs -= 1
-                for library, threads in () if self._runs else self._saved_threads:
-                    library.set_num_threads(threads)
-
-
-@cache
-def _blas_libraries() -> Any:
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
-
-
-_one_blas_thread = _BlasLimit()
 
 
 def scheduler_for(parts: Sequence[Part], options: Options) -> Scheduler:
@@ -94,9 +65,23 @@ def forbid_tasks() -> Iterator[None]:
         _may_run.reset(token)
 
 
+def may_bypass_dask(options: Options) -> bool:
+    """Whether nothing was asked for that needs one of Dask's schedulers."""
+    return not (
+        options
+        or is_scheduler_named(options)
+        or dask.callbacks.Callback.active
+        or current_bar()
+        or dask.config.config.get("pool")
+        or not _may_run.get()
+    )
+
+
 def submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options) -> list[Any]:
     if not _may_run.get():
         raise WouldRunError
+    if scheduler is dask.threaded.get and may_bypass_dask(options) and is_small(graph):
+        return Schedule(graph, keys).run(data_of(graph), local_threads())
     keywords = {name: options[name] for name in options if name not in _COMPUTE_ONLY_OPTIONS}
     client, bar = client_of(scheduler), current_bar()
     if bar is not None:
@@ -125,22 +110,9 @@ def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], keywords: Opt
     if scheduler is not dask.threaded.get:
         return list(scheduler(graph, keys, **keywords))
     if count_tasks(graph) <= 1:
-        has_hooks = keywords or dask.callbacks.Callback.active
-        if not has_hooks and (results := _run_single_task(graph, keys)):
-            return results
         return list(dask.local.get_sync(graph, keys, **keywords))
-    with _one_blas_thread(), as_run():
+    with one_blas_thread, as_run():
         return list(scheduler(graph, keys, **keywords))
-
-
-def _run_single_task(graph: Graph, keys: list[Any]) -> list[Any] | None:
-    """Run a graph of data and one task directly, which is quicker than Dask ordering it."""
-    values = {key: node.value for key, node in graph.items() if isinstance(node, DataNode)}
-    tasks = {key: node for key, node in graph.items() if isinstance(node, Task)}
-    if len(values) + len(tasks) < len(graph):  # a foreign graph, with aliases or literals
-        return None
-    values |= {key: task(values) for key, task in tasks.items()}
-    return [values[key] for key in keys]
 
 
 def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:

@@ -5,7 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from typing import Any
 
@@ -130,12 +130,14 @@ def reserve_tasks(count: int) -> None:
         bar.reserve(count)
 
 
-@contextmanager
-def progress_bar(label: str, progress: bool) -> Iterator[None]:
+def progress_bar(label: str, progress: bool) -> AbstractContextManager[None]:
     """If `progress`, show one bar for whatever this thread computes meanwhile."""
-    if not boolean(progress, "progress") or current_bar() is not None:
-        yield
-        return
+    is_new = progress is not False and boolean(progress, "progress") and current_bar() is None
+    return _showing_bar(label) if is_new else nullcontext()
+
+
+@contextmanager
+def _showing_bar(label: str) -> Iterator[None]:
     bar, succeeded = Bar(label), False
     token = _current.set(bar)
     # Tick in the caller's context, from which a notebook knows the cell that output belongs to.

@@ -29,7 +29,7 @@ def query_blocks(
 ) -> list[Any]:
     """function(block, *arguments[n]) for the block of each parts[n]."""
     pairs = list(zip(parts, arguments, strict=True))
-    results = {n: function(part.block, *args) for n, (part, args) in enumerate(pairs) if part.block}
+    results = {n: function(x, *args) for n, (part, args) in enumerate(pairs) if (x := part.example)}
     futures = [part.source.future for part in parts if part.source.future is not None]
     if 0 < len(futures) <= _MAX_DIRECT_QUERIES:
         # `Client.run` takes a tenth of a task's time, and never moves the block to another worker.

@@ -6,7 +6,7 @@ Otherwise they would still be reading or writing files that the caller goes on t
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 
@@ -35,9 +35,13 @@ def as_run() -> Iterator[None]:
         _current.reset(token)
 
 
+def as_task() -> AbstractContextManager[None]:
+    run = _current.get()
+    return nullcontext() if run is None else _counted_in(run)
+
+
 @contextmanager
-def as_task() -> Iterator[None]:
-    run = _current.get() or _Run()
+def _counted_in(run: _Run) -> Iterator[None]:
     with run.changed:
         if run.has_failed:
             raise CancelledError

@@ -186,6 +186,7 @@ def test_different_computations_never_share_a_key():
 
 
 @pytest.mark.parametrize("scheduler", ["sync", "threads", "processes"])
+@pytest.mark.slow
 def test_local_schedulers(scheduler):
     product = ds.matmul(DENSE, DENSE.T, split="inner")
     assert_same(product.compute(scheduler=scheduler, num_workers=2), DENSE @ DENSE.T)

@@ -151,6 +151,7 @@ def test_rows_of_every_length_and_spread_in_one_product(columns, reach):
 
 
 @pytest.mark.parametrize("channels", [1, 9])
+@pytest.mark.slow
 def test_many_scattered_sites_at_every_edge(channels):
     rng = np.random.default_rng(channels)
     for _ in range(12):

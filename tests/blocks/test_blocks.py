@@ -69,6 +69,7 @@ def test_crop_is_a_slice():
         assert_same(crop(block, box), dense[box_slices(box)])
 
 
+@pytest.mark.slow
 def test_split_pieces_assemble_whatever_their_formats():
     rng = np.random.default_rng(2)
     for _ in range(600):

@@ -12,7 +12,6 @@ from reference import any_tensor, random_dense
 
 import dsparse as ds
 from dsparse.display.tensor_html import COLOURS
-from dsparse.model.grid import Grid
 from dsparse.model.node import Node
 from dsparse.nodes.sources.resident import InMemory
 from dsparse.run.execute import evaluate
@@ -212,7 +211,7 @@ def test_spy_counts_a_fill_without_storing_it(ax, varies):
     rows, columns = np.nonzero((dense != fill).reshape(60, 14))
     values, indptr = dense.reshape(60, 14)[rows, columns], np.searchsorted(rows, np.arange(61))
     block = Block(shape, (0, 1, 2), values, indptr, columns, fill=fill)
-    tensor = ds.Tensor(InMemory(Grid.of_block(block))).rechunk((2, 9, 5))
+    tensor = ds.Tensor(InMemory.of_block(block)).rechunk((2, 9, 5))
     drawn = picture(ax, tensor, bins=6)
     np.testing.assert_allclose(drawn, densities(dense, [1, 2], drawn.shape))
 

@@ -31,6 +31,8 @@ EXPECTED = {
     "fill": (MATRIX - np.arange(8.0), ((3, 3), (8,))),
     "fine": (FINE, ((10,) * 100,) * 2),
     "striped": (COUNT * 1.0, ((1, 2, 1, 2), (8,))),
+    "striped, transposed": (COUNT.T * 1.0, ((8,), (1, 2, 1, 2))),
+    "square, transposed": (COUNT[:, :6].T * 1.0, ((6,), (1, 2, 1, 2))),
     "image": (np.tile(MATRIX * 1.0, (1, 2, 1, 1)), ((1,), (2,), (6,), (8,))),
     "zeros": (np.zeros((0, 3), "u1"), ((0,), (3,))),
     "scalar": (np.array(2.5), ()),
@@ -54,6 +56,7 @@ def test_pickles_of_every_release_load(path):
 
 
 @pytest.mark.parametrize("name", ["d722fb3-protocol-2", "version-1-protocol-4"])
+@pytest.mark.slow
 def test_a_pickle_loads_before_dsparse_is_imported(name):
     program = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb'))['csr'].shape)"
     path = FIXTURES[0].with_stem(name)
@@ -82,6 +85,16 @@ def test_buffers_go_out_of_band_and_a_deep_copy_works():
     assert len(stream) < 1000
     for twin in (pickle.loads(stream, buffers=buffers), copy.deepcopy(tensor)):
         assert_tensor(twin, np.ones((100, 100)))
+
+
+@pytest.mark.parametrize("hold", [lambda x: x, ds.Tensor.compute, lambda x: ds.compute(x)[0]])
+def test_a_loaded_transpose_works_beside_its_original(hold):
+    dense = np.arange(600.0 * 600).reshape(600, 600) % 7
+    with dask.config.set({"dsparse.task-memory": "8 MB"}):
+        original = ds.asarray(dense)
+        loaded = pickle.loads(pickle.dumps(hold(original.T)))
+        assert_same(loaded @ original, dense.T @ dense)
+        assert_same(loaded @ original.T, dense.T @ dense.T)
 
 
 def test_a_later_version_is_refused():

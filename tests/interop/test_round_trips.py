@@ -228,6 +228,7 @@ def test_a_table_of_coordinates_is_not_taken_for_a_matrix():
         ds.asarray(ds.eye(3).to_arrow())
 
 
+@pytest.mark.slow
 def test_importing_dsparse_imports_no_optional_library():
     program = "import sys, dsparse.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

@@ -81,6 +81,7 @@ def one_thread():
 
 
 @pytest.mark.parametrize("name", TEXTS)
+@pytest.mark.slow
 def test_text(tmp_path, name):
     rng, path, read = random.Random(name), tmp_path / name, 0
     for _ in range(25 * ROUNDS):

@@ -235,6 +235,7 @@ def test_drafts_replace_only_a_folder_of_the_same_format(folder):
     assert files() == {"x/in/second": b"1"}
 
 
+@pytest.mark.slow
 def test_a_killed_write_leaves_the_old_file_and_the_next_one_tidies(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("old")
@@ -284,6 +285,7 @@ def test_a_spilling_plan_can_be_sent_to_other_processes(tmp_path, cluster):
 
 
 @pytest.mark.parametrize("name", ["a.mtx.gz", "a.csv"])
+@pytest.mark.slow
 def test_file_to_file_holds_a_small_share_of_the_entries(tmp_path, name):
     source, target = tmp_path / name, tmp_path / f"b{name[1:]}"
     ds.random((10**4, 10**4), 1e-6, seed=0).write(source)

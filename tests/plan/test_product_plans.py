@@ -18,6 +18,7 @@ SPLITS = ("auto", "rows", "columns", "inner", "grid")
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i1", "?", "c16"])
+@pytest.mark.slow
 def test_operands_with_a_fill(dtype):
     rng = np.random.default_rng(len(dtype) + ord(dtype[-1]))
     for split in SPLITS * 6:
@@ -29,6 +30,7 @@ def test_operands_with_a_fill(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i1", "?"])
+@pytest.mark.slow
 def test_gram_matrices(dtype, monkeypatch):
     monkeypatch.setattr(gram, "_PANEL_ENTRIES", 1)
     rng = np.random.default_rng(ord(dtype[0]))
@@ -44,6 +46,7 @@ def test_nothing_is_transposed_for_a_gram_matrix_or_a_vector(monkeypatch):
     dense, mean = x.to_numpy(), x.mean(axis=0).compute()
     centred = dense - dense.mean(axis=0)
     monkeypatch.setattr(sorting, "_bucket", None)
+    monkeypatch.setattr(sorting, "transpose_rows", None)
     assert (x.T @ x).explain().steps[-1].split == "inner"
     np.testing.assert_allclose((x.T @ x).to_numpy(), dense.T @ dense)
     np.testing.assert_allclose((x.T @ dense[:, 0]).to_numpy(), dense.T @ dense[:, 0])

@@ -22,6 +22,7 @@ def as_dict(tensor):
 
 @pytest.mark.parametrize("split", SPLITS)
 @pytest.mark.parametrize(("side", "nodes"), [(2**40, 2000), (2**62, 120)])
+@pytest.mark.slow
 def test_a_huge_square_product(side, nodes, split):
     rng = np.random.default_rng(0)
     ids = np.sort(np.append(rng.integers(0, side, nodes - 1), side - 1))
@@ -91,6 +92,7 @@ def test_a_huge_dilation_skips_what_lies_between():
     assert np.array_equal(coords[3], places[places < 8 * 10**8]) and (values == 3).all()
 
 
+@pytest.mark.slow
 def test_chunks_finer_than_the_entries_take_no_tasks():
     few = ds.from_coo([[5, 10**6 - 1], [10**6 - 1, 5]], 1.0, (10**6, 10**6))
     many = ds.random((10**6, 10**6), 1e-7, seed=1)
@@ -163,6 +165,7 @@ def test_a_few_entries_take_a_few_tasks_whatever_the_chunks():
         (lambda: ds.matmul(np.ones((10**6, 1)), np.ones((1, 10**6))).compute(), "8 TB"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_fit_is_refused(job, message):
     with pytest.raises(ds.TooLargeError, match=message):
         job()

@@ -8,6 +8,7 @@ from dask.callbacks import Callback
 from reference import assert_same
 
 import dsparse as ds
+from dsparse.rewrites import simplify
 
 DENSE = np.arange(48.0).reshape(6, 8) % 5
 
@@ -156,6 +157,16 @@ def test_a_rewrite_does_not_depend_on_what_was_planned_before(order):
     for tensor, expected, ops in (cases[place] for place in order):
         assert [step.op for step in tensor.explain().steps][:3] == ops
         assert_same(tensor, expected)
+
+
+def test_a_growing_chain_is_rewritten_a_node_at_a_time(monkeypatch):
+    rewritten, original = [], simplify._rewriting
+    monkeypatch.setattr(simplify, "_rewriting", lambda *a: rewritten.append(1) or original(*a))
+    tensor = ds.asarray(DENSE).T.T
+    for _ in range(100):
+        tensor = tensor + 1
+        assert tensor.chunks == tuple((size,) for size in DENSE.shape)
+    assert len(rewritten) == 103
 
 
 def test_a_slice_goes_before_a_selection_a_band_or_a_map():

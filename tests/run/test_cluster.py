@@ -83,7 +83,8 @@ def test_workers_started_elsewhere_at_once_with_no_kernels(tmp_path):
             client.wait_for_workers(3, timeout=120)
             a = ds.asarray(matrix, chunks=(250, -1))
             products = ds.compute(
-                *(ds.matmul(a, matrix, dtype=dtype, split="rows") for dtype in ("f4", "f8"))
+                *(ds.matmul(a, matrix, dtype=dtype, split="rows") for dtype in ("f4", "f8")),
+                scheduler=client,
             )
         finally:
             for worker in workers:

@@ -4,7 +4,7 @@ function of a module (`np` or `ds`) and an array."""
 import operator
 
 import numpy as np
-from reference import DTYPES, any_tensor, random_dense
+from reference import DTYPES, any_tensor, matmul, random_chunks, random_dense
 
 import dsparse as ds
 
@@ -42,8 +42,10 @@ def with_fill(rng, shape, dtype, chance=0.6):
         axis = rng.integers(-1, len(shape))
         line = random_dense(rng, [n if x == axis else 1 for x, n in enumerate(shape)], dtype, 0.8)
         with np.errstate(all="ignore"):
-            return dense + line, tensor + line
-    return dense, tensor
+            dense, tensor = dense + line, tensor + line
+    pair = [dense, tensor]
+    getattr(rng, "operands", []).append(pair)  # so that a `Program` can put new data in it
+    return pair
 
 
 def binary(rng, x):
@@ -202,6 +204,21 @@ def diagonals(rng, x):
     )
 
 
+def product(rng, x):
+    tail = (int(rng.integers(1, 7)),) * int(rng.random() < 0.7)
+    other = with_fill(rng, (*x.shape[-1:], *tail), x.dtype, chance=0.2)
+    split = rng.choice(["auto", "auto", "auto", "rows", "inner"])
+
+    def apply(xp, a):
+        if xp is ds:
+            return ds.matmul(a, other[1], split=split)
+        if not a.ndim or not np.isfinite(a).all():  # a chain's order would matter
+            raise ValueError
+        return matmul(a, other[0])
+
+    return apply
+
+
 def rechunking(rng, x):
     chunks = tuple(int(rng.integers(max(size // 3, 1), size + 2)) for size in x.shape)
     return lambda xp, a: a.rechunk(chunks) if xp is ds else a
@@ -224,3 +241,60 @@ def random_chain(rng, length, steps=STEPS):
         if expected.size < 5000 and expected.ndim < 7 and expected.dtype != np.float16:
             dense, tensor = expected, step(ds, tensor)
     return dense, tensor
+
+
+class _Recorder(np.random.Generator):
+    def __init__(self, seed):
+        super().__init__(np.random.PCG64(seed))
+        self.operands = []
+
+
+class Program:
+    """Fixed random steps, which run again and again on new operands in memory."""
+
+    def __init__(self, seed, length=3):
+        rng = _Recorder(seed)
+        shape = tuple(map(int, rng.choice([1, 4, 6, 9, 12], rng.choice([1, 2, 2, 2, 3]))))
+        self.start = with_fill(rng, shape, rng.choice([*DTYPES, *[np.dtype(float)] * 12]))
+        self.operands, self.steps, dense = rng.operands, [], self.start[0]
+        for kind in rng.choice([*STEPS[:-1], product, product, product], length):
+            step = kind(rng, dense)
+            try:
+                result = np.asarray(step(np, dense))
+            except (TypeError, ValueError, IndexError):
+                continue
+            if result.size < 5000 and result.ndim < 7 and result.dtype != np.float16:
+                dense = result
+                self.steps.append((step, kind in (reduction, product)))
+
+    def load(self, style, rng):
+        """New data. Chunks, order, density and the fill's axis follow the seed `style` alone."""
+        style = np.random.default_rng(style)
+        is_chunked = style.random() < 0.5
+        for pair in self.operands:
+            shape, dtype = pair[0].shape, pair[0].dtype
+            order = style.permutation(len(shape))
+            density = style.choice([0.03, 0.2, 0.2, 1])
+            dense = random_dense(rng, shape, dtype, density, rng.random() < 0.2)
+            stored = np.array(dense.transpose(order), order="C")
+            chunks = random_chunks(style, stored.shape) if is_chunked else "auto"
+            tensor = ds.asarray(stored, chunks=chunks).transpose(np.argsort(order))
+            if shape and style.random() < 0.3:
+                axis = style.integers(-1, len(shape))
+                sizes = [size if x == axis else 1 for x, size in enumerate(shape)]
+                line = random_dense(rng, sizes, dtype, 0.8)
+                dense, tensor = dense + line, (tensor + line).compute(scheduler="sync")
+            pair[:] = dense, tensor
+
+    def run(self):
+        """The expected array and the lazy tensor; None where rounding could tell them apart."""
+        dense, tensor = self.start
+        for step, adds in self.steps:
+            if adds and dense.dtype.kind in "fc" and not is_small(dense):
+                return None
+            try:
+                dense = np.asarray(step(np, dense))
+            except ValueError:
+                return None
+            tensor = step(ds, tensor)
+        return dense, tensor

@@ -7,13 +7,19 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.block import Block, count_values
 from dsparse_blocks.core.cells import Cells, cells_of, fill_array, main_order
 from dsparse_blocks.core.combine import add
 from dsparse_blocks.core.dtypes import Array, DType, Shape, is_finite
-from dsparse_blocks.core.memory import require
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.memory import allocate, require
 from dsparse_blocks.core.outer import apply_densely, apply_outer, broadcast
 from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.threads import even_spans, fine_span_count, map_spans
+
+_FEW_VALUES = 1 << 13  # no formula takes long enough on these to share
+_RUN_VALUES = 1 << 16  # stay in the cache between the formula and the count
+_WHAT = "The values of an element-wise operation"
 
 
 class Formula(Protocol):
@@ -34,7 +40,12 @@ class Formula(Protocol):
     def sign(self) -> int:
         """1 if it is a + b, -1 if it is a - b, and else 0."""
 
-    def __call__(self, *arrays: Array) -> Array: ...
+    @property
+    def nanoseconds(self) -> float:
+        """For one value."""
+
+    def __call__(self, *arrays: Array, out: Array | None = None) -> Array:
+        """The result, which is `out` if that is given and the function can write to it."""
 
 
 class SimpleFormula(NamedTuple):
@@ -45,8 +56,9 @@ class SimpleFormula(NamedTuple):
     gates: tuple[int, ...] = ()
     factors: tuple[int, ...] = ()
     sign: int = 0
+    nanoseconds: float = 1
 
-    def __call__(self, *arrays: Array) -> Array:
+    def __call__(self, *arrays: Array, out: Array | None = None) -> Array:
         return self.function(*arrays)
 
 
@@ -71,12 +83,23 @@ def joint_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(min(sizes) and max(sizes) for sizes in zip(*shapes, strict=True))
 
 
-def apply(formula: Formula, blocks: Sequence[Block], shape: Shape) -> Block:
-    """formula(*blocks), broadcast to `shape`. The operands' fills give the result's fill."""
+@np.errstate(all="ignore")
+def apply(formula: Formula, blocks: Sequence[Block], shape: Shape, is_final: bool = True) -> Block:
+    """formula(*blocks), broadcast to `shape`. The unstored cells give the result's fill.
+
+    Unless `is_final`, dense operands give a dense result, whose zeros nobody has to count.
+    """
+    order = blocks[0].order
+    for block in blocks:
+        if block.format != "dense" or block.shape != shape or block.order != order:
+            break
+    else:  # the buffers line up cell for cell
+        values, count = _evaluate(formula, [block.values for block in blocks], block.values)
+        result = Block(shape, order, values, entries=count)
+        return reformat(result) if is_final else result
     if 0 in shape:
         return Block.empty(shape, formula.dtype)
-    with np.errstate(all="ignore"):
-        return broadcast(_apply(formula, blocks), shape)
+    return broadcast(_apply(formula, blocks), shape)
 
 
 def _apply(formula: Formula, blocks: Sequence[Block]) -> Block:
@@ -107,11 +130,33 @@ def _apply(formula: Formula, blocks: Sequence[Block]) -> Block:
 
 
 def _apply_at(cells: Cells, formula: Formula, blocks: Sequence[Block], fill: Array | None) -> Block:
-    count = cells.pattern.values.size
-    if not count:
+    if not cells.pattern.values.size:
         return Block.empty(cells.pattern.shape, formula.dtype, fill)
-    require(count * formula.dtype.itemsize, "The values of an element-wise operation")
-    return cells.filled(formula(*map(cells.of_block, blocks)), fill)
+    values, nonzeros = _evaluate(formula, [*map(cells.of_block, blocks)], cells.pattern.values)
+    return cells.filled(values, fill, nonzeros)
+
+
+def _evaluate(formula: Formula, arrays: list[Array], like: Array) -> tuple[Array, int | None]:
+    """The formula's values, to be broadcast to the shape of `like`, and perhaps their non-zeros."""
+    count = fine_span_count(like.size * formula.nanoseconds) if like.size > _FEW_VALUES else 1
+    if count == 1 or any(array.size > 1 and array.shape != like.shape for array in arrays):
+        require(like.size * formula.dtype.itemsize, _WHAT)
+        return formula(*arrays), None
+    result = allocate(like.size, formula.dtype, _WHAT)
+    flat = [array.reshape(-1) for array in arrays]
+
+    def evaluate_span(start: int, stop: int) -> int:
+        nonzeros = 0
+        for first in range(start, stop, _RUN_VALUES):
+            run = slice(first, min(first + _RUN_VALUES, stop))
+            out = result[run]
+            values = formula(*[x[run] if x.size > 1 else x for x in flat], out=out)
+            if values is not out:
+                out[:] = values
+            nonzeros += count_values(out)
+        return nonzeros
+
+    return result.reshape(like.shape), sum(map_spans(evaluate_span, even_spans(like.size, count)))
 
 
 def _is_addable(block: Block, shape: Shape, dtype: DType) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dsparse_blocks.core.dtypes import INT64, Array, DType
+from dsparse_blocks.core.threads import even_spans, map_spans, row_spans, span_count, sum_spans
 from dsparse_blocks.kernels.arrays.groups import extreme_by_key, sum_by_key, sum_runs
 
 
@@ -31,7 +32,11 @@ class Runs:
         if ufunc is not np.add:
             return np.asarray(ufunc.reduceat(values, self.indptr[:-1], dtype=dtype or values.dtype))
         out = np.empty(len(self.indptr) - 1, dtype or values.dtype)
-        sum_runs(self.indptr, values, out)
+
+        def add(first: int, stop: int) -> None:
+            sum_runs(self.indptr[first : stop + 1], values, out[first:stop])
+
+        map_spans(add, row_spans(self.indptr, span_count(len(values) / 2)))
         return out
 
     def spread(self, results: Array) -> Array:
@@ -61,7 +66,12 @@ class Keys:
     def reduce(self, ufunc: np.ufunc, values: Array, dtype: DType | None = None) -> Array:
         out = np.zeros(self.count, dtype or values.dtype)
         if ufunc is np.add:
-            sum_by_key(self.keys, values, out)
+
+            def add(start: int, stop: int, total: Array) -> None:
+                sum_by_key(self.keys[start:stop], values[start:stop], total)
+
+            count = min(span_count(len(values)), len(values) // (4 * self.count) + 1)
+            sum_spans(add, even_spans(len(values), count), out)
             return out
         out.fill(identity_of(ufunc, out.dtype))
         if ufunc.identity is None and out.dtype.kind != "c":

@@ -1,6 +1,7 @@
 """The state that each reduction keeps for a group of values. States merge in any order."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from dsparse_blocks.core.dtypes import INT64, Array, DType
 State = tuple[Array, ...]  # arrays with a value for each group
 
 
+@cache
 def wide_dtype(dtype: DType) -> DType:
     """The dtype in which sums and products of `dtype` accumulate."""
     return np.dtype({"b": "i8", "i": "i8", "u": "u8", "f": "f8", "c": "c16"}[dtype.kind])
@@ -74,6 +76,18 @@ class Sum(_ValueReducer):
 
     def collapse(self, groups: Groups, state: State) -> State:
         return (groups.reduce(np.add, state[0]),)
+
+
+@dataclass(frozen=True)
+class MagnitudeSum(Sum):
+    """The sum of |x|, for real floats."""
+
+    def start(self, groups: Groups, values: Array, positions: Array) -> State:
+        is_signed = not values.min(initial=0) >= 0  # reading is cheaper than a copy
+        return super().start(groups, np.abs(values) if is_signed else values, positions)
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        return super().repeat(np.abs(values), counts, positions)
 
 
 @dataclass(frozen=True)

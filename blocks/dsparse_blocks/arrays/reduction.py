@@ -79,7 +79,7 @@ def reduce(reducer: Reducer, block: Block, axes: Order, strides: Shape, first: i
         varied = [axis for axis in long_axes(fill_array(block).shape) if axis in axes]
         if not varied:
             return _reduce_entries(reducer, block, axes, kept, strides, first)
-        if isinstance(reducer, Sum) and (total := _sum_by_difference(block, axes, kept)):
+        if type(reducer) is Sum and (total := _sum_by_difference(block, axes, kept)):
             return total
         # The axis along which the fill varies is reduced last, and by itself.
         others = tuple(axis for axis in axes if axis not in varied)
@@ -115,7 +115,7 @@ def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | Non
         coordinate = cells.coordinate(axis).astype(index_dtype(extent), copy=False)
         keys = coordinate if keys is None else keys * block.shape[axis] + coordinate
     assert keys is not None
-    keys = np.broadcast_to(keys, block.values.shape).reshape(-1)
+    keys = keys if block.is_compressed else np.broadcast_to(keys, block.values.shape).reshape(-1)
     if table_pays(extent * 2, len(keys)):
         return None, Keys(keys, extent)
     ids, places = compact(keys, extent)
@@ -126,7 +126,11 @@ def _reduce_entries(
     reducer: Reducer, block: Block, axes: Order, kept: Order, strides: Shape, first: int
 ) -> Partial:
     """The fill must not vary along `axes`. Every value of a dense row counts as an entry."""
-    shape, sizes = (tuple(block.shape[axis] for axis in side) for side in (kept, axes))
+    shape, sizes = (tuple([block.shape[axis] for axis in side]) for side in (kept, axes))
+    if isinstance(reducer, Sum) and block.fill is None and block.entries:  # gaps add nothing
+        ids, groups = _grouped(block, kept, may_be_empty=True)
+        state = reducer.start(groups, block.values.ravel(), _ZERO)
+        return Partial(shape, ids, state, (np.zeros((1,) * len(kept), state[0].dtype),))
     total, fill = _count_array(math.prod(sizes)), fill_array(block).transpose(kept + axes)
     fill = fill.reshape(fill.shape[: len(kept)])
     # Only the last kept axis can have a stride: the fill varies along it, and it is reduced next.
@@ -142,9 +146,7 @@ def _reduce_entries(
         empty = tuple(field.ravel()[:0] for field in fill_state)
         return Partial(shape, _ZERO[:0], empty, fill_state)
 
-    adds_zeros = isinstance(reducer, Sum) and block.fill is None
     positions = first_gaps = _ZERO
-    ids: Array | None
     if reducer.takes_positions:
         block = drop_empty_rows(to_matrix(compress(block), kept, axes))
         indptr, within, _ = block.compressed
@@ -155,14 +157,13 @@ def _reduce_entries(
         first_gaps = position(groups.reduce(np.add, is_packed, INT64)) + line_offsets
         positions = position(within) + groups.spread(line_offsets)
     else:
-        ids, groups = _grouped(block, kept, adds_zeros)  # type: ignore[assignment]
+        ids, groups = _grouped(block, kept, may_be_empty=False)
     state = reducer.start(groups, block.values.ravel(), positions)
-    if not adds_zeros:
-        missing = total - groups.sizes()
-        places = np.flatnonzero(missing)
-        values = np.broadcast_to(_at_ids(fill, ids, shape), len(missing))[places]
-        gaps = np.broadcast_to(first_gaps, len(missing))[places]
-        _merge_into(reducer, state, places, reducer.repeat(values, missing[places], gaps))
+    missing = total - groups.sizes()
+    places = np.flatnonzero(missing)
+    values = np.broadcast_to(_at_ids(fill, ids, shape), len(missing))[places]
+    gaps = np.broadcast_to(first_gaps, len(missing))[places]
+    _merge_into(reducer, state, places, reducer.repeat(values, missing[places], gaps))
     return Partial(shape, ids, state, fill_state)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -16,8 +17,11 @@ Order = tuple[int, ...]
 Box = tuple[tuple[int, int], ...]  # (start, stop) on each axis
 
 BUFFERS = ("values", "indptr", "indices", "row_ids", "fill")
+_DERIVED = ("columns", "dtype", "format", "is_compressed", "nbytes", "ndim", "rows")
+_SAME: Any = object()
 
 
+@lru_cache(maxsize=1024)
 def inverse(order: Order) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
@@ -27,11 +31,11 @@ def long_axes(shape: Sequence[int]) -> Order:
 
 
 def box_shape(box: Box) -> Shape:
-    return tuple(stop - start for start, stop in box)
+    return tuple([stop - start for start, stop in box])
 
 
 def whole_box(shape: Shape) -> Box:
-    return tuple((0, size) for size in shape)
+    return tuple([(0, size) for size in shape])
 
 
 def slab_shape(shape: Shape, cells: float) -> Shape:
@@ -68,10 +72,12 @@ def differs(values: Array, fill: Array | None) -> Array:
     return np.asarray((values != fill) & ((values == values) | (fill == fill)))
 
 
-def _count_nonzero(values: Array) -> int:
+def count_values(values: Array) -> int:
     """NumPy counts only booleans quickly, so other dtypes are compared in cache-sized runs."""
     if values.dtype.kind == "b":
         return int(np.count_nonzero(values))
+    if len(values) <= CACHED_BYTES:
+        return int(np.count_nonzero(values != 0))
     runs = (values[first : first + CACHED_BYTES] for first in range(0, len(values), CACHED_BYTES))
     return sum([int(np.count_nonzero(differs(run, None))) for run in runs])
 
@@ -91,7 +97,7 @@ class Block:
     most. The constructor trusts its caller; `build` has the functions that check.
     """
 
-    __slots__ = ("columns", "known_entries", "order", "rows", "shape", *BUFFERS)
+    __slots__ = (*BUFFERS, *_DERIVED, "known_entries", "order", "shape")
 
     def __init__(
         self,
@@ -104,16 +110,30 @@ class Block:
         fill: Array | None = None,
         entries: int | None = None,
     ) -> None:
-        self.shape = shape
-        self.order = order
-        self.rows = math.prod([shape[axis] for axis in order[:-1]])
+        self.shape, self.order, self.ndim = shape, order, len(shape)
+        self.rows = 1
+        for axis in order[:-1]:
+            self.rows *= shape[axis]
         self.columns = shape[order[-1]] if order else 1
-        self.values = frozen(values)
-        self.indptr = _index(indptr, index_dtype(len(values)))
-        self.indices = _index(indices, index_dtype(self.columns))
-        self.row_ids = _index(row_ids, INT64)
+        self.values, self.dtype, self.nbytes = frozen(values), values.dtype, values.nbytes
+        self.row_ids = None if row_ids is None else _index(row_ids, INT64)
         self.fill = None if fill is None or not fill.any() else frozen(fill)
-        self.known_entries = entries if indptr is None else len(values)
+        self.is_compressed = indptr is not None
+        self.format: Format
+        if indptr is None or indices is None:
+            self.indptr: Array | None = None
+            self.indices: Array | None = None
+            self.format = "dense" if row_ids is None else "rowsparse"
+            self.known_entries = entries
+        else:
+            self.indptr = _index(indptr, index_dtype(len(values)))
+            self.indices = _index(indices, index_dtype(self.columns))
+            self.format = "csr" if row_ids is None else "hypersparse"
+            self.known_entries = len(values)
+            self.nbytes += self.indptr.nbytes + self.indices.nbytes
+        for array in (self.row_ids, self.fill):
+            if array is not None:
+                self.nbytes += array.nbytes
 
     @staticmethod
     def empty(shape: Shape, dtype: DType, fill: Array | None = None) -> "Block":
@@ -121,29 +141,31 @@ class Block:
         order = tuple(range(len(shape)))
         return Block(shape, order, np.zeros(0, dtype), np.zeros(1, INT64), no_ids, no_ids, fill)
 
-    def replace(self, **changes: Any) -> "Block":
-        fields = {name: getattr(self, name) for name in ("shape", "order", *BUFFERS)}
-        if "values" not in changes and changes.get("fill", self.fill) is self.fill:
-            fields["entries"] = self.known_entries
-        return Block(**(fields | changes))
-
-    @property
-    def dtype(self) -> DType:
-        return self.values.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def is_compressed(self) -> bool:
-        return self.indptr is not None
-
-    @property
-    def format(self) -> Format:
-        if self.row_ids is None:
-            return "csr" if self.is_compressed else "dense"
-        return "hypersparse" if self.is_compressed else "rowsparse"
+    def replace(
+        self,
+        *,
+        shape: Shape = _SAME,
+        order: Order = _SAME,
+        values: Array = _SAME,
+        indptr: Array | None = _SAME,
+        indices: Array | None = _SAME,
+        row_ids: Array | None = _SAME,
+        fill: Array | None = _SAME,
+        entries: int | None = _SAME,
+    ) -> "Block":
+        if entries is _SAME:
+            is_counted = values is _SAME and (fill is _SAME or fill is self.fill)
+            entries = self.known_entries if is_counted else None
+        return Block(
+            self.shape if shape is _SAME else shape,
+            self.order if order is _SAME else order,
+            self.values if values is _SAME else values,
+            self.indptr if indptr is _SAME else indptr,
+            self.indices if indices is _SAME else indices,
+            self.row_ids if row_ids is _SAME else row_ids,
+            self.fill if fill is _SAME else fill,
+            entries,
+        )
 
     @property
     def compressed(self) -> tuple[Array, Array, Array]:
@@ -165,9 +187,8 @@ class Block:
     def entries(self) -> int:
         """How many values differ from the fill."""
         if self.known_entries is None:
-            fill = self.fill_of_rows()
-            values = self.values if fill is None else differs(self.values, fill)
-            self.known_entries = _count_nonzero(values.ravel())
+            values = self.values if self.fill is None else differs(self.values, self.fill_of_rows())
+            self.known_entries = count_values(values.ravel())
         return self.known_entries
 
     @property
@@ -176,11 +197,9 @@ class Block:
         return self.fill is None and (not self.values.size or self.known_entries == 0)
 
     def buffers(self) -> dict[str, Array]:
+        if self.format == "dense" and self.fill is None:
+            return {"values": self.values}
         return {name: array for name in BUFFERS if (array := getattr(self, name)) is not None}
-
-    @property
-    def nbytes(self) -> int:
-        return sum([buffer.nbytes for buffer in self.buffers().values()])
 
     def fill_of_rows(self, row_ids: Array | None = None) -> Array | None:
         """The fill of these rows, by default the stored ones, to broadcast to (rows, columns)."""
@@ -196,8 +215,8 @@ class Block:
     def transpose(self, axes: Order) -> "Block":
         """Permute the axes as NumPy does. No value moves: only `order` changes."""
         new_axes = inverse(axes)
-        shape = tuple(self.shape[axis] for axis in axes)
-        order = tuple(new_axes[axis] for axis in self.order)
+        shape = tuple([self.shape[axis] for axis in axes])
+        order = tuple([new_axes[axis] for axis in self.order])
         fill = None if self.fill is None else self.fill.transpose(axes)
         return self.replace(shape=shape, order=order, fill=fill, entries=self.known_entries)
 
@@ -220,5 +239,5 @@ class Block:
         return f"Block({self.format}, {self.shape}, {self.dtype}, order={self.order})"
 
 
-def _index(array: Array | None, dtype: DType) -> Array | None:
-    return None if array is None else frozen(array.astype(dtype, copy=False))
+def _index(array: Array, dtype: DType) -> Array:
+    return frozen(array if array.dtype is dtype else array.astype(dtype, copy=False))

@@ -1,7 +1,8 @@
 """Blocks from arrays as users have them: unsorted, with duplicates and zeros, not yet checked."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from dsparse_blocks.kernels.arrays.structure import CANONICAL, UNSORTED, row_ord
 
 # "wrap" sums as NumPy does, where "sum" refuses an integer overflow.
 Duplicates = Literal["sum", "max", "error", "wrap"]
+
+_BORROW = "asarray() can borrow instead, with copy=False."
 
 
 def check_range(indices: Array, size: int, name: str) -> Array:
@@ -59,18 +62,13 @@ def from_dense(array: Array, dtype: DType) -> Block:
 
 def copy_shared(block: Block, arrays: Sequence[Array]) -> Block:
     """The block with a copy of any buffer that it shares with `arrays`."""
-    shared = {
-        name: buffer
-        for name, buffer in block.buffers().items()
-        if any(np.may_share_memory(buffer, array) for array in arrays)
-    }
-    nbytes = sum(buffer.nbytes for buffer in shared.values())
-    require(nbytes, "A copy of the input", "asarray() can borrow instead, with copy=False.")
-    copies = {}
-    for name, buffer in shared.items():
-        copies[name] = allocate(buffer.shape, buffer.dtype, "A copy")
-        copies[name][...] = buffer
-    return block.replace(**copies, entries=block.known_entries)
+    copies: dict[str, Any] = {}
+    for name, buffer in block.buffers().items():
+        if any(map(np.may_share_memory, arrays, itertools.repeat(buffer))):
+            require(buffer.nbytes, "A copy of the input", _BORROW)
+            copies[name] = allocate(buffer.shape, buffer.dtype, "A copy")
+            copies[name][...] = buffer
+    return block.replace(**copies, entries=block.known_entries) if copies else block
 
 
 def from_entries(

@@ -13,9 +13,11 @@ from dsparse_blocks.core.formats import DENSE_FROM, reformat
 from dsparse_blocks.core.ids import locate, ravel_axes, union, unravel
 from dsparse_blocks.core.memory import allocate, shrink
 from dsparse_blocks.core.reorder import reorder
-from dsparse_blocks.core.rows import compress, expand, keep_entries, row_lengths, store_rows
+from dsparse_blocks.core.rows import compress, expand, keep_entries, store_rows
+from dsparse_blocks.core.threads import map_spans, row_spans, span_count
 from dsparse_blocks.kernels.arrays.patterns import merge_rows, pick_entries
 from dsparse_blocks.kernels.arrays.search import find_cells
+from dsparse_blocks.kernels.arrays.structure import repeat_by_rows
 
 # Maps an axis to the coordinates of some cells on it. The arrays of all axes broadcast together.
 Coordinates = Callable[[int], Array]
@@ -88,7 +90,7 @@ class Cells:
         if per_row.size == 1:
             return per_row
         if self.pattern.is_compressed:
-            return np.repeat(per_row, row_lengths(self.pattern))
+            return _repeated(self.pattern.compressed[0], per_row)
         return per_row[:, None]
 
     def coordinate(self, axis: int) -> Array:
@@ -104,6 +106,12 @@ class Cells:
             return values_for(self.coordinate)
         return self._per_cell(values_for(lambda axis: self._row_coords[axis]))
 
+    def _is_per_row(self, shape: Sequence[int]) -> bool:
+        """Whether this is a vector with a value for each stored row, in order."""
+        pattern = self.pattern
+        is_matrix = pattern.ndim == 2 and pattern.row_ids is None
+        return is_matrix and [shape[axis] for axis in pattern.order] == [pattern.rows, 1]
+
     def of_array(self, array: Array) -> Array:
         return self._gather(array.shape, lambda coords: array_at(array, coords))
 
@@ -112,6 +120,8 @@ class Cells:
         pattern = self.pattern
         if block is pattern:
             return block.values
+        if block.format == "dense" and self._is_per_row(block.shape):
+            return self._per_cell(dense_view(block).reshape(-1))
         if block.shape != pattern.shape or block.format == "dense" or not block.values.size:
             return self._gather(block.shape, lambda coords: values_at(block, coords))
         if block.order != pattern.order:
@@ -140,14 +150,26 @@ class Cells:
             out[present] = block.values[places[present]]
         return out
 
-    def filled(self, values: Array, fill: Array | None) -> Block:
+    def filled(self, values: Array, fill: Array | None, nonzeros: int | None = None) -> Block:
         """The block with these values at the cells, and `fill` at all others."""
-        values = np.broadcast_to(values, self.pattern.values.shape)
-        block = self.pattern.replace(values=values, fill=fill)
-        if block.is_compressed:
+        if values.shape != self.pattern.values.shape:
+            values = np.broadcast_to(values, self.pattern.values.shape)
+        entries = nonzeros if fill is None else None
+        block = self.pattern.replace(values=values, fill=fill, entries=entries)
+        if block.is_compressed and entries != values.size:
             cell_fill = None if block.fill is None else self.of_array(block.fill)
             block = keep_entries(block, differs(block.values, cell_fill))
         return reformat(block)
+
+
+def _repeated(indptr: Array, per_row: Array) -> Array:
+    out = allocate(int(indptr[-1]), per_row.dtype, _WHAT)
+
+    def repeat(first: int, stop: int) -> None:
+        repeat_by_rows(indptr[first : stop + 1], as_bits(per_row[first:stop]), as_bits(out))
+
+    map_spans(repeat, row_spans(indptr, span_count(len(out) / 2)))
+    return out
 
 
 def _places_of_rows(block: Block, pattern: Block) -> Array | None:

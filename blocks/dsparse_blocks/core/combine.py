@@ -22,6 +22,7 @@ from dsparse_blocks.core.rows import (
     row_lengths,
     store_rows,
 )
+from dsparse_blocks.core.threads import map_spans, row_spans, span_count
 from dsparse_blocks.kernels.arrays.patterns import add_rows
 
 
@@ -142,5 +143,24 @@ def _add_compressed(a: Block, b: Block) -> Block:
     capacity = a.entries + b.entries
     indptr = np.empty(a.stored_rows + 1, index_dtype(capacity))
     indices, values = allocate_entries(capacity, index_dtype(a.columns), a.dtype, "A sum of blocks")
-    count = add_rows(*kernel_operands(a), *kernel_operands(b), indptr, indices, as_operand(values))
+    left, right = kernel_operands(a), kernel_operands(b)
+    a_indptr, b_indptr = left[0], right[0]
+
+    def add_span(first: int, stop: int) -> tuple[int, Array]:
+        """Writes from where the span would start if no entries met before it."""
+        start, rows = int(a_indptr[first]) + int(b_indptr[first]), slice(first, stop + 1)
+        ends = np.empty(stop - first + 1, indptr.dtype) if first else indptr[rows]
+        out = ends, indices[start:], as_operand(values)[start:]
+        add_rows(a_indptr[rows], *left[1:], b_indptr[rows], *right[1:], *out)
+        return start, ends
+
+    spans = [span for span in row_spans(a_indptr, span_count(3 * capacity)) if span[0] < span[1]]
+    for (first, stop), (start, ends) in list(zip(spans, map_spans(add_span, spans), strict=True))[
+        1:
+    ]:
+        target, length = indptr[first], ends[-1]
+        np.add(ends[1:], target, out=indptr[first + 1 : stop + 1])
+        for array in (indices, values) if target < start else ():
+            array[target : target + length] = array[start : start + length]
+    count = int(indptr[-1])
     return a.replace(values=shrink(values, count), indptr=indptr, indices=shrink(indices, count))

@@ -16,10 +16,14 @@ INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 MAX_EXTENT = 2**62
 
 _SUPPORTED = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
+_BITS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_NATIVE = {dtype: dtype for dtype in _SUPPORTED}
 
 
 def value_dtype(dtype: DTypeLike) -> DType:
     """The dtype in which values of `dtype` are held. float32 stands in for float16."""
+    if isinstance(dtype, np.dtype) and (held := _NATIVE.get(dtype)) is not None:
+        return held
     requested = np.dtype(dtype)
     if requested.kind in "biufc":
         code = "f4" if requested.char == "e" else f"{requested.kind}{requested.itemsize}"
@@ -48,7 +52,7 @@ def index_dtype(extent: int) -> DType:
 
 def as_bits(values: Array) -> Array:
     """A view as raw bits, so that a kernel that only moves values compiles once per item size."""
-    return values if values.itemsize == 16 else values.view(f"u{values.itemsize}")
+    return values if values.itemsize == 16 else values.view(_BITS[values.itemsize])
 
 
 def as_operand(values: Array) -> Array:
@@ -57,7 +61,7 @@ def as_operand(values: Array) -> Array:
 
 
 def has_nan(values: Array) -> bool:
-    return values.dtype.kind in "fc" and bool(np.isnan(values).any())
+    return values.dtype.kind in "fc" and bool(np.count_nonzero(np.isnan(values)))
 
 
 def is_finite(values: Array) -> bool:

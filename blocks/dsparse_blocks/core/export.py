@@ -14,6 +14,8 @@ from dsparse_blocks.core.rows import compress, entry_rows, keep_entries, row_len
 
 def dense_view(block: Block) -> Array:
     """The block as a read-only N-d array, which shares the memory of a dense block."""
+    if block.ndim == 1 and block.format == "dense":
+        return block.values[0]  # type: ignore[no-any-return]
     stored = convert(block, "dense").values.reshape([block.shape[axis] for axis in block.order])
     return stored.transpose(inverse(block.order))
 

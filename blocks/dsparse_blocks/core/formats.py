@@ -56,18 +56,20 @@ def convert(block: Block, target: Format) -> Block:
 
 def reformat(block: Block) -> Block:
     """The same block in the format that suits its real counts."""
-    if not block.entries:
+    if not (entries := block.entries):
         return Block.empty(block.shape, block.dtype, block.fill)
+    if entries >= DENSE_FROM * block.rows * block.columns:
+        return block if block.format == "dense" else convert(block, "dense")
 
     def format_for(occupied: int) -> Format:
-        return choose_format(block.rows, block.columns, occupied, block.entries, block.dtype)
+        return choose_format(block.rows, block.columns, occupied, entries, block.dtype)
 
     # Counting the occupied rows is a pass over the block, and both bounds often pick one format.
-    chosen = format_for(min(block.stored_rows, block.entries))
-    stays = chosen == block.format == format_for(-(-block.entries // block.columns))
-    if chosen == "dense" or (stays and block.stored_rows <= block.entries):
+    chosen = format_for(min(block.stored_rows, entries))
+    stays = chosen == block.format == format_for(-(-entries // block.columns))
+    if chosen == "dense" or (stays and block.stored_rows <= entries):
         return convert(block, chosen)
-    occupied = int(np.count_nonzero(row_lengths(block)))
+    occupied = 1 if block.stored_rows == 1 else int(np.count_nonzero(row_lengths(block)))
     if block.row_ids is not None and occupied < block.stored_rows:
         block = drop_empty_rows(block)
     return convert(block, format_for(occupied))

@@ -131,7 +131,6 @@ def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = F
 def aligned(cells: int, dtype: DTypeLike, what: str, *, zeros: bool = False) -> Array:
     """A flat array that starts on a cache line, so that each vector in it spans one line fewer."""
     nbytes = cells * np.dtype(dtype).itemsize
-    require(nbytes, what)
     raw = allocate(nbytes + CACHE_LINE, np.uint8, what, zeros=zeros)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + nbytes].view(dtype)

@@ -83,7 +83,7 @@ def from_matrix(matrix: Block, shape: Shape, row_axes: Order, column_axes: Order
     if columns == matrix.columns:
         return matrix.replace(shape=shape, order=order)
     if matrix.format == "dense":
-        return Block(shape, order, matrix.values.reshape(-1, columns))
+        return Block(shape, order, matrix.values.reshape(-1, columns), entries=matrix.known_entries)
     matrix = compress(matrix)
     _, indices, values = matrix.compressed
     rows = entry_rows(matrix).astype(np.int64)

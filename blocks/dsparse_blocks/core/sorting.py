@@ -10,18 +10,26 @@ from dsparse_blocks.core.dtypes import Array, Shape, as_bits, index_dtype
 from dsparse_blocks.core.ids import compact, run_starts, table_pays
 from dsparse_blocks.core.memory import allocate, allocate_entries
 from dsparse_blocks.core.rows import entry_rows, row_lengths
+from dsparse_blocks.core.threads import map_spans, row_spans, span_count
 from dsparse_blocks.kernels.arrays.sorting import (
     LONGEST_RANKED,
     bucket_entries,
+    count_keys,
+    counts_to_starts,
     end_rows,
     partition_entries,
     sort_short_rows,
+    transpose_rows,
 )
 from dsparse_blocks.kernels.arrays.structure import UNSORTED, row_order
 from dsparse_blocks.kernels.base.ranking import RANK_LANES
 
 # A partition fits the cache, and so do the ends of all partitions while they are written.
 _PARTITION_ENTRIES, _MAX_PARTITIONS = 1 << 15, 256
+# A transpose of up to this size is written in one pass, since the last cache holds most of it.
+_MAX_DIRECT_BYTES = 16 << 20
+# Threads that share a smaller one write the same cache lines while their cores still hold them.
+_MIN_SHARED_BYTES = 6 << 20
 
 
 def group_entries(shape: Shape, order: Order, rows: Array, columns: Array, values: Array) -> Block:
@@ -64,9 +72,30 @@ def _bucket(keys: Array, columns: Array, values: Array, indptr: Array, *out: Arr
 
 def transpose_compressed(matrix: Block) -> Block:
     """The transpose of a stored matrix of compressed rows. The result's rows are sorted."""
-    _, indices, values = matrix.compressed
+    indptr, indices, values = matrix.compressed
     shape = (matrix.columns, matrix.rows)
-    return group_entries(shape, (0, 1), indices, entry_rows(matrix), values)
+    is_cached = matrix.nbytes <= _MAX_DIRECT_BYTES and matrix.columns <= len(values)
+    if matrix.row_ids is not None or not is_cached:
+        return group_entries(shape, (0, 1), indices, entry_rows(matrix), values)
+    # A counting sort, in which each span of rows has its own count for each column.
+    threads = span_count(4 * len(values)) if matrix.nbytes >= _MIN_SHARED_BYTES else 1
+    count = min(threads, len(values) // (2 * matrix.columns) + 1)
+    spans = list(dict.fromkeys(row_spans(indptr, count)))
+    counts = np.zeros((len(spans), matrix.columns), indptr.dtype)
+    starts, pointers = dict(zip(spans, counts, strict=True)), np.empty(shape[0] + 1, indptr.dtype)
+    rows, moved = allocate_entries(len(values), index_dtype(shape[1]), values.dtype, "A transpose")
+
+    def count_span(first: int, stop: int) -> None:
+        count_keys(indices[indptr[first] : indptr[stop]], starts[first, stop])
+
+    def move_span(first: int, stop: int) -> None:
+        source = indptr[first : stop + 1], indices, as_bits(values)
+        transpose_rows(*source, first, starts[first, stop], rows, as_bits(moved))
+
+    map_spans(count_span, spans)
+    counts_to_starts(counts, pointers)
+    map_spans(move_span, spans)
+    return Block(shape, (0, 1), moved, pointers, rows)
 
 
 def sort_rows(block: Block, is_new: bool = False) -> Block:

@@ -9,6 +9,7 @@ import numpy as np
 
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, Shape, as_operand, has_nan
+from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.core.ids import match, table_pays
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import columns_as_rows
@@ -20,6 +21,7 @@ from dsparse_blocks.core.rows import (
     stored_matrix,
     take_rows,
 )
+from dsparse_blocks.core.threads import fine_span_count, map_spans, row_spans, span_count, sum_spans
 from dsparse_blocks.kernels.base.lanes import width_for
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
 from dsparse_blocks.kernels.products.dense import (
@@ -32,6 +34,9 @@ from dsparse_blocks.products.sparse import compact_columns, join
 
 # With at most this many dense columns, multiplying by zeros costs less than skipping them.
 THIN = 4
+
+# From this density of a vector on, passing over all rows beats picking those that it names.
+_SCATTERED_FROM = 0.1
 
 _WHAT = "A dense block of a product"
 
@@ -89,6 +94,42 @@ def dense_times_dense(a: Block, b: Block) -> tuple[Block, bool]:
     with np.errstate(all="ignore"):
         np.matmul(x, y, out=out)
     return _DenseSide(out, left.row_ids, right.column_ids).as_block(shape), has_nan(out)
+
+
+def is_matrix_times_vector(a: Block, b: Block) -> bool:
+    """Whether these are a csr matrix and a vector, either way round, and no row can be skipped."""
+    if a.ndim + b.ndim != 3 or a.fill is not None or b.fill is not None:
+        return False
+    matrix, vector, inner = (a, b, 1) if a.ndim == 2 else (b, a, 0)
+    if matrix.format != "csr" or not table_pays(max(matrix.shape), len(matrix.values)):
+        return False
+    return matrix.order[0] != inner or vector.entries >= _SCATTERED_FROM * vector.columns
+
+
+def matrix_times_vector(a: Block, b: Block) -> tuple[Block, bool]:
+    """The step of most loops, which has no ids to join and may use idle threads."""
+    matrix, vector, inner = (a, b, 1) if a.ndim == 2 else (b, a, 0)
+    indptr, indices, values = kernel_operands(matrix)
+    length, gathers = matrix.shape[1 - inner], matrix.order[1] == inner
+    result = allocate(length, a.dtype, _WHAT, zeros=not gathers)
+    factors, out = as_operand(dense_view(vector)), as_operand(result)
+
+    def gather(first: int, stop: int) -> tuple[int, bool]:
+        return gather_vector(indptr[first : stop + 1], indices, values, factors, out[first:stop])
+
+    def scatter(first: int, stop: int, total: Array) -> None:
+        scatter_vector(indptr[first : stop + 1], indices, values, factors[first:stop], total)
+
+    if gathers and (count := fine_span_count(0.7 * len(values) + 3 * length)) == 1:
+        entries, any_nan = gather_vector(indptr, indices, values, factors, out)
+        return Block((length,), (0,), result[None], entries=entries), any_nan
+    if gathers:
+        counts, nans = zip(*map_spans(gather, row_spans(indptr, count)), strict=True)
+        return Block((length,), (0,), result[None], entries=sum(counts)), any(nans)
+    # Each further span needs a vector of sums, to clear and to add.
+    count = min(span_count(len(values)), len(values) // (4 * length) + 1)
+    sum_spans(scatter, row_spans(indptr, count), out)
+    return Block((length,), (0,), result[None]), has_nan(result)
 
 
 def sparse_times_dense(sparse: Block, dense: Block) -> tuple[Block, bool]:

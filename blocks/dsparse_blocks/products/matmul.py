@@ -1,6 +1,7 @@
 """The product of two blocks, in any formats, with NumPy's rules for vectors and batch axes."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,7 +13,13 @@ from dsparse_blocks.core.formats import convert, reformat
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import from_matrix, to_matrix, view_as_matrix
 from dsparse_blocks.core.rows import compress, entry_rows, keep_entries
-from dsparse_blocks.products.dense import THIN, dense_times_dense, sparse_times_dense
+from dsparse_blocks.products.dense import (
+    THIN,
+    dense_times_dense,
+    is_matrix_times_vector,
+    matrix_times_vector,
+    sparse_times_dense,
+)
 from dsparse_blocks.products.gram import gram
 from dsparse_blocks.products.sparse import sparse_times_sparse
 
@@ -24,6 +31,7 @@ BLAS_SHARE = 0.03
 _MIN_EXPANDED = 0.1
 
 
+@lru_cache(maxsize=1024)
 def product_shape(a: Shape, b: Shape) -> Shape:
     """The shape of a @ b, for shapes that agree."""
     rank = max(len(a), len(b), 2) - 2
@@ -42,6 +50,11 @@ def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
         return Block.empty(shape, a.dtype)
     if a.ndim == b.ndim == 2:
         return reformat(multiply(a, b, is_gram))
+    if is_matrix_times_vector(a, b):
+        vector, any_nan = matrix_times_vector(a, b)
+        if not any_nan:  # else `multiply` tells true NaNs from those of stored zeros
+            return reformat(vector)
+    a, b = (reformat(side) if side.ndim == 1 else side for side in (a, b))  # perhaps uncounted
 
     # A batch axis that only A spans joins its rows, and one that only B spans joins its columns.
     rank = max(a.ndim, b.ndim, 2) - 2

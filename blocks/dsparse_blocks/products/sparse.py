@@ -36,7 +36,8 @@ from dsparse_blocks.products.bundled import multiplied_in_bundles
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.
 # Where products collide in a few cells there is little to drain, so only the shortest are ranked.
-_SHORT_ROW, _SHORT_ROW_IF_WIDE, _SHORT_ROW_IF_COLLIDING = 32, 256, 8
+_SHORT_ROW, _SHORT_ROW_IF_WIDE = 128, 256
+_SHORT_ROW_IF_COLLIDING, _SHORT_ROW_IF_FEW = 8, 32  # the latter, if few products need no clearing
 
 # Draining the accumulator may scan all marks, at the cost of one product per this many columns.
 _DRAINED_COLUMNS = 1 << 16
@@ -145,7 +146,7 @@ def _by_rows(a: Block, b: Block) -> Block:
 
 def _short_rows(b: Block, products: int) -> tuple[int, int]:
     """The max products in a row that is ranked: if products collide, and if they do not."""
-    floor = _SHORT_ROW_IF_COLLIDING if products >= _CLEARED_FROM * b.columns else _SHORT_ROW
+    floor = _SHORT_ROW_IF_COLLIDING if products >= _CLEARED_FROM * b.columns else _SHORT_ROW_IF_FEW
     if_colliding = min(max(b.columns // _DRAINED_COLUMNS, floor), _SHORT_ROW_IF_WIDE)
     is_cached = b.columns * b.dtype.itemsize <= 2 * CACHED_BYTES  # little else uses the cache
     return if_colliding, _SHORT_ROW if is_cached else _SHORT_ROW_IF_WIDE

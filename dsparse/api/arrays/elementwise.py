@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.api.sources.asarray import as_node
+from dsparse.api.sources.asarray import as_node, as_operand_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_shape, broadcasts_to, integer, within_limits
 from dsparse.nodes.arrays import formulas
@@ -17,7 +18,8 @@ from dsparse.nodes.arrays.reshape import with_rank
 from dsparse_blocks.core.dtypes import Shape, value_dtype
 
 
-def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+@lru_cache(maxsize=1024)
+def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
     columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     sizes = [set(column) - {1} or {1} for column in columns]
@@ -27,24 +29,39 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
 
 
 def _as_constant(value: Any) -> Any:
-    """A scalar in the form that a formula stores, or None if `value` is not a scalar."""
+    """A scalar as a formula holds it, or None for anything else."""
     if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
         return np.asarray(value).astype(value_dtype(value.dtype))[()]
-    kinds = (kind for kind in (bool, int, float, complex) if isinstance(value, kind))
-    return next((kind(value) for kind in kinds), None)
+    kind: Any
+    for kind in (bool, int, float, complex):
+        if isinstance(value, kind):
+            return kind(value)
+    return None
 
 
 def elementwise(
     op: str, function: Callable[..., Any], arguments: Sequence[Any], **details: Any
 ) -> Tensor:
-    """Lazy element-wise function(*arguments). `details` go to `formula_of`."""
-    template = [_as_constant(argument) for argument in arguments]
-    if all(constant is not None for constant in template):
-        template[0] = None
-    nodes = [as_node(arg) for arg, const in zip(arguments, template, strict=True) if const is None]
-    shape = broadcast_shapes([node.shape for node in nodes])
-    formula = formula_of(function, template, [node.dtype for node in nodes], **details)
-    return Tensor(Elementwise(op, formula, shape, *(with_rank(node, len(shape)) for node in nodes)))
+    """function(*arguments), cell by cell. `details` go to `formula_of`."""
+    template: list[Any] = []
+    nodes = []
+    for argument in arguments:
+        if type(argument) is Tensor:
+            template.append(None)
+            nodes.append(argument._node)
+        elif type(argument) is float or type(argument) is int:
+            template.append(argument)
+        else:
+            template.append(constant := _as_constant(argument))
+            if constant is None:
+                nodes.append(as_operand_node(argument))
+    if not nodes:
+        template[0], nodes = None, [as_node(arguments[0])]
+    shape, dtypes = nodes[0].shape, [node.dtype for node in nodes]
+    if len(nodes) > 1:
+        shape = broadcast_shapes(*[node.shape for node in nodes])
+        nodes = [with_rank(node, len(shape)) for node in nodes]
+    return Tensor(Elementwise(op, formula_of(function, template, dtypes, **details), shape, *nodes))
 
 
 def call_ufunc(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:

@@ -15,6 +15,7 @@ from dsparse.common.arguments import as_axis, as_reduced_axes, within_limits
 from dsparse.interop.from_dask import is_dask_array
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.indexing import Take, sliced
+from dsparse.nodes.arrays.lookup import Lookup
 from dsparse.nodes.arrays.reshape import reshaped
 from dsparse.nodes.arrays.transpose import transposed
 from dsparse_blocks.core.dtypes import INT64, Array, Shape
@@ -139,6 +140,8 @@ def _take_together(node: Node, arrays: dict[int, Array], start: int) -> Node:
 
 
 def _take_cells(node: Node, start: int, sizes: Shape, coords: list[Array]) -> Node:
+    if len(sizes) == len(node.shape):
+        return Lookup(node, np.stack(coords))
     # Unused positions are dropped first, so that the merged axis stays within the limits.
     for offset, axis_coords in enumerate(coords):
         used, coords[offset] = np.unique(axis_coords, return_inverse=True)

@@ -17,7 +17,7 @@ from dsparse.nodes.arrays import formulas
 from dsparse.nodes.arrays.elementwise import cast
 from dsparse.nodes.arrays.reduction import Reduce
 from dsparse.nodes.arrays.reshape import reshaped
-from dsparse_blocks.arrays.reducers import Norm
+from dsparse_blocks.arrays.reducers import MagnitudeSum, Norm
 from dsparse_blocks.core.block import Order
 from dsparse_blocks.core.dtypes import inexact_dtype, real_dtype
 
@@ -31,9 +31,11 @@ def _magnitudes(x: Tensor) -> Tensor:
 def _vector_norm(x: Tensor, ord: Any, axes: Order) -> Tensor:
     if not isinstance(ord, Real) or math.isnan(ord):
         raise ValueError(f"ord={ord!r} is no norm of vectors; give a number")
-    magnitudes, power = _magnitudes(x), float(ord)
-    if power == 0:
+    if (power := float(ord)) == 0:
         return reduction.count_nonzero(x, axes, keepdims=True)
+    if power == 1 and x.dtype.kind == "f" and 0 not in x.shape:
+        return Tensor(Reduce("norm", MagnitudeSum(), x._node, axes, True, np.dtype(float)))
+    magnitudes = _magnitudes(x)
     if power == 1 or (power == math.inf and 0 in x.shape):
         return reduction.sum(magnitudes, axes, float, keepdims=True)
     if math.isinf(power):

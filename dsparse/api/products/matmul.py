@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.api.arrays.elementwise import broadcast_to, where
-from dsparse.api.sources.asarray import as_node
+from dsparse.api.sources.asarray import as_node, as_operand_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, broadcasts_to, integer, one_of
 from dsparse.model.node import Node
@@ -42,11 +42,11 @@ def matmul(
     array([[0, 4, 0]])
     """
     one_of(split, "split", ("auto", *SPLITS))
-    left, right = as_node(a), as_node(b)
+    left, right = as_operand_node(a), as_operand_node(b)
     common = np.promote_types(left.dtype, right.dtype) if dtype is None else value_dtype(dtype)
-    shape, pruning = result_shape(left.shape, right.shape), parse_pruning(threshold, top_k, common)
-    if mask is None and pruning is None:
+    if mask is None and threshold is None and top_k is None:
         return Tensor(Matmul(left, right, common, split))
+    shape, pruning = result_shape(left.shape, right.shape), parse_pruning(threshold, top_k, common)
     mask = None if mask is None else as_mask(mask, shape)
     return Tensor(_filtered_product(left, right, common, split, mask, pruning))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import dask
+import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
@@ -12,11 +13,15 @@ from dsparse.common.arguments import as_shape, within_limits
 from dsparse.interop.convert import to_block
 from dsparse.interop.from_dask import FromDask, FromDelayed, is_dask_array
 from dsparse.model.node import Node
+from dsparse.model.settings import task_memory_setting
 from dsparse.nodes.arrays.elementwise import cast
 from dsparse.nodes.exchange.rechunk import Rechunk
-from dsparse.nodes.sources.resident import in_memory_node
+from dsparse.nodes.sources.resident import InMemory, in_memory_node
 from dsparse.plan.chunks import Chunks, parse_chunks
+from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import value_dtype
+
+_UNCOUNTED_BYTES = 2 << 20
 
 
 def asarray(
@@ -44,11 +49,24 @@ def asarray(
         out_dtype = value_dtype(obj.dtype) if target is None else target
         return Tensor(FromDask(obj, out_dtype, parse_chunks(chunks, shape)))
     block = to_block(obj, target, copy)
-    return Tensor(in_memory_node(block, parse_chunks(chunks, block.shape)))
+    return Tensor(in_memory_node(block, chunks))
 
 
 def as_node(obj: Any) -> Node:
     return (obj if isinstance(obj, Tensor) else asarray(obj))._node
+
+
+def as_operand_node(obj: Any) -> Node:
+    """As `as_node`, for arithmetic, whose result gets a format of its own.
+
+    A loop passes a new NumPy vector each round. Counting and compressing it would take longer than
+    most operations do, so it stays as dense as it came.
+    """
+    if type(obj) is np.ndarray and obj.ndim == 1 and 0 < obj.nbytes <= _UNCOUNTED_BYTES:
+        is_plain = obj.dtype.kind in "fciu" and value_dtype(obj.dtype) == obj.dtype
+        if is_plain and task_memory_setting() is None:
+            return InMemory.of_block(Block(obj.shape, (0,), obj[None].copy()))
+    return obj._node if isinstance(obj, Tensor) else asarray(obj)._node
 
 
 def from_delayed(

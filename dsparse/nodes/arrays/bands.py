@@ -18,6 +18,7 @@ _MIN_BOX_ROWS = 32
 
 class Band(Node):
     op = "band"
+    plan_fields = ("low", "high")
 
     def __init__(self, source: Node, low: int, high: int) -> None:
         super().__init__(source.shape, source.dtype, source)
@@ -61,6 +62,7 @@ def _cells_on(shape: Shape, diagonals: int) -> int:
 
 class Diagonal(Node):
     op = "diagonal"
+    plan_fields = ("starts",)
 
     def __init__(self, source: Node, offset: int) -> None:
         self.starts = top, left = max(-offset, 0), max(offset, 0)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +24,13 @@ from dsparse.nodes.arrays import formulas
 from dsparse.nodes.arrays.formulas import Formula, formula_of
 from dsparse.plan.align import coarsened, common_cuts
 from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS
-from dsparse.plan.costs import Operand
+from dsparse.plan.costs import PASS_BYTE, Operand, unless_self_shared
 from dsparse.plan.lowering import bounding_box, prepared_tiles
 from dsparse.plan.tiles import cut_tiles
-from dsparse_blocks.core.block import long_axes, slab_shape
-from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse_blocks.core.block import Block, long_axes, slab_shape
+from dsparse_blocks.core.dtypes import INT64, DType, Shape
+
+_FEW_CELLS = 1 << 18  # take little time even if all of them come to be stored
 
 
 def cast(source: Node, dtype: DType) -> Node:
@@ -40,9 +43,38 @@ def cast(source: Node, dtype: DType) -> Node:
 class Elementwise(Node):
     """Inputs have as many axes as the result, and are broadcast to it."""
 
+    plan_fields = ("zero_rules",)
+
     def __init__(self, op: str, formula: Formula, shape: Shape, *inputs: Node) -> None:
         super().__init__(shape, formula.dtype, *inputs)
-        self.op, self.formula = op, formula
+        self.op, self.formula, self.parameter = op, formula, formula
+
+    @property
+    def zero_rules(self) -> tuple[Any, ...]:
+        """All that a plan knows of the formula, so that its constants may change between runs."""
+        return self.formula.gates, self.formula.factors, self.formula.keeps_zero
+
+    def seconds(self, *blocks: Block) -> float:
+        if math.prod(self.shape) <= _FEW_CELLS:
+            return 0
+        shape, size = self.shape, 0
+        varied: set[int] = set()
+        for block in blocks:
+            size += block.values.size
+            if block.is_compressed and block.order != blocks[0].order:
+                size += 4 * block.values.size  # to sort it
+            if block.shape != shape:
+                varied.update(long_axes(block.shape))
+            elif block.fill is not None:
+                varied.update(long_axes(block.fill.shape))
+        # What varies along one axis becomes the fill. Along more, it may have to be stored.
+        if varied:
+            size += math.prod(shape) if len(varied) > 1 else shape[varied.pop()]
+        return unless_self_shared(size * INT64.itemsize * PASS_BYTE)
+
+    def run(self, *blocks: Block) -> Block:
+        """The result may be dense with many zeros: whoever ends a chain picks its format."""
+        return formulas.apply(blocks, self.formula, self.shape, is_final=False)
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, formula = self.shape, self.formula
@@ -52,8 +84,7 @@ class Elementwise(Node):
         are_finite = all(grid.dtype.kind not in "fc" for grid in inputs)
         gates = [n for n in formula.gates + formula.factors * are_finite if n in spanning]
         keeps_zero = bool(gates) or (
-            formula.keeps_zero([grid.dtype for grid in inputs])
-            and not any(grid.parts for grid in inputs if grid.shape != shape)
+            formula.keeps_zero and not any(grid.parts for grid in inputs if grid.shape != shape)
         )
         gating = [inputs[n] for n in (*formula.gates, *formula.factors) if n in spanning]
         # The operand whose entries best predict where the result's lie.
@@ -119,7 +150,7 @@ class Elementwise(Node):
         return cells * min(sum(densities), 1) if len(varied) > 1 else 0
 
     def _part(self, tiles: list[Part], shape: Shape, keeps_zero: bool) -> Part:
-        source = new_task(self.op, formulas.apply, tiles, self.formula, shape, is_fusible=True)
+        source = new_task(self.op, formulas.apply, tiles, self.parameter, shape, is_fusible=True)
         spanning = [tile for tile in tiles if tile.shape == shape and not tile.is_zero]
         order = max(spanning or tiles, key=lambda tile: tile.entries).order
         bounds = bounding_box(spanning) if keeps_zero and spanning else None

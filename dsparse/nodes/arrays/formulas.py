@@ -1,11 +1,13 @@
 """An element-wise function with its constants, as a value that tasks can carry."""
 
 import operator
+import re
 import sys
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,10 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, Shape, has_nan, is_finite, value_dtype
 from dsparse_blocks.core.export import count_nonzero
 
+_INEXACT = float, complex, np.inexact
+_SLOW_FUNCTIONS = re.compile(
+    "arc|cbrt|cos|exp|float_|floor_|fmod|hypot|log[^i]|log$|pow|rem|sin|tan"
+)
 _ZERO_BY_ZERO = (
     "invalid value encountered in divide: 0/0 gave NaN, as it does in NumPy. To leave such cells "
     "zero, use dsparse.normalize(), dsparse.divide(a, b, where=b != 0) or map_entries()."
@@ -56,23 +62,42 @@ class Formula:
     factors: tuple[int, ...] = ()  # the same, provided that all other operands are finite
     sign: int = 0  # 1 for a + b, -1 for a - b, else 0
     warns: bool = False  # on 0/0
+    keeps_zero: bool = False  # the result is zero where all the operands are
 
-    def __call__(self, *arrays: Array) -> Array:
-        return np.asarray(self.unconverted(*arrays), self.dtype)
+    def __call__(self, *arrays: Array, out: Array | None = None) -> Array:
+        return np.asarray(self.unconverted(arrays, out), self.dtype)
 
-    def unconverted(self, *arrays: Array) -> Any:
-        operands = iter(arrays)
-        arguments = [next(operands) if constant is None else constant for constant in self.template]
+    def unconverted(self, arrays: Sequence[Array], out: Array | None = None) -> Any:
+        arguments = list(self.template)
+        for slot, array in zip(self.slots, arrays, strict=True):
+            arguments[slot] = array
+        if self.takes_out:
+            return self.function(*arguments, out=out, **self.keywords)
         mask = arguments.pop() if self.is_masked else None
         if self.widens:
             arguments = [np.asarray(argument, np.float32) for argument in arguments]
-        result = self.function(*arguments, **dict(self.options))
+        result = self.function(*arguments, **self.keywords)
         result = result if self.output is None else result[self.output]
         return result if mask is None else np.where(mask, result, result.dtype.type(0))
 
-    def keeps_zero(self, dtypes: Sequence[DType]) -> bool:
-        with np.errstate(all="ignore"):
-            return not self(*(np.zeros(1, dtype) for dtype in dtypes)).any()
+    @cached_property
+    def slots(self) -> list[int]:
+        """The places of the operands in `template`."""
+        return [place for place, constant in enumerate(self.template) if constant is None]
+
+    @cached_property
+    def takes_out(self) -> bool:
+        is_adapted = self.is_masked or self.widens or self.options or self.output is not None
+        is_plain_ufunc = isinstance(self.function, np.ufunc) and not is_adapted
+        return is_plain_ufunc or self.function is scaled_entries
+
+    @cached_property
+    def nanoseconds(self) -> float:
+        return 8 if _SLOW_FUNCTIONS.match(self.function.__name__) else 0.6
+
+    @cached_property
+    def keywords(self) -> dict[str, Any]:
+        return dict(self.options)
 
     def __repr__(self) -> str:
         def spelled(value: Any) -> Any:
@@ -94,12 +119,35 @@ def formula_of(
     **options: Any,
 ) -> Formula:
     """Tried on one cell, so that NumPy's errors are raised now. `gates` index `template`."""
-    fields = (tuple(template), np.dtype(bool), _identity(function), tuple(options.items()))
-    formula = Formula(function, *fields, output, is_masked)
+    may_divide_by_zero = function is np.divide and not (template[0] or template[1])
+    warns = may_divide_by_zero and np.geterr()["invalid"] != "ignore"
+    # Constants that compare equal may still differ in type, or in the sign of zero.
+    spelling: list[Any] = [
+        (type(x), isinstance(x, _INEXACT) and repr(x))
+        for x in (*template, *options.values())
+        if x is not None
+    ]
+    fields = tuple(template), tuple(dtypes), output, is_masked, tuple(gates), warns
+    return _formula_of(function, *fields, tuple(options.items()), tuple(spelling))
+
+
+@lru_cache(maxsize=1024)
+def _formula_of(
+    function: Callable[..., Any],
+    template: tuple[Any, ...],
+    dtypes: tuple[DType, ...],
+    output: int | None,
+    is_masked: bool,
+    gates: Sequence[int],
+    warns: bool,
+    options: tuple[tuple[str, Any], ...],
+    spelling: Hashable,
+) -> Formula:
+    fields = (template, np.dtype(bool), _identity(function), options, output, is_masked)
+    formula = Formula(function, *fields)
     with np.errstate(all="ignore"):
-        raw = np.asarray(formula.unconverted(*(np.ones(1, dtype) for dtype in dtypes))).dtype
-    slots = [place for place, constant in enumerate(template) if constant is None]
-    values = range(len(template) - is_masked)
+        raw = np.asarray(formula.unconverted([np.ones(1, dtype) for dtype in dtypes])).dtype
+    slots, values = formula.slots, range(len(template) - is_masked)
     gates = [*gates, *range(len(values), len(template))]
     if function in (np.logical_and, np.bitwise_and):
         gates += values
@@ -107,20 +155,24 @@ def formula_of(
         value is None or isinstance(value, int) or np.isfinite(value) for value in template
     )
     is_plain_pair = len(slots) == len(template) == 2 and not options
-    return replace(
+    formula = replace(
         formula,
         dtype=value_dtype(raw),
         widens=raw == np.float16 and isinstance(function, np.ufunc) and function is not np.ldexp,
         gates=tuple(slots.index(place) for place in gates if place in slots),
         factors=tuple(range(len(slots))) if is_product and not options else (),
         sign=((function is np.add) - (function is np.subtract)) * is_plain_pair,
-        warns=function is np.divide and np.geterr()["invalid"] != "ignore",
+        warns=warns,
     )
+    with np.errstate(all="ignore"):
+        keeps_zero = not formula(*(np.zeros(1, dtype) for dtype in dtypes)).any()
+    gates = (0,) if keeps_zero and len(dtypes) == 1 else formula.gates
+    return replace(formula, gates=gates, keeps_zero=keeps_zero)
 
 
-def apply(blocks: Sequence[Block], formula: Formula, shape: Shape) -> Block:
-    result = elementwise.apply(formula, blocks, shape)
-    if formula.warns and any(has_nan(buffer) for buffer in result.buffers().values()):
+def apply(blocks: Sequence[Block], formula: Formula, shape: Shape, is_final: bool = True) -> Block:
+    result = elementwise.apply(formula, blocks, shape, is_final)
+    if formula.warns and any(map(has_nan, result.buffers().values())):
         test = replace(formula, function=_both_zero, dtype=np.dtype(bool), options=())
         policy = np.geterr()["invalid"]
         if policy != "ignore" and count_nonzero(elementwise.apply(test, blocks, shape)):
@@ -167,9 +219,9 @@ def times(a: Array, b: Array) -> Any:
     return np.where((a != 0) & (b != 0), product, 0) if has_nan(product) else product
 
 
-def scaled_entries(values: Array, norms: Array, to: DType) -> Any:
+def scaled_entries(values: Array, norms: Array, to: DType, out: Array | None = None) -> Any:
     """values / norms, where neither is zero."""
-    scaled = np.empty(np.broadcast_shapes(values.shape, norms.shape), to)
+    scaled = np.empty(np.broadcast(values, norms).shape, to) if out is None else out
     np.divide(values, norms, out=scaled)  # which casts in small pieces, with no wide copy
     if not is_finite(scaled):
         np.copyto(scaled, 0, where=(values == 0) | (norms == 0))

@@ -12,6 +12,7 @@ from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, in_memory_part, new_task
+from dsparse.plan.costs import COPY_BYTE, unless_self_shared
 from dsparse_blocks.arrays import indexing
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.combine import assemble
@@ -46,12 +47,29 @@ def _cuts_of(picks: range, cuts: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted({0, len(picks), *edges}))
 
 
+def _selection_seconds(block: Block, shape: Shape) -> float:
+    """To select `shape` of a block. Only the axis that is stored first can be skipped along."""
+    if 0 in shape:
+        return math.inf
+    shares = [size / whole for size, whole in zip(shape, block.shape, strict=True)]
+    first = next((axis for axis in block.order[:-1] if block.shape[axis] > 1), None)
+    read = math.prod(x if axis == first else max(x, 1) for axis, x in enumerate(shares))
+    return unless_self_shared(read * block.nbytes * COPY_BYTE)
+
+
 class Slice(Node):
     op = "slice"
+    plan_fields = ("ranges",)
 
     def __init__(self, source: Node, ranges: Ranges, is_shown: bool) -> None:
         super().__init__(tuple(map(len, ranges)), source.dtype, source)
         self.ranges, self.is_shown = ranges, is_shown
+
+    def seconds(self, *blocks: Block) -> float:
+        return _selection_seconds(blocks[0], self.shape)
+
+    def run(self, *blocks: Block) -> Block:
+        return indexing.take_ranges(blocks[0], self.ranges)
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), ranges = inputs, self.ranges
@@ -114,6 +132,12 @@ class Take(Node):
         shape = (*source.shape[:axis], len(picks), *source.shape[axis + 1 :])
         super().__init__(shape, source.dtype, source)
         self.axis, self.picks = axis, picks
+
+    def seconds(self, *blocks: Block) -> float:
+        return _selection_seconds(blocks[0], self.shape)
+
+    def run(self, *blocks: Block) -> Block:
+        return _take(blocks[0], self.axis, self.picks)
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), axis, picks = inputs, self.axis, self.picks

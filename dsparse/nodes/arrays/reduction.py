@@ -9,12 +9,12 @@ from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived, unrav
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, estimated_part, new_task
-from dsparse.plan.costs import sum_fan_in
+from dsparse.plan.costs import PASS_BYTE, sum_fan_in, unless_self_shared
 from dsparse.plan.tree import tree_reduce
 from dsparse.run.fusion import recomputed
 from dsparse_blocks.arrays import reduction
 from dsparse_blocks.arrays.reducers import Reducer
-from dsparse_blocks.core.block import Order
+from dsparse_blocks.core.block import Block, Order
 from dsparse_blocks.core.dtypes import DType, Shape
 
 _GROUP_BYTES = 24  # a group's id, and a state of up to three numbers
@@ -26,6 +26,8 @@ _SMALL_BYTES, _SMALL_FAN_IN = 1 << 16, 32
 class Reduce(Node):
     """Requires that no reduced axis has length 0, and that a group of zeros reduces to zero."""
 
+    plan_fields = ("reducer", "axes", "origins")
+
     def __init__(
         self, op: str, reducer: Reducer, source: Node, axes: Order, keepdims: bool, dtype: DType
     ) -> None:
@@ -34,6 +36,25 @@ class Reduce(Node):
         shape = tuple(1 if x in axes else source.shape[x] for x in self.origins)
         super().__init__(shape, dtype, source)
         self.op, self.reducer, self.axes = op, reducer, axes
+
+    def seconds(self, *blocks: Block) -> float:
+        return (
+            unless_self_shared(blocks[0].nbytes * PASS_BYTE / 2)
+            if 0 not in self.shape
+            else math.inf
+        )
+
+    def run(self, *blocks: Block) -> Block:
+        partial = reduction.reduce(self.reducer, blocks[0], self.axes, self._strides(), 0)
+        return reduction.finish(self.reducer, [partial], self.shape, self.dtype)
+
+    def _strides(self) -> Shape:
+        """The step in position along each axis, for a reducer that gives positions; else zeros."""
+        shape, axes = self.inputs[0].shape, self.axes if self.reducer.takes_positions else ()
+        return tuple(
+            math.prod(shape[later] for later in axes if later > axis) if axis in axes else 0
+            for axis in range(len(shape))
+        )
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), axes = inputs, self.axes
@@ -74,12 +95,7 @@ class Reduce(Node):
 
     def _terms(self, grid: Grid, indices: list[Index], groups: int, machine: Machine) -> list[Part]:
         """A partial result for each part at `indices`, and one for the line's empty grid cells."""
-        axes, reducer = self.axes, self.reducer
-        strides = tuple(
-            math.prod(grid.shape[later] for later in axes if later > axis)
-            * (axis in axes and reducer.takes_positions)
-            for axis in range(len(grid.shape))
-        )
+        axes, reducer, strides = self.axes, self.reducer, self._strides()
 
         def position(index: Index) -> int:
             return sum(grid.cuts[axis][index[axis]] * strides[axis] for axis in axes)

@@ -9,11 +9,11 @@ from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, in_memory_part, new_task
 from dsparse.model.sample import refine
-from dsparse.plan.costs import Operand
+from dsparse.plan.costs import PASS_BYTE, SORT_ENTRY, Operand, unless_self_shared
 from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles, spans_of
 from dsparse_blocks.arrays.reshape import Group, axis_groups, reshape
-from dsparse_blocks.core.block import Order, long_axes
+from dsparse_blocks.core.block import Block, Order, long_axes
 from dsparse_blocks.core.dtypes import MAX_EXTENT, Shape
 
 Edges = tuple[int, ...]
@@ -25,7 +25,8 @@ _FEW_PIECES = 64
 
 def with_rank(node: Node, rank: int) -> Node:
     """With leading axes of length one, as broadcasting adds them."""
-    return reshaped(node, (1,) * (rank - len(node.shape)) + node.shape)
+    missing = rank - len(node.shape)
+    return reshaped(node, (1,) * missing + node.shape) if missing else node
 
 
 def reshaped(node: Node, shape: Shape, is_shown: bool = False) -> Node:
@@ -35,10 +36,22 @@ def reshaped(node: Node, shape: Shape, is_shown: bool = False) -> Node:
 
 class Reshape(Node):
     op = "reshape"
+    plan_fields = ()
 
     def __init__(self, source: Node, shape: Shape, is_shown: bool) -> None:
         super().__init__(shape, source.dtype, source)
         self.is_shown = is_shown
+
+    def seconds(self, *blocks: Block) -> float:
+        (block,) = blocks
+        if [n for n in block.shape if n != 1] == [n for n in self.shape if n != 1]:
+            return unless_self_shared(block.nbytes * PASS_BYTE * block.is_compressed)
+        may_materialize = block.fill is not None and block.fill.size > 1
+        size = math.prod(self.shape) if may_materialize else block.values.size
+        return unless_self_shared(size * SORT_ENTRY)
+
+    def run(self, *blocks: Block) -> Block:
+        return reshape(blocks[0], self.shape)
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,) = inputs

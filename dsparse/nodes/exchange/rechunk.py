@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from dsparse.model.grid import Grid
+from dsparse.model.grid import Cuts, Grid
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.plan.chunks import KEEP, Chunking
@@ -28,6 +28,10 @@ def recut(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:
         return replace(grid, choice=None, whole=whole, fine_cuts=None)
     if are_too_fine(grid, cuts):
         return replace(grid, choice=None, fine_cuts=cuts)
+    return with_cuts(grid, cuts, machine)
+
+
+def with_cuts(grid: Grid, cuts: Cuts, machine: Machine) -> Grid:
     tiles = cut_tiles(grid, [spans_of(axis_cuts) for axis_cuts in cuts], machine)
     parts = {
         index: tile if id(tile) in grid.part_ids else reformatted_tile(tile)

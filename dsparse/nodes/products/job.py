@@ -4,34 +4,28 @@ import math
 from collections.abc import Sequence
 
 from dsparse.model.grid import Grid
-from dsparse.model.machine import Machine
 from dsparse.model.part import Part, bytes_for
+from dsparse.nodes.products.costs import (
+    GRAM_PRODUCT,
+    ROW_VISIT,
+    WRITE_BYTE,
+    blas_seconds,
+    kernel_seconds,
+    undivided_seconds,
+    visit_seconds,
+)
 from dsparse.nodes.products.pruning import kept_entries
 from dsparse.plan.costs import SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
 from dsparse.plan.estimate import ProductEstimate, is_dense
 from dsparse_blocks.arrays.pruning import Pruning
-from dsparse_blocks.core.block import BUFFERS, Order
+from dsparse_blocks.core.block import BUFFERS, Block, Order
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.products.gram import gram_pays
 from dsparse_blocks.products.matmul import blas_pays
 from dsparse_blocks.products.sparse import goes_by_columns
 
-# Seconds, on the scale of `plan.costs`.
-_SPARSE_PRODUCT = 1.5e-9  # one multiplication of compressed rows
-_SPARSE_RESULT = 6e-9  # sorting and writing one entry of their result
-_ROW_VISIT = 1.2e-8  # one entry of the left side finding its row of the right
-_DENSE_VISIT = 5e-9  # the same, where that row is dense
-_VECTOR_VISIT = 2e-9  # the same, where it is one value
-_MIXED_BYTE = 6e-11  # one byte of a dense row, times one entry
-_BLAS_BYTE = 6e-12  # one multiplication, for each byte of the dtype
-_WRITE_BYTE = 3e-10
-_GRAM_PRODUCT = 5e-10  # one multiplication of X.T @ X, where symmetry saves half
-
 # A threshold is guessed to keep this share of a product, or as much as its operands hold.
 _THRESHOLD_SHARE = 0.01
-
-# X.T @ X is a sum of dense partial results if each takes at most this many times X's bytes.
-_GRAM_SHARE = 4
 
 
 def _is_gram(a: Grid, b: Grid) -> bool:
@@ -39,35 +33,44 @@ def _is_gram(a: Grid, b: Grid) -> bool:
     a, b = a.joined, b.joined
     if len(a.shape) != 2 or a.cuts != b.cuts[::-1] or len(a.parts) != len(b.parts):
         return False
-    return all(_are_transposes(part, b.parts.get(index[::-1])) for index, part in a.parts.items())
+    return all(
+        _are_transposed_parts(part, b.parts.get(index[::-1])) for index, part in a.parts.items()
+    )
 
 
-def _are_transposes(a: Part, b: Part | None) -> bool:
+def _are_transposed_parts(a: Part, b: Part | None) -> bool:
     if b is None or a.source.key == b.source.key:
         return b is not None and a.axes != b.axes
-    # A transpose that was computed has a different key, but still shares its buffers.
-    x, y = a.block, b.block
-    if x is None or y is None or x.order == y.order or x.fill is not None:
-        return False
-    return all(getattr(x, name) is getattr(y, name) for name in BUFFERS)
+    return bool((x := a.block) and (y := b.block) and are_transposes(x, y))
+
+
+def are_transposes(a: Block, b: Block) -> bool:
+    """Whether two blocks are one matrix's buffers, stored the two ways round."""
+    is_shared = a.values is b.values and all(getattr(a, x) is getattr(b, x) for x in BUFFERS)
+    return is_shared and a.fill is None and a.ndim == b.ndim == 2 and a.order != b.order
 
 
 class ProductJob:
     """A product's estimates and its `Job`. `inputs` are the two sides, and perhaps a mask."""
 
     def __init__(
-        self, inputs: Sequence[Grid], shape: Shape, dtype: DType, pruning: Pruning | None
+        self,
+        inputs: Sequence[Grid],
+        shape: Shape,
+        dtype: DType,
+        pruning: Pruning | None,
+        is_auto: bool,
     ) -> None:
         a, b, *masks = inputs
         self.sides, self.dtype, self.pruning = (a, b), dtype, pruning
-        self.drops = bool(masks or pruning)
-        self.is_gram = not self.drops and _is_gram(a, b)
+        self.is_filtered = bool(masks or pruning)
+        self.is_gram = not self.is_filtered and _is_gram(a, b)
         self.estimate = estimate = ProductEstimate(a, b, shape)
         self.products, self.entries = estimate.products, estimate.entries
         self.axes = a_axes, b_axes = estimate.axes
         self.sizes, inner = estimate.sizes, len(shape)
-        self.rows = rows = tuple(axis for axis in a_axes[:-1] if axis is not None)
-        self.columns = columns = tuple(x for x in b_axes if x is not None and x not in a_axes)
+        self.rows = tuple(axis for axis in a_axes[:-1] if axis is not None)
+        self.columns = tuple(x for x in b_axes if x is not None and x not in a_axes)
         self.is_dense = is_dense(a), is_dense(b)
         self.by_columns = [side.order[-1] != len(side.shape) - 1 for side in self.sides]
 
@@ -79,10 +82,11 @@ class ProductJob:
             self.products *= share if any(self.is_dense) else 1
 
         densities = [side.entries / math.prod(side.shape) for side in self.sides]
-        is_sparse_pair = not (self.drops or any(self.is_dense))
+        is_sparse_pair = not (self.is_filtered or any(self.is_dense))
         self.uses_blas = is_sparse_pair and blas_pays(densities[0], densities[1], dtype)
 
         flipped = self.is_flipped(1, 1)
+        self.undivided = 0.0  # seconds of the arithmetic that count as a pass over the sparse side
         operands = [self._operand(side, flipped) for side in (0, 1)]
         operands += [Operand(mask, tuple(range(inner))) for mask in masks]
         result_bytes = bytes_for(shape, self.order(flipped), self.entries, dtype)
@@ -90,68 +94,59 @@ class ProductJob:
         if self.pruning is not None and self.pruning.k is None:
             guess = max(a.nbytes + b.nbytes, kept_bytes * _THRESHOLD_SHARE)
             kept_bytes = min(kept_bytes, int(guess))
-        # Partial sums cannot be pruned, so with pruning the rows may need cuts to fit memory too.
-        summed = ((inner,), rows) if self.pruning else ((inner,),)
-        splits = {
-            "rows": Split((rows,), (rows,)),
-            "columns": Split((columns,), (columns,)),
-            "inner": Split(summed, ((inner,),)),
-            "grid": Split((rows, columns, (inner,)), (rows, columns)),
-        }
+        splits, fixed = self._splits(flipped, is_auto)
+        if self.uses_blas:
+            seconds = blas_seconds(math.prod(self.sizes), kept_bytes, dtype)
+        else:
+            seconds = kernel_seconds(self.is_dense, self.products, self.kept, kept_bytes, dtype)
+        is_symmetric = self.is_gram and gram_pays(self.sizes[0], self.products)
         self.job = Job(
             self.sizes,
             operands,
-            {"columns": splits["columns"]} | splits if flipped else splits,
+            splits,
             estimate.work,
-            self._kernel_seconds(kept_bytes) + sum(operand.rescan for operand in operands),
+            max(seconds - self.undivided, 0) + sum(operand.rescan for operand in operands),
             tuple(range(inner)),
             result_bytes,
             self.products * (dtype.itemsize + 4),
             kept_share=kept_bytes / max(result_bytes, 1),
+            fixed=fixed,
+            whole_result_seconds=self.products * GRAM_PRODUCT if is_symmetric else math.inf,
         )
 
-    def narrow_choice(self, machine: Machine) -> None:
-        """Restrict the splits for X.T @ X and dense Dask arrays, which the cost model misjudges."""
-        job, dense_bytes = self.job, math.prod(self.sizes[:-1]) * self.dtype.itemsize
-        is_small = dense_bytes <= min(machine.piece_bytes / 2, _GRAM_SHARE * self.sides[0].nbytes)
-        if self.is_gram and is_small and gram_pays(self.sizes[0], self.products):
-            job.splits = {"inner": job.splits["inner"]}
-            job.seconds = min(job.seconds, self.products * _GRAM_PRODUCT)
-            for operand in job.operands:
-                operand.prepare = 0
-            return
-        for side, (name, other) in enumerate((("rows", self.columns), ("columns", self.rows))):
+    def _splits(self, flipped: bool, is_auto: bool) -> tuple[dict[str, Split], dict[int, Shape]]:
+        """The splits, likeliest to win first, and the cuts that are imposed on all of them."""
+        rows, columns, inner = self.rows, self.columns, (len(self.sizes) - 1,)
+        for side, (name, other) in enumerate((("rows", columns), ("columns", rows))):
             grid = self.sides[side]
             is_only_dense = self.is_dense[side] and not self.is_dense[1 - side]
-            if grid.statistics.has_user_cuts and is_only_dense:
+            if is_auto and grid.statistics.has_user_cuts and is_only_dense:
+                # The result keeps the chunks of a user's dense Dask array.
                 spans = zip(self.axes[side], grid.cuts, strict=True)
-                job.fixed = {x: cuts for x, cuts in spans if x is not None and x in job.result_axes}
-                free = tuple(axis for axis in other if axis not in job.fixed)
-                job.splits = {
-                    name: Split((free,), ()),
-                    "inner": Split((free, (len(job.shape) - 1,)), ()),
-                }
-
-    def _kernel_seconds(self, result_bytes: float) -> float:
-        if self.uses_blas:
-            cells = math.prod(self.sizes) * self.dtype.itemsize
-            return cells * _BLAS_BYTE + result_bytes * _WRITE_BYTE
-        if not any(self.is_dense):
-            return self.products * _SPARSE_PRODUCT + self.kept * _SPARSE_RESULT
-        per_byte = _BLAS_BYTE if all(self.is_dense) and self.dtype.kind in "fc" else _MIXED_BYTE
-        return self.products * self.dtype.itemsize * per_byte + result_bytes * _WRITE_BYTE
+                fixed = {x: cuts for x, cuts in spans if x is not None and x not in inner}
+                free = tuple(axis for axis in other if axis not in fixed)
+                return {name: Split((free,), ()), "inner": Split((free, inner), ())}, fixed
+        splits = {
+            "rows": Split((rows,), (rows,)),
+            "columns": Split((columns,), (columns,)),
+            # Partial sums cannot be pruned, so with pruning the rows may need cuts for memory too.
+            "inner": Split((inner, rows) if self.pruning else (inner,), (inner,)),
+            "grid": Split((rows, columns, inner), (rows, columns)),
+        }
+        first = "columns" if flipped else "rows"
+        return {first: splits[first]} | splits, {}
 
     def is_flipped(self, row_pieces: int, column_pieces: int) -> bool:
         """Whether kernels compute (B.T @ A.T).T, going through B entry by entry instead of A."""
         (a, b), (a_dense, b_dense) = self.sides, self.is_dense
-        if self.drops:
+        if self.is_filtered:
             return False
         if a_dense or b_dense:
             return a_dense and not b_dense
         flipped = goes_by_columns(self.by_columns[0], a.entries, self.by_columns[1], b.entries)
         # Reordering both sides once costs less than going through a shared one many times.
         scans = a.entries * column_pieces, b.entries * row_pieces
-        saved = (scans[flipped] - scans[not flipped] - self.products) * _ROW_VISIT
+        saved = (scans[flipped] - scans[not flipped] - self.products) * ROW_VISIT
         return flipped != (saved > 2 * (a.entries + b.entries) * SORT_ENTRY)
 
     def order(self, flipped: bool) -> Order:
@@ -161,7 +156,7 @@ class ProductJob:
     def wanted_order(self, side: int, flipped: bool) -> Order | None:
         """The storage order that a side must be converted to, or None if it needs no change."""
         grid, other = self.sides[side], self.sides[1 - side]
-        if self.drops and side and all(self.is_dense):
+        if self.is_filtered and side and all(self.is_dense):
             return None
         if len(grid.shape) != 2 or self.by_columns[side] == flipped or self.is_dense[1 - side]:
             return None  # opposite a dense side, kernels accept either order
@@ -173,11 +168,18 @@ class ProductJob:
         grid, dense = self.sides[side], self.is_dense[side]
         operand = Operand(grid, self.axes[side])
         if self.uses_blas:  # each task makes its tiles dense
-            operand.rescan = math.prod(grid.shape) * self.dtype.itemsize * _WRITE_BYTE
+            operand.rescan = math.prod(grid.shape) * self.dtype.itemsize * WRITE_BYTE
         elif side == flipped and not dense:
             other = self.sides[1 - side]
-            visit = _DENSE_VISIT if math.prod(other.shape) > self.sizes[-1] else _VECTOR_VISIT
-            operand.rescan = grid.entries * (visit if any(self.is_dense) else _ROW_VISIT)
+            width = math.prod(other.shape) / self.sizes[-1]
+            operand.rescan = grid.entries * visit_seconds(any(self.is_dense), width)
+            if any(self.is_dense) and width > 1:
+                self.undivided = grid.entries * undivided_seconds(width, self.dtype)
+                operand.rescan += self.undivided
+                # Entries pick rows by their stored column: of the dense side, or of the result.
+                picked = (self.axes[side][grid.order[-1]], *(self.rows if side else self.columns))
+                axes = tuple(axis for axis in picked if axis is not None)
+                operand.table = grid.shape[grid.order[-1]] * width * self.dtype.itemsize, axes
         if self.wanted_order(side, flipped):
             operand.prepare = grid.nbytes * TRANSPOSE_BYTE if dense else grid.entries * SORT_ENTRY
         return operand

@@ -19,6 +19,7 @@ from dsparse_blocks.products.kron import kron
 
 class Kron(Node):
     op = "kron"
+    plan_fields = ()
 
     def __init__(self, a: Node, b: Node) -> None:
         shape = within_limits(tuple(x * y for x, y in zip(a.shape, b.shape, strict=True)))

@@ -1,23 +1,29 @@
 """The node of a product. Every split is a preset of one grid of row, column and inner cuts."""
 
+import math
+from functools import lru_cache
+
 import numpy as np
 
 from dsparse.common.arguments import within_limits
 from dsparse.model.grid import Grid, derived
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
-from dsparse.nodes.products.job import ProductJob
+from dsparse.nodes.products.costs import block_seconds
+from dsparse.nodes.products.job import ProductJob, are_transposes
 from dsparse.nodes.products.pruning import NOTHING, best_of_rows
-from dsparse.nodes.products.tasks import product_parts
+from dsparse.nodes.products.tasks import multiply_tiles, product_parts
 from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.estimate import can_probe, min_entries
 from dsparse_blocks.arrays.pruning import Pruning
+from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.products.matmul import product_shape
 
 SPLITS = ("rows", "columns", "inner", "grid")
 
 
+@lru_cache(maxsize=1024)
 def result_shape(a: Shape, b: Shape) -> Shape:
     def mismatch(cause: str) -> ValueError:
         return ValueError(f"Cannot multiply a of shape {a} by b of shape {b}: {cause}")
@@ -35,6 +41,7 @@ class Matmul(Node):
     """A mask is boolean and has the result's shape. Vector sides allow no mask or pruning."""
 
     op = "matmul"
+    plan_fields = ("split", "pruning")
 
     def __init__(
         self,
@@ -47,23 +54,32 @@ class Matmul(Node):
     ) -> None:
         super().__init__(result_shape(a.shape, b.shape), dtype, a, b, *([mask] if mask else []))
         self.split, self.pruning = split, pruning
-        self.rough: tuple[float, float] | None = None  # (work, entries), cached by chain reordering
+        self.work_and_entries: tuple[float, float] | None = None  # cached by chain reordering
+
+    def seconds(self, *blocks: Block) -> float:
+        is_plain = self.split == "auto" and blocks[0].ndim <= 2 and blocks[1].ndim <= 2
+        if not is_plain or self.pruning == NOTHING:
+            return math.inf
+        return block_seconds(blocks[0], blocks[1], self.dtype)
+
+    def run(self, *blocks: Block) -> Block:
+        a, b, mask = blocks[0], blocks[1], blocks[2] if blocks[2:] else None
+        is_gram = mask is None and self.pruning is None and are_transposes(a, b)
+        return multiply_tiles(None if is_gram else a, b, mask, self.pruning, self.dtype)
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         a, b = inputs[:2]
         if not all(grid.parts for grid in inputs) or self.pruning == NOTHING:
             split = SPLITS[0] if self.split == "auto" else self.split
             return all_zeros(self.shape, self.dtype, split)
-        product = ProductJob(inputs, self.shape, self.dtype, self.pruning)
-        if self.split == "auto":
-            product.narrow_choice(machine)
+        product = ProductJob(inputs, self.shape, self.dtype, self.pruning, self.split == "auto")
         cuts, choice = choose_cuts(product.job, self.split, machine)
         parts = product_parts(product, cuts, choice.runs_anywhere, machine)
         parts, result_cuts = best_of_rows(parts, cuts[:-1], self.dtype, self.pruning, machine)
 
         def min_bytes() -> float:
             is_known = all(can_probe(x) and np.can_cast(x.dtype, self.dtype) for x in inputs)
-            is_known = is_known and not product.drops
+            is_known = is_known and not product.is_filtered
             return min_entries(a, b) * self.dtype.itemsize if is_known else 0
 
         statistics = derived(
@@ -71,8 +87,8 @@ class Matmul(Node):
             basis="at most" if product.kept < product.entries else product.estimate.basis,
             expected_row_length=max(product.kept / max(product.occupied_rows, 1), 1),
             min_bytes=min_bytes,
-            mesh_dimension=None if product.drops else product.estimate.mesh_dimension,
-            has_fill=not product.drops and (a.statistics.has_fill or b.statistics.has_fill),
+            mesh_dimension=None if product.is_filtered else product.estimate.mesh_dimension,
+            has_fill=not product.is_filtered and (a.statistics.has_fill or b.statistics.has_fill),
             has_user_cuts=bool(product.job.fixed),
         )
         return Grid(self.shape, self.dtype, result_cuts, parts, statistics, choice=choice)

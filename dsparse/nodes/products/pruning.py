@@ -93,6 +93,7 @@ def best_of_rows(
 
 class Prune(Node):
     op = "top_k"
+    plan_fields = ("pruning",)
 
     def __init__(self, source: Node, pruning: Pruning) -> None:
         super().__init__(source.shape, source.dtype, source)

@@ -20,7 +20,7 @@ from dsparse_blocks.products import with_fill
 from dsparse_blocks.products.pruned import pruned_matmul
 
 
-def _multiply(
+def multiply_tiles(
     a: Block | None, b: Block, mask: Block | None, pruning: Pruning | None, dtype: DType
 ) -> Block:
     """Without `a`, the left side is the right's transpose."""
@@ -87,7 +87,7 @@ def product_parts(
         shape, is_partial = cell_shape(cuts[:-1], index), counts[index] > 1
         dtype, pruning = (sum_dtype, None) if is_partial else (product.dtype, product.pruning)
         arguments = (None if is_gram else a, b, mask_tiles.get(index), pruning, dtype)
-        source = new_task("matmul", _multiply, *arguments, runs_anywhere=runs_anywhere)
+        source = new_task("matmul", multiply_tiles, *arguments, runs_anywhere=runs_anywhere)
         entries = _kept(product, entries, shape) if pruning else entries
         occupied = (*a.occupied(), *b.occupied(), (0, 1))
         bounds = tuple([occupied[place] for place in places[:-1]])

@@ -57,6 +57,7 @@ class Diagonals(Node):
         super().__init__(chunking.shape, dtype)
         self.diagonals = [run for run in diagonals if run.length and run.values.any()]
         self.chunking = chunking
+        self.local_bytes = sum(run.length for run in self.diagonals) * dtype.itemsize
 
     def _sample(self) -> Sample:
         fractions = strata(POINTS // len(self.diagonals) + 1)

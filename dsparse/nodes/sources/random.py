@@ -14,6 +14,7 @@ from dsparse.model.node import Node
 from dsparse.model.part import bytes_for, estimated_part, new_task
 from dsparse.model.statistics import Statistics
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
+from dsparse.nodes.sources.resident import InMemory
 from dsparse.plan.chunks import Chunking, block_count
 from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block, Box, box_shape, boxes, slab_shape, whole_box
@@ -68,6 +69,7 @@ class Random(Node):
     def __init__(self, chunking: Chunking, dtype: DType, total: int, seed: int) -> None:
         super().__init__(chunking.shape, dtype)
         self.chunking, self.total, self.seed = chunking, total, seed
+        self.local_bytes = total * dtype.itemsize
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, dtype, total = self.shape, self.dtype, self.total
@@ -75,7 +77,7 @@ class Random(Node):
         recipe = (self.seed, shape, dtype, total)
         if total <= _TILE_ENTRIES:  # made at once, so that no task is planned for an empty chunk
             block = _make_block(*recipe, whole_box(shape)) if total else Block.empty(shape, dtype)
-            return with_requested_chunks(Grid.of_block(block), self.chunking, machine)
+            return with_requested_chunks(InMemory.of_block(block).grid, self.chunking, machine)
         tile = _tile_shape(shape, total)
         tiles = tuple(-(-size // step) for size, step in zip(shape, tile, strict=True))
         count = block_count(bytes_for(shape, order, total, dtype), machine)

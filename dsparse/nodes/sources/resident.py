@@ -1,55 +1,117 @@
 """Nodes whose blocks already exist, in this process or on a cluster."""
 
+import math
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from dask.task_spec import DataNode
 
-from dsparse.model.grid import Grid, Index, cell_box, cell_shape, measured
-from dsparse.model.machine import Machine, current_machine
+from dsparse.model.grid import Cuts, Grid, Index, cell_box, cell_shape, count_cells, measured, uncut
+from dsparse.model.machine import BLOCKS_PER_PIECE, Machine, current_machine
 from dsparse.model.node import Node
-from dsparse.model.part import Key, Part, Source, opaque_part, part_of_unknown_size, summarized_part
-from dsparse.model.statistics import Statistics
-from dsparse.plan.chunks import Chunking, parse_chunks
+from dsparse.model.part import (
+    Key,
+    Part,
+    Source,
+    fresh_name,
+    in_memory_part,
+    opaque_part,
+    part_of_unknown_size,
+    summarized_part,
+)
+from dsparse.model.statistics import SiteBoxes, Statistics
+from dsparse.plan.chunks import Chunking, Chunks, parse_chunks
 from dsparse.plan.tiles import are_too_fine
 from dsparse.run.graph import is_future
 from dsparse.run.query import query_blocks
 from dsparse_blocks.core.block import Block, Order, inverse
 from dsparse_blocks.core.crop import crops_as_view, split
-from dsparse_blocks.core.dtypes import Shape
+from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.survey import summarize
 
+# No machine's automatic chunks cut a block of which a piece of this size holds several.
+_TINY_PIECE = 8 << 20
+
 
 class InMemory(Node):
+    """Blocks in this process. Small work reads them as they are, so the grid is made on demand."""
+
     op = "in memory"
     is_resident = True
+    is_variable = False  # see `Source`
+    whole: Block | None = None  # all the values as one block, of which `blocks` are views
+    fine_cuts: Cuts | None = None  # see `Grid`
+    site_boxes: SiteBoxes | None = None  # see `Statistics`
 
-    def __init__(self, grid: Grid) -> None:
-        super().__init__(grid.shape, grid.dtype)
-        self.grid = grid
+    def __init__(
+        self, shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block], **fields: Any
+    ) -> None:
+        super().__init__(shape, dtype)
+        self.cuts, self.blocks, self.local_bytes = cuts, {}, 0
+        for index, block in blocks.items():
+            if not block.is_zero:
+                self.blocks[index] = block
+                self.local_bytes += block.nbytes
+            if block.shape == shape:
+                self.whole = block
+        if fields:
+            vars(self).update(fields)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"name": self.name}
+
+    @staticmethod
+    def of_block(block: Block) -> "InMemory":
+        return InMemory(block.shape, block.dtype, uncut(block.shape), {(0,) * block.ndim: block})
+
+    @cached_property
+    def name(self) -> str:
+        """Of the blocks' keys."""
+        return fresh_name()
+
+    @cached_property
+    def grid(self) -> Grid:  # type: ignore[override]
+        def part(number: int, block: Block) -> Part:
+            return in_memory_part(block, (self.name, number), self.is_variable)
+
+        parts = {index: part(n, block) for n, (index, block) in enumerate(self.blocks.items())}
+        whole = part(-1, self.whole) if self.whole and count_cells(self.cuts) > 1 else None
+        statistics = measured(parts, site_boxes=self.site_boxes)
+        return Grid(
+            self.shape, self.dtype, self.cuts, parts, statistics, whole, None, self.fine_cuts
+        )
+
+    def seconds(self, *blocks: Block) -> float:
+        """A result with no plan is one block, and keeps no chunks or statistics."""
+        return math.inf if self.whole is None or self.fine_cuts or self.site_boxes else 0
+
+    def run(self, *blocks: Block) -> Block:
+        assert self.whole is not None
+        return self.whole
 
 
-def _cut_block(block: Block, chunking: Chunking, machine: Machine) -> Grid:
-    shape, dtype = block.shape, block.dtype
-    whole = Grid.of_block(block)
-    cuts = chunking.cuts(block.nbytes, block.order, lambda: whole.sample, machine)
-    if cuts == whole.cuts:
-        return whole
-    if not chunking.is_automatic and are_too_fine(whole, cuts):
-        automatic = _cut_block(block, parse_chunks("auto", shape), machine)
-        return replace(automatic, fine_cuts=cuts)
+def in_memory_node(block: Block, chunks: Chunks | Chunking) -> InMemory:
+    """The block, cut into `chunks`."""
+    single, shape, dtype = InMemory.of_block(block), block.shape, block.dtype
+    is_tiny = single.local_bytes * BLOCKS_PER_PIECE <= _TINY_PIECE and not single.task_memory
+    if is_tiny and type(chunks) is str and chunks == "auto":  # as a loop's vectors are
+        return single
+    chunking = chunks if isinstance(chunks, Chunking) else parse_chunks(chunks, shape)
+    cuts = chunking.cuts(block.nbytes, block.order, lambda: single.grid.sample, current_machine())
+    if cuts == single.cuts:
+        return single
+    if not chunking.is_automatic and are_too_fine(single.grid, cuts):
+        automatic = in_memory_node(block, "auto")
+        automatic.fine_cuts = cuts
+        return automatic
     pieces = dict(split(block, cuts))
     if chunking.is_automatic and all(crops_as_view(block, cell_box(cuts, i)) for i in pieces):
         # Keep the whole block: with automatic chunks, an operation may re-slice it for free.
-        return replace(Grid.of_blocks(shape, dtype, cuts, pieces), whole=whole.largest)
-    return Grid.of_blocks(shape, dtype, cuts, {i: reformat(piece) for i, piece in pieces.items()})
-
-
-def in_memory_node(block: Block, chunking: Chunking) -> Node:
-    return InMemory(_cut_block(block, chunking, current_machine()))
+        return InMemory(shape, dtype, cuts, pieces, whole=block)
+    return InMemory(shape, dtype, cuts, {i: reformat(piece) for i, piece in pieces.items()})
 
 
 class GridTemplate:
@@ -60,14 +122,14 @@ class GridTemplate:
         self.fine_cuts, self.site_boxes = grid.fine_cuts, grid.statistics.site_boxes
         self.cells = [(index, part.source.key, part.axes) for index, part in grid.parts.items()]
 
-    def of_blocks(self, blocks: Sequence[Block]) -> Node:
+    def of_blocks(self, blocks: Sequence[Block]) -> InMemory:
         """A node of the computed blocks, which are in the order of the keys."""
         viewed = {
             index: block if axes is None else block.transpose(axes)
             for (index, _, axes), block in zip(self.cells, blocks, strict=True)
         }
-        grid = Grid.of_blocks(self.shape, self.dtype, self.cuts, viewed, site_boxes=self.site_boxes)
-        return InMemory(replace(grid, fine_cuts=self.fine_cuts))
+        known = {"fine_cuts": self.fine_cuts, "site_boxes": self.site_boxes}
+        return InMemory(self.shape, self.dtype, self.cuts, viewed, **known)
 
     def of_graph(self, graph: Mapping[Any, Any], rename: Mapping[str, str] | None) -> Node:
         """A node of what Dask returns: blocks, futures, or tasks that it has rewritten."""
@@ -98,20 +160,44 @@ class OnWorkers(Node):
 
     def __init__(self, template: GridTemplate, futures: Sequence[Any]) -> None:
         super().__init__(template.shape, template.dtype)
-        self._template, self._futures = template, futures
+        self.template, self._futures = template, futures
 
-    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        template, parts = self._template, {}
+    def sources(self) -> list[Source]:
         for future in self._futures:
             if future.client is None:  # it was pickled
                 future.bind_client(sys.modules["distributed"].get_client())
-        unknown = [opaque_part(Source(future.key, future=future)) for future in self._futures]
+        return [Source(future.key, future=future) for future in self._futures]
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        template, parts = self.template, {}
+        unknown = list(map(opaque_part, self.sources()))
         summaries = query_blocks(unknown, summarize, [()] * len(unknown))
         for (index, _, axes), part, summary in zip(template.cells, unknown, summaries, strict=True):
             if summary.nnz or summary.entries:
                 known = summarized_part(part.source, template.source_shape(index, axes), summary)
                 parts[index] = _viewed(known, axes)
         return template.grid(parts, measured(parts, site_boxes=template.site_boxes))
+
+
+class Uncounted(Node):
+    """Persisted blocks that later plans know only by the estimates of the plan that made them."""
+
+    op = "persisted"
+    is_resident = True
+
+    def __init__(self, persisted: OnWorkers, grid: Grid) -> None:
+        super().__init__(grid.shape, grid.dtype)
+        self._persisted, self._has_fill = persisted, grid.statistics.has_fill
+        self._estimates = [(x.shape, x.order, x.entries, x.nbytes) for x in grid.parts.values()]
+
+    def counted(self) -> Node:
+        return self._persisted
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        template = self._persisted.template
+        cells = zip(template.cells, self._persisted.sources(), self._estimates, strict=True)
+        parts = {i: Part(source, *counts, axes=axes) for (i, _, axes), source, counts in cells}
+        return template.grid(parts, Statistics("at most", has_fill=self._has_fill))
 
 
 class FromGraph(Node):

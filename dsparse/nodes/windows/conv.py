@@ -62,6 +62,8 @@ def _by_filter_unit(operand: Operand, units: int) -> Operand:
 class Conv(Node):
     """Images are (N, *sizes, C) and filters (*kernel, C / groups, K). A mask has the same rank."""
 
+    plan_fields = ("window", "groups", "method", "split", "is_masked")
+
     def __init__(
         self,
         x: Node,

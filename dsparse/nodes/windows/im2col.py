@@ -25,6 +25,7 @@ _ORDER = (0, 1, 2)
 
 class Im2col(Node):
     op = "im2col"
+    plan_fields = ("window", "channel_major")
 
     def __init__(self, x: Node, window: Window, channel_major: bool) -> None:
         outputs = math.prod(window.outputs(x.shape[1:-1]))

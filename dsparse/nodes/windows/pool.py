@@ -30,6 +30,8 @@ _SCRATCH = 2
 
 
 class Pool(Node):
+    plan_fields = ("window", "averaging")
+
     def __init__(self, x: Node, window: Window, averaging: Averaging | None) -> None:
         shape = within_limits((x.shape[0], *window.outputs(x.shape[1:-1]), x.shape[-1]))
         super().__init__(shape, x.dtype, x)

@@ -13,6 +13,7 @@ class Spread(Node):
     """Cell i moves to i * steps, and zeros come between."""
 
     op = "spread"
+    plan_fields = ("steps",)
 
     def __init__(self, source: Node, steps: Shape) -> None:
         shape = tuple(size * step for size, step in zip(source.shape, steps, strict=True))

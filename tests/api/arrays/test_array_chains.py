@@ -10,6 +10,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_chains_with_rewrites_on_and_off(seed):
     rng = np.random.default_rng(seed)
     for length in [1, 1, 2, 3, 4, 6] * 3:

@@ -31,6 +31,7 @@ FILLS = {
 
 @pytest.mark.parametrize("chunks", ["auto", (ROWS // 4, 200)])
 @pytest.mark.parametrize("name", FILLS)
+@pytest.mark.slow
 def test_a_fill_stays_small(tall, name, chunks, tmp_path):
     coords, values, rows, small = tall
     x, mean = ds.from_coo(coords, values, (ROWS, 300), chunks=chunks), small.sum(0) / ROWS
@@ -58,6 +59,7 @@ def as_dict(tensor):
 
 
 @pytest.mark.parametrize("chunks", ["auto", 2**38, 2**24])
+@pytest.mark.slow
 def test_cost_follows_the_entries(chunks):
     n, far = 2**40, 2**39 + 5
     a = ds.from_coo([[3, 3, far], [3, far, 0]], [1, 3, -2], (n, n), chunks=chunks)
@@ -114,6 +116,7 @@ def test_a_fill_with_no_rule_is_materialised_or_refused(job):
 
 
 @pytest.mark.parametrize("first", [lambda x: x, np.log1p])
+@pytest.mark.slow
 def test_centring_from_store_to_store_holds_few_blocks(tmp_path, first):
     with dask.config.set({"dsparse.task-memory": "2 MB", "num_workers": 2}):
         ds.random((200_000, 200), 0.04, seed=0).write(tmp_path / "x.dsparse")
@@ -162,6 +165,7 @@ def test_reductions_that_wait_for_the_same_results_share_a_pass(tmp_path):
     np.testing.assert_allclose([result.to_numpy() for result in results], expected, rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_shared_passes_over_a_store_hold_few_blocks(tmp_path):
     with dask.config.set({"dsparse.task-memory": "2 MB", "num_workers": 2}):
         ds.random((200_000, 200), 0.04, seed=0).write(tmp_path / "x.dsparse")

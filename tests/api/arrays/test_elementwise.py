@@ -218,6 +218,7 @@ def test_python_conversions():
             wrong(tensor)
 
 
+@pytest.mark.slow
 def test_expressions_pickle_and_may_be_of_any_length():
     tensor = ds.asarray(DENSE, chunks=(2, -1))
     for _ in range(1500):

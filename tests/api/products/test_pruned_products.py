@@ -47,6 +47,7 @@ def some_mask(rng, shape):
 
 @pytest.mark.parametrize("dtype", ["f8", "i8", "?"])
 @pytest.mark.parametrize("split", SPLITS)
+@pytest.mark.slow
 def test_every_split_keeps_the_same(split, dtype):
     rng = np.random.default_rng([SPLITS.index(split), ord(dtype[0])])
     for _ in range(25):

@@ -87,12 +87,14 @@ def test_without_a_copy_memory_is_borrowed():
 
 @pytest.mark.parametrize("form", ["coo", "gcxs", "dok"])
 @pytest.mark.parametrize("fill", [0.0, 1.5, np.nan])
+@pytest.mark.slow
 def test_pydata_sparse(form, fill):
     dense = np.where(np.eye(6) == 0, fill, np.arange(6.0))
     assert_tensor(ds.asarray(sparse.COO.from_numpy(dense, fill_value=fill).asformat(form)), dense)
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.slow
 def test_torch():
     import torch
 

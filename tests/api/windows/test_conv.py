@@ -41,6 +41,7 @@ def check_random_convolution(rng, dtype, **forced):
 
 
 @pytest.mark.parametrize(("split", "method"), list(itertools.product(SPLITS, METHODS)))
+@pytest.mark.slow
 def test_random_convolutions(split, method):
     rng = np.random.default_rng([SPLITS.index(split), METHODS.index(method)])
     for dtype in DTYPES * 2:

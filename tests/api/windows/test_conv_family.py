@@ -33,6 +33,7 @@ def some_crop(rng, shape):
 
 @pytest.mark.parametrize("dtype", ["f8", "i1", "?"])
 @pytest.mark.parametrize("method", ["auto", "direct", "im2col", "dense"])
+@pytest.mark.slow
 def test_convolution_with_fills_and_masks(method, dtype):
     rng = np.random.default_rng([len(method), ord(method[1]), ord(dtype[0])])
     for _ in range(16):
@@ -102,6 +103,7 @@ def test_gradients_are_the_adjoints():
 
 @pytest.mark.parametrize("dtype", ["f8", "i1"])
 @pytest.mark.parametrize("kind", ["max", "avg"])
+@pytest.mark.slow
 def test_pooling(kind, dtype, monkeypatch):
     monkeypatch.setattr(pool, "_LONG_WINDOW", 3)
     rng = np.random.default_rng([ord(kind[0]), ord(dtype[0])])
@@ -195,6 +197,7 @@ def test_onnx_vectors(data):
             )
 
 
+@pytest.mark.slow
 def test_against_pytorch():
     import torch
 

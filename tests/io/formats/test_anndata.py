@@ -82,6 +82,7 @@ def test_labels_of_a_real_file(data):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @both
+@pytest.mark.slow
 def test_round_trips(path, layout):
     rng, turn = np.random.default_rng(LAYOUTS.index(layout)), LAYOUTS.index(layout)
     shapes = [(9, 7), (1, 30), (0, 3), (12, 1), (3, 0)]

@@ -56,6 +56,7 @@ SAVED_FORMS = {
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
 @pytest.mark.parametrize("spell", [str, with_labels])
+@pytest.mark.slow
 def test_saved_forms_equal_the_clean_file(save, pieces, form, spell):
     # Without a header, a line of two cells above labels may be a broken row, and is refused.
     for text in [CLEAN] if (form, spell) == ("title", with_labels) else [CLEAN, ROWS]:

@@ -194,6 +194,7 @@ ds.asarray([[1, 2], [3, 4]], chunks=1).write(sys.argv[1], overwrite=True)
 
 
 @pytest.mark.parametrize("name", ["x.dsparse", "new.dsparse"])
+@pytest.mark.slow
 def test_a_killed_write_changes_nothing_and_the_next_clears_up(store, name):
     target = store.parent / name
     assert subprocess.run([sys.executable, "-c", KILLED, target]).returncode == -signal.SIGKILL

@@ -1,11 +1,12 @@
 """Sorting entries into rows, and rows by column. Every sort here is stable."""
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
-from dsparse_blocks.kernels.base.machine import prefetch
+from dsparse_blocks.kernels.base.machine import CACHED_BYTES, prefetch, size_of
 from dsparse_blocks.kernels.base.ranking import rank
 
 # Ranking a row takes quadratic time, so rows longer than this go through two counting sorts.
 LONGEST_RANKED = 1024
+_WRITES_AHEAD = 24
 
 
 @kernel
@@ -97,3 +98,49 @@ def sort_short_rows(
             target = at(start + smaller + ties[at(smaller)])
             ties[at(smaller)] += 1
             out_indices[target], out_values[target] = columns[at(t)], work_values[at(t)]
+
+
+@kernel
+def count_keys(keys: Array, out_counts: Array) -> None:
+    """out_counts[k] += how many keys equal k."""
+    for p in range(len(keys)):
+        out_counts[at(keys[p])] += 1
+
+
+@kernel
+def counts_to_starts(out_counts: Array, out_indptr: Array) -> None:
+    """Turn out_counts[s, k], the entries that span s has for row k, into where they start.
+
+    Within a row, spans follow one another. `out_indptr` gets the pointers of the whole rows.
+    """
+    start = 0
+    for k in range(out_counts.shape[1]):
+        out_indptr[k] = start
+        for span in range(out_counts.shape[0]):
+            start, out_counts[span, k] = start + out_counts[span, k], start
+    out_indptr[len(out_indptr) - 1] = start
+
+
+@kernel
+def transpose_rows(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    first_row: int,
+    out_starts: Array,
+    out_indices: Array,
+    out_values: Array,
+) -> None:
+    """Write each entry (first_row + i, j) into row j of the transpose, at out_starts[j] onwards."""
+    last = at(indptr[len(indptr) - 1]) - at(1)
+    is_cached = len(values) * size_of(values) <= CACHED_BYTES
+    for i in range(len(indptr) - 1):
+        for p in range(at(indptr[i]), at(indptr[i + 1])):
+            if not is_cached:
+                soon = at(out_starts[at(indices[min(p + at(_WRITES_AHEAD), last)])])
+                prefetch(out_indices, soon)
+                prefetch(out_values, soon)
+            j = at(indices[p])
+            target = at(out_starts[j])
+            out_starts[j] += 1
+            out_indices[target], out_values[target] = first_row + i, values[p]

@@ -92,3 +92,11 @@ def rename_columns(
             count += column >= 0
         out_indptr[i + 1] = count
     return count
+
+
+@kernel
+def repeat_by_rows(indptr: Array, per_row: Array, out: Array) -> None:
+    """out[p] = per_row[i], for each entry p of row i."""
+    for i in range(len(indptr) - 1):
+        for p in range(at(indptr[i]), at(indptr[i + 1])):
+            out[p] = per_row[i]

@@ -45,18 +45,16 @@ def kernel(function: Function) -> Function:
     """
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     compiled._cache = KernelCache(function)
-    input_flags = [
-        not name.startswith(("out", "work")) for name in inspect.signature(function).parameters
-    ]
+    names = inspect.signature(function).parameters
+    inputs = [place for place, name in enumerate(names) if not name.startswith(("out", "work"))]
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        return compiled(
-            *[
-                frozen(argument) if is_input and isinstance(argument, np.ndarray) else argument
-                for argument, is_input in zip(arguments, input_flags, strict=True)
-            ]
-        )
+        passed = list(arguments)
+        for place in inputs:
+            if isinstance(arguments[place], np.ndarray):
+                passed[place] = frozen(arguments[place])
+        return call.compiled(*passed)  # type: ignore[attr-defined]
 
     call.compiled = compiled  # type: ignore[attr-defined]
     return cast(Function, call)

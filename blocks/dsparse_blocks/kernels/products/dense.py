@@ -3,7 +3,7 @@
 These kernels multiply the zeros of the dense side too, so a NaN that they give may be spurious.
 """
 
-from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
 from dsparse_blocks.kernels.base.lanes import (
     Width,
     add_scaled,
@@ -15,6 +15,7 @@ from dsparse_blocks.kernels.base.lanes import (
 )
 from dsparse_blocks.kernels.base.machine import (
     CACHE_LINE,
+    CACHED_BYTES,
     TILE,
     multiply_add,
     prefetch,
@@ -22,7 +23,17 @@ from dsparse_blocks.kernels.base.machine import (
     zero_of,
 )
 
+_ENTRIES_AHEAD = 512
 _ROWS_AHEAD = 20
+
+
+@inlined
+def _prefetch_entries(indices: Array, values: Array, position: int) -> None:
+    """About a short row's worth, well ahead. Short rows hide the stream from the hardware."""
+    ahead = position + at(_ENTRIES_AHEAD)
+    prefetch(values, ahead)
+    prefetch(values, ahead + at(8))
+    prefetch(indices, ahead)
 
 
 @kernel
@@ -32,12 +43,21 @@ def gather_vector(
     """out[i] = sum over k of A[i, k] * vector[k]. Returns (non-zero count, whether any is NaN)."""
     zero = zero_of(values)
     entries, has_nan = 0, False
+    p, one, two = at(indptr[0]), at(1), at(2)
+    is_streamed = len(values) * size_of(values) > 4 * CACHED_BYTES
     for i in range(len(out)):
-        total = zero
-        for p in range(at(indptr[i]), at(indptr[i + 1])):
-            prefetch(values, p + at(CACHE_LINE))  # also stops LLVM emitting slow gathers
+        stop, total, other = at(indptr[i + 1]), zero, zero
+        if is_streamed:
+            _prefetch_entries(indices, values, p)
+        while p + one < stop:  # in pairs, which LLVM does not turn into slow gathers
             total = multiply_add(total, values[p], vector[at(indices[p])])
-        out[i] = total
+            other = multiply_add(other, values[p + one], vector[at(indices[p + one])])
+            p += two
+        if p < stop:
+            total = multiply_add(total, values[p], vector[at(indices[p])])
+            p = stop
+        out[i] = total + other
+        total = out[i]  # in the dtype of `out`, where Numba would widen an integer sum
         entries += total != zero
         has_nan |= total != total
     return entries, has_nan
@@ -80,8 +100,11 @@ def gather_rows(
 @kernel
 def scatter_vector(indptr: Array, indices: Array, values: Array, vector: Array, out: Array) -> None:
     """out[j] += sum over k of A[k, j] * vector[k]"""
+    is_streamed = len(values) * size_of(values) > 4 * CACHED_BYTES
     for k in range(len(vector)):
         factor = vector[k]
+        if is_streamed:
+            _prefetch_entries(indices, values, at(indptr[k]))
         for p in range(at(indptr[k]), at(indptr[k + 1])):
             j = at(indices[p])
             out[j] = multiply_add(out[j], values[p], factor)

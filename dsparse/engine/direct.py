@@ -1,0 +1,40 @@
+"""Computing a small expression with no plan: node by node, each on whole blocks."""
+
+from collections.abc import Sequence
+
+from dsparse.model.machine import local_threads
+from dsparse.model.node import Node
+from dsparse.nodes.arrays.elementwise import Elementwise
+from dsparse.nodes.sources.resident import InMemory
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.threads import IdleThreads
+
+# A few milliseconds of work hold less than this, so a larger limit on tasks cannot be exceeded.
+_MIN_TASK_MEMORY = 64 << 20
+
+
+def run_directly(
+    nodes: Sequence[Node], roots: Sequence[Node], max_seconds: float
+) -> list[InMemory] | None:
+    """The roots' values, or None at the first node that would take longer than `max_seconds`.
+
+    `nodes` are all of the expression's, inputs first. Each is judged by its real inputs.
+    """
+    last_consumers: dict[Node, Node | None] = {x: node for node in nodes for x in node.inputs}
+    for root in roots:
+        last_consumers[root] = None
+    values: dict[Node, Block] = {}
+    with IdleThreads(local_threads()):
+        for node in nodes:
+            blocks = tuple(map(values.__getitem__, node.inputs))
+            is_limited = node.task_memory and node.task_memory < _MIN_TASK_MEMORY
+            if is_limited or node.seconds(*blocks) > max_seconds:
+                return None
+            block = node.run(*blocks)
+            ends_chain = type(node) is Elementwise and type(last_consumers[node]) is not Elementwise
+            values[node] = reformat(block) if ends_chain and block.format == "dense" else block
+            for child in node.inputs:
+                if last_consumers[child] is node:
+                    values.pop(child, None)
+    return [InMemory.of_block(values[root]) for root in roots]
