@@ -1,5 +1,6 @@
 """A product of matrices at the cells of a sparse mask, with no work for any other cell."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,9 +9,10 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.cells import Cells
 from dsparse_blocks.core.dtypes import INT64, Array, as_operand
 from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import compact, locate, table_pays
 from dsparse_blocks.core.memory import allocate
-from dsparse_blocks.core.reorder import columns_as_rows, reorder
+from dsparse_blocks.core.reorder import columns_as_rows, from_matrix, reorder, to_matrix
 from dsparse_blocks.core.rows import (
     compress,
     kernel_operands,
@@ -19,15 +21,18 @@ from dsparse_blocks.core.rows import (
     stored_matrix,
 )
 from dsparse_blocks.kernels.products import masked as kernels
+from dsparse_blocks.products.matmul import block_diagonal
 from dsparse_blocks.products.sparse import compact_columns, join, through_rows
 
 _SORT_STEPS = 12  # moving an entry into another order takes as long as this many look-ups
 
 
 def masked_product(a: Block, b: Block, mask: Block) -> Block:
-    """(a @ b) at the entries of `mask`, for matrices with no fill."""
+    """(a @ b) at the entries of `mask`, for blocks of one rank, two or more, with no fill."""
     if not (a.entries and b.entries and mask.entries):
         return Block.empty(mask.shape, a.dtype)
+    if mask.ndim > 2:
+        return _batched(a, b, mask)
     a, b = (side if side.format == "dense" else compress(side) for side in (a, b))
     if b.is_compressed and not a.is_compressed:
         a, b, mask = (side.transpose((1, 0)) for side in (b, a, mask))
@@ -44,6 +49,20 @@ def masked_product(a: Block, b: Block, mask: Block) -> Block:
         left = (*mask.compressed[:2], _stored_rows_at(a, mask), *kernel_operands(a))
         kernels.masked_by_dense(*left, dense, *steps, as_operand(out))
     return Cells(mask).filled(out, None)
+
+
+def _batched(a: Block, b: Block, mask: Block) -> Block:
+    """As one product of matrices, in which neither side is repeated along a batch axis."""
+    *batch, row, column = range(mask.ndim)
+    shared = tuple(axis for axis in batch if min(a.shape[axis], b.shape[axis]) > 1)
+    left = tuple(axis for axis in batch if b.shape[axis] == 1)
+    right = tuple(axis for axis in batch if axis not in shared + left)
+    x = to_matrix(a, (*shared, *left, *right, row), (column,))
+    y = to_matrix(b, (*shared, row), (*left, *right, column))
+    if shared:
+        x = block_diagonal(x, math.prod(a.shape[axis] for axis in shared))
+    sides = (*shared, *left, row), (*right, column)
+    return reformat(from_matrix(masked_product(x, y, to_matrix(mask, *sides)), mask.shape, *sides))
 
 
 def _stored_rows_at(a: Block, mask: Block) -> Array:

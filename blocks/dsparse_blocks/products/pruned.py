@@ -12,10 +12,11 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.combine import assemble
 from dsparse_blocks.core.crop import crop
 from dsparse_blocks.core.dtypes import INT64, index_dtype
+from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.core.fills import materialize_fill
 from dsparse_blocks.core.formats import DENSE_FROM
 from dsparse_blocks.core.ids import locate, offsets, table_pays
-from dsparse_blocks.core.memory import allocate_entries, require, shrink
+from dsparse_blocks.core.memory import allocate_entries, fits, require, shrink
 from dsparse_blocks.core.outer import broadcast
 from dsparse_blocks.core.reorder import reorder
 from dsparse_blocks.core.rows import compress, row_lengths
@@ -39,6 +40,9 @@ _PANELS_FROM = 16
 # A full BLAS product beats one dot product per cell once the mask keeps this share of the cells.
 _BLAS_FROM_DENSITY = 0.1
 
+# A mask that holds whole lines as its fill is listed cell by cell, if they are under this share.
+_LISTED_SHARE, _LISTED_CELL_BYTES = 0.01, 64
+
 
 def _mask_and_prune(product: Block, mask: Block | None, pruning: Pruning | None) -> Block:
     """Apply the mask, then the pruning, to complete sums."""
@@ -51,12 +55,18 @@ def pruned_matmul(a: Block, b: Block, mask: Block | None, pruning: Pruning | Non
     shape = product_shape(a.shape, b.shape)
     if a.is_zero or b.is_zero or (mask is not None and mask.is_zero):
         return Block.empty(shape, a.dtype)
+    a, b = (reshape(side, (1,) * (len(shape) - side.ndim) + side.shape) for side in (a, b))
+    has_fill = a.fill is not None or b.fill is not None
+    if mask is not None and _saves_work(mask, a, b):
+        multiply = product_with_fills if has_fill else masked_product
+        return _mask_and_prune(multiply(a, b, materialize_fill(mask)), None, pruning)
     if len(shape) == 2:
         return _of_matrices(a, b, mask, pruning)
+    if has_fill and pruning is None:
+        return _mask_and_prune(matmul(a, b), mask, None)
     # Each row of the result must be a row of one matrix product.
     batch, (rows, columns), inner = shape[:-2], shape[-2:], a.shape[-1]
     count = math.prod(batch)
-    a, b = (reshape(side, (1,) * (len(shape) - side.ndim) + side.shape) for side in (a, b))
     left = reshape(broadcast(a, (*batch, rows, inner)), (count * rows, inner))
     if math.prod(b.shape[:-2]) > 1:
         left = block_diagonal(reorder(materialize_fill(left), (0, 1)), count)
@@ -66,13 +76,18 @@ def pruned_matmul(a: Block, b: Block, mask: Block | None, pruning: Pruning | Non
     return reshape(_of_matrices(left, right, flat, pruning), shape)
 
 
+def _saves_work(mask: Block, a: Block, b: Block) -> bool:
+    """Whether to work out the mask's cells one by one, and no others."""
+    cells = math.prod(mask.shape)
+    if mask.fill is not None:
+        has_fill, kept = a.fill is not None or b.fill is not None, count_nonzero(mask)
+        return has_fill and kept < _LISTED_SHARE * cells and fits(kept * _LISTED_CELL_BYTES)
+    is_blas = a.format == b.format == "dense" and a.dtype.kind in "fc"
+    return mask.entries < (_BLAS_FROM_DENSITY if is_blas else DENSE_FROM) * cells
+
+
 def _of_matrices(a: Block, b: Block, mask: Block | None, pruning: Pruning | None) -> Block:
     has_fill = a.fill is not None or b.fill is not None
-    if mask is not None and mask.fill is None:
-        is_blas = a.format == b.format == "dense" and a.dtype.kind in "fc"
-        if mask.entries < (_BLAS_FROM_DENSITY if is_blas else DENSE_FROM) * math.prod(mask.shape):
-            multiply = product_with_fills if has_fill else masked_product
-            return _mask_and_prune(multiply(a, b, mask), None, pruning)
     is_complement = mask is None or (mask.fill is not None and mask.fill.size == 1)
     if pruning and is_complement and "dense" not in (a.format, b.format) and not has_fill:
         return _in_panels(a, b, mask, pruning)

@@ -1,10 +1,11 @@
-"""Products of blocks that may have a fill, which is not materialised if all values are finite.
+"""Products of blocks that may have a fill, which is not materialised.
 
 With A = S + F, where F is the fill and S is sparse, A @ B = S @ T + F @ T + A @ G for B = T + G.
 A fill has rank one, so each term that holds one is a vector, or an outer product of two.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from dsparse_blocks.core.formats import DENSE_FROM
 from dsparse_blocks.products.masked import masked_product
 from dsparse_blocks.products.matmul import matmul as matmul_without_fill
 from dsparse_blocks.products.matmul import product_shape
+from dsparse_blocks.products.nonfinite import nonfinite_product
 
 
 def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
@@ -41,10 +43,12 @@ def product_with_fills(a: Block, b: Block, mask: Block | None, is_gram: bool = F
     def multiply(x: Block, y: Block) -> Block:
         return matmul_without_fill(x, y, is_gram) if mask is None else masked_product(x, y, mask)
 
-    dtype, is_finite = a.dtype, is_all_finite(a) and is_all_finite(b)
-    a, b = (x if is_finite and _is_sparse(x) else materialize_fill(x) for x in (a, b))
+    dtype = a.dtype
+    a, b = (x if _is_sparse(x) else materialize_fill(x) for x in (a, b))
     if a.fill is None and b.fill is None:
         return multiply(a, b)
+    if not (is_all_finite(a) and is_all_finite(b)):
+        return nonfinite_product(a, b, partial(product_with_fills, mask=mask))
     # The terms may nearly cancel, so they are summed in a wide dtype. Booleans become counts.
     b = cast(b, wide := wide_dtype(dtype))
     a = b.transpose((1, 0)) if is_gram else cast(a, wide)
@@ -79,6 +83,6 @@ def _one(like: Block) -> Block:
 
 def _sums(block: Block, axis: int) -> Block:
     axis += block.ndim
-    partial = reduce(Sum(), block, (axis,), (0,) * block.ndim, 0)
+    sums = reduce(Sum(), block, (axis,), (0,) * block.ndim, 0)
     shape = (*block.shape[:axis], 1, *block.shape[axis + 1 :])
-    return finish(Sum(), [partial], shape, block.dtype)
+    return finish(Sum(), [sums], shape, block.dtype)

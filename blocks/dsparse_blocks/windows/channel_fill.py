@@ -16,10 +16,14 @@ from dsparse_blocks.core.memory import require
 from dsparse_blocks.windows.window import Window
 
 
+def has_channel_fill(x: Block) -> bool:
+    """Whether the fill varies along no axis but the channels."""
+    return x.fill is None or x.fill.size == x.fill.shape[-1]
+
+
 def with_channel_fill(x: Block) -> Block:
-    """The same image, with its fill materialised if it varies along any axis but the channels."""
-    fill = fill_array(x)
-    return x if fill.size == fill.shape[-1] else materialize_fill(x)
+    """The same image, with any other fill materialised."""
+    return x if has_channel_fill(x) else materialize_fill(x)
 
 
 def channel_fill(x: Block) -> Array:

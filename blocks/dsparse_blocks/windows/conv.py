@@ -17,11 +17,9 @@ from dsparse_blocks.core.fills import materialize_fill, subtract_fill
 from dsparse_blocks.core.formats import convert, reformat
 from dsparse_blocks.core.ids import locate, match, union
 from dsparse_blocks.core.memory import aligned, allocate
-from dsparse_blocks.core.outer import broadcast
 from dsparse_blocks.core.reorder import reorder, to_matrix
 from dsparse_blocks.core.rows import compress, drop_empty_rows, entry_rows, expand, take_rows
 from dsparse_blocks.core.sorting import sort_entries
-from dsparse_blocks.kernels.base.jit import frozen
 from dsparse_blocks.kernels.base.lanes import width_for
 from dsparse_blocks.kernels.windows.gather import CACHED_OUTPUTS, convolve_sites, convolve_taps
 from dsparse_blocks.kernels.windows.scatter import CACHED_SITES, scatter_sites
@@ -29,12 +27,19 @@ from dsparse_blocks.products.matmul import multiply
 from dsparse_blocks.windows.channel_fill import (
     border_sites,
     channel_fill,
+    has_channel_fill,
     tap_sums,
-    with_channel_fill,
 )
-from dsparse_blocks.windows.im2col import dense_patches, sparse_patches
+from dsparse_blocks.windows.im2col import dense_patches, dense_patches_at, sparse_patches
 from dsparse_blocks.windows.map_filter import filter_map, is_map, map_costs
-from dsparse_blocks.windows.sites import can_scatter, neighbours, reached_sites, scatter_targets
+from dsparse_blocks.windows.masks import at_sites, masked_sites
+from dsparse_blocks.windows.sites import (
+    can_scatter,
+    neighbours,
+    reached_sites,
+    read_sites,
+    scatter_targets,
+)
 from dsparse_blocks.windows.window import Window
 
 Method = Literal["direct", "im2col", "dense"]
@@ -42,8 +47,8 @@ Method = Literal["direct", "im2col", "dense"]
 # The dense method makes its patches in slabs that stay in the cache until they are multiplied.
 _SLAB_BYTES = 1 << 21
 
-# A mask at least this dense saves too little work, so it is applied afterwards.
-_DENSE_MASK = 0.5
+# The dense method gathers the patches of a mask's sites if they are under this share of all sites.
+GATHERED_SHARE = 0.1
 
 # If active sites have more cells per entry than this, a mask does not favour the direct method.
 MAX_EXPANDED = 64
@@ -117,14 +122,21 @@ def convolve(
     """
     shape = (x.shape[0], *window.outputs(x.shape[1:-1]), weight.shape[-1])
     fill = None if bias is None else dense_view(bias).reshape((1,) * (x.ndim - 1) + (-1,))
-    x, weight = with_channel_fill(x), materialize_fill(weight)
-    if x.fill is not None:
-        if x.format == "dense" or not (is_finite(x.fill) and is_finite(weight.values)):
-            x = materialize_fill(x)
-        elif x.dtype.kind == "b":  # booleans cannot be subtracted, so they become counts
-            x, weight, bias = (block and cast(block, INT64) for block in (x, weight, bias))  # type: ignore[assignment]
-            return cast(convolve(x, weight, bias, window, groups, method, mask), np.dtype(bool))
-    targets = None if mask is None else _masked_sites(mask, shape)
+    weight = materialize_fill(weight)
+    stores_fill = x.fill is not None and not (
+        has_channel_fill(x) and is_finite(x.fill) and is_finite(weight.values)
+    )
+    if x.fill is not None and x.format == "dense":
+        x, stores_fill = materialize_fill(x), False
+    if x.fill is not None and not stores_fill and x.dtype.kind == "b":
+        # Booleans cannot be subtracted, so they become counts.
+        x, weight, bias = (block and cast(block, INT64) for block in (x, weight, bias))  # type: ignore[assignment]
+        return cast(convolve(x, weight, bias, window, groups, method, mask), np.dtype(bool))
+    targets = None if mask is None else masked_sites(mask, shape[:-1], lists_fill=stores_fill)
+    if stores_fill and targets is not None:
+        x = at_sites(x, read_sites(targets, x.shape[1:-1], window))
+    elif stores_fill:
+        x = materialize_fill(x)
     if x.fill is None:
         y = _convolve_stored(x, weight, fill, window, groups, method, targets)
     else:
@@ -134,20 +146,6 @@ def convolve(
     if mask is None or (is_at_targets and mask.shape[-1] == 1):
         return reformat(y)
     return masked(reformat(y), mask)
-
-
-def _masked_sites(mask: Block, shape: Shape) -> Array | None:
-    """The output sites at which the mask is true in any channel; None if that is most sites."""
-    if mask.fill is not None or mask.entries >= _DENSE_MASK * math.prod(mask.shape):
-        return None
-    mask = broadcast(mask, (*shape[:-1], mask.shape[-1]))
-    if mask.fill is not None:
-        return None
-    stored_axes = [axis for axis in mask.order if mask.shape[axis] > 1]
-    if mask.is_compressed and mask.shape[-1] == 1 and stored_axes == sorted(stored_axes):
-        return frozen(entry_rows(mask) * INT64.type(mask.columns) + mask.compressed[1])
-    by_site = to_matrix(mask, tuple(range(mask.ndim - 1)), (mask.ndim - 1,))
-    return frozen(drop_empty_rows(by_site).stored_row_ids())
 
 
 def _convolve_stored(
@@ -189,7 +187,10 @@ def _convolve_stored(
             return y
     matrix = _filter_matrix(weight, groups)
     if method == "dense":
-        y = _dense(x, matrix, window)
+        if targets is not None and len(targets) < GATHERED_SHARE * math.prod(shape[:-1]):
+            y = _dense_at(x, matrix, window, targets)
+        else:
+            y = _dense(x, matrix, window)
     else:
         taps = np.unique(drop_empty_rows(matrix).stored_row_ids() // x.shape[-1])
         patches = sparse_patches(x, window, taps=taps)
@@ -323,6 +324,16 @@ def _dense(x: Block, matrix: Block, window: Window) -> Block:
         patches = dense_patches(image[box_slices((box[0], *reads))], tile)
         write_dense(multiply(patches, matrix), out[box_slices(box)].reshape(-1, filters))
     return Block((math.prod(cells), filters), (0, 1), out.reshape(-1, filters))
+
+
+def _dense_at(x: Block, matrix: Block, window: Window, targets: Array) -> Block:
+    x = expand(drop_empty_rows(x))
+    out = allocate((len(targets), matrix.shape[1]), x.dtype, _WHAT, zeros=True)
+    step = max(_SLAB_BYTES // (matrix.shape[0] * x.dtype.itemsize), 1)
+    for first, patches in dense_patches_at(x, window, targets, step):
+        write_dense(multiply(patches, matrix), out[first : first + patches.rows])
+    cells = x.shape[0] * math.prod(window.outputs(x.shape[1:-1]))
+    return Block((cells, matrix.shape[1]), (0, 1), out, row_ids=targets)
 
 
 def _add_bias(y: Block, fill: Array | None) -> Block:

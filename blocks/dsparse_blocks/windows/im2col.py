@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -56,6 +57,24 @@ def dense_patches(x: Array, window: Window, channel_major: bool = False) -> Bloc
         by_tap[:, *written, tap] = x[:, *read]
     matrix = patches.reshape(-1, window.taps * channels)
     return Block(matrix.shape, (0, 1), matrix)
+
+
+def dense_patches_at(
+    x: Block, window: Window, targets: Array, step: int
+) -> Iterator[tuple[int, Block]]:
+    """The tap-major patches of the output sites `targets`, up to `step` at a time.
+
+    Each slab comes with its position in `targets`. `x` has dense rows and no fill.
+    """
+    for pairs in neighbours(x.stored_row_ids(), targets, x.shape[1:-1], window):
+        for first in range(0, len(pairs.indptr) - 1, step):
+            indptr = pairs.indptr[first : first + step + 1]
+            count, run = len(indptr) - 1, slice(indptr[0], indptr[-1])
+            patches = allocate((count, window.taps, x.shape[-1]), x.dtype, _WHAT, zeros=True)
+            rows = np.repeat(np.arange(count), np.diff(indptr))
+            patches[rows, pairs.taps[run]] = x.values[pairs.sites[run]]
+            matrix = patches.reshape(count, -1)
+            yield pairs.rows.start + first, Block(matrix.shape, (0, 1), matrix)
 
 
 def sparse_patches(

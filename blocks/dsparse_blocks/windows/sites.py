@@ -59,6 +59,28 @@ def _shifted(
     return shrink(out, shift_sites(bases, positions, offset, stride, outputs, step, out))
 
 
+def read_sites(targets: Array, sizes: Shape, window: Window) -> Array:
+    """The input sites that any of the output sites `targets` reads."""
+    shape = list(outputs := window.outputs(sizes))
+    for axis in sorted(range(len(sizes)), key=lambda axis: sizes[axis] > outputs[axis]):
+        step = math.prod(shape[axis + 1 :])
+        lines, inner = np.divmod(targets, step, dtype=INT64)
+        outer, positions = np.divmod(lines, shape[axis])
+        bases = outer * (sizes[axis] * step) + inner
+        read = partial(_read_by_tap, bases, positions, window, axis, sizes[axis], step)
+        targets = _union_of(read, range(window.kernel[axis]))
+        shape[axis] = sizes[axis]
+    return targets
+
+
+def _read_by_tap(
+    bases: Array, positions: Array, window: Window, axis: int, size: int, step: int, tap: int
+) -> Array:
+    reads = positions * window.stride[axis] + window.offset(axis, tap)
+    is_real = (reads >= 0) & (reads < size)
+    return np.asarray(bases[is_real] + reads[is_real] * step)
+
+
 def _union_of(stream: Callable[[int], Array], taps: range) -> Array:
     """The union of stream(tap) over `taps`, merged by halves so that few are held at once."""
     if len(taps) == 1:

@@ -76,16 +76,17 @@ def _filtered_product(
             sizes.insert(-1, 1)
         mask = reshaped(mask, tuple(sizes))
         # A mask of whole rows or columns can be applied to an operand instead.
-        if sizes[-1] == 1:
+        if sizes[-1] == 1 < full[-1]:
             a, mask = where(Tensor(mask), Tensor(a), a.dtype.type(0))._node, None
-        elif sizes[-2] == 1:
+        elif sizes[-2] == 1 < full[-2]:
             b, mask = where(Tensor(mask), Tensor(b), b.dtype.type(0))._node, None
         elif mask.shape != full:
             mask = broadcast_to(Tensor(mask), full)._node
     if has_columns or pruning is None:
         return reshaped(Matmul(a, b, dtype, split, mask, pruning), shape)
     # `b` is a vector, so pruning runs across rows. The unpruned product is no larger than `a`.
-    return reshaped(Prune(reshaped(Matmul(a, b, dtype, split), shape or (1,)), pruning), shape)
+    product = reshaped(Matmul(a, b, dtype, split, mask), shape or (1,))
+    return reshaped(Prune(product, pruning), shape)
 
 
 def top_k(a: Any, k: int, axis: int = -1) -> Tensor:

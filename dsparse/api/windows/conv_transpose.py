@@ -12,6 +12,7 @@ from dsparse.nodes.arrays.indexing import sliced
 from dsparse.nodes.arrays.reshape import reshaped
 from dsparse.nodes.arrays.transpose import transposed
 from dsparse.nodes.windows.conv import Conv
+from dsparse.nodes.windows.reach import ReachingMask
 from dsparse.nodes.windows.spread import Spread
 from dsparse_blocks.core.dtypes import Shape
 from dsparse_blocks.windows.window import Window
@@ -150,6 +151,8 @@ def transposed_conv(
     swapped = transposed(grouped, (*range(axes), axes + 2, axes + 1, axes))
     filters = reshaped(swapped, (*kernel, channels // groups, groups * per_group))
     if max(window.stride) > 1:
+        # Spreading stores a fill, so only the part of it that the mask needs may get that far.
+        x = x if mask is None else ReachingMask(x, mask, sizes, window)
         x = Spread(x, (1, *window.stride, 1))
     # Negative padding becomes a crop of the input.
     ranges, padding = [range(size) for size in x.shape], []

@@ -27,7 +27,7 @@ from dsparse.plan.tiles import cut_tiles, spans_of
 from dsparse_blocks.core.block import box_shape
 from dsparse_blocks.core.dtypes import INT64, Array, Shape
 from dsparse_blocks.core.formats import DENSE_FROM
-from dsparse_blocks.windows.conv import MAX_EXPANDED, Method, convolve, method_costs
+from dsparse_blocks.windows.conv import GATHERED_SHARE, MAX_EXPANDED, Method, convolve, method_costs
 from dsparse_blocks.windows.map_filter import is_map
 from dsparse_blocks.windows.window import Window
 
@@ -141,10 +141,8 @@ class Conv(Node):
         scratch = reached * (INT64.itemsize * _WORKING_IDS + 2 * row_bytes * has_fill)
         if image.order[-1] != len(x) - 1 and x[-1] > 1:
             scratch += entries * _REORDER_BYTES
-        if self.method in (
-            None,
-            "direct",
-        ):  # the direct kernel holds every channel of each active site
+        gathers = self.method == "dense" and max_sites < GATHERED_SHARE * cells
+        if self.method in (None, "direct") or gathers:  # these hold all channels of active sites
             sites = min(entries / image.row_length, math.prod(x[:-1]))
             channels = x[-1] if self.method else min(x[-1], MAX_EXPANDED * image.row_length)
             scratch += max(sites * channels - entries, 0) * self.dtype.itemsize
@@ -161,12 +159,16 @@ class Conv(Node):
         window, groups, filters = self.window, self.groups, self.shape[-1]
         units, last = groups if groups > 1 else filters, len(self.shape) - 1
         sites = min(x.entries / x.row_length, math.prod(x.shape[:-1]))
+        max_sites = self._masked_sites(mask, not (mask and mask.statistics.has_fill), self.shape)
+        masked_share = max_sites / math.prod(self.shape[:-1])
 
         def seconds(count: int) -> float:
             weights = weight.entries * count / filters
             costs = method_costs(
                 x.shape, sites, x.entries, count, weights, window, groups, self.dtype
             )
+            if self.method == "dense" and masked_share < GATHERED_SHARE:
+                costs["dense"] *= masked_share
             return (costs[self.method] if self.method else min(costs.values())) * 1e-9
 
         # Finding the sites is priced as two filters, since one alone may use a special kernel.
@@ -191,7 +193,6 @@ class Conv(Node):
             return sample
 
         context = (x, weight, widened_site_boxes(x, window))
-        max_sites = self._masked_sites(mask, not (mask and mask.statistics.has_fill), self.shape)
         _, nbytes, scratch = self._footprint(x.shape, x.entries, self.shape, context, max_sites)
         space = tuple(range(1, last))
         splits = {

@@ -15,7 +15,7 @@ from dsparse_blocks.core.dtypes import INT64, Array
 from dsparse_blocks.windows.window import Window
 
 
-def _halo_spans(window: Window, axis: int, size: int, cuts: Sequence[int]) -> Array:
+def halo_spans(window: Window, axis: int, size: int, cuts: Sequence[int]) -> Array:
     spans = [window.clip(axis, size, span)[0] for span in itertools.pairwise(cuts)]
     return np.array(spans, INT64)
 
@@ -33,7 +33,7 @@ def image_operand(x: Grid, window: Window, channel_axis: int | None, rescan: flo
     prepare = 0 if is_channels_last else x.entries * SORT_ENTRY
     operand = Operand(x, (*range(len(sizes) + 1), channel_axis), rescan, prepare)
     for axis, (size, outputs) in enumerate(zip(sizes, window.outputs(sizes), strict=True)):
-        operand.reads[axis + 1] = partial(_halo_spans, window, axis, size)
+        operand.reads[axis + 1] = partial(halo_spans, window, axis, size)
         inner = _centred_outputs(window, axis, outputs, np.array(x.cuts[axis + 1][1:-1], INT64))
         operand.matching[axis + 1] = tuple(sorted({0, *inner.tolist(), outputs}))
     return operand
