@@ -1,13 +1,36 @@
 """Three ways to group the values of a reduction: by runs, by keys and along axes."""
 
 import math
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 
+from dsparse_blocks.core.block import box_slices, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType
 from dsparse_blocks.core.threads import even_spans, map_spans, row_spans, span_count, sum_spans
-from dsparse_blocks.kernels.arrays.groups import extreme_by_key, sum_by_key, sum_runs
+from dsparse_blocks.kernels.arrays.groups import (
+    add_tallies,
+    common_of_runs,
+    extreme_by_key,
+    sum_by_key,
+    sum_runs,
+    tally_by_key,
+)
+
+
+@cache
+def tally_dtype(dtype: DType) -> DType:
+    """A record of some values: their sum, the value that all have (else NaN), and their count."""
+    wide = np.result_type(dtype, float)
+    return np.dtype([("total", wide), ("common", wide), ("count", float)], align=True)
+
+
+def tallies_of(total: Array, common: Array, count: Array) -> Array:
+    out = np.empty(total.shape, tally_dtype(total.dtype))
+    out["total"], out["common"], out["count"] = total, common, count
+    return out
 
 
 class Groups(Protocol):
@@ -18,6 +41,9 @@ class Groups(Protocol):
         """Each group's result repeated for each of its values, or broadcastable to them."""
 
     def sizes(self) -> Array: ...
+
+    def tally(self, values: Array) -> Array:
+        """A flat array with a record of `tally_dtype` for each group."""
 
 
 class Runs:
@@ -45,6 +71,12 @@ class Runs:
     def sizes(self) -> Array:
         return np.subtract(self.indptr[1:], self.indptr[:-1], dtype=INT64)
 
+    def tally(self, values: Array) -> Array:
+        total = self.reduce(np.add, values, np.result_type(values, float))
+        common = np.full_like(total, np.nan)
+        common_of_runs(self.indptr, values, common)
+        return tallies_of(total, common, self.sizes())
+
 
 def identity_of(ufunc: np.ufunc, dtype: DType) -> Any:
     if ufunc.identity is not None:
@@ -70,8 +102,7 @@ class Keys:
             def add(start: int, stop: int, total: Array) -> None:
                 sum_by_key(self.keys[start:stop], values[start:stop], total)
 
-            count = min(span_count(len(values)), len(values) // (4 * self.count) + 1)
-            sum_spans(add, even_spans(len(values), count), out)
+            sum_spans(add, self._spans(), out)
             return out
         out.fill(identity_of(ufunc, out.dtype))
         if ufunc.identity is None and out.dtype.kind != "c":
@@ -85,6 +116,22 @@ class Keys:
 
     def sizes(self) -> Array:
         return self.reduce(np.add, np.ones(len(self.keys), bool), INT64)
+
+    def tally(self, values: Array) -> Array:
+        def of_span(start: int, stop: int) -> Array:
+            tallies = np.zeros(self.count, tally_dtype(values.dtype))
+            tally_by_key(self.keys[start:stop], values[start:stop], tallies)
+            return tallies
+
+        out, *others = map_spans(of_span, self._spans())
+        for tallies in others:
+            add_tallies(tallies, out)
+        return out
+
+    def _spans(self) -> Sequence[tuple[int, int]]:
+        """Spans of the values for threads to share. Each needs a result for every group."""
+        size = len(self.keys)
+        return even_spans(size, min(span_count(size), size // (4 * self.count) + 1))
 
 
 class Axes:
@@ -103,3 +150,12 @@ class Axes:
     def sizes(self) -> Array:
         size = math.prod(self.shape[axis] for axis in self.axes)
         return np.full(math.prod(self.kept_shape), size, INT64)
+
+    def tally(self, values: Array) -> Array:
+        total = self.reduce(np.add, values, np.result_type(values, float))
+        start = box_slices(whole_box(self.kept_shape))
+        first, last = values[start], np.asarray(np.flip(values, self.axes))[start]
+        is_common = np.ravel(first == last)
+        if is_common.any():  # else the two ends have settled it, with no pass over the rest
+            is_common = self.reduce(np.logical_and, np.asarray(values == first))
+        return tallies_of(total, np.where(is_common, first.ravel(), np.nan), self.sizes())

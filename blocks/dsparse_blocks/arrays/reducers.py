@@ -6,10 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
-from dsparse_blocks.arrays.groups import Axes, Groups
+from dsparse_blocks.arrays.groups import Axes, Groups, tallies_of
 from dsparse_blocks.core.dtypes import INT64, Array, DType
+from dsparse_blocks.kernels.arrays.groups import add_tallies
 
 State = tuple[Array, ...]  # arrays with a value for each group
+
+# Counts are floats, which round past 2**53. Up to 2**48 cells, one missing cell falls below this.
+_FULL_COUNT = 1 - 2.0**-49
 
 
 @cache
@@ -38,6 +42,12 @@ def merged(reducer: Reducer, states: list[State]) -> State:
     """Merge the states element-wise."""
     if len(states) == 1:
         return states[0]
+    if isinstance(reducer, Mean):
+        first, *others = np.broadcast_arrays(*(state[0] for state in states))
+        tallies = first.copy()
+        for other in others:
+            add_tallies(other.ravel(), tallies.reshape(-1))
+        return (tallies,)
     if isinstance(reducer, Sum):  # a sum needs no stacked copy
         total = states[0][0] + states[1][0]
         for (term,) in states[2:]:
@@ -88,6 +98,32 @@ class MagnitudeSum(Sum):
 
     def repeat(self, values: Array, counts: Array, positions: Array) -> State:
         return super().repeat(np.abs(values), counts, positions)
+
+
+@dataclass(frozen=True)
+class Mean(Sum):
+    """The sum over `cells`, or for equal values exactly that value, which the sum would round.
+
+    The state is a tally. As in a sum, zeros may be left out of it: its count then falls short.
+    """
+
+    cells: float  # in each whole group
+
+    def start(self, groups: Groups, values: Array, positions: Array) -> State:
+        return (groups.tally(values),)
+
+    def repeat(self, values: Array, counts: Array, positions: Array) -> State:
+        wide = values.astype(np.result_type(values, float))
+        return (tallies_of(super().repeat(wide, counts, positions)[0], wide, counts),)
+
+    def collapse(self, groups: Groups, state: State) -> State:
+        total, count = (groups.reduce(np.add, state[0][name]) for name in ("total", "count"))
+        return (tallies_of(total, groups.tally(state[0]["common"])["common"], count),)
+
+    def finish(self, state: State) -> Array:
+        total, common, count = (state[0][name] for name in ("total", "common", "count"))
+        is_constant = (common == common) & (count >= self.cells * _FULL_COUNT)
+        return np.where(is_constant, common, total / self.cells)
 
 
 @dataclass(frozen=True)
@@ -161,13 +197,19 @@ def _squares(values: Array) -> Array:
     return np.asarray(values.real**2 + values.imag**2 if values.dtype.kind == "c" else values**2)
 
 
+def _common_or(tallies: Array, means: Array) -> Array:
+    """Equal values are their own mean, with no rounding, so that they have no variance."""
+    return np.where(np.isnan(tallies["common"]), means, tallies["common"])
+
+
 @dataclass(frozen=True)
 class Deviation(_ValueReducer):
     """The sum of squared distances from the mean, with the mean and the count, all in float64."""
 
     def start(self, groups: Groups, values: Array, positions: Array) -> State:
-        counts = groups.sizes().astype(float)
-        means = groups.reduce(np.add, values, np.result_type(values, float)) / counts.clip(min=1)
+        tallies = groups.tally(values)
+        counts = tallies["count"].copy()
+        means = _common_or(tallies, tallies["total"] / counts.clip(min=1))
         return groups.reduce(np.add, _squares(values - groups.spread(means))), means, counts
 
     def repeat(self, values: Array, counts: Array, positions: Array) -> State:
@@ -178,10 +220,9 @@ class Deviation(_ValueReducer):
         squares, means, counts = state
         total = groups.reduce(np.add, counts)
         shares = counts / groups.spread(total)
-        mean = groups.reduce(np.add, means * shares)
-        # A second step takes out the first one's rounding, so equal values have no variance.
-        mean = mean + groups.reduce(np.add, (means - groups.spread(mean)) * shares)
-        deviations = squares + counts * _squares(means - groups.spread(mean))
+        mean = _common_or(groups.tally(means), groups.reduce(np.add, means * shares))
+        # A state of no values is at no distance, or a square that overflows would make NaN of it.
+        deviations = squares + counts * _squares((means - groups.spread(mean)) * (counts > 0))
         return groups.reduce(np.add, deviations), mean, total
 
 

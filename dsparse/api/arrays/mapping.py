@@ -33,6 +33,7 @@ def map_entries(a: Any, f: Callable[..., Any], dtype: DTypeLike | None = None) -
     """Return a lazy tensor of `a` with its non-zeros replaced by `f(values, *coords)`.
 
     f: gets a block's non-zeros in any order, with their int64 coordinates in the whole tensor.
+        It must be pure: it may run twice, or on any cut of the data. It never gets a zero.
     dtype: the result's. By default it is learned by trying `f` on a 1 at the origin.
 
     >>> ds.map_entries([[5, 0], [7, 9]], lambda values, i, j: values * (i != j)).to_numpy()
@@ -54,7 +55,8 @@ def map_blocks(
 ) -> Tensor:
     """Return a lazy tensor of `a` with each chunk replaced by `f(chunk)`.
 
-    f: returns anything of the chunk's shape that `asarray` takes.
+    f: returns anything of the chunk's shape that `asarray` takes. It must be pure: it may run
+        twice, or on any cut of the data. Zeros that it stores explicitly are dropped.
     dtype: the result's. By default it is learned by trying `f` on a chunk of a single 1.
     chunk_type: as in `to_dask`; by default "scipy" for a matrix and "numpy" otherwise. Those take
         memory for every row or cell, so ask for "sparse" if the shape is huge.

@@ -105,6 +105,8 @@ def mean(
 ) -> Tensor:
     """Return a lazy tensor of the means of `a`. See `sum` for `axis`, `dtype` and `keepdims`.
 
+    The mean of equal values is exactly that value, whatever the chunks.
+
     >>> ds.mean([[1, 0, 5], [0, -2, 0]], axis=0).to_numpy()
     array([ 0.5, -1. ,  2.5])
     """
@@ -113,8 +115,11 @@ def mean(
     is_exact_count = node.dtype.kind == "b" and _count(node, axis) < 2**63
     terms = node if node.dtype.kind == out_dtype.kind or is_exact_count else cast(node, out_dtype)
     wide = np.result_type(out_dtype, float)
+    # A sum of booleans is exact, and a narrower result rounds away the error of its sum.
+    if (count := _count(node, axis)) and terms.dtype.kind != "b" and out_dtype == wide:
+        return _reduced("mean", reducers.Mean(float(count)), terms, axis, keepdims, wide)
     total = _reduced("sum", reducers.Sum(), terms, axis, keepdims, wide, 0)
-    means = _divided(total, _count(node, axis), "Mean of empty slice")
+    means = _divided(total, count, "Mean of empty slice")
     return Tensor(cast(means._node, out_dtype))
 
 
@@ -135,6 +140,7 @@ def var(
 ) -> Tensor:
     """Return a lazy tensor of the variances of `a`, worked out about the mean in float64.
 
+    That of equal, finite values is exactly zero, whatever the chunks.
     axis, dtype, keepdims: as in `sum`.
     ddof: the divisor is the number of cells minus this.
 

@@ -134,3 +134,61 @@ def test_normalize_rounds_once_and_keeps_zeros():
     expected = np.array([[0.5, 0.5, 0], [np.nan, 0, np.nan], [0, 0, 0], [1 / 3, 0, 2 / 3]], "f4")
     assert_same(ds.normalize(dense, axis=1, ord=1), expected)
     assert_same(ds.normalize([[0, 2.0], [1, 4]], ord=-np.inf), np.array([[0, 0], [1, 4.0]]))
+
+
+CONSTANTS = {
+    "f8": [7.3, -0.1, 1e308, 5e-324],
+    "f4": [7.3, 1e38],
+    "c16": [7.3 - 0.1j],
+    "c8": [0.1 + 7.3j],
+    "i8": [7, 2**62 + 12345],
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", CONSTANTS)
+def test_a_constant_group_has_its_value_as_mean_and_no_variance(dtype):
+    rng = np.random.default_rng(len(dtype))
+    for _ in range(30):
+        value = np.array(rng.choice(CONSTANTS[dtype]), dtype)
+        dense = random_dense(rng, (int(rng.choice([3, 97, 1000])), 2, 9), dtype, 0.1)
+        dense[..., 4] = value
+        fill = rng.choice(["none", "the value", "by column"])
+        if fill == "none":
+            tensor = any_tensor(rng, dense)
+        else:
+            line = value * (np.arange(9) % 4 == 0) if fill == "by column" else value
+            dense = np.where(dense == 0, line, dense)
+            tensor = any_tensor(rng, dense - line) + line
+        axis = [0, (0, 1)][rng.integers(2)]
+        means = tensor.mean(axis).to_numpy()
+        assert (means[..., 4] == value.astype(means.dtype)).all()
+        assert not tensor.var(axis).to_numpy()[..., 4].any()
+        assert tensor[..., 4].std().to_numpy() == 0
+        assert tensor[..., 4].mean().to_numpy() == value.astype(means.dtype)
+
+
+@pytest.mark.parametrize("rows", [1000, 333, 7])
+def test_the_z_score_of_a_constant_column_is_nan_under_any_chunks(rows):
+    dense = np.zeros((1000, 40))
+    dense[:, :3], dense[500, 1], dense[999, 2] = 7.3, 0, 7.4
+    x = ds.asarray(dense, chunks=(rows, -1))
+    z = ((x - x.mean(0)) / x.std(0)).to_numpy()
+    assert np.isnan(z[:, 0]).all()
+    np.testing.assert_allclose(z[:, 1:3], ((dense - dense.mean(0)) / dense.std(0))[:, 1:3], 1e-6)
+
+
+def test_one_other_value_among_very_many_equal_ones_moves_the_mean():
+    x = ds.from_coo([[5], [7]], 1e30, shape=(10**10, 10**10), chunks=4 * 10**9)
+    assert_close((x + 7.3).mean(), 1e10 + 7.3, 1e-12)
+    assert (x * 0 + 7.3).mean().to_numpy() == 7.3
+
+
+@pytest.mark.parametrize("chunks", [-1, (7, 33)])
+def test_entries_can_make_a_row_constant_against_a_fill_that_varies_along_it(chunks):
+    line, dense = np.full(100, 7.3), np.zeros((50, 100))
+    line[[3, 60]], dense[8, [3, 60]], dense[9, 3] = 0, 7.3, 7.3
+    for rows in (slice(None), slice(9, None)):
+        means = (ds.asarray(dense[rows], chunks=chunks) + line).mean(1)
+        assert_close(means, (dense[rows] + line).mean(1), 1e-12)
+    assert (ds.asarray(dense, chunks=chunks) + line).mean(1).to_numpy()[8] == 7.3
