@@ -47,6 +47,7 @@ def explain(expression: Node) -> Plan:
                 grid.statistics.basis,
                 round(choice.moved_bytes) if choice else 0,
                 round(max(task_peaks, default=0)),
+                node.stores_fill(*(child.planned for child in node.inputs)),
             )
         )
     foreign = [group[0] for group in groups if group[0].source.graph is not None]

@@ -12,6 +12,10 @@ from dsparse_blocks.core.memory import format_bytes
 _TEXT_HEADINGS = ("", "Operation", "Result", "Split")
 _NUMBER_HEADINGS = ("Entries", "Blocks", "Tasks", "Moved", "Peak a task")
 _WIDTH = 100
+_STORES_FILL = (
+    "stores out a fill (a non-zero background), so it may turn dense: time and memory follow the "
+    "cells that it covers, not the entries"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Step:
     basis: what `entries` rests on if it is an estimate or a bound, and else empty
     moved_bytes: an estimate of what travels between processes
     peak_bytes: an estimate of the largest working set of one of its tasks
+    stores_fill: whether it is likely to store out an input's non-zero fill, at a cost that the
+        estimates above may leave out
 
     >>> step = ds.matmul(ds.eye(4), ds.eye(4, 2), split="rows").explain().steps[-1]
     >>> step.op, step.split, step.shape
@@ -46,6 +52,7 @@ class Step:
     basis: str
     moved_bytes: int
     peak_bytes: int
+    stores_fill: bool = False
 
     def __str__(self) -> str:
         entries, basis = hedged(self.entries, self.basis)
@@ -54,6 +61,8 @@ class Step:
             f"{self.op} -> {format_shape(self.shape)} {self.dtype}",
             f"{stored} in {counted(self.blocks, 'block')}",
         ]
+        if self.stores_fill:
+            lines.append(_STORES_FILL)
         if self.split is not None:
             lines.append(f"split by {self.split}: {self.reason}")
         if self.tasks:
@@ -134,7 +143,7 @@ def _row(number: int, step: Step) -> list[Markup]:
         cell(step.op),
         cell(format_shape(step.shape), _note(str(step.dtype))),
         cell(step.split or "", _note(step.reason)),
-        cell(entries, _note(basis), align="right"),
+        cell(entries, _note(basis), *[_note(_STORES_FILL)] * step.stores_fill, align="right"),
         cell(f"{step.blocks:,}", align="right"),
         *_costs(step),
     ]

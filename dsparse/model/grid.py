@@ -108,6 +108,11 @@ class Grid:
     def nbytes(self) -> float:
         return sum(part.nbytes for part in self.parts.values())
 
+    @property
+    def has_unstored_fill(self) -> bool:
+        """Whether some cells are likely to hold a non-zero fill without storing it."""
+        return self.statistics.has_fill and self.entries < math.prod(self.shape)
+
     @cached_property
     def part_ids(self) -> set[int]:
         return set(map(id, self.parts.values()))

@@ -9,7 +9,7 @@ from dsparse.model.grid import Grid
 from dsparse.model.machine import Machine, client_of, current_machine, find_scheduler
 from dsparse.model.part import gc_paused
 from dsparse.model.settings import task_memory_setting
-from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.block import Block, long_axes
 from dsparse_blocks.core.dtypes import DType, Shape
 
 
@@ -52,6 +52,29 @@ class Node:
     def run(self, *blocks: Block) -> Block:
         """The result from each input as one block, by the function that the node's tasks call."""
         raise TypeError(f"{type(self).__name__} runs only through a plan")
+
+    def stores_fill(self, *inputs: Grid) -> bool:
+        """Whether the node is likely to materialise an input's fill, which `explain` marks."""
+        return False
+
+    def fill_axes(self, *inputs: set[int]) -> set[int]:
+        """The axes along which the planned node's fill may vary, given those of its inputs.
+
+        By default a fill keeps its axis, and an input that is broadcast becomes fill.
+        """
+        if not inputs:
+            blocks = [part.example for part in self.planned.parts.values() if part.has_fill]
+            shapes = (self.shape if x is None or x.fill is None else x.fill.shape for x in blocks)
+            return {axis for shape in shapes for axis in long_axes(shape)}
+        axes: set[int] = set()
+        for child, varied in zip(self.inputs, inputs, strict=True):
+            if len(child.shape) != len(self.shape):
+                axes.update(range(len(self.shape)) if varied else ())
+            elif any(n == 1 < m for n, m in zip(child.shape, self.shape, strict=True)):
+                axes.update(long_axes(child.shape))
+            else:
+                axes |= varied
+        return axes & set(long_axes(self.shape))
 
     def counted(self) -> "Node":
         """For a resident node, an equal one whose grid has its blocks' real counts."""
@@ -107,3 +130,11 @@ def bottom_up(roots: Sequence[Node], visits: Callable[[Node], bool] = bool) -> l
             is_listed[node] = True
             order.append(node)
     return order
+
+
+def possible_fill_axes(root: Node) -> set[int]:
+    """The axes along which a planned node's fill may vary. Empty if it is one number."""
+    axes: dict[Node, set[int]] = {}
+    for node in bottom_up([root], lambda node: node.planned.statistics.has_fill):
+        axes[node] = node.fill_axes(*(axes.get(child, set()) for child in node.inputs))
+    return axes.get(root, set())

@@ -24,6 +24,10 @@ class Band(Node):
         super().__init__(source.shape, source.dtype, source)
         self.low, self.high = low, high
 
+    def stores_fill(self, *inputs: Grid) -> bool:
+        rows, columns = self.shape[-2:]
+        return inputs[0].has_unstored_fill and (self.low > 1 - rows or self.high < columns - 1)
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), parts = inputs, {}
         for index, part in grid.parts.items():

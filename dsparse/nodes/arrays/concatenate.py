@@ -29,6 +29,9 @@ class Concatenate(Node):
     def absorbs(self, child: Node) -> bool:
         return type(child) is Concatenate and child.axis == self.axis
 
+    def fill_axes(self, *inputs: set[int]) -> set[int]:
+        return set().union(*inputs)
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         if 0 in self.shape:
             return Grid.zeros(self.shape, self.dtype)

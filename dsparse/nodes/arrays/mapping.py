@@ -40,6 +40,9 @@ class MapEntries(Node):
         self.f = f
         self.origin = (0,) * len(source.shape)  # the coordinates that `f` gets for the first cell
 
+    def stores_fill(self, *inputs: Grid) -> bool:
+        return inputs[0].has_unstored_fill
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), parts = inputs, {}
         for (index, part), box in zip(grid.parts.items(), grid.boxes.tolist(), strict=True):
@@ -49,5 +52,5 @@ class MapEntries(Node):
             scratch = part.entries * INT64.itemsize * (len(box) + 2)
             estimates = (part.entries, part.bounds, scratch)
             parts[index] = estimated_part(source, part.shape, part.order, self.dtype, *estimates)
-        statistics = derived_like(grid, parts, inputs)
+        statistics = derived_like(grid, parts, inputs, has_fill=False)
         return Grid(self.shape, self.dtype, grid.cuts, parts, statistics, fine_cuts=grid.fine_cuts)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dsparse.model.grid import Grid, cell_shape, derived, ravel_cell, uncut, unravel_cell
 from dsparse.model.machine import Machine
-from dsparse.model.node import Node
+from dsparse.model.node import Node, possible_fill_axes
 from dsparse.model.part import Part, in_memory_part, new_task
 from dsparse.model.sample import refine
 from dsparse.plan.costs import PASS_BYTE, SORT_ENTRY, Operand, unless_self_shared
@@ -52,6 +52,21 @@ class Reshape(Node):
 
     def run(self, *blocks: Block) -> Block:
         return reshape(blocks[0], self.shape)
+
+    def stores_fill(self, *inputs: Grid) -> bool:
+        if not inputs[0].has_unstored_fill:
+            return False
+        shape, varied = inputs[0].shape, possible_fill_axes(self.inputs[0])
+        # A fill stays a vector only if each line of the last new axis holds whole periods of it.
+        return any(
+            self.shape[new[-1]] % math.prod(shape[axis : old[-1] + 1])
+            for old, new in axis_groups(shape, self.shape)
+            for axis in varied.intersection(old)
+        )
+
+    def fill_axes(self, *inputs: set[int]) -> set[int]:
+        groups = axis_groups(self.inputs[0].shape, self.shape) if 0 not in self.shape else []
+        return {new[-1] for old, new in groups if inputs[0].intersection(old)}
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,) = inputs

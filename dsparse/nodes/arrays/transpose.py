@@ -25,6 +25,9 @@ class Transpose(Node):
     def run(self, *blocks: Block) -> Block:
         return blocks[0].transpose(self.axes)
 
+    def fill_axes(self, *inputs: set[int]) -> set[int]:
+        return {self.axes.index(axis) for axis in inputs[0]}
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         return inputs[0].transpose(self.axes)
 

@@ -25,6 +25,9 @@ class Kron(Node):
         shape = within_limits(tuple(x * y for x, y in zip(a.shape, b.shape, strict=True)))
         super().__init__(shape, np.promote_types(a.dtype, b.dtype), a, b)
 
+    def stores_fill(self, *inputs: Grid) -> bool:
+        return any(grid.has_unstored_fill for grid in inputs)
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (a, b), order = inputs, tuple(range(len(self.shape)))
         if not a.parts or not b.parts:

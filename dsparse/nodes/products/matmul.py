@@ -67,6 +67,15 @@ class Matmul(Node):
         is_gram = mask is None and self.pruning is None and are_transposes(a, b)
         return multiply_tiles(None if is_gram else a, b, mask, self.pruning, self.dtype)
 
+    def stores_fill(self, *inputs: Grid) -> bool:
+        a, b, *masks = inputs
+        if self.pruning in (None, NOTHING) or (masks and not masks[0].statistics.has_fill):
+            return False
+        return a.has_unstored_fill or b.has_unstored_fill
+
+    def fill_axes(self, *inputs: set[int]) -> set[int]:
+        return set(range(len(self.shape)))
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         a, b = inputs[:2]
         if not all(grid.parts for grid in inputs) or self.pruning == NOTHING:

@@ -99,6 +99,9 @@ class Prune(Node):
         super().__init__(source.shape, source.dtype, source)
         self.pruning = pruning
 
+    def stores_fill(self, *inputs: Grid) -> bool:
+        return inputs[0].has_unstored_fill and self.pruning != NOTHING
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), order, parts = inputs, tuple(range(len(self.shape))), {}
         for index, part in grid.parts.items() if self.pruning != NOTHING else ():

@@ -15,6 +15,7 @@ from dsparse.model.part import Part, bytes_for, new_task, zero_part
 from dsparse.model.sample import Sample, points_inside
 from dsparse.model.statistics import SiteBoxes
 from dsparse.nodes.windows.halos import (
+    has_spatial_fill,
     image_operand,
     output_sample,
     reached_count,
@@ -24,8 +25,9 @@ from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import COPY_BYTE, TRANSPOSE_BYTE, Job, Operand, Split
 from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles, spans_of
-from dsparse_blocks.core.block import box_shape
-from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.arrays.elementwise import is_all_finite
+from dsparse_blocks.core.block import Block, box_shape
+from dsparse_blocks.core.dtypes import INT64, Array, Shape, is_finite
 from dsparse_blocks.core.formats import DENSE_FROM
 from dsparse_blocks.windows.conv import GATHERED_SHARE, MAX_EXPANDED, Method, convolve, method_costs
 from dsparse_blocks.windows.map_filter import is_map
@@ -44,6 +46,10 @@ def _map_order(rank: int) -> tuple[int, ...]:
 
 def _index_in(operand: Operand, cell: Index) -> Index:
     return tuple([0 if axis is None else cell[axis] for axis in operand.axes])
+
+
+def _blocks_at_hand(grid: Grid) -> list[Block]:
+    return [block for part in grid.parts.values() if (block := part.example) is not None]
 
 
 def _scaled_spans(scale: int, cuts: Sequence[int]) -> Array:
@@ -81,6 +87,18 @@ class Conv(Node):
         super().__init__(shape, dtype, *terms, *([] if mask is None else [mask]))
         self.op, self.is_masked = f"conv{len(window.kernel)}d", mask is not None
         self.window, self.groups, self.method, self.split = window, groups, method, split
+
+    def stores_fill(self, *inputs: Grid) -> bool:
+        x, weight = inputs[:2]
+        if not x.has_unstored_fill or (self.is_masked and not inputs[-1].statistics.has_fill):
+            return False
+        # NaN and infinity can be seen only in blocks that are in this process.
+        fills = (block.fill for block in _blocks_at_hand(x) if block.fill is not None)
+        are_finite = all(map(is_finite, fills)) and all(map(is_all_finite, _blocks_at_hand(weight)))
+        return not are_finite or has_spatial_fill(self.inputs[0])
+
+    def fill_axes(self, *inputs: set[int]) -> set[int]:
+        return {len(self.shape) - 1}
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         x, weight, *bias = inputs

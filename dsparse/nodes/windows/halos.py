@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from dsparse.model.grid import Grid
+from dsparse.model.node import Node, possible_fill_axes
 from dsparse.model.sample import Sample
 from dsparse.model.statistics import SiteBoxes
 from dsparse.plan.costs import SORT_ENTRY, Operand
@@ -75,3 +76,8 @@ def widened_site_boxes(x: Grid, window: Window) -> SiteBoxes:
         return SiteBoxes(site_boxes.boxes, extents, border)
 
     return min(map(widened, (known, sites)), key=lambda b: b.boxes * math.prod(b.extents))
+
+
+def has_spatial_fill(x: Node) -> bool:
+    """Whether planned images may have a fill that varies along another axis than the channels."""
+    return x.planned.has_unstored_fill and bool(possible_fill_axes(x) - {len(x.shape) - 1})

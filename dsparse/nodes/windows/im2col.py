@@ -33,6 +33,9 @@ class Im2col(Node):
         super().__init__(shape, x.dtype, x)
         self.window, self.channel_major = window, channel_major
 
+    def stores_fill(self, *inputs: Grid) -> bool:
+        return inputs[0].has_unstored_fill
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (x,), window = inputs, self.window
         if not x.parts:
@@ -57,5 +60,5 @@ class Im2col(Node):
             shape = cell_shape(result_cuts, index)
             part = estimated_part(source, shape, _ORDER, self.dtype, tile.entries * copies)
             part.scratch, parts[index] = part.nbytes, part
-        statistics = derived(inputs, basis="from counts")
+        statistics = derived(inputs, basis="from counts", has_fill=False)
         return Grid(self.shape, self.dtype, result_cuts, parts, statistics, choice=choice)

@@ -10,6 +10,7 @@ from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, new_task, zero_part
 from dsparse.nodes.windows.halos import (
+    has_spatial_fill,
     image_operand,
     output_sample,
     reached_count,
@@ -37,6 +38,9 @@ class Pool(Node):
         super().__init__(shape, x.dtype, x)
         self.op = f"{'avg' if averaging else 'max'}_pool{len(window.kernel)}d"
         self.window, self.averaging = window, averaging
+
+    def stores_fill(self, *inputs: Grid) -> bool:
+        return has_spatial_fill(self.inputs[0])
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (x,), window, sizes = inputs, self.window, inputs[0].shape[1:-1]

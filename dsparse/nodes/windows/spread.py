@@ -20,6 +20,9 @@ class Spread(Node):
         super().__init__(within_limits(shape), source.dtype, source)
         self.steps = steps
 
+    def stores_fill(self, *inputs: Grid) -> bool:
+        return inputs[0].has_unstored_fill
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         (grid,), parts = inputs, {}
         cuts = tuple(tuple(cut * n for cut in grid.cuts[axis]) for axis, n in enumerate(self.steps))
