@@ -41,9 +41,14 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
     one_task = _Candidate(first if job.fixed else _ONE_TASK, whole, cost_of(job, whole, machine))
     fitted = cache(lambda name: _fit(job, name, machine, is_forced=False))
 
+    def rank(candidate: _Candidate) -> tuple[float, float]:
+        # The first split follows the storage order, and wins ties that the model cannot resolve.
+        overflow, seconds = _rank(candidate.cost, machine)
+        return overflow, seconds * (1 if candidate.name in (first, _ONE_TASK) else _NEAR)
+
     def ranked(names: Sequence[str]) -> list[_Candidate]:
         divided = [candidate for candidate in map(fitted, names) if candidate.cuts != whole]
-        return sorted([one_task, *divided], key=lambda candidate: _rank(candidate.cost, machine))
+        return sorted([one_task, *divided], key=rank)
 
     # Pricing a split takes time too, so stop at a candidate that is near the best conceivable.
     names = [name for name in job.splits if _can_cut(job, job.splits[name])]
