@@ -4,8 +4,22 @@ Row i of the mask goes with row a_rows[i] of A, or with none if that is -1. `out
 A zero factor contributes nothing.
 """
 
-from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
 from dsparse_blocks.kernels.base.machine import either, multiply_add, prefetch, zero_of
+
+_SEARCH_STEPS = 48  # a binary search takes as long as walking past this many entries
+
+
+@inlined
+def _first_from(indices: Array, low: int, high: int, wanted: int) -> int:
+    """The first place in the ascending indices[low:high] that holds `wanted` or more, else high."""
+    while low < high:
+        middle = (low + high) >> 1
+        if indices[at(middle)] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @kernel
@@ -22,7 +36,10 @@ def masked_by_rows(
     work_slots: Array,
     out: Array,
 ) -> None:
-    """Walks B's rows, multiplying only the mask's columns. `work_slots` has a zero per column."""
+    """Walks B's rows, multiplying only the mask's columns. `work_slots` has a zero per column.
+
+    A row of B that is far longer than the mask's is searched instead, so a hub costs its logarithm.
+    """
     last = len(a_indices) - 1
     for i in range(len(a_rows)):
         first, end, row = indptr[i] + 0, indptr[i + 1] + 0, a_rows[i]
@@ -35,7 +52,14 @@ def masked_by_rows(
             prefetch(b_indptr, a_indices[at(min(p + 16, last))])
             prefetch(b_indices, b_indptr[at(a_indices[at(min(p + 6, last))])])
             k, a = a_indices[at(p)], a_values[at(p)]
-            for q in range(at(b_indptr[at(k)]), at(b_indptr[at(k + 1)])):
+            low, high = b_indptr[at(k)] + 0, b_indptr[at(k + 1)] + 0
+            if high - low > _SEARCH_STEPS * (end - first):
+                for t in range(at(first), at(end)):
+                    low = _first_from(b_indices, low, high, indices[t])
+                    if low < high and b_indices[at(low)] == indices[t]:
+                        out[t] = multiply_add(out[t], a, b_values[at(low)])
+                continue
+            for q in range(at(low), at(high)):
                 if b_indices[q] > max_column:
                     break
                 slot = work_slots[at(b_indices[q])]
@@ -60,13 +84,17 @@ def masked_by_columns(
     work_row: Array,
     out: Array,
 ) -> None:
-    """A dot product for each entry, with B stored by columns. `work_row` has a zero for each k."""
+    """A dot product for each entry, with B stored by columns. `work_row` has a zero for each k.
+
+    A column of B that is far longer than A's row is searched, and not walked.
+    """
     zero, last = zero_of(out), len(indices) - 1
     for i in range(len(a_rows)):
         row = a_rows[i]
         if indptr[i] == indptr[i + 1] or row < 0:
             continue
-        for t in range(at(a_indptr[at(row)]), at(a_indptr[at(row + 1)])):
+        first, end = a_indptr[at(row)] + 0, a_indptr[at(row + 1)] + 0
+        for t in range(at(first), at(end)):
             work_row[at(a_indices[t])] = a_values[t]
         for p in range(indptr[i] + 0, indptr[i + 1] + 0):
             prefetch(b_indptr, indices[at(min(p + 16, last))])
@@ -74,11 +102,18 @@ def masked_by_columns(
             prefetch(b_indices, ahead)
             prefetch(b_values, ahead)
             j, total = indices[at(p)], zero
-            for q in range(at(b_indptr[at(j)]), at(b_indptr[at(j + 1)])):
-                a = work_row[at(b_indices[q])]
-                total = multiply_add(total, a, either(a != zero, b_values[q], zero))
+            low, high = b_indptr[at(j)] + 0, b_indptr[at(j + 1)] + 0
+            if high - low > _SEARCH_STEPS * (end - first):
+                for t in range(at(first), at(end)):
+                    low = _first_from(b_indices, low, high, a_indices[t])
+                    if low < high and b_indices[at(low)] == a_indices[t]:
+                        total = multiply_add(total, a_values[t], b_values[at(low)])
+            else:
+                for q in range(at(low), at(high)):
+                    a = work_row[at(b_indices[q])]
+                    total = multiply_add(total, a, either(a != zero, b_values[q], zero))
             out[at(p)] = total
-        for t in range(at(a_indptr[at(row)]), at(a_indptr[at(row + 1)])):
+        for t in range(at(first), at(end)):
             work_row[at(a_indices[t])] = zero
 
 
