@@ -1,23 +1,55 @@
 """Describing a planned expression, for `Tensor.explain`."""
 
+from dataclasses import replace
 from typing import Any
 
 from dsparse.display.plan import Plan, Step
 from dsparse.engine.planning import placed
+from dsparse.model.grid import Grid
 from dsparse.model.machine import current_machine
 from dsparse.model.node import Node, bottom_up
 from dsparse.model.part import gc_paused
-from dsparse.rewrites.simplify import rewrite
+from dsparse.nodes.fused import Fused, FusedReduce
+from dsparse.rewrites.fusing import fusion_names
+from dsparse.rewrites.simplify import rewrite, simplify
 from dsparse.run.graph import build_graph, count_tasks, keyed_parts, task_groups
 from dsparse_blocks.core.memory import format_bytes
 
 _FUSION = "fuse element-wise steps into the task that makes their input"
 
 
+def _steps(node: Node, grid: Grid) -> list[Step]:
+    """One for each operation that the node does, with no tasks yet."""
+    choice, before = grid.choice, []
+    if isinstance(node, FusedReduce):
+        before = _steps(node.source, node.source_grid)
+    step = Step(
+        node.op,
+        choice.split if choice else None,
+        choice.reason() if choice else "",
+        node.shown_shape,
+        node.dtype,
+        len(grid.parts),
+        0,
+        round(grid.entries),
+        grid.statistics.basis,
+        round(choice.moved_bytes) if choice else 0,
+        0,
+        not before and node.stores_fill(*(child.planned for child in node.inputs)),
+    )
+    if not isinstance(node, Fused):
+        return [*before, step]
+    plain = replace(step, split=None, reason="", moved_bytes=0, stores_fill=False)
+    steps = [replace(plain, op=op, dtype=dtype) for op, dtype in node.shown_steps]
+    steps[0] = replace(step, op=steps[0].op, dtype=steps[0].dtype, stores_fill=False)
+    return [*steps[:-1], replace(steps[-1], stores_fill=step.stores_fill)]
+
+
 @gc_paused()
 def explain(expression: Node) -> Plan:
     with placed([expression], {}):
-        root, rules = rewrite(expression.counted())
+        counted = expression.counted()
+        root, rules = simplify(counted), rewrite(counted)[1]
         groups = task_groups(root.plan_as_written().parts.values())
         machine = root.machine or current_machine()
     # A fused task counts toward its first step, and its peak is the largest of its steps' peaks.
@@ -33,23 +65,11 @@ def explain(expression: Node) -> Plan:
         task_peaks = [peaks[part.source.key] for part in parts if part.source.key in peaks]
         if not node.is_shown and not task_peaks:
             continue
-        choice = grid.choice
-        steps.append(
-            Step(
-                node.op,
-                choice.split if choice else None,
-                choice.reason() if choice else "",
-                node.shown_shape,
-                node.dtype,
-                len(grid.parts),
-                len(task_peaks),
-                round(grid.entries),
-                grid.statistics.basis,
-                round(choice.moved_bytes) if choice else 0,
-                round(max(task_peaks, default=0)),
-                node.stores_fill(*(child.planned for child in node.inputs)),
-            )
-        )
+        # The tasks of a fused node count toward its first step.
+        for step in _steps(node, grid):
+            peak = round(max(task_peaks, default=0))
+            steps.append(replace(step, tasks=len(task_peaks), peak_bytes=peak))
+            task_peaks = []
     foreign = [group[0] for group in groups if group[0].source.graph is not None]
     return Plan(
         tuple(steps),
@@ -57,5 +77,9 @@ def explain(expression: Node) -> Plan:
         sum(step.moved_bytes for step in steps),
         max(step.peak_bytes for step in steps),
         f"{machine}, aiming at {format_bytes(machine.task_memory)} a task",
-        (*dict.fromkeys(rules), *[_FUSION] * any(len(group) > 1 for group in groups)),
+        (
+            *dict.fromkeys(rules),
+            *fusion_names(root),
+            *[_FUSION] * any(len(group) > 1 for group in groups),
+        ),
     )

@@ -11,15 +11,18 @@ from dsparse.engine.planning import MAX_LOCAL_BYTES, has_default_client, placed
 from dsparse.engine.reuse import plans, signature_of
 from dsparse.model.machine import client_of, current_machine, find_scheduler
 from dsparse.model.node import Node, bottom_up
+from dsparse.model.settings import rewrites_are_on
 from dsparse.nodes.arrays.indexing import Slice
 from dsparse.nodes.arrays.transpose import Transpose
 from dsparse.nodes.sources.resident import GridTemplate, InMemory, OnWorkers, Uncounted
 from dsparse.plan.costs import PLANNING_SECONDS, SHARING_SECONDS
 from dsparse.plan.estimate import is_dense
-from dsparse.rewrites.simplify import simplify
+from dsparse.rewrites.fusing import fuse
+from dsparse.rewrites.simplify import rewrite, simplify, simplify_together
 from dsparse.run import execute
 from dsparse.run.execute import Options, may_bypass_dask, require_cluster_room, require_room
 from dsparse.run.graph import build_graph
+from dsparse.run.warn import forget_warnings
 
 _SMALL_BYTES = 6 << 20
 
@@ -31,12 +34,13 @@ class Computed(NamedTuple):
 
 def compute_nodes(roots: Sequence[Node], options: Options) -> Computed:
     """The same tensors with their blocks in this process. Work that they share is done once."""
+    forget_warnings()
     return _without_planning(roots, options) or _by_plan(roots, options)
 
 
 def _by_plan(roots: Sequence[Node], options: Options) -> Computed:
     with placed(roots, options):
-        grids = [simplify(root).plan_as_written(options) for root in roots]
+        grids = [root.plan_as_written(options) for root in _simplified(roots)]
         require_room(grids, options)
         parts = [part for grid in grids for part in grid.parts.values()]
         values = iter(execute.evaluate(parts, options))
@@ -53,7 +57,12 @@ def _by_plan(roots: Sequence[Node], options: Options) -> Computed:
 def _has_plan(node: Node) -> bool:
     """A plan that `explain()` or `chunks` has shown is the one that runs."""
     rewriting = node.root_rewriting
-    return ((rewriting and rewriting.node) or node).machine is not None
+    node = (rewriting and rewriting.node) or node
+    return ((node.fusion and node.fusion.node) or node).machine is not None
+
+
+def _simplified(roots: Sequence[Node]) -> list[Node]:
+    return list(map(simplify, roots)) if any(map(_has_plan, roots)) else simplify_together(roots)
 
 
 def _slices_a_result(node: Node) -> bool:
@@ -72,7 +81,7 @@ def _without_planning(roots: Sequence[Node], options: Options) -> Computed | Non
     if (nbytes > MAX_LOCAL_BYTES or dask.get_annotations()) and has_default_client():
         return None
     if Slice in map(type, nodes) and any(map(_slices_a_result, nodes)):
-        roots = [simplify(root) for root in roots]  # which may leave far less to do
+        roots = [rewrite(root)[0] for root in roots]  # which may leave far less to do
         nodes = bottom_up(roots)
     # On small inputs, a look-up would cost more than the steps that a failed attempt wastes.
     is_small = nbytes < _SMALL_BYTES
@@ -81,6 +90,9 @@ def _without_planning(roots: Sequence[Node], options: Options) -> Computed | Non
     signature = signature_of(nodes, roots)
     results = plans.run(signature, nodes, roots) if signature else None
     if not (results or is_small):
+        if rewrites_are_on():  # small blocks stay in the cache anyway
+            roots = fuse(roots, masks_products=False)
+            nodes = bottom_up(roots)
         results = run_directly(nodes, roots, SHARING_SECONDS)
     if not results:
         if signature:
@@ -101,6 +113,7 @@ def compute_node(node: Node, options: Options) -> Node:
 
 def persist_node(node: Node, options: Options) -> Node:
     """The same tensor with its blocks where they were computed. Waits for them."""
+    forget_warnings()
     is_local = client_of(find_scheduler(options)) is None
     if is_local and not node.is_resident and (here := _without_planning([node], options)):
         return here.results[0]

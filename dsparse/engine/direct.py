@@ -32,7 +32,9 @@ def run_directly(
             if is_limited or node.seconds(*blocks) > max_seconds:
                 return None
             block = node.run(*blocks)
-            ends_chain = type(node) is Elementwise and type(last_consumers[node]) is not Elementwise
+            ends_chain = isinstance(node, Elementwise) and not isinstance(
+                last_consumers[node], Elementwise
+            )
             values[node] = reformat(block) if ends_chain and block.format == "dense" else block
             for child in node.inputs:
                 if last_consumers[child] is node:

@@ -14,8 +14,9 @@ from dsparse.model.machine import (
 )
 from dsparse.model.node import Node, bottom_up
 from dsparse.plan.costs import PASS_BYTE
-from dsparse.rewrites.simplify import simplify
+from dsparse.rewrites.simplify import simplify, simplify_together
 from dsparse.run.execute import Options
+from dsparse.run.warn import forget_warnings
 
 # Work within both limits is not worth sending to a cluster that the user did not name.
 MAX_LOCAL_BYTES, _MAX_LOCAL_SECONDS = 16 << 20, 1
@@ -23,6 +24,7 @@ MAX_LOCAL_BYTES, _MAX_LOCAL_SECONDS = 16 << 20, 1
 
 def plan_node(node: Node, options: Options | None = None) -> Grid:
     """Rewrite the expression, and lower it for the scheduler that will run it."""
+    forget_warnings()
     if node.machine is None and node.grid is not None:
         return node.grid
     with placed([node], options or {}):
@@ -47,7 +49,7 @@ def placed(roots: Sequence[Node], options: Options) -> Iterator[None]:
     sources = [node for node in bottom_up(roots) if not node.inputs] if may_stay else ()
     if sources and sum(node.local_bytes for node in sources) <= MAX_LOCAL_BYTES:
         with ignoring_default_client():
-            simplified = [simplify(root) for root in roots]
+            simplified = simplify_together(roots)
             for root in simplified:
                 root.plan_as_written(options)
             if modelled_seconds(simplified) <= _MAX_LOCAL_SECONDS:

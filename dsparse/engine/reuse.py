@@ -19,7 +19,7 @@ from dsparse.nodes.sources.resident import GridTemplate, InMemory
 from dsparse.plan.costs import SHARING_SECONDS
 from dsparse.rewrites.products import REORDER, is_seen_to_be_finite
 from dsparse.rewrites.rules import with_inputs
-from dsparse.rewrites.simplify import rewrite
+from dsparse.rewrites.simplify import rewrite, simplify_together
 from dsparse.run.graph import build_graph
 from dsparse.run.threads import MAX_TASKS, Schedule, is_small
 from dsparse_blocks.core.block import Block
@@ -112,7 +112,8 @@ class _Plan:
 def _make_plan(nodes: Sequence[Node], roots: Sequence[Node]) -> _Plan | None:
     """None if the work is too large for its plan to be worth keeping."""
     with ignoring_default_client():
-        simplified, rules = zip(*map(rewrite, _with_variables(nodes, roots)), strict=True)
+        copies = _with_variables(nodes, roots)
+        simplified, rules = simplify_together(copies), [rewrite(root)[1] for root in copies]
         parts = [part for root in simplified for part in root.plan_as_written().parts.values()]
     if modelled_seconds(simplified) > _MAX_SECONDS or not is_small(graph := build_graph(parts)):
         return None

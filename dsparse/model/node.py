@@ -30,6 +30,7 @@ class Node:
     # Cached by `rewrites.simplify`: the node's last `Rewriting`, and its one as a whole expression.
     rewriting: Any = None
     root_rewriting: Any = None
+    fusion: Any = None  # cached by `rewrites.fusing`
 
     def __init__(self, shape: Shape, dtype: DType, *inputs: "Node") -> None:
         self.shape = self.shown_shape = shape  # `explain` shows the latter, in the user's layout
@@ -40,7 +41,7 @@ class Node:
     def __getstate__(self) -> dict[str, Any]:
         # A planned grid suits only its machine, so it is dropped. A supplied grid is kept.
         plan = {} if self.machine is None else {"grid": None, "machine": None}
-        return self.__dict__ | plan | {"rewriting": None, "root_rewriting": None}
+        return self.__dict__ | plan | {"rewriting": None, "root_rewriting": None, "fusion": None}
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         raise TypeError(f"{type(self).__name__} was made with no grid, and cannot make one")

@@ -41,9 +41,13 @@ def _is_reorderable(node: Node) -> bool:
     )
 
 
-def _entries(node: Node) -> float:
+def estimated_entries(node: Node) -> float:
     if isinstance(node, Matmul) and _is_reorderable(node):
         return _work_and_entries(node)[1]
+    if isinstance(node, Matmul) and len(node.shape) > 2:  # planning it in full could take long
+        a, b = node.inputs[:2]
+        densities = [estimated_entries(side) / max(math.prod(side.shape), 1) for side in (a, b)]
+        return math.prod(node.shape) * min(math.prod(densities) * a.shape[-1], 1)
     grid = node.plan_as_written()
     return grid.entries + bool(grid.statistics.has_fill) * sum(node.shape)
 
@@ -52,7 +56,11 @@ def _work_and_entries(node: Matmul) -> tuple[float, float]:
     if node.work_and_entries is None:
         a, b = node.inputs
         node.work_and_entries = rough_product(
-            _entries(a), math.prod(a.shape), _entries(b), math.prod(b.shape), a.shape[-1]
+            estimated_entries(a),
+            math.prod(a.shape),
+            estimated_entries(b),
+            math.prod(b.shape),
+            a.shape[-1],
         )
     return node.work_and_entries
 

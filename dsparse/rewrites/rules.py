@@ -31,7 +31,7 @@ def rule(kind: type, name: str) -> Callable[[SomeRule], SomeRule]:
 def with_inputs(node: Node, inputs: Sequence[Node], **changes: Any) -> Node:
     """The same operation, not yet planned, on other inputs."""
     clone = copy.copy(node)
-    vars(clone).update(grid=None, machine=None, rewriting=None, root_rewriting=None)
+    vars(clone).update(grid=None, machine=None, rewriting=None, root_rewriting=None, fusion=None)
     vars(clone).update(changes, inputs=tuple(inputs))
     return clone
 

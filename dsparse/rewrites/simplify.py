@@ -1,12 +1,13 @@
 """Applying the rules to a whole expression. The result depends on that expression alone."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dsparse.model.node import Node, bottom_up
 from dsparse.model.settings import rewrites_are_on
 from dsparse.rewrites import arrays, products, windows  # noqa: F401  (importing registers rules)
+from dsparse.rewrites.fusing import fuse
 from dsparse.rewrites.rules import Rewriter, with_inputs
 
 
@@ -22,11 +23,16 @@ class Rewriting(NamedTuple):
 
 def simplify(root: Node) -> Node:
     """The expression that is planned in place of `root`."""
-    return rewrite(root)[0]
+    return simplify_together([root])[0]
+
+
+def simplify_together(roots: Sequence[Node]) -> list[Node]:
+    """As `simplify`, but a step that several of the expressions need is not fused into each."""
+    return fuse([rewrite(root)[0] for root in roots]) if rewrites_are_on() else list(roots)
 
 
 def rewrite(root: Node) -> tuple[Node, tuple[str, ...]]:
-    """The rewritten expression, and the names of the rules that applied."""
+    """The expression after the rules but before fusing, and the names of those that applied."""
     if not root.inputs or not rewrites_are_on():
         return root, ()
     rewriting = root.root_rewriting or _rewrite_new_nodes(root) or _rewrite_all_nodes(root)

@@ -7,7 +7,7 @@ from reference import DTYPES, assert_same, random_dense
 
 import dsparse as ds
 from dsparse.engine import direct
-from dsparse_blocks.arrays import elementwise
+from dsparse_blocks.arrays import elementwise, runs
 from dsparse_blocks.core import threads
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -19,8 +19,9 @@ def shared(request, monkeypatch):
     jobs, original = [], threads.run_on_helper
     monkeypatch.setattr(threads, "_MIN_SPAN_NANOSECONDS", 0.01)
     monkeypatch.setattr(threads, "_FINE_SPAN_NANOSECONDS", 10)
-    monkeypatch.setattr(elementwise, "_FEW_VALUES", 1)
-    monkeypatch.setattr(elementwise, "_RUN_VALUES", 50)
+    monkeypatch.setattr(elementwise, "FEW_VALUES", 1)
+    monkeypatch.setattr(runs, "FEW_VALUES", 1)
+    monkeypatch.setattr(runs, "_RUN_VALUES", 50)
     monkeypatch.setattr(threads, "run_on_helper", lambda *job: jobs.append(1) or original(*job))
     monkeypatch.setattr(direct, "local_threads", lambda: request.param)
     return jobs

@@ -131,7 +131,7 @@ def test_a_detector_head_is_one_reshape_and_one_task_a_block():
     def head(x, constant):
         return (x.astype("f4") * constant).reshape(1, 3, 85, 40, 40).transpose(0, 1, 3, 4, 2)
 
-    ops = ["in memory", "reshape", "astype", "in memory", "multiply", "transpose"]
+    ops = ["in memory", "in memory", "reshape", "astype", "multiply", "transpose"]
     for chunks in ("auto", (1, 85, 20, 40), (1, 51, 40, 40)):
         tensor = head(ds.asarray(dense, chunks=chunks), ds.asarray(scale))
         plan = check(tensor, head(dense, scale), "move a reshape", ops)

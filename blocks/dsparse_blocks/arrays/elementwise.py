@@ -1,32 +1,24 @@
 """Element-wise functions of blocks, with broadcasting. NumPy does the arithmetic."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from dsparse_blocks.core.block import Block, count_values
+from dsparse_blocks.arrays.runs import FEW_VALUES, Function, evaluate_in_runs, of_arrays
+from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.cells import Cells, cells_of, fill_array, main_order
 from dsparse_blocks.core.combine import add
 from dsparse_blocks.core.dtypes import Array, DType, Shape, is_finite
 from dsparse_blocks.core.formats import reformat
-from dsparse_blocks.core.memory import allocate, require
 from dsparse_blocks.core.outer import apply_densely, apply_outer, broadcast
 from dsparse_blocks.core.reorder import reorder
-from dsparse_blocks.core.threads import even_spans, fine_span_count, map_spans
-
-_FEW_VALUES = 1 << 13  # no formula takes long enough on these to share
-_RUN_VALUES = 1 << 16  # stay in the cache between the formula and the count
-_WHAT = "The values of an element-wise operation"
 
 
-class Formula(Protocol):
+class Formula(Function, Protocol):
     """An element-wise function of arrays, with the properties that let `apply` skip work."""
-
-    @property
-    def dtype(self) -> DType: ...
 
     @property
     def gates(self) -> tuple[int, ...]:
@@ -39,13 +31,6 @@ class Formula(Protocol):
     @property
     def sign(self) -> int:
         """1 if it is a + b, -1 if it is a - b, and else 0."""
-
-    @property
-    def nanoseconds(self) -> float:
-        """For one value."""
-
-    def __call__(self, *arrays: Array, out: Array | None = None) -> Array:
-        """The result, which is `out` if that is given and the function can write to it."""
 
 
 class SimpleFormula(NamedTuple):
@@ -66,7 +51,7 @@ def sum_blocks(blocks: Sequence[Block]) -> Block:
     """The sum of blocks of one shape and dtype."""
     if all(block.fill is None for block in blocks):
         return add(blocks)
-    formula = SimpleFormula(lambda *arrays: functools.reduce(np.add, arrays), blocks[0].dtype)
+    formula = SimpleFormula(lambda *arrays: reduce(np.add, arrays), blocks[0].dtype)
     return apply(formula, blocks, blocks[0].shape)
 
 
@@ -94,7 +79,7 @@ def apply(formula: Formula, blocks: Sequence[Block], shape: Shape, is_final: boo
         if block.format != "dense" or block.shape != shape or block.order != order:
             break
     else:  # the buffers line up cell for cell
-        values, count = _evaluate(formula, [block.values for block in blocks], block.values)
+        values, count = evaluate_in_runs(formula, [x.values for x in blocks], block.values.shape)
         result = Block(shape, order, values, entries=count)
         return reformat(result) if is_final else result
     if 0 in shape:
@@ -106,60 +91,47 @@ def _apply(formula: Formula, blocks: Sequence[Block]) -> Block:
     shape = joint_shape([block.shape for block in blocks])
     spanning = [block for block in blocks if block.shape == shape]
     if (gate := _sparsest_gate(formula, blocks, shape)) is not None:
-        return _apply_at(Cells(gate), formula, blocks, None)
-    if formula.sign and all(_is_addable(block, shape, formula.dtype) for block in blocks):
+        return apply_at(Cells(gate), formula, blocks, None)
+    if formula.sign and all(is_addable(block, shape, formula.dtype) for block in blocks):
         a, b = blocks
         if formula.sign < 0:
             b = b.replace(values=-b.values, entries=b.known_entries)
         return add([a, b])
     size = math.prod(shape)
     if any(block.format == "dense" or fill_array(block).size == size for block in spanning):
-        return apply_densely(formula, blocks, shape)
+        return apply_everywhere(formula, blocks, shape)
     if not spanning:
-        return apply_outer(formula, blocks, shape)
+        return apply_outer(partial(of_arrays, formula), blocks, shape)
 
     fills = [fill_block(block) if block.shape == shape else block for block in blocks]
     unstored = broadcast(_apply(formula, fills), shape)  # the result at the unstored cells
     if unstored.format == "dense":
         del unstored
-        return apply_densely(formula, blocks, shape)
+        return apply_everywhere(formula, blocks, shape)
     order = main_order(spanning)
     blocks = [reorder(block, order) if block.shape == shape else block for block in blocks]
     stored = [*(block for block in blocks if block.shape == shape), reorder(unstored, order)]
-    return _apply_at(cells_of(stored), formula, blocks, unstored.fill)
+    return apply_at(cells_of(stored), formula, blocks, unstored.fill)
 
 
-def _apply_at(cells: Cells, formula: Formula, blocks: Sequence[Block], fill: Array | None) -> Block:
-    if not cells.pattern.values.size:
-        return Block.empty(cells.pattern.shape, formula.dtype, fill)
-    values, nonzeros = _evaluate(formula, [*map(cells.of_block, blocks)], cells.pattern.values)
+@np.errstate(all="ignore")
+def apply_at(cells: Cells, formula: Formula, blocks: Sequence[Block], fill: Array | None) -> Block:
+    """formula(*blocks) at the cells, and `fill` at all others."""
+    pattern = cells.pattern
+    if not pattern.values.size:
+        return Block.empty(pattern.shape, formula.dtype, fill)
+    read = cells.reader if pattern.values.size > FEW_VALUES else cells.of_block
+    values, nonzeros = evaluate_in_runs(formula, [*map(read, blocks)], pattern.values.shape)
     return cells.filled(values, fill, nonzeros)
 
 
-def _evaluate(formula: Formula, arrays: list[Array], like: Array) -> tuple[Array, int | None]:
-    """The formula's values, to be broadcast to the shape of `like`, and perhaps their non-zeros."""
-    count = fine_span_count(like.size * formula.nanoseconds) if like.size > _FEW_VALUES else 1
-    if count == 1 or any(array.size > 1 and array.shape != like.shape for array in arrays):
-        require(like.size * formula.dtype.itemsize, _WHAT)
-        return formula(*arrays), None
-    result = allocate(like.size, formula.dtype, _WHAT)
-    flat = [array.reshape(-1) for array in arrays]
-
-    def evaluate_span(start: int, stop: int) -> int:
-        nonzeros = 0
-        for first in range(start, stop, _RUN_VALUES):
-            run = slice(first, min(first + _RUN_VALUES, stop))
-            out = result[run]
-            values = formula(*[x[run] if x.size > 1 else x for x in flat], out=out)
-            if values is not out:
-                out[:] = values
-            nonzeros += count_values(out)
-        return nonzeros
-
-    return result.reshape(like.shape), sum(map_spans(evaluate_span, even_spans(like.size, count)))
+@np.errstate(all="ignore")
+def apply_everywhere(formula: Formula, blocks: Sequence[Block], shape: Shape) -> Block:
+    """formula(*blocks) at every cell, with no attempt to skip any."""
+    return apply_densely(partial(of_arrays, formula), blocks, shape)
 
 
-def _is_addable(block: Block, shape: Shape, dtype: DType) -> bool:
+def is_addable(block: Block, shape: Shape, dtype: DType) -> bool:
     matches = block.shape == shape and block.dtype == dtype
     return matches and block.fill is None and block.is_compressed
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.arrays.groups import Axes, Groups, Keys, Runs
-from dsparse_blocks.arrays.reducers import Reducer, State, Sum, merged
+from dsparse_blocks.arrays.groups import Axes, Groups, Keys, Runs, tallies_of
+from dsparse_blocks.arrays.reducers import Mean, Reducer, State, Sum, merged
 from dsparse_blocks.core.block import Block, Order, long_axes
 from dsparse_blocks.core.cells import Cells, array_at, fill_array
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype, is_finite
@@ -81,6 +81,8 @@ def reduce(reducer: Reducer, block: Block, axes: Order, strides: Shape, first: i
             return _reduce_entries(reducer, block, axes, kept, strides, first)
         if type(reducer) is Sum and (total := _sum_by_difference(block, axes, kept)):
             return total
+        if type(reducer) is Mean and (tally := _tally_by_difference(block, axes, kept)):
+            return tally
         # The axis along which the fill varies is reduced last, and by itself.
         others = tuple(axis for axis in axes if axis not in varied)
         lines = _reduce_entries(reducer, block, others, (*kept, *varied), strides, first)
@@ -115,7 +117,9 @@ def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | Non
         coordinate = cells.coordinate(axis).astype(index_dtype(extent), copy=False)
         keys = coordinate if keys is None else keys * block.shape[axis] + coordinate
     assert keys is not None
-    keys = keys if block.is_compressed else np.broadcast_to(keys, block.values.shape).reshape(-1)
+    if keys.shape != block.values.shape:  # as with dense rows, or with a single stored row
+        keys = np.broadcast_to(keys, block.values.shape)
+    keys = keys.reshape(-1)
     if table_pays(extent * 2, len(keys)):
         return None, Keys(keys, extent)
     ids, places = compact(keys, extent)
@@ -196,6 +200,21 @@ def _sum_by_difference(block: Block, axes: Order, kept: Order) -> Partial | None
     total = whole - under + reducer.start(groups, block.values, _ZERO)[0]
     shape = tuple(block.shape[axis] for axis in kept)
     return Partial(shape, ids, (total,), (whole.reshape((1,) * len(kept)),))
+
+
+def _tally_by_difference(block: Block, axes: Order, kept: Order) -> Partial | None:
+    """The state of `Mean`, if no group has enough entries to make all its cells equal."""
+    fill, cells = fill_array(block).ravel(), math.prod(block.shape[axis] for axis in axes)
+    # Whatever the value, one cell of each unequal pair of neighbours differs from it.
+    unequal = np.count_nonzero(fill[1:] != fill[:-1]) / 2 * (cells / fill.size)
+    if not block.entries or _grouped(compress(block), kept, True)[1].sizes().max() >= unequal:
+        return None
+    if fill.dtype.kind not in "fc" or not (sums := _sum_by_difference(block, axes, kept)):
+        return None
+    state, fill_state = (
+        (tallies_of(total, np.array(np.nan), np.array(float(cells))),) for (total,) in sums[2:]
+    )
+    return Partial(sums.shape, sums.ids, state, fill_state)
 
 
 def _reduce_lines(reducer: Reducer, lines: Partial) -> Partial:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from dsparse_blocks.kernels.arrays.structure import repeat_by_rows
 
 # Maps an axis to the coordinates of some cells on it. The arrays of all axes broadcast together.
 Coordinates = Callable[[int], Array]
+Reader = Callable[[slice], Array]  # gives the values at a run of a block's entries
 
 _WHAT = "The values of an element-wise operation"
 
@@ -106,11 +107,13 @@ class Cells:
             return values_for(self.coordinate)
         return self._per_cell(values_for(lambda axis: self._row_coords[axis]))
 
-    def _is_per_row(self, shape: Sequence[int]) -> bool:
-        """Whether this is a vector with a value for each stored row, in order."""
+    def _of_rows(self, block: Block) -> Array:
+        """The value in each stored row, of a block that is broadcast along the rows."""
         pattern = self.pattern
         is_matrix = pattern.ndim == 2 and pattern.row_ids is None
-        return is_matrix and [shape[axis] for axis in pattern.order] == [pattern.rows, 1]
+        if is_matrix and block.shape[pattern.order[0]] == pattern.rows:
+            return dense_view(block).reshape(-1)
+        return values_at(block, lambda axis: self._row_coords[axis])
 
     def of_array(self, array: Array) -> Array:
         return self._gather(array.shape, lambda coords: array_at(array, coords))
@@ -120,8 +123,8 @@ class Cells:
         pattern = self.pattern
         if block is pattern:
             return block.values
-        if block.format == "dense" and self._is_per_row(block.shape):
-            return self._per_cell(dense_view(block).reshape(-1))
+        if pattern.ndim and block.shape[pattern.order[-1]] < pattern.columns:
+            return self._per_cell(self._of_rows(block))
         if block.shape != pattern.shape or block.format == "dense" or not block.values.size:
             return self._gather(block.shape, lambda coords: values_at(block, coords))
         if block.order != pattern.order:
@@ -150,6 +153,20 @@ class Cells:
             out[present] = block.values[places[present]]
         return out
 
+    def reader(self, block: Block) -> Array | Reader:
+        """As `of_block`, but a vector is gathered one run at a time if the rows are compressed."""
+        pattern, axes = self.pattern, long_axes(block.shape)
+        if not pattern.is_compressed or block.shape == pattern.shape or not axes:
+            return self.of_block(block)
+        indptr, indices, _ = pattern.compressed
+        if axes == pattern.order[-1:] and block.columns <= len(indices):
+            line = dense_view(block).reshape(-1)
+            return lambda run: line.take(indices[run], mode="wrap")
+        if pattern.order[-1] in axes:
+            return self.of_block(block)
+        per_row = self._of_rows(block)
+        return per_row if per_row.size == 1 else partial(_repeated_run, indptr, per_row)
+
     def filled(self, values: Array, fill: Array | None, nonzeros: int | None = None) -> Block:
         """The block with these values at the cells, and `fill` at all others."""
         if values.shape != self.pattern.values.shape:
@@ -169,6 +186,16 @@ def _repeated(indptr: Array, per_row: Array) -> Array:
         repeat_by_rows(indptr[first : stop + 1], as_bits(per_row[first:stop]), as_bits(out))
 
     map_spans(repeat, row_spans(indptr, span_count(len(out) / 2)))
+    return out
+
+
+def _repeated_run(indptr: Array, per_row: Array, run: slice) -> Array:
+    ends = np.array([run.start, run.stop - 1], indptr.dtype)
+    first, last = (indptr.searchsorted(ends, "right") - 1).tolist()
+    within = indptr[first : last + 2] - ends[0]
+    within[0], within[-1] = 0, run.stop - run.start
+    out = np.empty(run.stop - run.start, per_row.dtype)
+    repeat_by_rows(within, as_bits(per_row[first : last + 1]), as_bits(out))
     return out
 
 
@@ -195,8 +222,7 @@ def cells_of(blocks: Sequence[Block]) -> Cells:
         row_ids, first = all_row_ids(stored), stored[0]
         shape = (first.rows if row_ids is None else len(row_ids), first.columns)
         if sum(block.values.size for block in stored) >= DENSE_FROM * shape[0] * shape[1]:
-            unused = np.zeros(shape, bool)
-            return Cells(Block(first.shape, first.order, unused, row_ids=row_ids))
+            return Cells(Block(first.shape, first.order, np.ones(shape, bool), row_ids=row_ids))
     return Cells(reduce(_merge_patterns, map(compress, stored)))
 
 
@@ -207,4 +233,4 @@ def _merge_patterns(a: Block, b: Block) -> Block:
     indptr = np.empty(a.stored_rows + 1, index_dtype(capacity))
     indices = allocate(capacity, index_dtype(a.columns), _WHAT)
     count = merge_rows(*a.compressed[:2], *b.compressed[:2], indptr, indices)
-    return Block(a.shape, a.order, np.zeros(count, bool), indptr, shrink(indices, count), row_ids)
+    return Block(a.shape, a.order, np.ones(count, bool), indptr, shrink(indices, count), row_ids)

@@ -7,6 +7,7 @@ the remaining axes.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,6 @@ from dsparse_blocks.core.export import dense_view, entries
 from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import offsets, ravel_axes, unravel
 from dsparse_blocks.core.memory import require
-from dsparse_blocks.core.rows import compress
 from dsparse_blocks.core.sorting import sort_entries
 
 Function = Callable[..., Array]
@@ -123,18 +123,41 @@ def _repeats(table: _Table, shape: Shape) -> int:
 
 def _pattern(tables: Sequence[_Table], shape: Shape, order: Order) -> Block:
     """A block that stores the cells of the tables, each spread along the axes that it lacks."""
-    patterns, sides = [], (order[:-1], order[-1:])
+    _require_listing(sum(table.length * _repeats(table, shape) for table in tables), shape)
+    patterns = []
     for table in tables:
-        others = [axis for axis in range(len(shape)) if axis not in table.coords]
-        repeats = _repeats(table, shape)
+        # The rows' own axis is not listed, since whole rows are stored as dense ones.
+        others = [axis for axis in order[:-1] if axis not in table.coords]
+        repeats = math.prod(shape[axis] for axis in others)
         spread = unravel(np.arange(repeats), tuple(shape[axis] for axis in others))
         coords = {axis: np.repeat(column, repeats) for axis, column in table.coords.items()}
         for axis, column in zip(others, spread, strict=True):
             coords[axis] = np.tile(column, table.length)
         count = table.length * repeats
-        rows, columns = (ravel_axes(coords, shape, axes, count) for axes in sides)
-        patterns.append(sort_entries(shape, order, rows, columns, np.ones(count, bool)))
-    return compress(cells_of(patterns).pattern)
+        rows = ravel_axes(coords, shape, order[:-1], count)
+        if order[-1] in coords:
+            columns = coords[order[-1]]
+            patterns.append(sort_entries(shape, order, rows, columns, np.ones(count, bool)))
+        else:
+            whole_rows = np.ones((count, shape[order[-1]]), bool)
+            patterns.append(Block(shape, order, whole_rows, row_ids=np.sort(rows)))
+    return cells_of(patterns).pattern
+
+
+def spread_entries(block: Block, shape: Shape, order: Order) -> Block:
+    """A block that stores the cells to which the entries of a sparse block are broadcast."""
+    coords, values = entries(block)
+    table = _Table({axis: coords[axis] for axis in long_axes(block.shape)}, {}, len(values))
+    return _pattern([table], shape, order)
+
+
+def crossings(picks: Sequence[dict[int, Array]], shape: Shape, order: Order) -> Block:
+    """A block that stores, for each of `picks`, the cells whose indices it lists on each axis."""
+    tables = []
+    for by_axis in picks:
+        lines = [_Table({axis: indices}, {}, len(indices)) for axis, indices in by_axis.items()]
+        tables.append(reduce(partial(_join, shape=shape), lines, _Table({}, {}, 1)))
+    return _pattern(tables, shape, order)
 
 
 def apply_outer(
@@ -176,7 +199,6 @@ def apply_outer(
     count = sum(table.length * _repeats(table, shape) for table in kept)
     if count >= _LISTED_SHARE * cells:
         return apply_densely(function, blocks, shape)
-    _require_listing(count, shape)
     order = tuple(sorted(range(len(shape)), key=lambda axis: shape[axis] > 1))
     stored = Cells(_pattern(kept, shape, order))
     return stored.filled(function(*(values_at(block, stored.coordinate) for block in blocks)), fill)

@@ -11,11 +11,12 @@ from numpy.typing import DTypeLike
 from dsparse.api.sources.asarray import as_node, as_operand_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_shape, broadcasts_to, integer, within_limits
-from dsparse.nodes.arrays import formulas
 from dsparse.nodes.arrays.elementwise import Elementwise, cast
-from dsparse.nodes.arrays.formulas import formula_of
 from dsparse.nodes.arrays.reshape import with_rank
 from dsparse_blocks.core.dtypes import Shape, value_dtype
+from dsparse_blocks.formulas import functions
+from dsparse_blocks.formulas.chain import one_step
+from dsparse_blocks.formulas.formula import formula_of
 
 
 @lru_cache(maxsize=1024)
@@ -61,7 +62,8 @@ def elementwise(
     if len(nodes) > 1:
         shape = broadcast_shapes(*[node.shape for node in nodes])
         nodes = [with_rank(node, len(shape)) for node in nodes]
-    return Tensor(Elementwise(op, formula_of(function, template, dtypes, **details), shape, *nodes))
+    chain = one_step(formula_of(function, template, dtypes, **details))
+    return Tensor(Elementwise(op, chain, shape, *nodes))
 
 
 def call_ufunc(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:
@@ -92,7 +94,7 @@ def where(condition: Any, x: Any, y: Any, /) -> Tensor:
     array([1, 0, 0])
     """
     gates = [0, 1] if _as_constant(y) == 0 else []
-    return elementwise("where", formulas.where, (condition, x, y), gates=gates)
+    return elementwise("where", functions.where, (condition, x, y), gates=gates)
 
 
 def clip(
@@ -109,7 +111,7 @@ def clip(
         raise ValueError("clip() was given one bound under both of its names")
     bounds = (min if a_min is None else a_min, max if a_max is None else a_max)
     operands = (Tensor(as_node(a)), *(bound for bound in bounds if bound is not None))
-    return elementwise("clip", formulas.clip, operands, sides=tuple(b is not None for b in bounds))
+    return elementwise("clip", functions.clip, operands, sides=tuple(b is not None for b in bounds))
 
 
 def astype(a: Any, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
@@ -187,5 +189,5 @@ def broadcast_to(array: Any, shape: int | Sequence[int]) -> Tensor:
     node, sizes = as_node(array), as_shape(shape)
     if not broadcasts_to(node.shape, sizes):
         raise ValueError(f"Cannot broadcast a tensor of shape {node.shape} to shape {sizes}")
-    formula = formula_of(np.asarray, [None], [node.dtype])
-    return Tensor(Elementwise("broadcast_to", formula, sizes, with_rank(node, len(sizes))))
+    chain = one_step(formula_of(np.asarray, [None], [node.dtype]))
+    return Tensor(Elementwise("broadcast_to", chain, sizes, with_rank(node, len(sizes))))

@@ -10,8 +10,7 @@ from dsparse.api.sources.asarray import as_node, asarray
 from dsparse.api.tensor import Tensor
 from dsparse.interop import export
 from dsparse.interop.convert import to_block
-from dsparse.nodes.arrays.formulas import UserFunction
-from dsparse.nodes.arrays.mapping import MapEntries
+from dsparse.nodes.arrays.mapping import MapEntries, UserFunction
 from dsparse_blocks.core.dtypes import INT64, DType, value_dtype
 
 

@@ -13,13 +13,13 @@ from dsparse.api.arrays.elementwise import call_ufunc, elementwise
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, as_reduced_axes
-from dsparse.nodes.arrays import formulas
 from dsparse.nodes.arrays.elementwise import cast
 from dsparse.nodes.arrays.reduction import Reduce
 from dsparse.nodes.arrays.reshape import reshaped
 from dsparse_blocks.arrays.reducers import MagnitudeSum, Norm
 from dsparse_blocks.core.block import Order
 from dsparse_blocks.core.dtypes import inexact_dtype, real_dtype
+from dsparse_blocks.formulas import functions
 
 
 def _magnitudes(x: Tensor) -> Tensor:
@@ -91,4 +91,4 @@ def normalize(a: Any, axis: int = -1, ord: float = 2) -> Tensor:
     tensor = Tensor(as_node(a))
     norms = _vector_norm(tensor, ord, (as_axis(axis, tensor.ndim),))
     dtype = inexact_dtype(tensor.dtype)
-    return elementwise("normalize", formulas.scaled_entries, (tensor, norms), gates=[0], to=dtype)
+    return elementwise("normalize", functions.scaled_entries, (tensor, norms), gates=[0], to=dtype)

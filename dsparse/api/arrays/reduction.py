@@ -14,12 +14,12 @@ from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, as_reduced_axes, flag
 from dsparse.model.node import Node
-from dsparse.nodes.arrays import formulas
 from dsparse.nodes.arrays.elementwise import cast
 from dsparse.nodes.arrays.reduction import Reduce
 from dsparse_blocks.arrays import reducers
 from dsparse_blocks.arrays.reducers import Reducer, wide_dtype
 from dsparse_blocks.core.dtypes import INT64, DType, inexact_dtype, real_dtype, value_dtype
+from dsparse_blocks.formulas import functions
 
 Axis = int | Sequence[int] | None
 
@@ -257,4 +257,4 @@ def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tenso
     if _count(truths, axis) < 2**63:
         return count
     rough = sum(Tensor(truths), axis, float, keepdims=keepdims)
-    return elementwise("count_nonzero", formulas.checked_count, (count, rough))
+    return elementwise("count_nonzero", functions.checked_count, (count, rough))

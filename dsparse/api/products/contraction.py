@@ -15,13 +15,13 @@ from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, integer, is_sequence, one_of, within_limits
 from dsparse.engine.planning import plan_node
 from dsparse.model.node import Node
-from dsparse.nodes.arrays import formulas
 from dsparse.nodes.arrays.elementwise import cast
 from dsparse.nodes.arrays.reshape import reshaped
 from dsparse.nodes.arrays.transpose import transposed
 from dsparse.nodes.products.matmul import Matmul
 from dsparse.plan.estimate import rough_product
 from dsparse_blocks.core.dtypes import value_dtype
+from dsparse_blocks.formulas import functions
 
 Labels = Sequence[Hashable]
 Term = tuple[Node, Labels]  # a label for each axis
@@ -57,7 +57,7 @@ def _contracted(a: Term, b: Term, kept: Labels, later: Sequence[Term] = ()) -> T
     if not inner or not (left or right):
         labels = [*a[1], *right]
         factors = [Tensor(_arranged(term, [[label] for label in labels])) for term in (a, b)]
-        product = elementwise("multiply", formulas.times, factors, gates=[0, 1])
+        product = elementwise("multiply", functions.times, factors, gates=[0, 1])
         return _summed((product._node, labels), kept)
     if len(right) > 1 >= len(left):
         a, b, left, right = b, a, right, left

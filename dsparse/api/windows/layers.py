@@ -9,8 +9,8 @@ from dsparse.api.arrays.elementwise import elementwise
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
 from dsparse.api.windows.arguments import ImageLayout
-from dsparse.nodes.arrays import formulas
 from dsparse.nodes.arrays.reshape import reshaped
+from dsparse_blocks.formulas import functions
 
 
 def relu(x: Any) -> Tensor:
@@ -64,4 +64,4 @@ def batch_norm(
         1 if weight is None else by_channel("weight", weight),
         0 if bias is None else by_channel("bias", bias),
     )
-    return elementwise("batch_norm", formulas.batch_norm, arguments, eps=float(eps))
+    return elementwise("batch_norm", functions.batch_norm, arguments, eps=float(eps))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.model.grid import (
+    Choice,
     Cuts,
     Grid,
     Index,
@@ -18,17 +19,23 @@ from dsparse.model.grid import (
     slab_cuts,
 )
 from dsparse.model.machine import Machine
-from dsparse.model.node import Node
+from dsparse.model.node import Node, possible_fill_axes
 from dsparse.model.part import Part, bytes_for, estimated_part, new_task, zero_part
-from dsparse.nodes.arrays import formulas
-from dsparse.nodes.arrays.formulas import Formula, formula_of
 from dsparse.plan.align import coarsened, common_cuts
 from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS
 from dsparse.plan.costs import PASS_BYTE, Operand, unless_self_shared
+from dsparse.plan.estimate import is_dense
 from dsparse.plan.lowering import bounding_box, prepared_tiles
 from dsparse.plan.tiles import cut_tiles
-from dsparse_blocks.core.block import Block, long_axes, slab_shape
+from dsparse.run.warn import warn_once
+from dsparse_blocks.core.block import Block, Order, long_axes, slab_shape
 from dsparse_blocks.core.dtypes import INT64, DType, Shape
+from dsparse_blocks.formulas import functions
+from dsparse_blocks.formulas.chain import Chain, one_step
+from dsparse_blocks.formulas.evaluate import evaluate
+from dsparse_blocks.formulas.formula import formula_of
+from dsparse_blocks.formulas.invalid import invalid_values
+from dsparse_blocks.formulas.operands import with_products
 
 _FEW_CELLS = 1 << 18  # take little time even if all of them come to be stored
 
@@ -36,23 +43,43 @@ _FEW_CELLS = 1 << 18  # take little time even if all of them come to be stored
 def cast(source: Node, dtype: DType) -> Node:
     if dtype == source.dtype:
         return source
-    formula = formula_of(formulas.as_type, [None], [source.dtype], gates=[0], to=dtype)
-    return Elementwise("astype", formula, source.shape, source)
+    formula = formula_of(functions.as_type, [None], [source.dtype], gates=[0], to=dtype)
+    return Elementwise("astype", one_step(formula), source.shape, source)
+
+
+def evaluate_and_warn(
+    chain: Chain, operands: Sequence[Any], shape: Shape, is_final: bool = True
+) -> Block:
+    result = evaluate(chain, operands, shape, is_final)
+    if chain.warns and (message := invalid_values(chain, operands, result)):
+        if (policy := np.geterr()["invalid"]) == "raise":
+            raise FloatingPointError(message)
+        if policy != "ignore":
+            warn_once(message)
+    return result
+
+
+def apply_chain(blocks: Sequence[Block], chain: Chain, shape: Shape) -> Block:
+    return evaluate_and_warn(chain, with_products(blocks, len(blocks) - chain.operands), shape)
 
 
 class Elementwise(Node):
     """Inputs have as many axes as the result, and are broadcast to it."""
 
-    plan_fields = ("zero_rules",)
+    plan_fields: tuple[str, ...] | None = ("zero_rules",)
+    products: tuple[
+        DType, ...
+    ] = ()  # the dtypes of the chain's last operands, if they are products
 
-    def __init__(self, op: str, formula: Formula, shape: Shape, *inputs: Node) -> None:
-        super().__init__(shape, formula.dtype, *inputs)
-        self.op, self.formula, self.parameter = op, formula, formula
+    def __init__(self, op: str, chain: Chain, shape: Shape, *inputs: Node) -> None:
+        super().__init__(shape, chain.dtype, *inputs)
+        self.op, self.chain, self.parameter = op, chain, chain
 
     @property
     def zero_rules(self) -> tuple[Any, ...]:
-        """All that a plan knows of the formula, so that its constants may change between runs."""
-        return self.formula.gates, self.formula.factors, self.formula.keeps_zero
+        """All that a plan relies on, so that the formula's constants may change between runs."""
+        formula = self.chain.steps[0].formula
+        return formula.gates, formula.factors, formula.keeps_zero
 
     def seconds(self, *blocks: Block) -> float:
         if math.prod(self.shape) <= _FEW_CELLS:
@@ -74,32 +101,46 @@ class Elementwise(Node):
 
     def run(self, *blocks: Block) -> Block:
         """The result may be dense with many zeros: whoever ends a chain picks its format."""
-        return formulas.apply(blocks, self.formula, self.shape, is_final=False)
+        return evaluate_and_warn(self.chain, blocks, self.shape, is_final=False)
+
+    def stores_fill(self, *inputs: Grid) -> bool:
+        plain = inputs[: self.chain.operands - len(self.products)]
+        spanning = [n for n, grid in enumerate(plain) if grid.shape == self.shape]
+        if not spanning or any(is_dense(plain[n]) for n in spanning):
+            return False
+        # A fill whose axis is not known is taken to be a number.
+        fills = {n: axes for n in spanning if len(axes := possible_fill_axes(self.inputs[n])) == 1}
+        varied = {axis for x in plain if x.shape != self.shape for axis in long_axes(x.shape)}
+        is_constant = self.chain.is_likely_constant(set(spanning) - set(fills))
+        return len(varied.union(*fills.values())) > 1 and not is_constant
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape, formula = self.shape, self.formula
+        shape, chain = self.shape, self.chain
         if 0 in shape:
             return Grid.zeros(shape, self.dtype)
-        spanning = [n for n, grid in enumerate(inputs) if grid.shape == shape]
-        are_finite = all(grid.dtype.kind not in "fc" for grid in inputs)
-        gates = [n for n in formula.gates + formula.factors * are_finite if n in spanning]
-        keeps_zero = bool(gates) or (
-            formula.keeps_zero and not any(grid.parts for grid in inputs if grid.shape != shape)
-        )
-        gating = [inputs[n] for n in (*formula.gates, *formula.factors) if n in spanning]
+        count = chain.operands - len(self.products)
+        plain, sides = inputs[:count], inputs[count:]
+        spanning = [n for n, grid in enumerate(plain) if grid.shape == shape]
+        gates = [n for n in chain.gates if n in spanning]
+        keeps_zero = chain.is_zero({n for n, x in enumerate(plain) if n in spanning or not x.parts})
+        gating = [plain[n] for n in chain.likely_gates if n in spanning]
         # The operand whose entries best predict where the result's lie.
         pattern = min(gating, key=lambda grid: grid.entries, default=None)
-        pattern = pattern or max(inputs, key=lambda grid: (grid.shape == shape, grid.entries))
+        pattern = pattern or max(plain, key=lambda grid: (grid.shape == shape, grid.entries))
 
-        cuts = requested_cuts = common_cuts(inputs, shape)
-        if not keeps_zero:
-            cuts = coarsened(cuts, pattern.order, sum(len(grid.parts) for grid in inputs))
-        if not spanning:
-            cuts = requested_cuts = self._cut_to_fit(cuts, inputs, machine)
+        cuts, choice = common_cuts(plain, shape), None
+        if sides and (chosen := self._cuts_for_products(sides, pattern, machine)):
+            cuts, choice = chosen
+        requested_cuts = cuts
+        if not keeps_zero and not choice:
+            cuts = coarsened(cuts, pattern.order, sum(len(grid.parts) for grid in plain))
+        if not spanning or self._is_spread(plain, shape):
+            cuts = requested_cuts = self._cut_to_fit(cuts, plain, machine)
         operands = [
             Operand(grid, tuple(x if n == shape[x] else None for x, n in enumerate(grid.shape)))
-            for grid in inputs
+            for grid in plain
         ]
+        operands += self._side_operands(sides)
         tiles = [cut_tiles(operand.grid, operand.spans(cuts), machine) for operand in operands]
         cells: list[Index]
         if gates:
@@ -109,12 +150,23 @@ class Elementwise(Node):
         else:
             cells = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
 
-        by_input = [_input_parts(*pair, cells, cuts) for pair in zip(operands, tiles, strict=True)]
+        # A masked product reads the rows of its left side, and the columns of its right.
+        rows = tuple(range(len(shape)))
+        orders = [None] * count + [rows, (*rows[:-2], *rows[:-3:-1])] * len(self.products)
+        dtypes = [*(grid.dtype for grid in plain), *(x for x in self.products for _ in range(2))]
+        by_input = [
+            _input_parts(*arguments, cells, cuts)
+            for arguments in zip(operands, tiles, dtypes, orders, strict=True)
+        ]
         parts = {
             cell: self._part(arguments, cell_shape(cuts, cell), keeps_zero)
             for cell, *arguments in zip(cells, *by_input, strict=True)
         }
-        is_gated = gating and not all(grid.statistics.has_fill for grid in gating)
+        is_gated = any(
+            not plain[n].statistics.has_fill and chain.is_likely_zero({n})
+            for n in chain.likely_gates
+            if n in spanning
+        )
         may_fill = not keeps_zero or any(grid.statistics.has_fill for grid in inputs)
         has_fill = may_fill and not is_gated
         fine_cuts = requested_cuts if requested_cuts != cuts else None
@@ -124,7 +176,21 @@ class Elementwise(Node):
         else:
             basis = pattern.statistics.basis or "at most"
             statistics = derived(inputs, basis=basis, has_fill=has_fill)
-        return Grid(shape, self.dtype, cuts, parts, statistics, fine_cuts=fine_cuts)
+        return Grid(shape, self.dtype, cuts, parts, statistics, choice=choice, fine_cuts=fine_cuts)
+
+    def _side_operands(self, sides: Sequence[Grid]) -> list[Operand]:
+        return []
+
+    def _cuts_for_products(
+        self, sides: Sequence[Grid], pattern: Grid, machine: Machine
+    ) -> tuple[Cuts, Choice] | None:
+        return None
+
+    def _is_spread(self, operands: Sequence[Grid | Part], shape: Shape) -> bool:
+        """Whether broadcast operands probably make the result vary along several axes at once."""
+        varied = {axis for x in operands if x.shape != shape for axis in long_axes(x.shape)}
+        spanning = frozenset(n for n, operand in enumerate(operands) if operand.shape == shape)
+        return len(varied) > 1 and not self.chain.is_likely_constant(spanning)
 
     def _cut_to_fit(self, cuts: Cuts, inputs: Sequence[Grid], machine: Machine) -> Cuts:
         """More cuts where broadcasting makes blocks far larger than their operands."""
@@ -138,36 +204,50 @@ class Elementwise(Node):
 
     def _entries(self, operands: Sequence[Grid | Part], shape: Shape) -> float:
         """An estimate of the result's entries. One broadcast vector is assumed to become fill."""
-        cells, formula = math.prod(shape), self.formula
+        cells = math.prod(shape)
         densities = [operand.entries / math.prod(operand.shape) for operand in operands]
-        if gating := [densities[n] for n in (*formula.gates, *formula.factors)]:
+        if gating := [densities[n] for n in self.chain.likely_gates if n < len(operands)]:
             is_spanned = any(operand.shape == shape for operand in operands)
             return cells * (min(gating) if is_spanned else math.prod(gating))
-        pairs = list(zip(operands, densities, strict=True))
-        if spanning := [density for operand, density in pairs if operand.shape == shape]:
-            return cells * sum(spanning)
-        varied = {axis for operand in operands for axis in long_axes(operand.shape)}
-        return cells * min(sum(densities), 1) if len(varied) > 1 else 0
+        if self._is_spread(operands, shape):
+            return cells * min(sum(densities), 1)
+        return sum(operand.entries for operand in operands if operand.shape == shape)
 
     def _part(self, tiles: list[Part], shape: Shape, keeps_zero: bool) -> Part:
-        source = new_task(self.op, formulas.apply, tiles, self.parameter, shape, is_fusible=True)
+        source = new_task(self.op, apply_chain, tiles, self.parameter, shape)
+        source.is_fusible = not self.products
+        tiles = tiles[: self.chain.operands - len(self.products)]
         spanning = [tile for tile in tiles if tile.shape == shape and not tile.is_zero]
         order = max(spanning or tiles, key=lambda tile: tile.entries).order
         bounds = bounding_box(spanning) if keeps_zero and spanning else None
         part = estimated_part(source, shape, order, self.dtype, self._entries(tiles, shape), bounds)
-        if spanning:  # their bytes show better than a count how tightly the entries pack
+        if spanning and not self._is_spread(tiles, shape):
+            # Their bytes show better than a count how tightly the entries pack
             widest = max(self.dtype.itemsize / child.dtype.itemsize for child in self.inputs)
             part.nbytes = min(part.nbytes, sum(tile.nbytes for tile in spanning) * max(widest, 1))
-        part.scratch = part.nbytes * (len(spanning) > 1)
+        part.scratch = part.nbytes * (len(spanning) + len(self.products) > 1)
         return part
 
 
 def _input_parts(
-    operand: Operand, tiles: dict[Index, Part], cells: Sequence[Index], cuts: Cuts
+    operand: Operand,
+    tiles: dict[Index, Part],
+    dtype: DType,
+    order: Order | None,
+    cells: Sequence[Index],
+    cuts: Cuts,
 ) -> list[Part]:
     """The operand's tile for each of the result's grid cells, or zeros where it has none."""
     grid, spans = operand.grid, [axis is not None for axis in operand.axes]
     indices = cells if all(spans) else [tuple(map(int.__mul__, cell, spans)) for cell in cells]
-    ready = prepared_tiles(operand, tiles, filter(tiles.__contains__, indices), grid.dtype)
-    tile_cuts = tuple(cuts[axis] if is_cut else (0, 1) for axis, is_cut in enumerate(spans))
-    return [ready.get(i) or zero_part(cell_shape(tile_cuts, i), grid.dtype) for i in indices]
+    ready = prepared_tiles(
+        operand,
+        tiles,
+        filter(tiles.__contains__, indices),
+        dtype,
+        order if is_dense(grid) else None,
+    )
+    tile_cuts = tuple(
+        cuts[axis] if is_cut else (0, grid.shape[axis]) for axis, is_cut in enumerate(spans)
+    )
+    return [ready.get(i) or zero_part(cell_shape(tile_cuts, i), dtype) for i in indices]

@@ -1,18 +1,33 @@
 """The node that applies a user's function to the non-zeros."""
 
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
 import numpy as np
 
 from dsparse.model.grid import Grid, derived_like
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import estimated_part, new_task
-from dsparse.nodes.arrays.formulas import UserFunction
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.cells import Cells
 from dsparse_blocks.core.dtypes import INT64, DType, Shape
 from dsparse_blocks.core.export import entries
 from dsparse_blocks.core.fills import materialize_fill
 from dsparse_blocks.core.rows import compress
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """A user's function among a task's arguments. A random identity keeps task keys distinct."""
+
+    function: Callable[..., Any] = field(repr=False)
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self.function(*arguments, **options)
 
 
 def _map_entries(block: Block, f: UserFunction, origin: Shape, dtype: DType) -> Block:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived, unravel_cell
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
-from dsparse.model.part import Part, estimated_part, new_task
+from dsparse.model.part import Part, Source, estimated_part, new_task
 from dsparse.plan.costs import PASS_BYTE, sum_fan_in, unless_self_shared
 from dsparse.plan.tree import tree_reduce
 from dsparse.run.fusion import recomputed
@@ -26,7 +26,7 @@ _SMALL_BYTES, _SMALL_FAN_IN = 1 << 16, 32
 class Reduce(Node):
     """Requires that no reduced axis has length 0, and that a group of zeros reduces to zero."""
 
-    plan_fields = ("reducer", "axes", "origins")
+    plan_fields: tuple[str, ...] | None = ("reducer", "axes", "origins")
 
     def __init__(
         self, op: str, reducer: Reducer, source: Node, axes: Order, keepdims: bool, dtype: DType
@@ -36,6 +36,10 @@ class Reduce(Node):
         shape = tuple(1 if x in axes else source.shape[x] for x in self.origins)
         super().__init__(shape, dtype, source)
         self.op, self.reducer, self.axes = op, reducer, axes
+
+    @property
+    def source_shape(self) -> Shape:
+        return self.inputs[0].shape
 
     def seconds(self, *blocks: Block) -> float:
         return (
@@ -50,7 +54,7 @@ class Reduce(Node):
 
     def _strides(self) -> Shape:
         """The step in position along each axis, for a reducer that gives positions; else zeros."""
-        shape, axes = self.inputs[0].shape, self.axes if self.reducer.takes_positions else ()
+        shape, axes = self.source_shape, self.axes if self.reducer.takes_positions else ()
         return tuple(
             math.prod(shape[later] for later in axes if later > axis) if axis in axes else 0
             for axis in range(len(shape))
@@ -106,8 +110,7 @@ class Reduce(Node):
             missing -= math.prod(part.shape[axis] for axis in axes)
             # Recompute, or x - x.mean(axis=0) would hold every block until its second pass.
             operand = recomputed(part) if len(grid.parts) > 2 * machine.threads else part
-            arguments = (reducer, operand, axes, strides, position(index))
-            source = new_task(self.op, reduction.reduce, *arguments, is_fusible=True)
+            source = self._reducing_task(operand, strides, position(index))
             entries = min(part.entries, groups)
             terms.append(Part(source, (), (), entries, entries * _GROUP_BYTES, scratch=part.nbytes))
         if missing:
@@ -117,6 +120,10 @@ class Reduce(Node):
             source = new_task("zeros", reduction.of_zeros, reducer, kept, grid.dtype, missing, at)
             terms.append(Part(source, (), (), 0, 0, inline=True))
         return terms
+
+    def _reducing_task(self, part: Part, strides: Shape, first: int) -> Source:
+        arguments = (self.reducer, part, self.axes, strides, first)
+        return new_task(self.op, reduction.reduce, *arguments, is_fusible=True)
 
     def _first_missing(self, grid: Grid, indices: list[Index]) -> Index:
         present = {tuple(index[axis] for axis in self.axes) for index in indices}

@@ -26,7 +26,7 @@ def test_chains_that_rewrites_change():
         dense, tensor = random_chain(rng, 5, [binary, cast, unary, indexing, reshaping, reshaping])
         assert_same(tensor, dense)
         applied.update(tensor.explain().rewrites)
-    assert len(applied) == 6
+    assert len(applied) == 7
 
 
 def test_chains_on_a_cluster(client):

@@ -14,7 +14,9 @@ from reference import DTYPES, FORMATS, any_block, assert_same, assert_tensor, ra
 
 import dsparse as ds
 from dsparse.api.arrays import ufuncs
-from dsparse.nodes.arrays import formulas
+from dsparse.nodes.arrays.elementwise import apply_chain
+from dsparse_blocks.formulas.chain import one_step
+from dsparse_blocks.formulas.formula import formula_of
 
 DENSE = np.array([[0, 1.5, 0, 0, 0], [0, 0, 0, 0, 0], [-2, 0, 0, 3, 0]])
 
@@ -63,10 +65,10 @@ def test_every_pair_of_formats_and_orders(first):
         other = tuple(size if rng.random() < 0.7 else 1 for size in shape)
         a, b = (random_dense(rng, sizes, non_finite=rng.random() < 0.5) for sizes in (shape, other))
         for ufunc in (np.add, np.multiply, np.maximum, np.equal):
-            formula = formulas.formula_of(ufunc, [None, None], [a.dtype] * 2)
+            formula = one_step(formula_of(ufunc, [None, None], [a.dtype] * 2))
             blocks = [any_block(rng, a, first), any_block(rng, b, second)]
             with np.errstate(all="ignore"):
-                assert_same(formulas.apply(blocks, formula, shape), ufunc(a, b))
+                assert_same(apply_chain(blocks, formula, shape), ufunc(a, b))
 
 
 @pytest.mark.parametrize(

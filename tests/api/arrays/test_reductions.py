@@ -185,6 +185,15 @@ def test_one_other_value_among_very_many_equal_ones_moves_the_mean():
 
 
 @pytest.mark.parametrize("chunks", [-1, (7, 33)])
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16", "i8"])
+def test_the_mean_along_a_fill_that_varies(chunks, dtype):
+    dense, line = random_dense(np.random.default_rng(0), (50, 3, 100), dtype, 0.05), np.arange(100)
+    tensor = ds.asarray(dense, chunks=chunks if chunks == -1 else (7, 2, 33)) + line
+    for axis in (2, (1, 2), None):
+        assert_close(tensor.mean(axis), (dense + line).mean(axis), 1e-12)
+
+
+@pytest.mark.parametrize("chunks", [-1, (7, 33)])
 def test_entries_can_make_a_row_constant_against_a_fill_that_varies_along_it(chunks):
     line, dense = np.full(100, 7.3), np.zeros((50, 100))
     line[[3, 60]], dense[8, [3, 60]], dense[9, 3] = 0, 7.3, 7.3
@@ -192,3 +201,15 @@ def test_entries_can_make_a_row_constant_against_a_fill_that_varies_along_it(chu
         means = (ds.asarray(dense[rows], chunks=chunks) + line).mean(1)
         assert_close(means, (dense[rows] + line).mean(1), 1e-12)
     assert (ds.asarray(dense, chunks=chunks) + line).mean(1).to_numpy()[8] == 7.3
+
+
+@pytest.mark.parametrize("name", "sum mean var max argmax any".split())
+@pytest.mark.parametrize("line", [np.s_[1, 2, ::9], np.s_[1, ::9, 2], np.s_[::9, 1, 2]])
+def test_entries_that_all_lie_in_one_line(name, line):
+    dense = np.zeros((20, 20, 20))
+    dense[line] = 1, 2, 4
+    axes = [0, 1, 2] + [(0, 1), (0, 2), (1, 2)] * (name != "argmax")
+    for fill in (0, 1, np.arange(20)):
+        tensor = (ds.asarray(dense) + fill).compute()
+        for axis in axes:
+            assert_close(getattr(tensor, name)(axis), getattr(dense + fill, name)(axis))
