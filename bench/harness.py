@@ -1,5 +1,6 @@
 """Timing contenders against each other within one run."""
 
+import ctypes
 import gc
 import math
 import random
@@ -7,10 +8,12 @@ import resource
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
+
+import psutil
 
 # OpenMP threads spin for 200 ms after their work, and would take a core from whoever is next.
 _SETTLE_SECONDS = 0.25
@@ -97,3 +100,17 @@ def peak_resident_bytes() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
+def added_peak(run: Callable[[], Any]) -> int | None:
+    """The most resident memory that a call adds, where the system can tell."""
+    if sys.platform != "linux":
+        return None
+    gc.collect()
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+        before = psutil.Process().memory_info().rss
+        run()
+        return max(peak_resident_bytes() - int(before), 0)
+    return None

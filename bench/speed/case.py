@@ -1,21 +1,16 @@
 """What a workload is, and how one is measured."""
 
-import ctypes
-import gc
 import math
 import multiprocessing
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
-from bench.harness import Contender, Timing, peak_resident_bytes, race
+from bench.harness import Contender, Timing, added_peak, race
 
 OURS = "dsparse"
 TIME_OUT = 60  # seconds, for a peer that runs in a separate process
@@ -99,19 +94,6 @@ def gemm_rate(dtype: str) -> float:
     return 2 * 1536**3 / race({"": product}, 5, 0)[""].median
 
 
-def _added_peak(run: Callable[[], Any]) -> int | None:
-    if sys.platform != "linux":
-        return None
-    gc.collect()
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        before = psutil.Process().memory_info().rss
-        run()
-        return max(peak_resident_bytes() - int(before), 0)
-    return None
-
-
 def _run_apart(make: Callable[[], Case], name: str) -> float:
     return make().apart[name]()
 
@@ -143,7 +125,7 @@ def measure(workload: Workload, rounds: int, is_thorough: bool) -> Result:
         contenders[name] = Contender(entrant.run, partial(_checked, case, name, entrant))
     times = race(contenders, rounds, hopeless=_HOPELESS)
     for name, contender in contenders.items():
-        peaks[name] = _added_peak(contender.run) if is_thorough or name == OURS else None
+        peaks[name] = added_peak(contender.run) if is_thorough or name == OURS else None
     for name, timing in times.items():
         outcomes[name] = Outcome(
             timing, peaks[name], is_peer=name in case.entrants and name != OURS
