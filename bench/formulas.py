@@ -1,7 +1,9 @@
 """Element-wise formulas against SciPy written by hand, from resident operands to a result."""
 
+import io
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -120,9 +122,9 @@ def _layer_row(rounds: int) -> list[object]:
     sites = ds.from_sites(coords, np.ones((coords.shape[1], 1), bool), (*shape, 1)).compute()
     expected = np.maximum((features + 0.25 - mean) / np.sqrt(variance), 0)
 
-    def layer(after_step: Callable[[ds.Tensor], ds.Tensor]) -> ds.Tensor:
+    def layer(after_step: Callable[[ds.Tensor], ds.Tensor]) -> Any:
         normalised = after_step(ds.batch_norm(y, mean, variance, eps=0, layout="NHWC"))
-        return ds.Tensor.compute(after_step(ds.relu(normalised)) * sites)
+        return (after_step(ds.relu(normalised)) * sites).compute()
 
     def check(result: ds.Tensor) -> None:
         expect(result.nnz == np.count_nonzero(expected), "a layer has the wrong entries")
@@ -156,6 +158,6 @@ def run(rounds: int) -> None:
     title = f"{_SIDE * _PER_ROW:,} entries, {_SIDE:,} square, rank {_RANK}"
     columns = ["formula", "dsparse", "SciPy by hand", "SciPy / ours", "our peak"]
     print_table(title, columns, _formula_rows(rounds))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
         rows = [_layer_row(rounds), _regrid_row(rounds, Path(folder))]
     print_table("Chains in programs", ["work", "dsparse", "against", "theirs / ours"], rows)

@@ -13,6 +13,7 @@ from dsparse.model.sample import POINTS, Sample, points_inside
 from dsparse.model.statistics import Statistics
 from dsparse_blocks.core.block import Box, Order, box_shape, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.core.formats import DENSE_FROM
 from dsparse_blocks.core.survey import strata
 
 Index = tuple[int, ...]  # of a grid cell
@@ -110,8 +111,8 @@ class Grid:
 
     @property
     def has_unstored_fill(self) -> bool:
-        """Whether some cells are likely to hold a non-zero fill without storing it."""
-        return self.statistics.has_fill and self.entries < math.prod(self.shape)
+        """Whether many cells are likely to hold a non-zero fill without storing it."""
+        return self.statistics.has_fill and self.entries < DENSE_FROM * math.prod(self.shape)
 
     @cached_property
     def part_ids(self) -> set[int]:

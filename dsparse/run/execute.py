@@ -29,6 +29,7 @@ from dsparse.run.stragglers import as_run
 from dsparse.run.threads import Schedule, data_of, is_small
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.memory import available_bytes, fits, require, require_within, total_bytes
+from dsparse_blocks.core.recycling import recycling
 
 Options = Mapping[str, Any]
 
@@ -111,7 +112,7 @@ def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], keywords: Opt
         return list(scheduler(graph, keys, **keywords))
     if count_tasks(graph) <= 1:
         return list(dask.local.get_sync(graph, keys, **keywords))
-    with one_blas_thread, as_run():
+    with one_blas_thread, as_run(), recycling():
         return list(scheduler(graph, keys, **keywords))
 
 

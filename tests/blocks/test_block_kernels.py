@@ -11,8 +11,9 @@ from reference import DTYPES, FORMATS, any_block, assert_same, block_of, random_
 import dsparse_blocks.products.sparse
 import dsparse_blocks.windows.im2col
 from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.reorder import columns_as_rows
 from dsparse_blocks.core.sorting import sort_entries
-from dsparse_blocks.products.matmul import matmul
+from dsparse_blocks.products.matmul import cast_sides, matmul
 from dsparse_blocks.products.sparse import sparse_times_sparse
 from dsparse_blocks.windows.conv import convolve
 from dsparse_blocks.windows.im2col import im2col
@@ -187,3 +188,25 @@ def test_rows_with_like_columns_go_in_bundles(dtype, non_finite, monkeypatch):
     product = sparse_times_sparse(block_of(a, "csr"), block_of(b, "csr"))
     assert_same(reformat(product), (sp.csr_array(a) @ sp.csr_array(b)).toarray())
     assert verdicts == [not non_finite]
+
+
+@pytest.mark.parametrize("dtypes", ["f8 f8", "? f4", "i1 f4", "f4 f8", "i8 i8", "c16 c16", "? ?"])
+def test_a_dense_side_is_transposed_and_cast_as_it_is_scattered(dtypes):
+    rng, (narrow, wide) = np.random.default_rng(0), map(np.dtype, dtypes.split())
+    for rows, inner, columns in [(3, 70, 5), (8, 64, 4), (13, 203, 9), (70, 130, 40)]:
+        for form, order in [("csr", (0, 1)), ("hypersparse", (0, 1)), ("csr", (1, 0))]:
+            a = random_dense(rng, (rows, inner), narrow, 1)
+            b = random_dense(rng, (inner, columns), wide, 0.4, non_finite=rows == 13)
+            b = b.real.astype(wide) if rows == 13 else b
+            sides = cast_sides(block_of(a, "dense", order), block_of(b, form), wide)
+            assert sides[0].dtype == narrow
+            assert_same(matmul(*sides), reference.matmul(a.astype(wide), b))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i2", "f4", "f8", "c16"])
+def test_columns_as_rows(dtype):
+    rng = np.random.default_rng(0)
+    for shape in [(7, 100), (8, 8), (21, 139), (100, 9)]:
+        dense, columns = random_dense(rng, shape, dtype, 1), np.arange(shape[1])
+        for picked in (columns, columns[1:], np.delete(columns, 5)):
+            assert_same(columns_as_rows(dense, picked), dense[:, picked].T)

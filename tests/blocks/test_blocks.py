@@ -183,3 +183,12 @@ def test_bounds_of_long_rows_among_empty_ones():
     dense = np.zeros((5, 400))
     dense[1, 30:200], dense[3, 90:350] = 1, 1
     assert bounds(block_of(dense, "csr")) == ((1, 4), (30, 350))
+
+
+@pytest.mark.parametrize("period", [2, 3, 1024, 1025])
+def test_a_large_array_takes_the_format_that_its_count_gives(period):
+    marks = (np.arange(1 << 20) % period == 0).reshape(1024, 1024)
+    for dense in (marks * 1.0, ~marks * 1.0):
+        block = build.from_dense(dense, dense.dtype)
+        assert (block.format == "dense") == (dense.mean() >= 0.4)
+        assert block.entries == np.count_nonzero(dense)

@@ -42,6 +42,7 @@ class SimpleFormula(NamedTuple):
     factors: tuple[int, ...] = ()
     sign: int = 0
     nanoseconds: float = 1
+    itemsize: int = 8
 
     def __call__(self, *arrays: Array, out: Array | None = None) -> Array:
         return self.function(*arrays)

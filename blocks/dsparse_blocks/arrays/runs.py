@@ -13,7 +13,7 @@ from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.threads import even_spans, fine_span_count, map_spans
 
 FEW_VALUES = 1 << 14  # no function takes long enough on these to share
-_RUN_VALUES = 1 << 16
+_RUN_VALUES = 1 << 16  # of eight bytes
 _WHAT = "The values of an element-wise operation"
 
 
@@ -24,6 +24,10 @@ class Function(Protocol):
     @property
     def nanoseconds(self) -> float:
         """For one value."""
+
+    @property
+    def itemsize(self) -> int:
+        """Of the widest values that it makes, on the way or as its result."""
 
     def __call__(self, *arrays: Array, out: Array | None = None) -> Array:
         """The result, which is `out` if that is given and the function can write to it."""
@@ -37,8 +41,11 @@ def evaluate_in_runs(
     count = fine_span_count(size * function.nanoseconds) if size > FEW_VALUES else 1
     if count == 1 and size <= 2 * _RUN_VALUES:
         return function(*[x(slice(0, size)) if callable(x) else x for x in operands]), None
-    result = allocate(size, function.dtype, _WHAT).reshape(shape)
-    run_count = math.ceil(size / _RUN_VALUES / count) * count
+    result = allocate(shape, function.dtype, _WHAT)
+    # Long runs hand Python's lock to other threads less often. Gathered operands are temporaries.
+    itemsize = 8 if any(map(callable, operands)) else function.itemsize
+    run_values = _RUN_VALUES * max(8 // itemsize, 1)
+    run_count = math.ceil(size / run_values / count) * count
     runs = list(boxes(whole_box(shape), slab_shape(shape, -(-size // run_count))))
 
     def evaluate_span(first: int, stop: int) -> int:

@@ -67,7 +67,7 @@ def cast(block: Block, dtype: DType) -> Block:
         return block
     keeps_zeros = block.fill is None and np.can_cast(block.dtype, dtype)
     require(block.values.size * dtype.itemsize, f"A block as {dtype}")
-    values, count = block.values.astype(dtype), block.entries if keeps_zeros else None
+    values, count = block.values.astype(dtype), block.known_entries if keeps_zeros else None
     fill = None if block.fill is None else block.fill.astype(dtype)
     block = block.replace(values=values, fill=fill, entries=count)
     if block.is_compressed and not keeps_zeros:

@@ -13,6 +13,8 @@ DENSE_FROM = 0.4
 # look-up in every product, so ids are listed only up to this smaller share of occupied rows.
 LISTED_UP_TO = 1 / 8
 
+_SAMPLE_SIZE, _SAMPLED_FROM = 1 << 10, 1 << 20  # values
+
 
 def _dense_pays(entries: float, cells: float, itemsize: int, columns: int) -> bool:
     compressed_bytes = entries * (itemsize + index_dtype(columns).itemsize)
@@ -54,8 +56,20 @@ def convert(block: Block, target: Format) -> Block:
     return expand(store_rows(block))
 
 
+def _is_clearly_dense(block: Block) -> bool:
+    """Whether a sample shows that a large dense block will stay so, which saves counting it."""
+    if block.values.size < _SAMPLED_FROM or block.format != "dense" or block.fill is not None:
+        return False
+    # Multiples of the golden ratio spread evenly, and follow no period that data would have.
+    places = np.arange(_SAMPLE_SIZE) * (5**0.5 - 1) / 2 % 1 * block.values.size
+    sample = block.values.take(places.astype(INT64))
+    return bool(np.count_nonzero(sample) > (DENSE_FROM + 0.1) * _SAMPLE_SIZE)
+
+
 def reformat(block: Block) -> Block:
     """The same block in the format that suits its real counts."""
+    if block.known_entries is None and _is_clearly_dense(block):
+        return block
     if not (entries := block.entries):
         return Block.empty(block.shape, block.dtype, block.fill)
     if entries >= DENSE_FROM * block.rows * block.columns:

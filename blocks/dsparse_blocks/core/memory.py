@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ import psutil
 from numpy.typing import DTypeLike
 
 from dsparse_blocks.core.dtypes import Array, DType, Shape
+from dsparse_blocks.core.recycling import RECYCLED_FROM, recycled
 from dsparse_blocks.kernels.base.machine import CACHE_LINE
 
 # Querying free memory takes some 200 microseconds, so it is done once per this many bytes.
@@ -131,7 +132,8 @@ def allocate(shape: int | Shape, dtype: DTypeLike, what: str, *, zeros: bool = F
 def aligned(cells: int, dtype: DTypeLike, what: str, *, zeros: bool = False) -> Array:
     """A flat array that starts on a cache line, so that each vector in it spans one line fewer."""
     nbytes = cells * np.dtype(dtype).itemsize
-    raw = allocate(nbytes + CACHE_LINE, np.uint8, what, zeros=zeros)
+    make = partial(allocate, nbytes + CACHE_LINE, np.uint8, what, zeros=zeros)
+    raw = make() if zeros or nbytes < RECYCLED_FROM else recycled(nbytes + CACHE_LINE, make)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + nbytes].view(dtype)
 

@@ -12,7 +12,7 @@ from dsparse_blocks.core.ids import ravel_axes, unravel
 from dsparse_blocks.core.memory import allocate, require
 from dsparse_blocks.core.rows import compress, entry_rows, take_rows
 from dsparse_blocks.core.sorting import group_entries, sort_entries, transpose_compressed
-from dsparse_blocks.kernels.products.dense import transpose_columns
+from dsparse_blocks.kernels.arrays.structure import transpose_columns
 
 
 def columns_as_rows(dense: Array, picked: Array) -> Array:

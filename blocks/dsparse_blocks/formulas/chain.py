@@ -36,6 +36,10 @@ class Chain:
         return sum(step.formula.nanoseconds for step in self.steps)
 
     @cached_property
+    def itemsize(self) -> int:
+        return max(step.formula.itemsize for step in self.steps)
+
+    @cached_property
     def warns(self) -> bool:
         return any(step.formula.warns for step in self.steps)
 

@@ -5,7 +5,7 @@ along it. Intervals for each class keep `r != 0` in step with `r`, and one NaN t
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,13 +39,14 @@ class AxisClasses(NamedTuple):
     labels: Array  # the class of each of those
     counts: Array  # how many indices each class has, as floats
 
-    def members(self, label: int) -> Array:
-        """The indices of a class, ascending."""
+    def members(self, is_chosen: Array) -> Array:
+        """The indices of some classes, ascending, given a flag for each class."""
+        flags = is_chosen.take(self.labels)
         if self.indices is None:
-            return np.flatnonzero(self.labels == label)
-        if label != self.labels[-1]:
-            return np.asarray(self.indices[self.labels == label])
-        return np.delete(np.arange(self.size), self.indices[self.labels != label])
+            return np.flatnonzero(flags)
+        if not flags[-1]:
+            return np.asarray(self.indices[flags])
+        return np.delete(np.arange(self.size), self.indices[~flags])
 
     def spread(self, by_class: Array) -> Array:
         """A value for each index, given one for each class."""
@@ -59,8 +60,10 @@ class AxisClasses(NamedTuple):
 class Ranges:
     """The intervals of the operands, which are the same in every cell."""
 
-    def __init__(self, operands: Sequence[Operand], shape: Shape) -> None:
-        self.operands, self.shape = operands, shape
+    def __init__(
+        self, operands: Sequence[Operand], shape: Shape, range_of: Callable[[Block], Interval]
+    ) -> None:
+        self.operands, self.shape, self._range_of = operands, shape, range_of
         self.classes: dict[int, AxisClasses] = {}
         self._intervals: dict[tuple[int, bool], Interval] = {}
 
@@ -78,21 +81,24 @@ class Ranges:
         return self._intervals[number, is_unstored]
 
     def _of_block(self, number: int, block: Block, is_unstored: bool) -> Interval:
-        return covering([fill_array(block)]) if is_unstored else _range(block)
+        return covering([fill_array(block)]) if is_unstored else self._range_of(block)
 
     def _of_side(self, number: int, side: int) -> Interval:
         product = self.operands[number]
         assert isinstance(product, Product)
-        return _range(product[side])
+        return self._range_of(product[side])
 
 
-def _range(block: Block) -> Interval:
+def range_of(block: Block) -> Interval:
     is_full = block.values.size == block.rows * block.columns
     return covering([block.values] if is_full else [block.values, fill_array(block)])
 
 
 class RangesByClass(Ranges):
     """Intervals with an axis for each of the result's, along which its classes lie."""
+
+    def _classify(self, lines: Sequence[Array], indices: Array | None, size: int) -> AxisClasses:
+        return _classes_by_kind(lines, indices, size)
 
     @cached_property
     def _by_class(self) -> dict[tuple[int, int], Interval]:
@@ -110,7 +116,7 @@ class RangesByClass(Ranges):
         for axis, blocks in vectors.items():
             indices = _distinct_indices([x for ends in blocks.values() for x in ends], axis)
             lines = {key: [_line(x, indices) for x in ends] for key, ends in blocks.items()}
-            classes = _classify(
+            classes = self._classify(
                 [x for ends in lines.values() for x in ends], indices, self.shape[axis]
             )
             if total * len(classes.counts) > _MAX_CLASSES:
@@ -132,6 +138,15 @@ class RangesByClass(Ranges):
 
     def _of_side(self, number: int, side: int) -> Interval:
         return self._by_class.get((number, side)) or super()._of_side(number, side)
+
+
+class RangesByIndex(RangesByClass):
+    """Each index of a short axis is a class. Any function of vectors along it is then exact."""
+
+    def _classify(self, lines: Sequence[Array], indices: Array | None, size: int) -> AxisClasses:
+        if indices is not None or size > _MAX_CLASSES:
+            return _classes_by_kind(lines, indices, size)
+        return AxisClasses(size, None, np.arange(size), np.ones(size))
 
 
 def _vector_of(block: Block) -> Block | None:
@@ -165,7 +180,7 @@ def _line(vector: Block, indices: Array | None) -> Array:
     return ordered(np.broadcast_to(values_at(vector, lambda _: indices), indices.shape))
 
 
-def _classify(lines: Sequence[Array], indices: Array | None, size: int) -> AxisClasses:
+def _classes_by_kind(lines: Sequence[Array], indices: Array | None, size: int) -> AxisClasses:
     labels, count = np.zeros(len(lines[0]), INT64), 1
     for line in lines:
         tests = [line == line, line > -np.inf, line >= 0, line > 0, line == np.inf]

@@ -5,6 +5,7 @@ import operator
 import re
 import uuid
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -18,6 +19,9 @@ _INEXACT = float, complex, np.inexact
 _SLOW_FUNCTIONS = re.compile(
     "arc|cbrt|cos|exp|float_|floor_|fmod|hypot|log[^i]|log$|pow|rem|sin|tan"
 )
+
+# A list that gains an item when the processor flags a division, as it does for 0/0.
+invalid_quotients: ContextVar[list[bool] | None] = ContextVar("dsparse_invalid", default=None)
 
 
 def _identity(function: Any) -> Any:
@@ -48,6 +52,9 @@ class Formula:
     keeps_zero: bool = False  # the result is zero where all the operands are
 
     def __call__(self, *arrays: Array, out: Array | None = None) -> Array:
+        if self.function is np.divide and (flags := invalid_quotients.get()) is not None:
+            with np.errstate(invalid="call", call=lambda *_: flags.append(True)):
+                return np.asarray(self.unconverted(arrays, out), self.dtype)
         return np.asarray(self.unconverted(arrays, out), self.dtype)
 
     def unconverted(self, arrays: Sequence[Array], out: Array | None = None) -> Any:
@@ -61,7 +68,7 @@ class Formula:
             arguments = [np.asarray(argument, np.float32) for argument in arguments]
         result = self.function(*arguments, **self.keywords)
         result = result if self.output is None else result[self.output]
-        return result if mask is None else np.where(mask, result, result.dtype.type(0))
+        return result if mask is None else functions.where(mask, result, result.dtype.type(0), out)
 
     @cached_property
     def slots(self) -> list[int]:
@@ -72,11 +79,15 @@ class Formula:
     def takes_out(self) -> bool:
         is_adapted = self.is_masked or self.widens or self.options or self.output is not None
         is_plain_ufunc = isinstance(self.function, np.ufunc) and not is_adapted
-        return is_plain_ufunc or self.function is functions.scaled_entries
+        return is_plain_ufunc or self.function in (functions.scaled_entries, functions.where)
 
     @cached_property
     def nanoseconds(self) -> float:
         return 8 if _SLOW_FUNCTIONS.match(self.function.__name__) else 0.6
+
+    @cached_property
+    def itemsize(self) -> int:
+        return max(dtype.itemsize for dtype in (self.dtype, *self.dtypes * (not self.takes_out)))
 
     @cached_property
     def keywords(self) -> dict[str, Any]:

@@ -4,15 +4,30 @@ from typing import Any
 
 import numpy as np
 
-from dsparse_blocks.core.dtypes import Array, DType, has_nan, is_finite
+from dsparse_blocks.core.dtypes import Array, DType, as_bits, has_nan, is_finite
+
+_FEW_VALUES = 1 << 12
 
 
 def as_type(values: Array, to: DType) -> Any:
     return (values.real if to.kind in "iuf" else values).astype(to, copy=False)
 
 
-def where(condition: Array, x: Any, y: Any) -> Any:
-    return np.where(condition, x, y)
+def where(condition: Array, x: Any, y: Any, out: Array | None = None) -> Any:
+    """As NumPy's, but by arithmetic on the bits, which has no branch to mispredict."""
+    if np.size(condition) < _FEW_VALUES or (dtype := np.result_type(x, y)).itemsize > 8:
+        return np.where(condition, x, y)
+    chosen, other = (as_bits(np.asarray(side).astype(dtype, copy=False)) for side in (x, y))
+    flags = condition.astype(bool, copy=False).view(np.uint8)
+    if out is None or out.dtype != dtype:
+        out = np.empty(np.broadcast(flags, chosen, other).shape, dtype)
+    bits = as_bits(out)
+    if other.size == 1 and not other.item():
+        np.multiply(chosen, flags, out=bits)
+    else:  # other ^ (chosen ^ other) is chosen
+        np.multiply(np.bitwise_xor(chosen, other, out=bits), flags, out=bits)
+        np.bitwise_xor(bits, other, out=bits)
+    return out
 
 
 def clip(values: Array, *bounds: Any, sides: tuple[bool, bool]) -> Any:

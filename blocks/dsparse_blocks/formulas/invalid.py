@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from dsparse_blocks.core.block import Block
-from dsparse_blocks.core.dtypes import has_nan
+from dsparse_blocks.core.dtypes import Shape, has_nan
 from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.formulas import functions
 from dsparse_blocks.formulas.chain import Chain, Step
 from dsparse_blocks.formulas.evaluate import evaluate
-from dsparse_blocks.formulas.formula import formula_of
+from dsparse_blocks.formulas.formula import formula_of, invalid_quotients
 from dsparse_blocks.formulas.operands import Operand
 
 _BOOL = np.dtype(bool)
@@ -29,11 +29,25 @@ _ZERO_TIMES_INFINITY = (
 )
 
 
-def invalid_values(chain: Chain, operands: Sequence[Operand], result: Block) -> str | None:
-    """A warning if the chain's result holds a NaN from 0/0, or has grown by NaNs from 0 x inf."""
+def evaluate_with_warning(
+    chain: Chain, operands: Sequence[Operand], shape: Shape, is_final: bool
+) -> tuple[Block, str | None]:
+    """The result, and a warning if it holds a NaN from 0/0 or has grown by NaNs from 0 x inf."""
+    flags: list[bool] = []
+    token = invalid_quotients.set(flags)
+    try:
+        result = evaluate(chain, operands, shape, is_final)
+    finally:
+        invalid_quotients.reset(token)
+    return result, _warning(chain, operands, result, bool(flags))
+
+
+def _warning(
+    chain: Chain, operands: Sequence[Operand], result: Block, is_flagged: bool
+) -> str | None:
     causes: dict[Any, tuple[Any, str]] = {}
     suspects = {step.formula.function for step in chain.steps if step.formula.warns}
-    if np.divide in suspects:
+    if np.divide in suspects and is_flagged:
         causes[np.divide] = functions.both_zero, _ZERO_BY_ZERO
     if np.multiply in suspects and _has_grown(operands, result):
         causes[np.multiply] = functions.zero_and_infinity, _ZERO_TIMES_INFINITY

@@ -6,7 +6,7 @@ intervals. If the chain then gives a single value, that is the result's fill.
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,13 @@ from dsparse_blocks.core.dtypes import Array, Shape
 from dsparse_blocks.core.outer import crossings, spread_entries
 from dsparse_blocks.core.reorder import reorder
 from dsparse_blocks.formulas.chain import Chain
-from dsparse_blocks.formulas.classes import Ranges, RangesByClass
+from dsparse_blocks.formulas.classes import (
+    AxisClasses,
+    Ranges,
+    RangesByClass,
+    RangesByIndex,
+    range_of,
+)
 from dsparse_blocks.formulas.intervals import Interval, bounds_of
 from dsparse_blocks.formulas.operands import Operand, varied_axes
 
@@ -68,15 +74,18 @@ class Prover:
     @np.errstate(all="ignore")
     def prove(self, by_class: bool) -> Proof | None:
         """The proof that leaves the fewest cells. Classes are tried if whole intervals fail."""
-        ranges = Ranges(self.operands, self.shape)
+        cached_range = cache(range_of)
+        ranges = Ranges(self.operands, self.shape, cached_range)
         for group in self._groups:
             if self.chain.is_zero([n for n in group if self.sparse[n].fill is None]):
                 return Proof(self._size(group), group, ranges)
             if proof := self._try(group, ranges):
                 return proof
-        ranges = RangesByClass(self.operands, self.shape)
-        proofs = filter(None, (self._try(group, ranges) for group in self._groups if by_class))
-        return min(proofs, key=lambda proof: proof.size, default=None)
+        for finer in (RangesByClass, RangesByIndex) if by_class else ():
+            ranges = finer(self.operands, self.shape, cached_range)
+            if proofs := [proof for x in self._groups if (proof := self._try(x, ranges))]:
+                return min(proofs, key=lambda proof: proof.size)
+        return None
 
     def _try(self, group: Group, ranges: Ranges) -> Proof | None:
         values = [ranges.of(number, number in group) for number in range(self.chain.operands)]
@@ -136,18 +145,7 @@ class Prover:
             for block in blocks
         ]
         if proof.excepted is not None and proof.excepted.any():
-            excepted = proof.excepted
-            # An axis needs no list where all of its classes are excepted alike.
-            axes = [x for x in classes if (excepted != excepted.take([0], x)).any()]
-            picks = {tuple(labels[axes]) for labels in np.argwhere(excepted)}
-            lists = [
-                {
-                    axis: classes[axis].members(label)
-                    for axis, label in zip(axes, labels, strict=True)
-                }
-                for labels in sorted(picks)
-            ]
-            patterns.append(crossings(lists, shape, order))
+            patterns.append(crossings(_picks(proof.excepted, classes), shape, order))
         fill = proof.fill
         if fill is not None and fill.size > 1:
             (axis,) = long_axes(fill.shape)
@@ -155,3 +153,18 @@ class Prover:
                 classes[axis].spread(fill.ravel()).reshape([-1 if n > 1 else 1 for n in fill.shape])
             )
         return cells_of(patterns), fill if fill is not None and fill.any() else None
+
+
+def _picks(excepted: Array, classes: dict[int, AxisClasses]) -> list[dict[int, Array]]:
+    """The excepted cells, as crossings of indices. The axis with the most classes is not split."""
+    # An axis needs no list where all of its classes are excepted alike.
+    axes = [x for x in classes if (excepted != excepted.take([0], x)).any()]
+    axes.sort(key=excepted.shape.__getitem__)
+    flags = np.moveaxis(excepted, axes, range(len(axes)))
+    flags = flags.reshape((*flags.shape[: len(axes)], -1))[..., 0]
+    picks = []
+    for labels in np.argwhere(flags.any(-1)):
+        chosen = [np.arange(count) == x for count, x in zip(flags.shape, labels, strict=False)]
+        by_axis = zip(axes, [*chosen, flags[tuple(labels)]], strict=True)
+        picks.append({axis: classes[axis].members(is_chosen) for axis, is_chosen in by_axis})
+    return picks

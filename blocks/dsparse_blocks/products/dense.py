@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dsparse_blocks.core.block import Block
-from dsparse_blocks.core.dtypes import Array, Shape, as_operand, has_nan
+from dsparse_blocks.core.dtypes import Array, Shape, as_operand, has_nan, index_dtype
 from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.core.ids import match, table_pays
-from dsparse_blocks.core.memory import allocate
+from dsparse_blocks.core.memory import aligned, allocate
 from dsparse_blocks.core.reorder import columns_as_rows
 from dsparse_blocks.core.rows import (
     compress,
@@ -24,9 +24,11 @@ from dsparse_blocks.core.rows import (
 from dsparse_blocks.core.threads import fine_span_count, map_spans, row_spans, span_count, sum_spans
 from dsparse_blocks.kernels.base.lanes import width_for
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
+from dsparse_blocks.kernels.base.transpose import STRIP
 from dsparse_blocks.kernels.products.dense import (
     gather_rows,
     gather_vector,
+    scatter_columns,
     scatter_rows,
     scatter_vector,
 )
@@ -37,6 +39,8 @@ THIN = 4
 
 # From this density of a vector on, passing over all rows beats picking those that it names.
 _SCATTERED_FROM = 0.1
+
+_PADDED_FROM = 8  # entries for each row of a result
 
 _WHAT = "A dense block of a product"
 
@@ -162,7 +166,7 @@ def _gather(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
 
 
 def _scatter(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
-    """A.T @ side"""
+    """A.T @ side, where the side may have a narrower dtype than a floating-point A."""
     columns, row_ids = side.array.shape[1], None
     if a.entries < a.stored_rows:
         a = drop_empty_rows(a)
@@ -172,18 +176,35 @@ def _scatter(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
         return Block.empty(shape, a.dtype), False
     if not table_pays(a.columns * columns, a.entries):
         a, row_ids = compact_columns(a)
-    out = allocate((a.columns, columns), a.dtype, _WHAT, zeros=True)
+    width = width_for(columns, a.dtype.itemsize)
+    # Loading part of a vector that was just stored stalls, so rows that are often hit are padded.
+    is_padded = 1 < columns < len(width) and a.entries >= _PADDED_FROM * a.columns
+    is_padded = is_padded and a.columns * len(width) * a.dtype.itemsize <= 4 * CACHED_BYTES
+    pitch = len(width) if is_padded else columns
+    out = allocate((a.columns, pitch), a.dtype, _WHAT, zeros=True)
     (indptr, indices, values), flat = kernel_operands(a), as_operand(out).ravel()
-    # Rows that must be copied out of `side` go in stripes that stay in the cache until used.
-    is_copied = in_side is not None or not side.array.flags.c_contiguous
-    step = max(CACHED_BYTES // (columns * a.dtype.itemsize), 64) if is_copied else a.rows
-    for first in range(0, a.rows, step):
-        stop = min(first + step, a.rows)
-        stripe = np.arange(first, stop) if is_copied and in_side is None else None
-        dense = as_operand(side.take_rows(stripe if in_side is None else in_side[first:stop]))
-        inputs = (indptr[first : stop + 1], indices, values, dense.ravel())
-        if columns == 1:
-            scatter_vector(*inputs, flat)
-        else:
-            scatter_rows(*inputs, columns, width_for(columns, a.dtype.itemsize), flat)
+    is_cast = side.array.dtype != a.dtype
+    if side.array.flags.c_contiguous:
+        # Rows that must be picked out or cast go in stripes that stay in the cache until used.
+        is_copied = in_side is not None or is_cast
+        step = max(CACHED_BYTES // (columns * a.dtype.itemsize), STRIP) if is_copied else a.rows
+        for first in range(0, a.rows, step):
+            span = slice(first, first + step)
+            stripe = side.array[span if in_side is None else in_side[span]]
+            dense = as_operand(stripe.astype(a.dtype, copy=False)).ravel()
+            inputs = (indptr[first : first + step + 1], indices, values, dense)
+            if columns == 1:
+                scatter_vector(*inputs, flat)
+            else:
+                scatter_rows(*inputs, columns, width, pitch, flat)
+    else:
+        index = index_dtype(len(side.array))
+        picked = np.arange(a.rows, dtype=index) if in_side is None else in_side.astype(index)
+        dense = (side.array if is_cast else as_operand(side.array)).T.ravel()
+        strip = aligned(min(STRIP, a.rows) * columns, dense.dtype, _WHAT)
+        strips = strip, aligned(len(strip), flat.dtype, _WHAT) if is_cast else strip
+        scatter_columns(
+            indptr, indices, values, dense, picked, columns, width, pitch, *strips, flat
+        )
+    out = np.ascontiguousarray(out[:, :columns])
     return _DenseSide(out, row_ids, side.column_ids).as_block(shape), has_nan(out)

@@ -8,7 +8,7 @@ import numpy as np
 from dsparse_blocks.core.block import Block, Order
 from dsparse_blocks.core.combine import add
 from dsparse_blocks.core.dtypes import INT64, DType, Shape, has_nan, is_finite
-from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.export import cast, dense_view
 from dsparse_blocks.core.formats import convert, reformat
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import from_matrix, to_matrix, view_as_matrix
@@ -40,8 +40,21 @@ def product_shape(a: Shape, b: Shape) -> Shape:
     return batch + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
+def cast_sides(a: Block, b: Block, dtype: DType) -> tuple[Block, Block]:
+    """The sides in the product's dtype, but for a dense one that is cast while it is scattered."""
+    if a.dtype == b.dtype == dtype:
+        return a, b
+    if a.ndim == b.ndim == 2 and a.fill is None and b.fill is None and dtype.kind == "f":
+        for dense, sparse, inner in ((a, b, 0), (b, a, 1)):
+            if dense.format == "dense" and np.can_cast(dense.dtype, dtype) and not dense.is_zero:
+                sparse = cast(sparse, dtype)
+                if sparse.is_compressed and sparse.order[0] == inner and sparse.entries:
+                    return (sparse, dense) if inner else (dense, sparse)
+    return cast(a, dtype), cast(b, dtype)
+
+
 def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
-    """For one dtype and no fill. A zero factor contributes nothing, even against NaN.
+    """For sides from `cast_sides`, with no fill. Zero contributes nothing, even against NaN.
 
     `is_gram` promises that `a` is the transpose of the matrix `b`.
     """
@@ -116,6 +129,7 @@ def multiply(a: Block, b: Block, is_gram: bool = False) -> Block:
     ):
         return product
     # A stored zero may have met NaN or infinity: multiply those by compressed rows only.
+    a, b = cast(a, product.dtype), cast(b, product.dtype)
     del product
     (finite_a, nonfinite_a), (finite_b, nonfinite_b) = _split_finite(a), _split_finite(b)
     terms = [_multiply_stored(finite_a, finite_b)[0]]

@@ -25,7 +25,7 @@ from dsparse_blocks.products.nonfinite import nonfinite_product
 
 
 def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
-    """For blocks of one dtype, with NumPy's rules for vectors and batch axes."""
+    """For sides from `cast_sides`, with NumPy's rules for vectors and batch axes."""
     if a.fill is None and b.fill is None:
         return matmul_without_fill(a, b, is_gram)
     shape = product_shape(a.shape, b.shape)

@@ -23,7 +23,7 @@ from dsparse.plan.chunks import Chunks, block_count, parse_chunks
 from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block, Box, box_shape, box_slices, slab_shape
 from dsparse_blocks.core.dtypes import Array, DType, Shape, value_dtype
-from dsparse_blocks.core.memory import allocate
+from dsparse_blocks.core.memory import aligned
 
 
 class Header(NamedTuple):
@@ -86,7 +86,7 @@ def _read(file: File, header: Header, dtype: DType, box: Box) -> Block:
         corner = [low for low, _ in box]
         first = np.ravel_multi_index(corner, header.shape, order=order) if box else 0
         opened.seek(header.offset + int(first) * header.dtype.itemsize)
-        content = allocate(math.prod(box_shape(box)) * header.dtype.itemsize, "u1", "A block")
+        content = aligned(math.prod(box_shape(box)) * header.dtype.itemsize, "u1", "A block")
         if opened.readinto(content.data) < len(content):
             raise file.changed()
     return _block(content.view(header.dtype).reshape(box_shape(box), order=order), dtype, file)

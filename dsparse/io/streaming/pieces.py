@@ -34,7 +34,7 @@ from dsparse_blocks.core.dtypes import INT64, Array
 from dsparse_blocks.core.export import entries, write_dense
 from dsparse_blocks.core.fills import materialize_fill
 from dsparse_blocks.core.memory import TooLargeError, require_within
-from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.reorder import reorder, to_matrix
 
 # One field of an entry takes about this many bytes while it is turned into text.
 _FIELD_BYTES = 256
@@ -53,6 +53,9 @@ def entries_of(block: Block, box: Box) -> tuple[list[Array], Array]:
 
 
 def dense_of(block: Block) -> Array:
+    """The block's cells in C order, perhaps read-only."""
+    if block.format == "dense" and block.ndim:
+        return to_matrix(block, (0,), tuple(range(1, block.ndim))).values.reshape(block.shape)
     cells = np.zeros(block.shape, block.dtype)
     write_dense(block, cells)
     return cells
@@ -85,7 +88,7 @@ class Pieces:
         is_stored = isinstance(node, store.Stored) and all(part.summary for part in parts)
         if node.is_resident or is_stored:
             return node
-        if client_of(scheduler_for(parts, {})) or grid.nbytes <= self.machine.block_bytes:
+        if client_of(scheduler_for(parts, {})) or grid.nbytes <= self.machine.piece_bytes / 2:
             return persist_node(node, {})
         # Beside a local draft, the store is on the same disk and is swept with it after a kill.
         parent = self.folder or temporary_folder()

@@ -34,7 +34,7 @@ from dsparse_blocks.formulas import functions
 from dsparse_blocks.formulas.chain import Chain, one_step
 from dsparse_blocks.formulas.evaluate import evaluate
 from dsparse_blocks.formulas.formula import formula_of
-from dsparse_blocks.formulas.invalid import invalid_values
+from dsparse_blocks.formulas.invalid import evaluate_with_warning
 from dsparse_blocks.formulas.operands import with_products
 
 _FEW_CELLS = 1 << 18  # take little time even if all of them come to be stored
@@ -50,8 +50,10 @@ def cast(source: Node, dtype: DType) -> Node:
 def evaluate_and_warn(
     chain: Chain, operands: Sequence[Any], shape: Shape, is_final: bool = True
 ) -> Block:
-    result = evaluate(chain, operands, shape, is_final)
-    if chain.warns and (message := invalid_values(chain, operands, result)):
+    if not chain.warns:
+        return evaluate(chain, operands, shape, is_final)
+    result, message = evaluate_with_warning(chain, operands, shape, is_final)
+    if message:
         if (policy := np.geterr()["invalid"]) == "raise":
             raise FloatingPointError(message)
         if policy != "ignore":

@@ -164,6 +164,12 @@ class ProductJob:
             return None  # only the lines that are needed are picked
         return (1, 0) if flipped else (0, 1)
 
+    def wanted_dtype(self, side: int) -> DType:
+        """A dense side that is scattered keeps its dtype, since kernels cast it as they read it."""
+        is_scattered = self.is_dense[side] > self.is_dense[1 - side] and not self.is_filtered
+        is_scattered = is_scattered and self.by_columns[1 - side] == side
+        return self.sides[side].dtype if is_scattered and self.dtype.kind == "f" else self.dtype
+
     def _operand(self, side: int, flipped: bool) -> Operand:
         grid, dense = self.sides[side], self.is_dense[side]
         operand = Operand(grid, self.axes[side])

@@ -17,6 +17,7 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.core.export import cast
 from dsparse_blocks.products import with_fill
+from dsparse_blocks.products.matmul import cast_sides
 from dsparse_blocks.products.pruned import pruned_matmul
 
 
@@ -24,13 +25,12 @@ def multiply_tiles(
     a: Block | None, b: Block, mask: Block | None, pruning: Pruning | None, dtype: DType
 ) -> Block:
     """Without `a`, the left side is the right's transpose."""
-    b = cast(b, dtype)
     if a is None:
+        b = cast(b, dtype)
         return with_fill.matmul(b.transpose((1, 0)), b, is_gram=True)
-    a = cast(a, dtype)
     if mask is None and pruning is None:
-        return with_fill.matmul(a, b)
-    return pruned_matmul(a, b, mask, pruning)
+        return with_fill.matmul(*cast_sides(a, b, dtype))
+    return pruned_matmul(cast(a, dtype), cast(b, dtype), mask, pruning)
 
 
 def _finish(total: Block, dtype: DType, pruning: Pruning | None) -> Block:
@@ -65,8 +65,10 @@ def product_parts(
         if not pairs:
             return {}
     is_gram = product.is_gram and all(len(axis_cuts) == 2 for axis_cuts in cuts[:-1])
-    a_tiles = prepared_tiles(left, a_tiles, (a for a, _ in pairs), product.dtype, a_order)
-    b_tiles = prepared_tiles(right, b_tiles, (b for _, b in pairs), product.dtype, b_order)
+    a_tiles = prepared_tiles(left, a_tiles, (a for a, _ in pairs), product.wanted_dtype(0), a_order)
+    b_tiles = prepared_tiles(
+        right, b_tiles, (b for _, b in pairs), product.wanted_dtype(1), b_order
+    )
 
     shares = [1.0]
     if len(pairs) > 1:

@@ -348,6 +348,28 @@ def test_a_mask_of_sites_limits_a_chain():
     np.testing.assert_allclose(result.compute()[tuple(coords)].to_numpy(), expected)
 
 
+@quiet
+@pytest.mark.parametrize("odd", [0, np.nan])
+def test_any_function_of_a_short_vector_is_known_exactly(odd, proofs):
+    rng = np.random.default_rng(0)
+    dense, line = random_dense(rng, (30, 30, 20), "f8", 0.01), np.arange(20.0)
+    line[[4, 9]], sites = odd, rng.random((30, 30, 1)) < 0.02
+    tensor = np.floor_divide(ds.asarray(dense) + line, line + 1) * ds.asarray(sites)
+    assert_same(tensor, np.floor_divide(dense + line, line + 1) * sites)
+    assert proofs[0]
+
+
+@quiet
+@pytest.mark.parametrize("dtype", ["?", "i1", "f4", "f8", "c8", "c16"])
+def test_where_on_many_values(dtype):
+    rng = np.random.default_rng(0)
+    x, y = (random_dense(rng, (150, 60), dtype, 1, non_finite=True) for _ in range(2))
+    condition = rng.integers(0, 3, x.shape)
+    for sides in [(x, y), (x, 0), (0, y), (x, np.nan), (2, 0.5), (x[0], y[:, :1]), (x, -0.0)]:
+        assert_same(ds.where(condition, *sides), np.where(condition, *sides))
+    assert_same(ds.add(x, y, where=condition > 1), np.where(condition > 1, x + y, x.dtype.type(0)))
+
+
 def test_what_several_results_share_is_made_once():
     a = ds.asarray(np.arange(12.0).reshape(3, 4), chunks=2)
     shared, ran = ds.log1p(a * 2), []

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
-from dsparse_blocks.kernels.base.machine import either, zero_of
+from dsparse_blocks.kernels.base.machine import CACHED_BYTES, either, prefetch, size_of, zero_of
+
+_KEYS_AHEAD = 32
 
 
 @kernel
@@ -21,7 +23,10 @@ def sum_runs(indptr: Array, values: Array, out: Array) -> None:
 @kernel
 def sum_by_key(keys: Array, values: Array, out: Array) -> None:
     """out[keys[p]] += values[p]"""
+    prefetched = len(keys) - _KEYS_AHEAD if len(out) * size_of(out) > 2 * CACHED_BYTES else 0
     for p in range(len(keys)):
+        if p < prefetched:
+            prefetch(out, keys[at(p + _KEYS_AHEAD)])
         out[at(keys[p])] += values[p]
 
 

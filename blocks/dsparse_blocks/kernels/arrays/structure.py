@@ -1,6 +1,7 @@
 """Moving the entries of compressed rows. No kernel here depends on their values."""
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.transpose import STRIP, transpose_strip
 
 UNSORTED, REPEATED, CANONICAL = range(3)
 
@@ -100,3 +101,11 @@ def repeat_by_rows(indptr: Array, per_row: Array, out: Array) -> None:
     for i in range(len(indptr) - 1):
         for p in range(at(indptr[i]), at(indptr[i + 1])):
             out[p] = per_row[i]
+
+
+@kernel
+def transpose_columns(dense: Array, columns: int, picked: Array, out: Array) -> None:
+    """out[j, i] = dense[i, picked[j]], for flat matrices. `picked` strictly ascends."""
+    rows = len(dense) // columns
+    for first in range(0, len(picked), STRIP):
+        transpose_strip(dense, columns, picked[first : first + STRIP], out, first * rows)

@@ -16,12 +16,12 @@ from dsparse_blocks.kernels.base.lanes import (
 from dsparse_blocks.kernels.base.machine import (
     CACHE_LINE,
     CACHED_BYTES,
-    TILE,
     multiply_add,
     prefetch,
     size_of,
     zero_of,
 )
+from dsparse_blocks.kernels.base.transpose import STRIP, transpose_strip
 
 _ENTRIES_AHEAD = 512
 _ROWS_AHEAD = 20
@@ -110,6 +110,36 @@ def scatter_vector(indptr: Array, indices: Array, values: Array, vector: Array, 
             out[j] = multiply_add(out[j], values[p], factor)
 
 
+@inlined
+def _scatter_rows(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    dense: Array,
+    columns: int,
+    width: Width,
+    pitch: int,
+    out: Array,
+) -> None:
+    line = CACHE_LINE // size_of(values)
+    last = len(indices) - 1
+    is_cached = len(out) * size_of(values) <= 4 * CACHED_BYTES
+    for k in range(len(indptr) - 1):
+        first = 0
+        while first < columns:
+            row = load(dense, k * columns + first, width, min(len(width), columns - first))
+            count = min(len(width), pitch - first)
+            for p in range(indptr[at(k)] + 0, indptr[at(k + 1)] + 0):
+                if not is_cached:
+                    ahead = indices[at(min(p + _ROWS_AHEAD, last))] * pitch + first
+                    for offset in range(0, len(width), line):
+                        prefetch(out, ahead + min(offset, count - 1))
+                target = indices[at(p)] * pitch + first
+                total = add_scaled(load(out, target, width, count), values[at(p)], row)
+                store(out, target, total, count)
+            first += len(width)
+
+
 @kernel
 def scatter_rows(
     indptr: Array,
@@ -118,31 +148,35 @@ def scatter_rows(
     dense: Array,
     columns: int,
     width: Width,
+    pitch: int,
     out: Array,
 ) -> None:
-    """out[j, :] += sum over k of A[k, j] * dense[k, :]"""
-    line = CACHE_LINE // size_of(values)
-    last = len(indices) - 1
-    for k in range(len(indptr) - 1):
-        for first in range(0, columns, len(width)):
-            count = min(len(width), columns - first)
-            row = load(dense, k * columns + first, width, count)
-            for p in range(indptr[k] + 0, indptr[k + 1] + 0):
-                ahead = indices[at(min(p + _ROWS_AHEAD, last))] * columns + first
-                for offset in range(0, len(width), line):
-                    prefetch(out, ahead + min(offset, count - 1))
-                target = indices[at(p)] * columns + first
-                total = add_scaled(load(out, target, width, count), values[at(p)], row)
-                store(out, target, total, count)
+    """out[j, :] += sum over k of A[k, j] * dense[k, :]. Rows of `out` have `pitch` >= `columns`."""
+    _scatter_rows(indptr, indices, values, dense, columns, width, pitch, out)
 
 
 @kernel
-def transpose_columns(dense: Array, columns: int, picked: Array, out: Array) -> None:
-    """out[j, i] = dense[i, picked[j]], in tiles that stay in the cache."""
-    rows = len(dense) // columns
-    for first_j in range(0, len(picked), TILE):
-        for first_i in range(0, rows, TILE):
-            for j in range(first_j, min(first_j + TILE, len(picked))):
-                column = picked[at(j)]
-                for i in range(first_i, min(first_i + TILE, rows)):
-                    out[at(j * rows + i)] = dense[at(i * columns + column)]
+def scatter_columns(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    dense: Array,
+    picked: Array,
+    columns: int,
+    width: Width,
+    pitch: int,
+    work: Array,
+    work_cast: Array,
+    out: Array,
+) -> None:
+    """As `scatter_rows`, for row k = dense[:, picked[k]].
+
+    `work` holds STRIP such rows, and `work_cast` those in the dtype of `out`. They may coincide.
+    """
+    for first in range(0, len(picked), STRIP):
+        transpose_strip(dense, len(dense) // columns, picked[first : first + STRIP], work, 0)
+        if work.ctypes.data != work_cast.ctypes.data:
+            for place in range(len(work)):
+                work_cast[place] = work[place]
+        strip = indptr[first : first + STRIP + 1]
+        _scatter_rows(strip, indices, values, work_cast, columns, width, pitch, out)
