@@ -213,13 +213,15 @@ def _same_cells(a: Block, b: Block) -> bool:
 
 
 def cells_of(blocks: Sequence[Block]) -> Cells:
-    """The cells that any of these blocks stores. They have one shape and one order."""
+    """Cells that include the entries of all these blocks. They have one shape and one order."""
     stored = [block for block in blocks if block.values.size] or blocks[:1]
-    stored = [stored[0], *(block for block in stored[1:] if not _same_cells(block, stored[0]))]
-    if len(stored) == 1:
-        return Cells(stored[0])
+    first, *others = stored
+    if all(_same_cells(block, first) for block in others):
+        return Cells(first)
+    if first.is_compressed:  # blocks with the same dense rows may differ in their entries
+        stored = [first, *(block for block in others if not _same_cells(block, first))]
     if not all(block.is_compressed for block in stored):
-        row_ids, first = all_row_ids(stored), stored[0]
+        row_ids = all_row_ids(stored)
         shape = (first.rows if row_ids is None else len(row_ids), first.columns)
         if sum(block.values.size for block in stored) >= DENSE_FROM * shape[0] * shape[1]:
             return Cells(Block(first.shape, first.order, np.ones(shape, bool), row_ids=row_ids))
