@@ -1,5 +1,7 @@
 """A formula's interval holds NumPy's value for every choice of arguments from theirs."""
 
+import operator
+
 import numpy as np
 import pytest
 from reference import DTYPES
@@ -78,6 +80,7 @@ def test_the_other_functions():
         check(rng, np.nan_to_num, 1, nan=5.0, posinf=-1.0)
         check(rng, np.round, 1, decimals=int(rng.integers(-1, 3)))
         check(rng, np.real, 1)
+        check(rng, operator.pow, 2)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -1,13 +1,15 @@
 """A chain: element-wise steps that are evaluated together, as one function of their operands."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsparse_blocks.core.block import long_axes
 from dsparse_blocks.core.dtypes import Array, DType
+from dsparse_blocks.core.outer import without_repeats
 from dsparse_blocks.formulas.formula import Formula
 
 # Values in general position, which show what a chain makes of operands that are not zero.
@@ -90,6 +92,20 @@ class Chain:
     def is_likely_zero(self, zeros: Iterable[int]) -> bool:
         return _outcomes(self, frozenset(zeros)) == {0}
 
+    def axes_varied_by(self, vectors: Mapping[int, Array], zeros: Container[int]) -> set[int]:
+        """The axes along which the odd values of these vectors make the result vary, at `zeros`."""
+        if not vectors:
+            return set()
+        arrays = [
+            _odd_values(vectors[n]) if n in vectors else _probes(n, dtype)[:1] * (n not in zeros)
+            for n, dtype in enumerate(self.operand_dtypes)
+        ]
+        try:
+            with np.errstate(all="ignore"):
+                return set(long_axes(without_repeats(self(*arrays)).shape))
+        except (ValueError, OverflowError):
+            return set()
+
     def __call__(self, *arrays: Array, out: Array | None = None) -> Array:
         values = dict(enumerate(arrays))
         for number, (step, unused) in enumerate(
@@ -135,6 +151,14 @@ def _outcomes(chain: Chain, zeros: frozenset[int]) -> set[Any]:
     except (ValueError, OverflowError):  # as from an integer to a negative power
         values = _PROBES
     return set(values[values == values].tolist())
+
+
+def _odd_values(vector: Array) -> Array:
+    """A vector's first value of each kind: zero, infinite, NaN, negative and positive."""
+    finite = np.where(np.isfinite(vector), vector.real, 0)
+    kinds = vector == 0, np.isinf(vector), np.isnan(vector), finite < 0, finite > 0
+    places = sorted({int(is_kind.argmax()) for is_kind in kinds})
+    return vector.take(places, int(np.argmax(vector.shape)))
 
 
 def _probes(number: int, dtype: DType) -> Array:

@@ -75,6 +75,12 @@ class Ranges:
                 sides = [self._of_side(number, side) for side in (0, 1)]
                 times = formula_of(functions.times, [None] * 2, [operand.dtype] * 2, gates=[0, 1])
                 interval = bounds_of_sum(bounds_of(times, sides), operand.a.shape[-1])
+                for side, peaks in self._peaks(number).items():
+                    # A sum of terms that are not negative is at least the largest of them.
+                    least = bounds_of(times, [peaks, sides[1 - side]]).low
+                    holds = (sides[0].low >= 0) & (sides[1].low >= 0) & (interval.low >= 0)
+                    holds = holds & ~interval.has_nan & (least > interval.low)
+                    interval = interval._replace(low=np.where(holds, least, interval.low))
             else:
                 interval = self._of_block(number, operand, is_unstored)
             self._intervals[number, is_unstored] = interval
@@ -87,6 +93,10 @@ class Ranges:
         product = self.operands[number]
         assert isinstance(product, Product)
         return self._range_of(product[side])
+
+    def _peaks(self, number: int) -> dict[int, Interval]:
+        """For each side of a product for which it is known: the greatest value of each line."""
+        return {}
 
 
 def range_of(block: Block) -> Interval:
@@ -102,7 +112,7 @@ class RangesByClass(Ranges):
 
     @cached_property
     def _by_class(self) -> dict[tuple[int, int], Interval]:
-        """By the number of the operand, and the side if it is a product."""
+        """By the number of the operand, and the side if it is a product, plus 2 for its peaks."""
         vectors: dict[int, dict[tuple[int, int], list[Block]]] = defaultdict(dict)
         for number, operand in enumerate(self.operands):
             if isinstance(operand, Product):
@@ -129,6 +139,9 @@ class RangesByClass(Ranges):
                     for ufunc, line in ((np.minimum, ends[0]), (np.maximum, ends[-1]))
                 )
                 intervals[key] = Interval(low, high, high != high, self.operands[key[0]].dtype)
+                if len(ends) > 1 and intervals[key].dtype.kind == "f":
+                    low = _class_extremes(np.minimum, ends[1], classes).reshape(shape)
+                    intervals[key[0], key[1] + 2] = intervals[key]._replace(low=low)
         return intervals
 
     def _of_block(self, number: int, block: Block, is_unstored: bool) -> Interval:
@@ -138,6 +151,9 @@ class RangesByClass(Ranges):
 
     def _of_side(self, number: int, side: int) -> Interval:
         return self._by_class.get((number, side)) or super()._of_side(number, side)
+
+    def _peaks(self, number: int) -> dict[int, Interval]:
+        return {x: peaks for x in (0, 1) if (peaks := self._by_class.get((number, x + 2)))}
 
 
 class RangesByIndex(RangesByClass):

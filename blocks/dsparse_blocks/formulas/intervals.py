@@ -1,5 +1,6 @@
 """Interval arithmetic in the operands' dtypes, so that overflow and NaN come out as in NumPy."""
 
+import operator
 from collections.abc import Sequence
 from functools import cache, reduce
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from dsparse_blocks.formulas.formula import Formula
 
 
 def _named(names: str) -> set[Any]:
-    return {getattr(functions, name, None) or getattr(np, name) for name in names.split()}
+    named = {getattr(functions, name, None) or getattr(np, name) for name in names.split()}
+    return named | {operator.pow} if np.power in named else named
 
 
 # Monotone in each argument between any two neighbours among `_pivots`, so extremes lie at those.
@@ -25,7 +27,9 @@ _MONOTONE = _named("""
     square subtract tanh times trunc where zero_and_infinity
 """)
 _POWERS = _named("power float_power")  # the same, unless a negative base meets a varying exponent
-_BOUNDED = _named("sin cos")
+_REMAINDERS = _named("floor_divide fmod remainder")  # the same, if the dividend is zero
+# The largest magnitude of functions that are NaN only for an argument that is not finite.
+_BOUNDED = {np.sin: 1.0, np.cos: 1.0, np.arctan2: 4.0, np.tan: 1e30}
 # Of those, the functions that are also monotone on integers: always, or until they wrap around.
 _SELECTING = _named("asarray clip conjugate fmax fmin maximum minimum positive real sign where")
 _WRAPPING = _named("absolute add multiply negative power square subtract times")
@@ -147,22 +151,22 @@ def _of_real(formula: Formula, arguments: Sequence[Interval]) -> Interval:
     corners, count = _corners(arguments), len(arguments)
     if all(argument.dtype.kind == "b" for argument in arguments):  # the corners are all cases
         return _extremes(formula(*corners), count)
-    if function in _BOUNDED:
-        one = np.ones((), dtype)
-        return Interval(np.asarray(-one), one, _extremes(formula(*corners), count).has_nan, dtype)
+    if function in _BOUNDED and dtype.kind == "f":
+        least, most = (np.array(sign * _BOUNDED[function], dtype) for sign in (-1, 1))
+        return Interval(least, most, _extremes(formula(*corners), count).has_nan, dtype)
     if function in (np.equal, np.not_equal) and not formula.is_masked:
         a, b = _with_constants(formula, arguments, lambda x: point(np.asarray(x)))
         # In float32, as the coarsest dtype in which NumPy may compare them.
         low, high = ([np.float32(1) * end.astype("f4") for end in (a[n], b[n])] for n in (0, 1))
         are_apart = (high[0] < low[1]) | (high[1] < low[0])
         return point(np.array(function is np.not_equal)).where(are_apart, unknown)
-    if function not in _MONOTONE | _POWERS or (formula.output is not None):
+    if function not in _MONOTONE | _POWERS | _REMAINDERS or (formula.output is not None):
         return unknown
     result, holds = _extremes(formula(*corners), count), np.array(True)
-    if function in _POWERS:
-        base, exponent = _with_constants(formula, arguments, lambda x: point(np.asarray(x)))
-        holds = (base.low >= 0) | exponent.is_point
-    if dtype.kind not in "iu" or function in _SELECTING:
+    if function in _POWERS | _REMAINDERS:
+        x, y = _with_constants(formula, arguments, lambda x: point(np.asarray(x)))
+        holds = (x.low >= 0) | y.is_point if function in _POWERS else x.is_point & (x.low == 0)
+    if dtype.kind not in "iu" or function in _SELECTING | _REMAINDERS:
         return result.where(holds, unknown)
     # An integer result must not have wrapped around, which the same work in floats shows.
     rough = _with_constants(formula, [corner.astype(float) for corner in corners], float)
@@ -184,14 +188,14 @@ def _magnitudes(interval: Interval) -> Interval:
 def _of_complex(formula: Formula, arguments: Sequence[Interval]) -> Interval:
     """Loose bounds on magnitudes, as long as those are far from overflow and underflow."""
     function, unknown = formula.function, anything(formula.dtype)
-    is_sum = function in (np.add, np.subtract)
+    may_vanish = function in (np.add, np.subtract, np.exp)  # whatever the arguments' magnitudes
     keeps_magnitude = formula.dtype.kind == "c" or function is np.absolute
-    if not (is_sum or function in _MULTIPLICATIVE) or not keeps_magnitude:
+    if not (may_vanish or function in _MULTIPLICATIVE) or not keeps_magnitude:
         return unknown
     terms = _with_constants(formula, arguments, lambda x: point(np.asarray(x)))
     terms = [_magnitudes(term) for term in terms]
     is_same = function in (functions.as_type, np.negative)
-    plain: Any = np.asarray if is_same else np.add if is_sum else function
+    plain: Any = np.asarray if is_same else np.add if function is np.subtract else function
     low, high, has_nan, _ = _extremes(plain(*_corners(terms)), len(terms))
     ends = real_dtype(formula.dtype)
     narrowest = min(
@@ -203,7 +207,7 @@ def _of_complex(formula: Formula, arguments: Sequence[Interval]) -> Interval:
         holds = holds & (term.high < limit)
     if function in (np.divide, np.reciprocal):
         holds = holds & (terms[-1].low > 1 / limit)
-    low = np.where((low > 1 / limit) & (not is_sum and not formula.is_masked), low / 2, 0)
+    low = np.where((low > 1 / limit) & (not may_vanish and not formula.is_masked), low / 2, 0)
     bounds = Interval(low.astype(ends), np.asarray(2 * high, ends), has_nan, formula.dtype)
     return bounds.where(holds, unknown)
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from dsparse_blocks.core.block import Block
-from dsparse_blocks.core.dtypes import Shape, has_nan
+from dsparse_blocks.core.cells import fill_array
+from dsparse_blocks.core.dtypes import Shape, has_nan, is_finite
 from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.formulas import functions
 from dsparse_blocks.formulas.chain import Chain, Step
@@ -70,7 +71,9 @@ def _has_grown(operands: Sequence[Operand], result: Block) -> bool:
         return False
     if result.fill is None and result.values.size <= _GROWTH * spanning[0].values.size:
         return False
-    return count_nonzero(result) > _GROWTH * sum(map(count_nonzero, spanning))
+    # A fill that is not finite, as of log(a), is the cause and not a part of the data.
+    counts = (count_nonzero(x) if is_finite(fill_array(x)) else x.entries for x in spanning)
+    return count_nonzero(result) > _GROWTH * sum(counts)
 
 
 def _occurs(

@@ -19,7 +19,7 @@ from dsparse.model.grid import (
     slab_cuts,
 )
 from dsparse.model.machine import Machine
-from dsparse.model.node import Node, possible_fill_axes
+from dsparse.model.node import Node, bottom_up, possible_fill_axes
 from dsparse.model.part import Part, bytes_for, estimated_part, new_task, zero_part
 from dsparse.plan.align import coarsened, common_cuts
 from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS
@@ -30,6 +30,7 @@ from dsparse.plan.tiles import cut_tiles
 from dsparse.run.warn import warn_once
 from dsparse_blocks.core.block import Block, Order, long_axes, slab_shape
 from dsparse_blocks.core.dtypes import INT64, DType, Shape
+from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.formulas import functions
 from dsparse_blocks.formulas.chain import Chain, one_step
 from dsparse_blocks.formulas.evaluate import evaluate
@@ -38,6 +39,7 @@ from dsparse_blocks.formulas.invalid import evaluate_with_warning
 from dsparse_blocks.formulas.operands import with_products
 
 _FEW_CELLS = 1 << 18  # take little time even if all of them come to be stored
+_MAX_VECTOR_AT_HAND = 1 << 24  # cells of a vector that `explain` computes to look for odd values
 
 
 def cast(source: Node, dtype: DType) -> Node:
@@ -113,8 +115,13 @@ class Elementwise(Node):
         # A fill whose axis is not known is taken to be a number.
         fills = {n: axes for n in spanning if len(axes := possible_fill_axes(self.inputs[n])) == 1}
         varied = {axis for x in plain if x.shape != self.shape for axis in long_axes(x.shape)}
-        is_constant = self.chain.is_likely_constant(set(spanning) - set(fills))
-        return len(varied.union(*fills.values())) > 1 and not is_constant
+        if len(varied.union(*fills.values())) < 2:
+            return False
+        if not self.chain.is_likely_constant(zeros := set(spanning) - set(fills)):
+            return True
+        at_hand = enumerate(map(_vector_at_hand, self.inputs[: len(plain)]))
+        vectors = {n: dense_view(vector) for n, vector in at_hand if vector is not None}
+        return len(self.chain.axes_varied_by(vectors, zeros)) > 1
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, chain = self.shape, self.chain
@@ -229,6 +236,20 @@ class Elementwise(Node):
             part.nbytes = min(part.nbytes, sum(tile.nbytes for tile in spanning) * max(widest, 1))
         part.scratch = part.nbytes * (len(spanning) + len(self.products) > 1)
         return part
+
+
+def _vector_at_hand(root: Node) -> Block | None:
+    """The value of a vector that cheap steps make from vectors in this process's memory."""
+    values: dict[Node, Block] = {}
+    for node in bottom_up([root]):
+        if len(long_axes(node.shape)) > 1 or math.prod(node.shape) > _MAX_VECTOR_AT_HAND:
+            return None
+        blocks = [values[child] for child in node.inputs]
+        if node.seconds(*blocks) == math.inf:
+            return None
+        with np.errstate(invalid="ignore"):
+            values[node] = node.run(*blocks)
+    return values[root]
 
 
 def _input_parts(

@@ -1,5 +1,6 @@
 """Formulas of several steps give NumPy's values, at the cost of their entries."""
 
+import itertools
 import warnings
 
 import dask
@@ -51,6 +52,9 @@ class RandomFormula:
         dense = random_dense(rng, shape, self.dtype, density)
         if density == 1 and rng.random() < 0.7:  # one sign, so that proofs are found
             dense = (rng.integers(1, 4, shape) * rng.choice([1, 1, -1])).astype(self.dtype)
+        if len(shape) > 1 and density < 1 and rng.random() < 0.25:  # a few rows, nearly full
+            dense = random_dense(rng, shape, self.dtype, 0.7)
+            dense[..., 1:, :] = 0
         for _ in range(rng.choice([0, 0, 1, 2])):
             odd = [0, -2, np.nan, np.inf, -np.inf] if self.dtype.kind == "f" else [0, -2]
             dense.flat[rng.integers(dense.size)] = rng.choice(odd)
@@ -116,6 +120,7 @@ STEPS = [
     lambda xp, a: xp.sqrt(a * np.float32(1)),
     lambda xp, a: abs(a) + 1,
     lambda xp, a: a * a,
+    lambda xp, a: (a + 0) ** 2,
     lambda xp, a: xp.nan_to_num(a, posinf=5, neginf=-5),
     lambda xp, a: a.mT.mT if a.ndim > 1 else a,
 ]
@@ -177,6 +182,11 @@ FORMULAS = {
     "shared": lambda xp, a, r, c, p: (lambda e: (a * e) + (a / e) * xp.cos(e))(r * c),
     "offset": lambda xp, a, r, c, p: xp.exp(a * (r - c)) - 1,
     "background by column": lambda xp, a, r, c, p: (a * (r * c) + c) - c,
+    "powers": lambda xp, a, r, c, p: a / (r * c) ** 0.5 + a * 2 ** (r - c) * (p + 1) ** -2,
+    "squared error": lambda xp, a, r, c, p: (a != 0) * (a - p) ** 2,
+    "remainders": lambda xp, a, r, c, p: a % (r * c) + (40 * a) // (r * c),
+    "angles": lambda xp, a, r, c, p: a * (xp.arctan2(r, c) + xp.tan(r - c)),
+    "phase": lambda xp, a, r, c, p: a * xp.exp(1j * (r - c)),
     "complex": lambda xp, a, r, c, p: abs(a * (1j * r * c)),
 }
 
@@ -197,6 +207,28 @@ def test_a_step_after_a_sum_of_two_patterns_keeps_its_order_of_operands(step):
     x, y, z = (ds.asarray(dense, chunks=30) for dense in (a, b, c))
     assert_same(step(x + y, z).compute(scheduler="sync"), step(a + b, c))
     assert_same(step(z, x + y).compute(scheduler="sync"), step(c, a + b))
+
+
+@pytest.mark.parametrize("step", [np.add, np.maximum])
+def test_operands_with_the_same_dense_rows_keep_their_own_entries(step):
+    arrays = [*np.zeros((2, 200, 200)), np.eye(200)]
+    arrays[0][5, :120], arrays[1][5, 80:], arrays[2][:, 7] = 1, 2, 1
+    for a, b, c in itertools.permutations(arrays):
+        x, y, z = (ds.asarray(dense, chunks=(100, 200)) for dense in (a, b, c))
+        assert_same(step(step(x, y), z).compute(scheduler="sync"), step(step(a, b), c))
+        assert_same(ds.clip(x, y, z + 5), np.clip(a, b, c + 5))
+
+
+@quiet
+def test_factors_with_zeros_that_leave_their_product_positive(large):
+    w, a = large.w.copy(), ds.asarray(large.matrix)
+    w[::2, 0] = w[1::2, 1] = 0
+    values = large.a / (w[large.i] * large.h.T[large.j]).sum(1)
+    large.check(a / (ds.asarray(w) @ large.h), values)
+    large.check((a.T / (ds.asarray(large.h.T) @ w.T)).T, values)
+    w[large.i[0]] = 0
+    result = (a / (ds.asarray(w) @ large.h)).compute()
+    assert ds.isnan(result).sum().compute() == SIDE - (large.i == large.i[0]).sum()
 
 
 def test_any_depth_of_steps(large):
@@ -378,7 +410,7 @@ def test_what_several_results_share_is_made_once():
     assert ran.count("log1p") == 4
 
 
-@pytest.mark.parametrize("form", ["product", "outer", "quotient"])
+@pytest.mark.parametrize("form", ["product", "outer", "entropy", "quotient"])
 def test_turning_dense_warns_once(form, anywhere):
     rng = np.random.default_rng(0)
     dense = (rng.random((300, 300)) < 0.01) * (np.arange(300) % 2)[:, None] * 1.0
@@ -387,6 +419,7 @@ def test_turning_dense_warns_once(form, anywhere):
     tensor, cause = {
         "product": (a * (1 / degree), "0 x inf"),
         "outer": (2 * (a * (degree**-0.5 * np.full(300, 2))), "0 x inf"),
+        "entropy": (a * ds.log(a), "0 x inf"),
         "quotient": (ds.sqrt(a / degree), "0/0"),
     }[form]
     with pytest.warns(RuntimeWarning, match=f"{cause}.*normalize.*where=") as caught:
@@ -415,3 +448,8 @@ def test_explain_lists_each_step_and_marks_one_that_turns_dense(large):
     assert plan.peak_bytes < 10**8 and not any(step.stores_fill for step in plan.steps)
     assert (a + r + large.c).explain().steps[-1].stores_fill
     assert not (a + r).explain().steps[-1].stores_fill
+    degree = a.sum(1, keepdims=True).persist()
+    assert (a * (1 / degree) * (1 / degree.T)).explain().steps[-1].stores_fill
+    assert (a / ds.sqrt(degree * degree.T)).explain().steps[-1].stores_fill
+    assert not (a / ds.sqrt(r * r.T)).explain().steps[-1].stores_fill
+    assert not ds.divide(a, degree * degree.T, where=a != 0).explain().steps[-1].stores_fill
