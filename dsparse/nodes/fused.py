@@ -21,7 +21,7 @@ from dsparse_blocks.core.block import Block, Order
 from dsparse_blocks.core.dtypes import Shape
 from dsparse_blocks.formulas.chain import Chain, chain_of
 from dsparse_blocks.formulas.operands import with_products
-from dsparse_blocks.formulas.reduction import reduce_in_slabs
+from dsparse_blocks.formulas.reduction import reduce_chain
 
 Wiring = tuple[tuple[int, ...], ...]  # for each step of a chain, the values that it reads
 
@@ -98,8 +98,8 @@ def _reduce_chain(
     first: int,
 ) -> Partial:
     operands = with_products(blocks, len(blocks) - chain.operands)
-    evaluate = partial(evaluate_and_warn, chain, is_final=False)
-    return reduce_in_slabs(evaluate, operands, shape, reducer, axes, strides, first)
+    evaluate = partial(evaluate_and_warn, is_final=False)
+    return reduce_chain(evaluate, chain, operands, shape, reducer, axes, strides, first)
 
 
 class FusedReduce(Reduce):

@@ -345,6 +345,21 @@ def test_a_chain_has_no_temporary_as_large_as_the_block(is_dense, options):
         assert peak < 0.5 * nbytes
 
 
+@quiet
+@pytest.mark.parametrize("odd", [2, 0, np.inf, np.nan, 2.0**-20])
+def test_a_sum_whose_terms_share_a_factor(odd, proofs):
+    rng = np.random.default_rng(0)
+    for shape, axes in [((30, 8), (0,)), ((8, 30), (1,)), ((9, 4, 9), (0, 2)), ((30, 3, 4), (0,))]:
+        dense = random_dense(rng, shape, "f8", 0.3, non_finite=odd == 2)
+        dense *= 2.0**1021 if 0 < odd < 1 else 1  # only the scaled terms have a finite sum
+        factor = np.full([1 if x in axes else n for x, n in enumerate(shape)], odd, float)
+        factor.flat[1::2] *= -0.5
+        for shift in (0, 1):
+            tensor = factor * abs(any_tensor(rng, dense) + shift)
+            expected = (factor * abs(dense + shift)).sum(axes)
+            np.testing.assert_allclose(tensor.sum(axes).compute(scheduler="sync"), expected, 1e-14)
+
+
 def test_a_new_formula_compiles_nothing(large, monkeypatch):
     a, r = ds.asarray(large.matrix), ds.asarray(large.r)
     (a * (r * large.c)).sum(0).compute()
