@@ -40,6 +40,7 @@ _PRODUCTS: dict[str, Callable[[], tuple[Any, Any]]] = {
     "sparse x dense": lambda: (uniform(500_000, 100_000, 12), dense(100_000, 32)),
     "small x wide, by columns": lambda: (uniform(5000, 20_000, 24), uniform(10**6, 20_000, 6).T),
     "dense x wide, by columns": lambda: (dense(32, 100_000), uniform(500_000, 100_000, 12).T),
+    "dense rows x square": lambda: (dense(32, 200_000), uniform(200_000, 200_000, 10)),
     "few dense rows x wide": lambda: (dense(12, 700), uniform(700, 300_000, 4300)),
     "tall by columns x few dense": lambda: (uniform(700, 300_000, 4300).T, dense(700, 12)),
     "tiny x huge": lambda: (uniform(20, 2 * 10**6, 5), uniform(2 * 10**6, 2 * 10**6, 12)),

@@ -65,6 +65,8 @@ def squared(a):
     [
         ("rows", lambda: ds.matmul(uniform(200_000, 2000, 6), uniform(2000, 2000, 6))),
         ("columns", lambda: ds.matmul(uniform(2000, 2000, 6), uniform(200_000, 2000, 6).T)),
+        ("rows", lambda: ds.matmul(dense(32, 200_000), uniform(200_000, 200_000, 10))),
+        ("columns", lambda: ds.matmul(dense(12, 700), uniform(700, 300_000, 4300))),
         ("inner", lambda: gram(ds.asarray(uniform(100_000, 100, 10)))),
         ("grid", lambda: squared(ds.asarray(block_diagonal(10**6, 2, 8), chunks=125_000))),
         ("batch", lambda: convolved(images(4096, 16, 100_000, 2), 16)),

@@ -16,7 +16,7 @@ _BLAS_BYTE = 6e-12  # one multiplication, for each byte of the dtype
 WRITE_BYTE = 3e-10
 GRAM_PRODUCT = 5e-10  # one multiplication of X.T @ X, where symmetry saves half
 
-_SHORT_LINE_BYTES = 160
+_SHORT_LINE_BYTES = 128  # two cache lines
 _UNCOUNTED_PRODUCTS = 1 << 14  # take less time than counting them would
 _MAX_COUNTED_ENTRIES = 1 << 14
 
@@ -47,7 +47,7 @@ def undivided_seconds(width: float, dtype: DType) -> float:
     Half of a short line takes as long as all of it: as many cache lines, and part-filled vectors.
     """
     nbytes = width * dtype.itemsize
-    return nbytes * _MIXED_BYTE if nbytes <= _SHORT_LINE_BYTES else 0
+    return nbytes * _MIXED_BYTE if nbytes < _SHORT_LINE_BYTES else 0
 
 
 def block_seconds(a: Block, b: Block, dtype: DType) -> float:

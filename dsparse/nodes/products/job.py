@@ -15,7 +15,7 @@ from dsparse.nodes.products.costs import (
     visit_seconds,
 )
 from dsparse.nodes.products.pruning import kept_entries
-from dsparse.plan.costs import SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
+from dsparse.plan.costs import PASS_BYTE, SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
 from dsparse.plan.estimate import ProductEstimate, is_dense
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.block import BUFFERS, Block, Order
@@ -166,9 +166,13 @@ class ProductJob:
 
     def wanted_dtype(self, side: int) -> DType:
         """A dense side that is scattered keeps its dtype, since kernels cast it as they read it."""
-        is_scattered = self.is_dense[side] > self.is_dense[1 - side] and not self.is_filtered
-        is_scattered = is_scattered and self.by_columns[1 - side] == side
-        return self.sides[side].dtype if is_scattered and self.dtype.kind == "f" else self.dtype
+        is_kept = self._is_scattered(side) and self.dtype.kind == "f"
+        return self.sides[side].dtype if is_kept else self.dtype
+
+    def _is_scattered(self, side: int) -> bool:
+        """Whether it is dense, opposite a sparse side that is stored along the inner axis."""
+        is_only_dense = self.is_dense[side] and not self.is_dense[1 - side]
+        return is_only_dense and not self.is_filtered and self.by_columns[1 - side] == side
 
     def _operand(self, side: int, flipped: bool) -> Operand:
         grid, dense = self.sides[side], self.is_dense[side]
@@ -186,6 +190,8 @@ class ProductJob:
                 picked = (self.axes[side][grid.order[-1]], *(self.rows if side else self.columns))
                 axes = tuple(axis for axis in picked if axis is not None)
                 operand.table = grid.shape[grid.order[-1]] * width * self.dtype.itemsize, axes
+        elif self._is_scattered(side) and self.sides[1 - side].entries >= self.sizes[-1]:
+            operand.rescan = grid.nbytes * PASS_BYTE  # each task goes through all its lines
         if self.wanted_order(side, flipped):
             operand.prepare = grid.nbytes * TRANSPOSE_BYTE if dense else grid.entries * SORT_ENTRY
         return operand
