@@ -22,6 +22,7 @@ from dsparse_blocks.windows.window import Window
 TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_matmul_of_every_pair_of_formats(dtype):
     rng = np.random.default_rng(dtype.num)
@@ -190,6 +191,7 @@ def test_rows_with_like_columns_go_in_bundles(dtype, non_finite, monkeypatch):
     assert verdicts == [not non_finite]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtypes", ["f8 f8", "? f4", "i1 f4", "f4 f8", "i8 i8", "c16 c16", "? ?"])
 def test_a_dense_side_is_transposed_and_cast_as_it_is_scattered(dtypes):
     rng, (narrow, wide) = np.random.default_rng(0), map(np.dtype, dtypes.split())

@@ -11,7 +11,7 @@ from dsparse_blocks.formulas import functions
 from dsparse_blocks.formulas.formula import formula_of
 from dsparse_blocks.formulas.intervals import bounds_of, bounds_of_sum, covering
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 ROUNDS = 40
 UFUNCS = sorted({getattr(np, name) for name in NAMES}, key=lambda ufunc: ufunc.__name__)

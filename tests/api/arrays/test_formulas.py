@@ -137,11 +137,10 @@ def check_random_formula(seed):
 
 
 @quiet
-@pytest.mark.parametrize(
-    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(4))
 def test_random_formulas(first, proofs):
-    for seed in range(first * 1000, first * 1000 + (100 if first else 30)):
+    for seed in range(first * 1000, first * 1000 + 100):
         check_random_formula(seed)
     assert any(proof and proof.excepted is not None and proof.excepted.any() for proof in proofs)
     assert not all(proofs)
