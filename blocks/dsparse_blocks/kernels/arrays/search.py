@@ -1,24 +1,14 @@
 """Looking entries up in compressed rows."""
 
-from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
-
-
-@inlined
-def _lower_bound(indices: Array, low: int, high: int, column: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        if indices[at(middle)] < column:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+from dsparse_blocks.kernels.base.bisection import lower_bound
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
 
 
 @kernel
 def find_column(indptr: Array, indices: Array, column: int, out: Array) -> None:
     """out[i] = the position of row i's first entry at or after `column`."""
     for i in range(len(out)):
-        out[i] = _lower_bound(indices, indptr[i] + 0, indptr[i + 1] + 0, column)
+        out[i] = lower_bound(indices, indptr[i] + 0, indptr[i + 1] + 0, column)
 
 
 @kernel
@@ -28,7 +18,7 @@ def find_cells(indptr: Array, indices: Array, rows: Array, columns: Array, out: 
         out[p] = -1
         if rows[p] >= 0:
             stop = indptr[rows[p] + 1] + 0
-            position = _lower_bound(indices, indptr[rows[p]] + 0, stop, columns[p])
+            position = lower_bound(indices, indptr[rows[p]] + 0, stop, columns[p])
             if position < stop and indices[at(position)] == columns[p]:
                 out[p] = position
 

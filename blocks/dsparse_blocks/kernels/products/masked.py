@@ -4,22 +4,11 @@ Row i of the mask goes with row a_rows[i] of A, or with none if that is -1. `out
 A zero factor contributes nothing.
 """
 
-from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
+from dsparse_blocks.kernels.base.bisection import lower_bound
+from dsparse_blocks.kernels.base.jit import Array, at, kernel
 from dsparse_blocks.kernels.base.machine import either, multiply_add, prefetch, zero_of
 
 _SEARCH_STEPS = 48  # a binary search takes as long as walking past this many entries
-
-
-@inlined
-def _first_from(indices: Array, low: int, high: int, wanted: int) -> int:
-    """The first place in the ascending indices[low:high] that holds `wanted` or more, else high."""
-    while low < high:
-        middle = (low + high) >> 1
-        if indices[at(middle)] < wanted:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 @kernel
@@ -55,7 +44,7 @@ def masked_by_rows(
             low, high = b_indptr[at(k)] + 0, b_indptr[at(k + 1)] + 0
             if high - low > _SEARCH_STEPS * (end - first):
                 for t in range(at(first), at(end)):
-                    low = _first_from(b_indices, low, high, indices[t])
+                    low = lower_bound(b_indices, low, high, indices[t])
                     if low < high and b_indices[at(low)] == indices[t]:
                         out[t] = multiply_add(out[t], a, b_values[at(low)])
                 continue
@@ -105,7 +94,7 @@ def masked_by_columns(
             low, high = b_indptr[at(j)] + 0, b_indptr[at(j + 1)] + 0
             if high - low > _SEARCH_STEPS * (end - first):
                 for t in range(at(first), at(end)):
-                    low = _first_from(b_indices, low, high, a_indices[t])
+                    low = lower_bound(b_indices, low, high, a_indices[t])
                     if low < high and b_indices[at(low)] == a_indices[t]:
                         total = multiply_add(total, a_values[t], b_values[at(low)])
             else:
