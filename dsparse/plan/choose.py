@@ -10,7 +10,7 @@ from dsparse.model.grid import Choice, Cuts, Grid
 from dsparse.model.machine import Machine
 from dsparse.model.sample import balanced_cuts
 from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS, MAX_BLOCKS
-from dsparse.plan.costs import CLUSTER_TASK, LOCAL_TASK, THREAD_START, Cost, Job, Split, cost_of
+from dsparse.plan.costs import THREAD_START, Cost, Job, Split, cost_of
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.core.memory import format_bytes
 
@@ -52,11 +52,10 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
 
     # Pricing a split takes time too, so stop at a candidate that is near the best conceivable.
     names = [name for name in job.splits if _can_cut(job, job.splits[name])]
-    task = CLUSTER_TASK if machine.on_cluster else LOCAL_TASK
-    floor = job.min_seconds / machine.threads + 2 * task + THREAD_START
+    floor = job.min_seconds / machine.threads + 2 * job.task_overhead(machine) + THREAD_START
     for count in range(len(names) + 1):
         best = ranked(names[:count])[0]
-        slack = _min_task_seconds(machine) / 2 * (best is not one_task)
+        slack = _min_task_seconds(job, machine) / 2 * (best is not one_task)
         if _rank(best.cost, machine) <= (0, _NEAR * floor + slack):
             break
     name = first if best is one_task else best.name
@@ -71,8 +70,8 @@ def _can_cut(job: Job, split: Split) -> bool:
     return all(any(job.shape[axis] > 1 for axis in axes) for axes in split.must_cut)
 
 
-def _min_task_seconds(machine: Machine) -> float:
-    return _MIN_TASK_OVERHEADS * (CLUSTER_TASK if machine.on_cluster else LOCAL_TASK)
+def _min_task_seconds(job: Job, machine: Machine) -> float:
+    return _MIN_TASK_OVERHEADS * job.task_overhead(machine)
 
 
 def _rank(cost: Cost, machine: Machine) -> tuple[float, float]:
@@ -125,7 +124,7 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
         return [math.ceil(tasks ** (1 / sum(cut))) if is_cut else 1 for is_cut in cut]
 
     rounds = min(
-        job.min_seconds / _min_task_seconds(machine) / 2 // machine.threads, _TASKS_PER_THREAD
+        job.min_seconds / _min_task_seconds(job, machine) / 2 // machine.threads, _TASKS_PER_THREAD
     )
     is_summed = any(axis not in job.result_axes for axes in split.must_cut for axis in axes)
     partial_bytes = min(job.result_bytes * machine.threads * rounds, job.unsummed_bytes)

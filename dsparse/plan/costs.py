@@ -92,6 +92,10 @@ class Job:
     fixed: dict[int, tuple[int, ...]] = field(default_factory=dict)  # cuts imposed on some axes
     # Seconds instead, with no reordering, while no axis of the result is cut: X.T @ X is symmetric.
     whole_result_seconds: float = math.inf
+    local_task: float = LOCAL_TASK  # more, if a task has much Python around its kernels
+
+    def task_overhead(self, machine: Machine) -> float:
+        return CLUSTER_TASK if machine.on_cluster else self.local_task
 
     @property
     def min_seconds(self) -> float:
@@ -188,7 +192,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     rounds = math.ceil(tasks / machine.threads) / tasks if tasks < 4 * machine.threads else 0
     seconds = setup + parallel * max(1 / machine.threads, heaviest, rounds) + summing
     seconds += moved * WIRE_BYTE / max(machine.workers / 2, 1)
-    seconds += (tasks + extra_tasks) * (CLUSTER_TASK if machine.on_cluster else LOCAL_TASK)
+    seconds += (tasks + extra_tasks) * job.task_overhead(machine)
     seconds += THREAD_START * (tasks > 1)
     peak, pieces = shared / machine.sharing_tasks + private, sum(t.pieces for t in tilings)
     return Cost(seconds, round(tasks + extra_tasks), moved, peak, private, runs_anywhere, pieces)

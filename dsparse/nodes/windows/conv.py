@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -38,6 +39,8 @@ METHODS = ("direct", "im2col", "dense")
 
 _WORKING_IDS = 1  # ids held for each output site while the sites are found
 _REORDER_BYTES = 48  # for each entry, while an image is stored channels-last
+
+_TASK_SECONDS = 5e-4  # a task makes some 600 Python calls, which hold the GIL
 
 
 def _map_order(rank: int) -> tuple[int, ...]:
@@ -220,7 +223,8 @@ class Conv(Node):
         }
         shape, axes = (*self.shape[:-1], units), tuple(range(last + 1))
         scratch /= max(nbytes, 1)
-        return Job(shape, operands, splits, work, seconds(filters), axes, nbytes, scratch=scratch)
+        job = Job(shape, operands, splits, work, seconds(filters), axes, nbytes, scratch=scratch)
+        return replace(job, local_task=_TASK_SECONDS)
 
     def _parts(
         self, job: Job, cuts: Cuts, result_cuts: Cuts, runs_anywhere: bool, machine: Machine
