@@ -30,7 +30,18 @@ class Header(NamedTuple):
     shape: Shape
     fortran_order: bool
     dtype: DType
-    offset: int
+    encoded: bytes  # all of the file before its first value
+
+    @property
+    def offset(self) -> int:
+        return len(self.encoded)
+
+    def begins(self, file: IO[bytes]) -> bool:
+        """Whether a file that has just been opened still has this header.
+
+        Tasks compare bytes, as NumPy parses with `ast`, which in CPython 3.11 is not thread-safe.
+        """
+        return file.read(self.offset) == self.encoded
 
     @property
     def stored_shape(self) -> Shape:
@@ -42,7 +53,9 @@ def read_header(file: IO[bytes], name: str, size: int, kinds: str = "biufc") -> 
     try:
         is_v1 = npy_format.read_magic(file) == (1, 0)
         parse = npy_format.read_array_header_1_0 if is_v1 else npy_format.read_array_header_2_0
-        header = Header(*parse(file), file.tell())
+        fields, offset = parse(file), file.tell()
+        file.seek(0)
+        header = Header(*fields, file.read(offset))
     except Exception as error:  # NumPy passes on whatever Python's parser raises
         raise ValueError(f"{name} is not a readable .npy file: {error}") from error
     if header.dtype.kind not in kinds:
@@ -76,7 +89,7 @@ def _read(file: File, header: Header, dtype: DType, box: Box) -> Block:
     """Read the cells of `box`. At a URL they must be contiguous in the file."""
     order: Any = "F" if header.fortran_order else "C"
     with file.open() as opened:
-        if read_header(opened, file.path, file.size) != header:
+        if not header.begins(opened):
             raise file.changed()
         if not _is_run(box[::-1] if header.fortran_order else box, header.stored_shape):
             mapped = np.memmap(opened, header.dtype, "r", header.offset, (math.prod(header.shape),))

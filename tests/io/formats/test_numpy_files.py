@@ -1,5 +1,6 @@
 """.npz and .npy files."""
 
+import ast
 import pickle
 import zipfile
 
@@ -134,3 +135,23 @@ def test_npy_blocks_that_are_runs_of_the_file_or_not(tmp_path, order, chunks):
     dense = np.arange(60, dtype=">i4").reshape(3, 5, 4)
     np.save(tmp_path / "a.npy", np.asarray(dense, order=order))
     assert_same(ds.read(tmp_path / "a.npy", chunks=chunks), dense.astype("i4"))
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
+def test_tasks_do_not_parse_headers(tmp_path, monkeypatch, name, save):
+    """Two threads in CPython 3.11's parser can raise SystemError."""
+    save(tmp_path / name, DENSE)
+    tensor = ds.read(tmp_path / name, chunks=(2, -1))
+    with monkeypatch.context() as patch:
+        patch.delattr(ast, "literal_eval")
+        result = tensor.persist()
+    assert_same(result, DENSE)
+
+
+@pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
+def test_a_file_replaced_by_another_of_its_size(tmp_path, name, save):
+    save(tmp_path / name, DENSE)
+    tensor = ds.read(tmp_path / name)
+    save(tmp_path / name, DENSE.view("i4"))
+    with pytest.raises(ValueError, match="has changed since"):
+        tensor.compute()

@@ -90,7 +90,7 @@ class Archive:
     def stream(self, member: Member, start: int) -> Iterator[Callable[[int], Array]]:
         """Yield `take(count)`, which reads the next `count` items, from item `start` on."""
         dtype = member.header.dtype
-        if self.member(member.name, dtype.kind).header != member.header:
+        if member.name not in self.names:
             raise self.file.changed()
 
         def read(count: int) -> bytes:
@@ -103,9 +103,13 @@ class Archive:
             items = np.frombuffer(read(count * member.stride * dtype.itemsize), dtype)
             return items[member.lane :: member.stride]
 
-        with self._zip.open(f"{member.name}.npy") as stream:
+        with ExitStack() as stack:
+            with self._reporting():
+                stream = stack.enter_context(self._zip.open(f"{member.name}.npy"))
+                if not member.header.begins(stream):
+                    raise self.file.changed()
             # Read rather than seek, so that the task that reaches the end verifies the checksum.
-            skip = member.header.offset + (member.first + start * member.stride) * dtype.itemsize
+            skip = (member.first + start * member.stride) * dtype.itemsize
             for done in range(0, skip, _SKIP_BYTES):
                 read(min(_SKIP_BYTES, skip - done))
             yield take
