@@ -1,29 +1,49 @@
-"""Coordinate lists: their checks, and the node that shuffles Dask arrays of them into blocks."""
+"""Coordinate lists: their checks, and the node that sends Dask arrays of them to their blocks."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dsparse.interop.from_dask import graph_of, is_dask_array
-from dsparse.model.grid import Cuts, Grid, Index, cell_box, slab_cuts
+from dsparse.model.grid import Grid, cell_box, slab_cuts, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
-from dsparse.model.part import Part, bytes_for, estimated_part, foreign_part, new_task, opaque_part
+from dsparse.model.part import (
+    Part,
+    bytes_for,
+    estimated_part,
+    foreign_part,
+    new_task,
+    opaque_part,
+    shared_value,
+)
+from dsparse.model.sample import MAX_POINTS, POINTS, POINTS_PER_BLOCK, Sample, balanced_cuts
 from dsparse.model.statistics import Statistics
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunking, block_count
+from dsparse.plan.exchange import Producer, exchange
+from dsparse.plan.tile_exchange import JOINING_COPIES, SENDING_COPIES
+from dsparse.run.exchange.spool import Inbox
+from dsparse.run.execute import evaluate
 from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block, Box, box_shape, slab_shape
-from dsparse_blocks.core.crop import crop
-from dsparse_blocks.core.dtypes import Array, DType, Shape
-from dsparse_blocks.core.formats import reformat
-from dsparse_blocks.core.ids import run_starts
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.core.survey import strata
+from dsparse_blocks.exchange.entries import (
+    block_of_entries,
+    entry_bytes,
+    entry_dtypes,
+    entry_fields,
+)
+from dsparse_blocks.exchange.parcels import Batch
 
 Entries = tuple[list[Array], Array]
 
 _GUESSED_LENGTH = 1 << 20  # entries assumed for a Dask chunk of unknown length
+_MIN_STEP = 1 << 12  # entries that are sent at once
+_SAMPLED_CHUNKS, _SAMPLED_FROM = 4, 1 << 20  # the latter in bytes
 
 
 def check_lengths(axes: Sequence[Any], values: Any) -> None:
@@ -45,37 +65,26 @@ def checked_entries(shape: Shape, dtype: DType, values: Any, *axes: Array) -> En
     return check_in_range(axes, shape), np.broadcast_to(numbers, axes[0].shape) if axes else numbers
 
 
-def _partition(
-    shape: Shape, dtype: DType, cuts: Cuts, values: Any, *axes: Array
-) -> dict[Index, Entries]:
-    """One chunk's entries by grid cell. Duplicates stay, since a partial sum might overflow."""
+def _send_chunk(
+    shape: Shape, dtype: DType, cuts: Sequence[Array], step: int, values: Any, *axes: Array
+) -> Iterator[Batch]:
     coords, numbers = checked_entries(shape, dtype, values, *axes)
-    pairs = zip(cuts, coords, strict=True)
-    cells = [np.searchsorted(axis_cuts[1:-1], axis, "right") for axis_cuts, axis in pairs]
-    ids = np.ravel_multi_index(cells, [len(axis_cuts) - 1 for axis_cuts in cuts])
-    by_cell = np.argsort(ids, kind="stable")
-    return {
-        tuple(int(cell[run[0]]) for cell in cells): ([axis[run] for axis in coords], numbers[run])
-        for run in np.split(by_cell, run_starts(ids[by_cell])[1:])
-        if len(run)
-    }
+    for first in range(0, len(numbers), step):
+        run = slice(first, first + step)
+        yield Batch(*entry_fields([axis[run] for axis in coords], numbers[run], cuts))
 
 
-def _pick(partitions: dict[Index, Entries], index: Index) -> Entries | None:
-    return partitions.get(index)
-
-
-def _collect(
-    picks: list[Entries | None], box: Box, dtype: DType, duplicates: build.Duplicates
+def _build_block(
+    inbox: Inbox, shape: Shape, box: Box, dtype: DType, duplicates: build.Duplicates
 ) -> Block:
-    batches = [batch for batch in picks if batch is not None]
-    if not batches:
-        return Block.empty(box_shape(box), dtype)
-    coords = [np.concatenate(axis) for axis in zip(*(axes for axes, _ in batches), strict=True)]
-    values = np.concatenate([numbers for _, numbers in batches])
-    # Built in the tensor's coordinates, so that an error names the cell as the user knows it.
-    block = build.from_entries(coords, values, tuple(stop for _, stop in box), duplicates)
-    return reformat(crop(block, box))
+    values, *coords = (field.values for field in inbox.read(entry_dtypes(shape, dtype)).fields)
+    return block_of_entries(coords, values, box, duplicates)
+
+
+def _sample_chunk(shape: Shape, count: int, *axes: Array) -> Array:
+    check_lengths(axes, np.zeros(()))
+    places = (strata(min(count, len(axes[0]))) * len(axes[0])).astype(INT64)
+    return np.array([axis[places] for axis in check_in_range(axes, shape)], INT64)
 
 
 class FromLazyCoo(Node):
@@ -108,31 +117,52 @@ class FromLazyCoo(Node):
                 )
             self.arrays.append(lazy)
 
+    def _sample(self, chunks: Sequence[Sequence[Part]], blocks: int) -> Sample | None:
+        """Computes the coordinates of a few chunks. None unless they look like the others'."""
+        count = min(len(chunks), _SAMPLED_CHUNKS)
+        size = min(max(POINTS_PER_BLOCK * blocks, POINTS), MAX_POINTS) // count
+        chosen = [chunks[int(place)][1:] for place in strata(count) * len(chunks)]
+        tasks = [new_task("sample", _sample_chunk, self.shape, size, *axes) for axes in chosen]
+        samples = [points for points in evaluate([*map(opaque_part, tasks)], {}) if points.size]
+        # Chunks of sorted coordinates cover ranges of their own, and say nothing of those between.
+        ranges = np.array([(points[0].min(), points[0].max()) for points in samples])
+        if not samples or (count < len(chunks) and ranges[:, 0].max() > ranges[:, 1].min()):
+            return None
+        points = np.hstack(samples)
+        return Sample(points, np.ones(points.shape[1]))
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, dtype, order = self.shape, self.dtype, tuple(range(len(self.shape)))
         lengths = [_GUESSED_LENGTH if math.isnan(n) else n for n in self.arrays[-1].chunks[0]]
-        entry_bytes = dtype.itemsize + 8 * len(shape)
-        count = block_count(bytes_for(shape, order, sum(lengths), dtype), machine)
-        cuts = slab_cuts(shape, slab_shape(shape, -(-math.prod(shape) // int(count))))
         graphs = [(*graph_of(array), array.ndim) for array in self.arrays]
-        partitioned = []
-        for chunk, length in enumerate(lengths):
-            chunks = []
-            for name, graph, ndim in graphs:
-                key: Any = (name, chunk)[: 1 + ndim]
-                chunks.append(foreign_part(key, graph))
-            source = new_task("partition", _partition, shape, dtype, cuts, *chunks)
-            partitioned.append(Part(source, (), (), length, length * entry_bytes))
+        chunks = [
+            [foreign_part((name, chunk)[: 1 + ndim], graph) for name, graph, ndim in graphs]  # type: ignore[arg-type]
+            for chunk in range(len(lengths))
+        ]
+        total, listed = sum(lengths), entry_bytes(shape, dtype)
+        nbytes = max(bytes_for(shape, order, total, dtype), total * listed * 3 / 4)
+        count = int(block_count(nbytes, machine))
+        # Even cuts could put most entries in one block, which matters if no task can hold them all.
+        is_large = total * listed * (1 + JOINING_COPIES) > max(machine.task_memory, _SAMPLED_FROM)
+        sample = self._sample(chunks, count) if is_large and shape else None
+        cuts = slab_cuts(shape, slab_shape(shape, -(-math.prod(shape) // count)))
+        if sample is not None:
+            cuts = tuple(balanced_cuts(sample, uncut(shape), order, count))
 
-        parts = {}
-        indices = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
-        for index in indices:
-            picks = []
-            for part in partitioned:
-                pick = opaque_part(new_task("pick", _pick, part, index), part.nbytes / len(indices))
-                picks.append(pick if machine.on_cluster else pick.inlined())
-            box, entries = cell_box(cuts, index), sum(lengths) / len(indices)
-            source = new_task("from-coo", _collect, picks, box, dtype, self.duplicates)
-            parts[index] = estimated_part(source, box_shape(box), order, dtype, entries)
-        grid = Grid(shape, dtype, cuts, parts, Statistics("at most"))
+        edges = shared_value("cuts", tuple(np.array(axis_cuts) for axis_cuts in cuts))
+        step, producers = max(2 * machine.block_bytes // listed, _MIN_STEP), {}
+        for number, (length, arrays) in enumerate(zip(lengths, chunks, strict=True)):
+            source = new_task("send", _send_chunk, shape, dtype, edges, step, *arrays)
+            peak = length * 2 * listed + min(length, step) * listed * SENDING_COPIES
+            producers[number] = Producer(source, length * listed, peak)
+        cells = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
+        inboxes, parts = exchange("send", producers, range(len(cells)), machine), {}
+        for number, index in enumerate(cells):
+            box, entries = cell_box(cuts, index), total / len(cells)
+            arguments = (inboxes[number], shape, box, dtype, self.duplicates)
+            source = new_task("from-coo", _build_block, *arguments)
+            source.is_repeatable = source.pin is not None
+            known = (entries, None, entries * listed * JOINING_COPIES)
+            parts[index] = estimated_part(source, box_shape(box), order, dtype, *known)
+        grid = Grid(shape, dtype, cuts, parts, Statistics("at most", sample=sample))
         return with_requested_chunks(grid, self.chunking, machine)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.model.part import Part, permuted
-from dsparse.model.sample import POINTS, Sample, points_inside
+from dsparse.model.sample import MAX_POINTS, POINTS, POINTS_PER_BLOCK, Sample, points_inside
 from dsparse.model.statistics import Statistics
 from dsparse_blocks.core.block import Box, Order, box_shape, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
@@ -110,6 +110,11 @@ class Grid:
         return sum(part.nbytes for part in self.parts.values())
 
     @property
+    def stores_all(self) -> bool:
+        """Whether the blocks are likely to be dense."""
+        return self.nbytes >= math.prod(self.shape) * self.dtype.itemsize
+
+    @property
     def has_unstored_fill(self) -> bool:
         """Whether many cells are likely to hold a non-zero fill without storing it."""
         return self.statistics.has_fill and self.entries < DENSE_FROM * math.prod(self.shape)
@@ -176,17 +181,24 @@ class Grid:
     @cached_property
     def sample(self) -> Sample:
         """Where the entries lie: real coordinates if a part has any, else spread in its bounds."""
-        if self.whole is not None:
-            return self.joined.sample
-        if self.best_known is not self:
+        if self.best_known is not self and self.whole is None:
             return self.best_known.sample
+        if (known := self.statistics.sample) is not None and known.total and self.entries:
+            return Sample(known.points, known.weights * (self.entries / known.total))
+        # More blocks need more cuts, and so more points. Without coordinates, those add nothing.
+        part, count = self.largest, POINTS
+        if part is not None and (part.summary or part.source.value is not None):
+            count = min(max(POINTS_PER_BLOCK * len(self.parts), POINTS), MAX_POINTS)
+        return self.joined._sample_of(count)
+
+    def _sample_of(self, size: int) -> Sample:
         parts = list(self.parts.values())
         ends = np.cumsum([max(part.entries, 1e-9) for part in parts])
         if not parts:
             return Sample(np.zeros((len(self.shape), 0), INT64), np.zeros(0))
-        owners = np.searchsorted(ends, strata(POINTS) * ends[-1]).clip(max=len(parts) - 1)
+        owners = np.searchsorted(ends, strata(size) * ends[-1]).clip(max=len(parts) - 1)
         points = points_inside(self.bounds[owners])
-        weights = np.full(POINTS, ends[-1] / POINTS)
+        weights = np.full(size, ends[-1] / size)
         places, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
         # Among very many parts, their bounds already say where the entries are.
         for place, first, count in zip(places, firsts, counts, strict=True):

@@ -50,6 +50,11 @@ class Machine:
         return max(self.piece_bytes // BLOCKS_PER_PIECE, 1)
 
     @property
+    def remote_share(self) -> float:
+        """The chance that a block is on another worker."""
+        return 1 - 1 / self.workers
+
+    @property
     def sharing_tasks(self) -> int:
         """How many tasks split the memory charge for a shared operand; 1 under a user's limit."""
         is_automatic = self.task_memory == _automatic_task_memory(self.threads)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,19 @@ from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.core.formats import expected_bytes
 from dsparse_blocks.core.survey import Summary, sample_points, subsample
 
-Key = tuple[str, Any]  # a Dask key: the name of a group of tasks, and an id within it
+# A Dask key: the name of a group of tasks, and an id within it. Dask names a barrier by a string.
+Key = tuple[str, Any] | str
+SLOTS = 1 << 13  # consumers of exchanges whose numbers agree modulo this are on one worker
 
 # Assumed of a block whose size is unknown, such as a chunk of a user's Dask array.
 _GUESSED_DENSITY, _MAX_GUESSED_ENTRIES = 0.01, 1 << 20
+
+
+class Pin(NamedTuple):
+    """Ties a task to the worker to which an exchange delivers. A task can have only one slot."""
+
+    slot: int
+    inbox: "Source"  # opening it moves the task to that worker
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +48,10 @@ class Source:
     runs_anywhere: bool = False  # the task goes to any idle worker, instead of to its inputs
     is_fusible: bool = False  # the step is cheap, so it may run in the task that makes its input
     is_variable: bool = False  # `value` is only an example: the plan will run on other values too
+    is_repeatable: bool = False  # the task only joins what an inbox holds, so it may run twice
+    pin: Pin | None = None  # set if the task opens an inbox, itself or through inline inputs
+    task_type: Callable[..., Any] | None = None  # used in place of Dask's `Task`, for a barrier
+    sent_bytes: float = 0  # of a barrier: what its producers send to other processes
 
 
 @dataclass(slots=True, eq=False)
@@ -146,6 +159,8 @@ def _fingerprint(argument: Any) -> Any:
         return [(part.source.key, part.axes, part.inline) for part in argument]
     if isinstance(argument, np.ndarray):
         return argument.dtype.str, argument.shape, hashlib.sha256(argument.tobytes()).digest()
+    if kind is tuple and argument and isinstance(argument[0], np.ndarray):
+        return tuple(map(_fingerprint, argument))
     return argument.str if isinstance(argument, np.dtype) else argument
 
 
@@ -166,16 +181,29 @@ def new_task(
     The key hashes all of them. Tasks with the same name whose first inputs are of one group share
     a key prefix, by which Dask groups them for scheduling and in its dashboard.
     """
-    identity = function.__module__, function.__name__, runs_anywhere, *map(_fingerprint, arguments)
     inputs: list[Part] = []
     for argument in arguments:
         if type(argument) in (Part, list):
             inputs += argument if type(argument) is list else [argument]
+    pins = [part.source.pin for part in inputs if part.inline and part.source.pin]
+    if pins and any(pin.slot != pins[0].slot for pin in pins):
+        apart = [_kept_apart(argument, pins[0].slot) for argument in arguments]
+        return new_task(name, function, *apart, runs_anywhere=runs_anywhere, is_fusible=is_fusible)
+    identity = function.__module__, function.__name__, runs_anywhere, *map(_fingerprint, arguments)
     parent = inputs[0].source.key[0] if inputs else repr(_fingerprint(arguments[0]))
     key = (_group(name, parent), digest(repr(identity)))
     source = Source(key, function=function, arguments=arguments, inputs=inputs)
     source.runs_anywhere, source.is_fusible = runs_anywhere, is_fusible
+    source.pin = pins[0] if pins else None
     return source
+
+
+def _kept_apart(argument: Any, slot: int) -> Any:
+    """The argument, with a separate task for each part that is pinned to another slot."""
+    if type(argument) is list:
+        return [_kept_apart(part, slot) for part in argument]
+    pin = argument.source.pin if type(argument) is Part else None
+    return replace(argument, inline=False) if pin and pin.slot != slot else argument
 
 
 def estimated_part(
@@ -195,6 +223,11 @@ def estimated_part(
 def opaque_part(source: Source, nbytes: float = 0) -> Part:
     """A value that tasks pass on, which is not a block or of which nothing is known."""
     return Part(source, (), (), 0, nbytes)
+
+
+def shared_value(name: str, value: Any) -> Part:
+    """An argument that many tasks take, held and hashed once instead of once for each."""
+    return opaque_part(Source((_group(name, repr(_fingerprint(value))), 0), value=value))
 
 
 def part_of_unknown_size(source: Source, shape: Shape, dtype: DType) -> Part:

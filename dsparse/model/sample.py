@@ -9,9 +9,10 @@ import numpy as np
 from dsparse_blocks.core.dtypes import INT64, Array
 from dsparse_blocks.core.survey import low_discrepancy
 
-POINTS = 1024  # in the sample of a grid
+POINTS, POINTS_PER_BLOCK, MAX_POINTS = 1024, 32, 1 << 17  # in the sample of a grid
 _TOLERANCE = 1.5  # a span is cut again only when it holds this many fair shares of the weight
 _SLACK = 1 / 64  # of a fair share, by which a cut may move to a rounder index
+_POINTS_TO_TRUST = 8  # sampled points per task at which the sample and the prior weigh the same
 _PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)  # seeds of `low_discrepancy`, so that axes are uncorrelated
 
 
@@ -118,3 +119,23 @@ def balanced_cuts(
         others = [refined[a] if a in axes and a != axis else None for a in range(len(cuts))]
         refined[axis] = refine(sample, axis, refined[axis], pieces * sample.heaviest_share(others))
     return refined
+
+
+def work_shares(
+    work: Sample,
+    cuts: Sequence[Sequence[int]],
+    cells: Sequence[tuple[int, ...]],
+    priors: Sequence[float],
+) -> list[float]:
+    """Each grid cell's share of the work: by the sample if it is large enough, else by `priors`."""
+    prior = np.array(priors, float) + 1e-30
+    counts = [len(axis_cuts) - 1 for axis_cuts in cuts]
+    # Ids may overflow, which at worst moves some weight to another grid cell.
+    strides = np.cumprod([1, *counts[:0:-1]])[::-1]
+    ids, sampled = np.array(cells, INT64) @ strides, strides @ work.cells(cuts)
+    ascending = np.argsort(ids)
+    places = ascending.take(np.searchsorted(ids[ascending], sampled), mode="clip")
+    seen = np.bincount(places, work.weights * (ids[places] == sampled), len(cells))
+    trust = len(work.weights) / (len(work.weights) + _POINTS_TO_TRUST * len(cells)) * seen.any()
+    shares = trust * seen / max(seen.sum(), 1e-30) + (1 - trust) * prior / prior.sum()
+    return [float(share) for share in shares]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from dsparse.model.sample import Sample
 from dsparse_blocks.core.block import Order
 from dsparse_blocks.core.dtypes import Array, Shape
 
@@ -39,11 +40,15 @@ class Statistics:
     sketch: Array | None = None
     # A `Grid` with entries in about the same cells, which is sampled instead of this grid.
     proxy: Any = None
+    # Where the entries of a file or a list lie, as seen before any block is made.
+    sample: Sample | None = None
     has_fill: bool = False  # whether blocks are likely to have a non-zero fill
     has_user_cuts: bool = False  # whether the cuts are the chunks of a user's dense Dask array
 
     def transpose(self, axes: Order) -> "Statistics":
-        if self.sketch is None and self.proxy is None:
+        if self.sketch is None and self.proxy is None and self.sample is None:
             return self
         sketch = None if self.sketch is None else self.sketch[list(axes)]
-        return replace(self, sketch=sketch, proxy=self.proxy and self.proxy.transpose(axes))
+        sample = self.sample and Sample(self.sample.points[list(axes)], self.sample.weights)
+        proxy = self.proxy and self.proxy.transpose(axes)
+        return replace(self, sketch=sketch, proxy=proxy, sample=sample)

@@ -13,6 +13,7 @@ import numpy as np
 from dsparse.model.grid import Cuts, Grid, count_cells
 from dsparse.model.machine import Machine
 from dsparse.model.sample import Sample
+from dsparse.plan.tile_exchange import crops_by_search, exchange_pays, searched_rows
 from dsparse.plan.tiles import spans_of, tile_ranges
 from dsparse_blocks.core.dtypes import Array, Shape
 
@@ -27,6 +28,7 @@ PASS_BYTE = 3e-10  # an element-wise step or a reduction, for each byte of a blo
 COPY_BYTE = 4e-10
 SEARCH_ROW = 1.2e-8  # searching one stored row for the columns of a tile
 SORT_ENTRY = 1.2e-8  # putting one sparse entry in another storage order
+EXCHANGE_ENTRY = 4e-8  # sending it through an exchange, and building a tile of it
 TRANSPOSE_BYTE = 9e-10  # the same for a byte of a dense block
 ADD_BYTE = 8e-10  # summing partial results
 READ_BYTE = 3e-10  # making an inline part, as by reading it from a file
@@ -127,7 +129,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
 
     tilings = [_tiling(operand, cuts, machine) for operand in job.operands]
     tasks = max(cells * math.prod(tiling.occupancy for tiling in tilings), 1)
-    remote_share = 1 - 1 / machine.workers  # the chance that a block is on another worker
+    remote_share = machine.remote_share
     blocks = math.prod(len(cuts[axis]) - 1 for axis in job.result_axes)
     is_symmetric = blocks == 1 and job.whole_result_seconds < math.inf
     parallel = job.min_seconds if is_symmetric else job.seconds
@@ -157,7 +159,10 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
         else:
             parallel += seconds
             private += tile_bytes * (1 + tiling.copies)
-        if grid.largest.inline and not (tiling.copies and consumers > 1.5):
+        if tiling.is_exchanged:
+            extra_tasks += tiling.crops
+            moved += nbytes * (remote_share + max(min(consumers, machine.workers) - 1, 0))
+        elif grid.largest.inline and not (tiling.copies and consumers > 1.5):
             parallel += nbytes * consumers * READ_BYTE
         elif machine.on_cluster:
             extra_tasks += tiling.crops
@@ -205,12 +210,13 @@ class _Tiling(NamedTuple):
     occupancy: float  # those tiles as a share of all tiles
     share: float  # of the operand in one tile, on average
     overlap: float  # cells in all tiles for each cell of the operand, above 1 with halos
-    crops: float  # tasks that crop a part where it is held, on a cluster
+    crops: float  # tasks that cut a part where it is held, on a cluster or for an exchange
     regrouped: bool  # whether a tile is anything other than one whole part
     copies: bool  # whether tiles are joined from several parts, so that values are held twice
     seconds: float  # to make all the tiles
     pieces: float = 1  # overlaps of a part with a tile
     searches: bool = False  # whether cropping scans a part, instead of slicing a contiguous run
+    is_exchanged: bool = False
 
 
 def _tiling(operand: Operand, cuts: Cuts, machine: Machine) -> _Tiling:
@@ -227,19 +233,20 @@ def _tiling(operand: Operand, cuts: Cuts, machine: Machine) -> _Tiling:
         max(float(np.diff(axis_spans).sum(dtype=float)) / max(size, 1), 1)
         for axis_spans, size in zip(spans, grid.shape, strict=True)
     )
-    divided = [axis for axis in grid.order if counts[:, axis].max() > 1]
+    if exchange_pays(grid, spans, counts, machine):
+        seconds = grid.entries * EXCHANGE_ENTRY
+        parts = len(operand.grid.parts)
+        return _Tiling(
+            tiles, tiles / cells, 1 / tiles, 1, parts, True, True, seconds, tiles, False, True
+        )
+    divided = (counts > 1).any()
     joins = pieces > cells or (len(grid.parts) > 1 and overlap > 1)
-    # Cutting along the axis that is stored first gives views.
-    assert grid.largest is not None
-    long = [axis for axis in grid.order if grid.largest.shape[axis] > 1]
-    is_dense = grid.nbytes >= math.prod(grid.shape) * grid.dtype.itemsize
-    searches = bool(divided) and (divided != long[:1] or (len(long) == 1 and not is_dense))
+    searches = crops_by_search(grid, counts)
     seconds = grid.nbytes * overlap * COPY_BYTE * (joins + searches)
     seconds += joins * pieces * LOCAL_TASK / 4
-    if searches and not is_dense:
-        column_axis = grid.order[-1]
-        rows = math.prod(grid.shape) // grid.shape[column_axis] * (len(grid.cuts[column_axis]) - 1)
-        seconds += min(rows, grid.entries) * SEARCH_ROW * pieces / len(grid.parts)
+    if searches and not grid.stores_all:
+        seconds += searched_rows(grid) * SEARCH_ROW * pieces / len(grid.parts)
+    assert grid.largest is not None
     crops = pieces if divided and (searches or grid.largest.source.value is None) else 0
     regrouped = joins or bool(divided)
     return _Tiling(

@@ -3,21 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from dsparse.model.grid import Cuts, Index
+from dsparse.model.grid import Index
 from dsparse.model.machine import Machine
 from dsparse.model.part import Part, bytes_for, estimated_part, new_task
-from dsparse.model.sample import Sample
 from dsparse.plan.costs import Operand, sum_fan_in
 from dsparse.plan.tree import tree_reduce
 from dsparse_blocks.arrays import elementwise
 from dsparse_blocks.core.block import Block, Box, Order
-from dsparse_blocks.core.dtypes import INT64, DType
+from dsparse_blocks.core.dtypes import DType
 from dsparse_blocks.core.export import cast
 from dsparse_blocks.core.reorder import reorder
-
-_POINTS_TO_TRUST = 8  # sampled points per task at which the sample and the prior weigh the same
 
 
 def prepare(block: Block, dtype: DType, order: Order | None) -> Block:
@@ -51,23 +46,6 @@ def prepared_tiles(
             is_new = True
         ready[index] = tile.inlined() if is_new and consumers == 1 else tile
     return ready
-
-
-def work_shares(
-    work: Sample, cuts: Cuts, cells: Sequence[Index], priors: Sequence[float]
-) -> list[float]:
-    """Each grid cell's share of the work: by the sample if it is large enough, else by `priors`."""
-    prior = np.array(priors, float) + 1e-30
-    counts = [len(axis_cuts) - 1 for axis_cuts in cuts]
-    # Ids may overflow, which at worst moves some weight to another grid cell.
-    strides = np.cumprod([1, *counts[:0:-1]])[::-1]
-    ids, sampled = np.array(cells, INT64) @ strides, strides @ work.cells(cuts)
-    ascending = np.argsort(ids)
-    places = ascending.take(np.searchsorted(ids[ascending], sampled), mode="clip")
-    seen = np.bincount(places, work.weights * (ids[places] == sampled), len(cells))
-    trust = len(work.weights) / (len(work.weights) + _POINTS_TO_TRUST * len(cells)) * seen.any()
-    shares = trust * seen / max(seen.sum(), 1e-30) + (1 - trust) * prior / prior.sum()
-    return [float(share) for share in shares]
 
 
 def bounding_box(parts: Sequence[Part]) -> Box:

@@ -10,12 +10,14 @@ from dsparse.model.grid import Cuts, Grid, Index, count_cells
 from dsparse.model.machine import Machine
 from dsparse.model.part import Part, in_memory_part, new_task
 from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS, MAX_BLOCKS
-from dsparse_blocks.core.block import Block, Box, box_shape
+from dsparse.plan.tile_exchange import exchange_pays, exchanged_tiles
+from dsparse_blocks.core.block import Block, Box, Order, box_shape
 from dsparse_blocks.core.combine import assemble
 from dsparse_blocks.core.crop import crop, crops_as_view
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
-from dsparse_blocks.core.formats import reformat
+from dsparse_blocks.core.formats import LISTED_UP_TO, reformat
 from dsparse_blocks.core.ids import offsets
+from dsparse_blocks.core.rows import drop_empty_rows
 from dsparse_blocks.core.survey import sample_points
 
 Spans = Sequence[Array]  # on each axis, (tiles, 2) ascending starts and stops, which may overlap
@@ -140,6 +142,13 @@ def _pieces(grid: Grid, spans: Spans) -> tuple[Array, Array, Array]:
     return owners, tiles, shares
 
 
+def crop_piece(block: Block, box: Box) -> Block:
+    """A thin piece of a sparse block has mostly empty rows, which would outweigh its entries."""
+    piece = crop(block, box)
+    is_thin = piece.is_compressed and piece.entries <= LISTED_UP_TO * piece.stored_rows
+    return drop_empty_rows(piece) if is_thin and piece.columns < block.columns else piece
+
+
 def make_tile(
     shape: Shape, dtype: DType, geometry: Array, blocks: list[Block | Callable[[], Block]]
 ) -> Block:
@@ -148,21 +157,30 @@ def make_tile(
     A block given as a function is read, cropped and freed before the next.
     """
     pieces = [
-        crop(block() if callable(block) else block, tuple((start, stop) for start, stop, _ in axes))
+        crop_piece(block() if callable(block) else block, tuple((a, b) for a, b, _ in axes))
         for block, axes in zip(blocks, geometry.tolist(), strict=True)
     ]
     return assemble(shape, dtype, [tuple(origin) for origin in geometry[:, :, 2].tolist()], pieces)
 
 
-def cut_tiles(grid: Grid, spans: Spans, machine: Machine) -> dict[Index, Part]:
-    """The tiles that may hold a non-zero. Each reads the cells of its box and no other."""
-    if _spans_are_cuts(grid.cuts, spans):
+def cut_tiles(
+    grid: Grid, spans: Spans, machine: Machine, order: Order | None = None
+) -> dict[Index, Part]:
+    """The tiles that may hold a non-zero. Each reads the cells of its box and no other.
+
+    Tiles that are built from their entries anyway are stored in `order`.
+    """
+    if _spans_are_cuts(grid.cuts, spans) or not grid.parts:
         return grid.parts
-    grid = grid.joined
+    blocks, grid = grid, grid.joined
     if _spans_are_cuts(grid.cuts, spans):
         return grid.parts
     if (views := _views(grid, spans)) is not None:
         return views
+    if exchange_pays(grid, spans, tile_ranges(grid.bounds, spans)[1], machine):
+        cuts = tuple((0, *axis_spans[:, 1].tolist()) for axis_spans in spans)
+        ranges = tile_ranges(blocks.bounds, spans)
+        return exchanged_tiles(blocks, cuts, *ranges, order or grid.order, machine)
     parts = list(grid.parts.values())
     owners, tiles, shares = _pieces(grid, spans)
     if not len(owners):
@@ -238,7 +256,7 @@ def _cropped_at_source(part: Part, box: Box, share: float) -> Part | None:
     """A box of a part, cut out where the part is, so that only the box travels."""
     if part.inline:
         return None
-    source = new_task("crop", crop, part, box)
+    source = new_task("crop", crop_piece, part, box)
     source.only_crops, block = True, part.block
     if block is not None and crops_as_view(block, box):
         return in_memory_part(crop(block, box), source.key)

@@ -38,12 +38,15 @@ def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
     joins: dict[Key, Key | None] = {part.source.key: None for part in outputs}
     groups: dict[Key, list[Part]] = {}  # by the key of the last part
     costly: set[Key] = set()  # the groups that have absorbed a costly step
+    slots: dict[Key, int] = {}  # of the groups that are pinned
     ready = [key for key in by_key if not waiting[key]]
     while ready:
         key = ready.pop()
         source, root = by_key[key].source, joins[key]
         if root is None or source.function is None or (not source.is_fusible and root in costly):
             root = key
+        if source.pin and slots.setdefault(root, source.pin.slot) != source.pin.slot:
+            root, slots[key] = key, source.pin.slot
         groups.setdefault(root, []).append(by_key[key])
         if not source.is_fusible and root != key:
             costly.add(root)
@@ -56,7 +59,7 @@ def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
 
 
 def recomputed(part: Part) -> Part:
-    """The same part under other keys, if cheap steps make it from a file or from nothing.
+    """The same part under other keys, if cheap steps make it from a file, an inbox or nothing.
 
     A first pass that reads this copy shares no task with a second pass, for which Dask would hold
     every block. Passes that await the same results get the same keys, and so read the data once.
@@ -69,7 +72,10 @@ def recomputed(part: Part) -> Part:
         if source.key not in is_copied:
             is_copied[source.key] = source.function is not None and not source.inputs
             is_cheap = source.is_fusible or step.inline
-            if source.inputs and is_cheap and len(is_copied) <= _MAX_RECOMPUTED:
+            if source.is_repeatable:
+                is_copied[source.key] = True
+                is_copied.update({child.source.key: False for child in source.inputs})
+            elif source.inputs and is_cheap and len(is_copied) <= _MAX_RECOMPUTED:
                 marks = {id(child): mark_copied(child) for child in source.inputs}
                 is_copied[source.key] = marks[id(max(source.inputs, key=lambda p: p.nbytes))]
             if source.inputs and not is_copied[source.key]:

@@ -72,7 +72,8 @@ def _task(source: Source, key: Any) -> Any:
     if any(part.inline for part in source.inputs):  # inline inputs too must be made inside `run`
         return _steps_task([source])
     # Dask holds a `_data_producer` back until any worker is free for it.
-    return Task(key, run, source.function, *arguments, _data_producer=source.runs_anywhere)
+    make = source.task_type or Task
+    return make(key, run, source.function, *arguments, _data_producer=source.runs_anywhere)
 
 
 def keyed_parts(outputs: Iterable[Part], seen: set[Any] | None = None) -> Iterator[Part]:
@@ -105,9 +106,12 @@ class _Steps:
 
     def __init__(self, sources: Sequence[Source]) -> None:
         self.tasks = [(source.key, _task(source, None)) for source in sources]
+        if pin := next((source.pin for source in sources if source.pin), None):
+            # A task on the wrong worker starts again on the right one, so find that out first.
+            self.tasks.insert(0, (pin.inbox.key, _task(pin.inbox, None)))
         last_uses = {key: n for n, (_, task) in enumerate(self.tasks) for key in task.dependencies}
         self.inputs = sorted(last_uses.keys() - {source.key for source in sources}, key=repr)
-        self.freed: list[list[Any]] = [[] for _ in sources]  # the keys to free after each task
+        self.freed: list[list[Any]] = [[] for _ in self.tasks]  # the keys to free after each task
         for key, place in last_uses.items():
             self.freed[place].append(key)
 

@@ -1,5 +1,6 @@
 """Cutting boxes out of a block."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +12,10 @@ from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.core.fills import crop_fill
 from dsparse_blocks.core.ids import ravel, unravel
 from dsparse_blocks.core.rows import take_rows, take_runs
+from dsparse_blocks.core.survey import sample_points
 from dsparse_blocks.kernels.arrays.search import find_column
+
+_MAX_SLABS, _POINTS_PER_SLAB = 1024, 16
 
 
 def crops_as_view(block: Block, box: Box) -> bool:
@@ -96,6 +100,18 @@ def _crop_columns(matrix: Block, left: int, right: int) -> Block:
     starts, stops = first_at_or_after(left), first_at_or_after(right)
     cropped = take_runs(matrix, starts, stops, -left, right - left)
     return cropped.replace(shape=shape, row_ids=matrix.row_ids)
+
+
+def even_slabs(block: Block, box: Box, max_bytes: int) -> list[Box]:
+    """`box`, which holds all the non-zeros, cut on its first stored axis to about `max_bytes`."""
+    axis = next((axis for axis in block.order if box[axis][1] - box[axis][0] > 1), None)
+    if axis is None or block.nbytes <= max_bytes:
+        return [box]
+    count = min(-(-block.nbytes // max_bytes), _MAX_SLABS)
+    positions = np.sort(sample_points(block, _POINTS_PER_SLAB * count)[axis])
+    inner = positions[_POINTS_PER_SLAB::_POINTS_PER_SLAB].clip(*box[axis]).tolist()
+    spans = itertools.pairwise(sorted({*box[axis], *inner}))
+    return [(*box[:axis], span, *box[axis + 1 :]) for span in spans]
 
 
 def split(block: Block, cuts: Sequence[Sequence[int]]) -> Iterator[tuple[tuple[int, ...], Block]]:

@@ -110,17 +110,23 @@ def match(ids: Array, keys: Array) -> tuple[Array | None, Array]:
     return np.flatnonzero(kept) if sifted is None else sifted[kept], places[kept]
 
 
-def compact(keys: Array, extent: int) -> tuple[Array, Array]:
-    """The distinct keys, and the position of each key among them."""
+def distinct(keys: Array, extent: int) -> Array:
+    """The keys in ascending order, each once."""
     if table_pays(extent, len(keys)):
         present = np.zeros(extent, bool)
         present[keys] = True
-        ids = np.flatnonzero(present)
-        if len(ids) == extent:
-            return ids, keys.astype(index_dtype(extent), copy=False)
-        positions = np.empty(extent, index_dtype(len(ids)))
-        positions[ids] = np.arange(len(ids))
-        return ids, positions[keys]
+        return np.flatnonzero(present)
     ascending = np.sort(keys)
-    ids = ascending[run_starts(ascending)].astype(INT64, copy=False)
-    return ids, locate(ids, keys)
+    return ascending[run_starts(ascending)]
+
+
+def compact(keys: Array, extent: int) -> tuple[Array, Array]:
+    """The distinct keys, and the position of each key among them."""
+    ids = distinct(keys, extent).astype(INT64, copy=False)
+    if not table_pays(extent, len(keys)):
+        return ids, locate(ids, keys)
+    if len(ids) == extent:
+        return ids, keys.astype(index_dtype(extent), copy=False)
+    positions = np.empty(extent, index_dtype(len(ids)))
+    positions[ids] = np.arange(len(ids))
+    return ids, positions[keys]

@@ -47,6 +47,14 @@ class Reader(ABC):
         """Whether `read` needs `Span.first`, so that the earlier spans must be counted."""
         return False
 
+    @property
+    def has_checksum(self) -> bool:
+        """Whether only a span of the whole file notices damage, so that shorter ones `verify`."""
+        return False
+
+    def verify(self) -> None:  # noqa: B027
+        """Refuse the file if it is damaged anywhere."""
+
     def count(self, span: Span, batch_bytes: int) -> int:
         return sum(entries.records for entries in self.read(span, batch_bytes))
 

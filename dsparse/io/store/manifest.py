@@ -12,7 +12,7 @@ import numpy as np
 from dsparse.common.arguments import as_shape
 from dsparse.io.store.folder import Folder
 from dsparse.model.grid import Cuts, Index, cell_shape
-from dsparse.model.sample import POINTS
+from dsparse.model.sample import MAX_POINTS, POINTS, POINTS_PER_BLOCK
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, value_dtype
 from dsparse_blocks.core.survey import BUCKETS, Summary, subsample
 
@@ -47,9 +47,9 @@ def _checksum(fields: dict[str, Any]) -> int:
 
 def encode(manifest: Manifest) -> bytes:
     entries = max(sum(summary.entries for _, summary in manifest.blocks.values()), 1)
-    blocks = []
+    blocks, count = [], min(max(2 * POINTS, POINTS_PER_BLOCK * len(manifest.blocks)), MAX_POINTS)
     for index, (file, summary) in manifest.blocks.items():
-        points = subsample(summary.points, 2 * POINTS * summary.entries // entries)
+        points = subsample(summary.points, count * summary.entries // entries)
         location = {"index": index, "file": file.name, "size": file.size, "crc32": file.crc32}
         blocks.append(location | summary._asdict() | {"points": points.tolist()})
     fields = {

@@ -18,7 +18,6 @@ import numpy as np
 
 from dsparse.engine.compute import persist_node
 from dsparse.engine.planning import plan_node
-from dsparse.io.common.spill import temporary_folder
 from dsparse.io.store import tensors as store
 from dsparse.model.grid import Grid
 from dsparse.model.machine import client_of, current_machine
@@ -27,6 +26,7 @@ from dsparse.model.part import Part, new_task, opaque_part, zero_part
 from dsparse.model.sample import POINTS, Sample, points_inside, refine
 from dsparse.plan.chunks import MAX_BLOCKS
 from dsparse.plan.tiles import cut_tiles
+from dsparse.run.exchange.spill import temporary_folder
 from dsparse.run.execute import evaluate, scheduler_for
 from dsparse.run.progress import reserve_tasks
 from dsparse_blocks.core.block import Block, Box, box_shape, boxes, slab_shape, whole_box

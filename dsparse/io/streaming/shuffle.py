@@ -1,10 +1,13 @@
 """A tensor from a file that lists entries in any order, read once, in pieces, in bounded memory.
 
-No block is complete until every span that may reach it has been read. Until then, a cluster's
-workers hold the entries and spill them; on threads, they go to temporary files if they are many.
+Spans of the file send their entries through an exchange. If the spans are known to follow one
+another along the first axis, the blocks are cut where the spans are, and next to nothing moves.
 """
 
+import itertools
 import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,32 +15,28 @@ import numpy as np
 from dsparse.common.arguments import within_limits
 from dsparse.io.common.entries import BATCH_BYTES, Outline, Reader, Span
 from dsparse.io.streaming import partitioning
-from dsparse.io.streaming.partitioning import Settings, collect, partition, pick
-from dsparse.model.grid import Cuts, Grid, cell_box, count_cells, even_sample, uncut
+from dsparse.io.streaming.partitioning import Settings
+from dsparse.model.grid import Cuts, Grid, cell_box, count_cells, even_sample, uncut, unravel_cell
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
-from dsparse.model.part import Part, bytes_for, estimated_part, new_task, opaque_part
-from dsparse.model.sample import Sample, balanced_cuts
+from dsparse.model.part import Part, bytes_for, estimated_part, new_task, opaque_part, shared_value
+from dsparse.model.sample import Sample, balanced_cuts, work_shares
 from dsparse.model.statistics import Statistics
 from dsparse.nodes.arrays.transpose import transposed
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunks, block_count, parse_chunks
-from dsparse.plan.lowering import work_shares
-from dsparse_blocks.core.block import Box, box_shape, whole_box
-from dsparse_blocks.core.dtypes import DType, index_dtype
+from dsparse.plan.exchange import Producer, exchange
+from dsparse.plan.tile_exchange import JOINING_COPIES
+from dsparse_blocks.core.block import Box, box_shape, box_slices, whole_box
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.exchange.entries import entry_bytes
 
 _MIN_SPAN_ENTRIES = 1 << 16  # a span with fewer is not worth a thread
-_MAX_LOCAL_SPANS = 128  # on threads, each span may hold a temporary file open
+_MAX_COUNTED_SPANS = 128  # each is given the counts of all before it
+# Past this many blocks, each has at least this many entries, however small a task's memory is.
+_MANY_BLOCKS, _MIN_BLOCK_ENTRIES = 128, 1 << 12
 
-# On a cluster each (span, block) pair is a task, so past this many of either they grow instead.
-_MANY_PIECES = 128
-# Past _MANY_PIECES blocks, each has at least this many entries, however small a task's memory is.
-_MIN_BLOCK_ENTRIES = 1 << 12
-# The limit on spans or blocks on a cluster, even if a task then outgrows its memory.
-_MAX_CLUSTER_PIECES = 1024
-
-# Parsing holds several copies of a batch, and sorting several of a block.
-_PARSING_COPIES, _SORTING_COPIES = 16, 4
+_PARSING_COPIES = 16  # of a batch
 
 
 def batch_bytes(machine: Machine) -> int:
@@ -47,16 +46,10 @@ def batch_bytes(machine: Machine) -> int:
 def parallel_spans(entries: float, can_seek: bool, machine: Machine) -> int:
     """How many spans keep the threads evenly busy."""
     min_entries = max(min(_MIN_SPAN_ENTRIES, machine.block_bytes // 16), 1)
-    count = min(int(entries // min_entries), 4 * machine.threads, _MAX_LOCAL_SPANS)
+    count = min(int(entries // min_entries), 4 * machine.threads)
     if count > machine.threads:
         count -= count % machine.threads
     return max(count, 1) if can_seek else 1
-
-
-def _capped_count(count: float, nbytes: float, machine: Machine) -> int:
-    """`count` pieces, or fewer if they are many and a task has room for larger ones."""
-    min_count = nbytes * _SORTING_COPIES / machine.task_memory
-    return math.ceil(min(count, max(_MANY_PIECES, min(min_count, _MAX_CLUSTER_PIECES))))
 
 
 class Shuffled(Node):
@@ -76,9 +69,8 @@ class Shuffled(Node):
         shape, entries, order = self.shape, self.outline.entries, tuple(range(len(self.shape)))
         # Entries take more room as coordinate lists than as a block, above all a dense block.
         nbytes = max(bytes_for(shape, order, entries, self.dtype), self._listed_bytes * 3 / 4)
-        max_count = max(entries / _MIN_BLOCK_ENTRIES, _MANY_PIECES)
+        max_count = max(entries / _MIN_BLOCK_ENTRIES, _MANY_BLOCKS)
         count = math.ceil(min(block_count(nbytes, machine), max_count))
-        count = _capped_count(count, nbytes, machine) if machine.on_cluster else count
         if count == 1 or not math.prod(shape):
             return uncut(shape), None
         sample = self.outline.sample()
@@ -88,63 +80,72 @@ class Shuffled(Node):
 
     @property
     def _listed_bytes(self) -> float:
-        coordinates = sum(index_dtype(size).itemsize for size in self.shape)
-        return self.outline.entries * (coordinates + self.reader.dtype.itemsize)
+        return self.outline.entries * entry_bytes(self.shape, self.reader.dtype)
 
-    def _partition_tasks(self, cuts: Cuts, machine: Machine) -> list[tuple[Span, Part]]:
-        reader, outline, listed = self.reader, self.outline, self._listed_bytes
-        count = parallel_spans(outline.entries, outline.can_seek, machine)
-        if machine.on_cluster:
-            room = machine.piece_bytes if outline.can_seek else machine.task_memory
-            count = max(count, _capped_count(listed * _SORTING_COPIES / room, listed, machine))
-        spans, batch = outline.spans(count), batch_bytes(machine)
-        spills = not machine.on_cluster and listed > machine.piece_bytes
-        # A run is divided among all grid cells, and their shares should not be tiny.
-        run_entries = min(count_cells(cuts) << 12, machine.block_bytes // 16)
+    def _spans(self, blocks: int, machine: Machine) -> list[Span]:
+        outline = self.outline
+        count = max(parallel_spans(outline.entries, True, machine), blocks)
+        count = min(count, _MAX_COUNTED_SPANS) if self.reader.needs_position else count
+        return outline.spans(count if outline.can_seek else 1)
+
+    def _producers(
+        self, reader: Part, spans: list[Span], reaches: list[Array], cuts: Cuts, machine: Machine
+    ) -> dict[int, Producer]:
+        listed, batch = self._listed_bytes, batch_bytes(machine)
         counts = [
             opaque_part(new_task("count", partitioning.count, reader, span, batch))
-            for span in (spans[:-1] if reader.needs_position else ())
+            for span in (spans[:-1] if self.reader.needs_position else ())
         ]
+        verified = None
+        if self.reader.has_checksum and len(spans) > 1:
+            verified = opaque_part(new_task("verify", partitioning.verify, reader))
+        # What is sent at once is divided among all grid cells, and their shares should not be tiny.
+        sent_entries = min(count_cells(cuts) << 12, machine.block_bytes // 16)
         # On a cluster, faults are raised at once: the job may be far too long to wait for.
-        settings = Settings(batch, run_entries, spills, defers_faults=not machine.on_cluster)
-        scratch = min(batch * _PARSING_COPIES + run_entries * 64, listed * _PARSING_COPIES)
-        tasks = []
-        for number, span in enumerate(spans):
-            source = new_task("parse", partition, reader, span, counts[:number], cuts, settings)
-            nbytes = 0 if spills else listed / len(spans)
-            tasks.append((span, Part(source, (), (), 0, nbytes, scratch=scratch)))
-        return tasks
+        settings = Settings(self.dtype, batch, sent_entries, defers_faults=not machine.on_cluster)
+        peak = min(batch * _PARSING_COPIES + sent_entries * 64, listed * _PARSING_COPIES)
+        edges = shared_value("cuts", tuple(np.array(axis_cuts) for axis_cuts in cuts))
+        everywhere, producers = shared_value("cells", np.arange(count_cells(cuts))), {}
+        for number, (span, reach) in enumerate(zip(spans, reaches, strict=True)):
+            cells = everywhere if len(reach) == count_cells(cuts) else reach
+            arguments = (reader, span, edges, cells, settings, counts[:number], verified)
+            source = new_task("parse", partitioning.send_span, *arguments)
+            producers[number] = Producer(source, listed / len(spans), peak, reach)
+        return producers
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, dtype, order = self.shape, self.dtype, tuple(range(len(self.shape)))
         cuts, sample = self._cuts(machine)
-        tasks = self._partition_tasks(cuts, machine)
-        cells = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
-        shares = [1.0] if sample is None else work_shares(sample, cuts, cells, [1] * len(cells))
+        spans = self._spans(count_cells(cuts), machine)
+        cuts = _cuts_at_spans(spans, cuts)
+        counts = [len(axis_cuts) - 1 for axis_cuts in cuts]
+        everywhere = np.arange(math.prod(counts))
+        reaches = [_reach(span.bounds, cuts, everywhere.reshape(counts)) for span in spans]
+        is_reached, bounds = np.zeros(len(everywhere), bool), _Bounds(len(everywhere), shape)
+        for span, reach in zip(spans, reaches, strict=True):
+            is_reached[reach] = True
+            bounds.widen(reach, span.bounds or whole_box(shape))
+        numbers, reader = np.flatnonzero(is_reached).tolist(), shared_value("file", self.reader)
+        producers = self._producers(reader, spans, reaches, cuts, machine)
+        inboxes = exchange("parse", producers, numbers, machine)
+        cells = [unravel_cell(number, counts) for number in numbers]
+        shares = [1.0] * len(cells)
+        if sample is not None and cells:
+            shares = work_shares(sample, cuts, cells, shares)
         parts = {}
-        for cell, (index, share) in enumerate(zip(cells, shares, strict=True)):
-            box, listed = cell_box(cuts, index), self._listed_bytes * share
-            overlaps, partitioned = [], []
-            for span, task in tasks:
-                if (overlap := _overlap(span, box)) is not None:
-                    overlaps.append(overlap)
-                    partitioned.append(task)
-            if not partitioned:
-                continue
-            if len(cells) == len(tasks) == 1:
-                partitioned = [partitioned[0].inlined()]
-            elif machine.on_cluster and len(cells) > 1:
-                picks = [new_task("pick", pick, task, cell) for task in partitioned]
-                partitioned = [opaque_part(task, listed / len(picks)) for task in picks]
-            source = new_task("read", collect, self.reader, partitioned, cell, box, dtype)
-            bounds = tuple(
-                (min(low for low, _ in axis), max(high for _, high in axis))
-                for axis in zip(*overlaps, strict=True)
+        for number, index, share in zip(numbers, cells, shares, strict=True):
+            box, entries = cell_box(cuts, index), self.outline.entries * share
+            source = new_task("read", partitioning.build_block, inboxes[number], reader, box, dtype)
+            source.is_repeatable = source.pin is not None
+            known = (
+                entries,
+                bounds.within(number, box),
+                self._listed_bytes * share * JOINING_COPIES,
             )
-            size, entries = box_shape(box), self.outline.entries * share
-            parts[index] = estimated_part(source, size, order, dtype, entries, bounds, listed * 2)
+            parts[index] = estimated_part(source, box_shape(box), order, dtype, *known)
         row_length = max(self.outline.entries / max(math.prod(shape[:-1]), 1), 1)
-        grid = Grid(shape, dtype, cuts, parts, Statistics(self.outline.basis, row_length))
+        statistics = Statistics(self.outline.basis, row_length, sample=sample)
+        grid = Grid(shape, dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)
 
 
@@ -156,12 +157,38 @@ def reversed_axes(reader: Reader, outline: Outline, dtype: DType | None, chunks:
     return transposed(node, tuple(range(len(node.shape)))[::-1])
 
 
-def _overlap(span: Span, box: Box) -> Box | None:
-    """Where the span may have entries, relative to the box's origin, or None if nowhere in it."""
-    if span.bounds is None:
-        return whole_box(box_shape(box))
-    overlap = tuple(
-        (max(low, start) - start, min(high, stop) - start)
-        for (low, high), (start, stop) in zip(span.bounds, box, strict=True)
-    )
-    return overlap if all(low < high for low, high in overlap) else None
+def _cuts_at_spans(spans: Sequence[Span], cuts: Cuts) -> Cuts:
+    """Cuts where the spans start, if they are sorted along the first axis. Else `cuts`."""
+    rows = [span.bounds[0] for span in spans if span.bounds]
+    if len(rows) < max(len(spans), 2) or not 1 < count_cells(cuts) < len(cuts[0]):
+        return cuts
+    if any(before[1] > after[0] + 1 for before, after in itertools.pairwise(rows)):
+        return cuts
+    starts = sorted({0, *(low for low, _ in rows[1:])})
+    return ((*starts, cuts[0][-1]), *cuts[1:]) if 2 * len(starts) >= len(cuts[0]) else cuts
+
+
+def _reach(bounds: Box | None, cuts: Cuts, numbers: Array) -> Array:
+    """The numbers of the grid cells that overlap `bounds`."""
+    spans = zip(bounds or (), cuts, strict=False)
+    box = [(bisect_right(x, low) - 1, bisect_left(x, high)) for (low, high), x in spans]
+    return np.ravel(numbers[box_slices(tuple(box))])
+
+
+class _Bounds:
+    """For each grid cell, a box that holds the bounds of all the spans that reach it."""
+
+    def __init__(self, count: int, shape: Shape) -> None:
+        self.lows = np.tile(np.array(shape, INT64), (count, 1))
+        self.highs = np.zeros_like(self.lows)
+
+    def widen(self, cells: Array, box: Box) -> None:
+        at = slice(None) if len(cells) == len(self.lows) else cells
+        lows, highs = np.array(box, INT64).reshape(-1, 2).T
+        self.lows[at] = np.minimum(self.lows[at], lows)
+        self.highs[at] = np.maximum(self.highs[at], highs)
+
+    def within(self, cell: int, box: Box) -> Box:
+        """Relative to the origin of the grid cell, which lies at `box`."""
+        spans = zip(self.lows[cell].tolist(), self.highs[cell].tolist(), box, strict=True)
+        return tuple((max(low, a) - a, min(high, b) - a) for low, high, (a, b) in spans)

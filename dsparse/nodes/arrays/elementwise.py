@@ -150,7 +150,9 @@ class Elementwise(Node):
             for grid in plain
         ]
         operands += self._side_operands(sides)
-        tiles = [cut_tiles(operand.grid, operand.spans(cuts), machine) for operand in operands]
+        # An operand that is exchanged takes the storage order of one that stays where it is.
+        order = next((plain[n].order for n in spanning if plain[n].cuts == cuts), None)
+        tiles = [cut_tiles(x.grid, x.spans(cuts), machine, order) for x in operands]
         cells: list[Index]
         if gates:
             cells = [cell for cell in tiles[gates[0]] if all(cell in tiles[n] for n in gates)]

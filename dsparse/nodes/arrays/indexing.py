@@ -8,10 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived
+from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, in_memory_part, new_task
+from dsparse.model.sample import Sample, balanced_cuts, refine
+from dsparse.nodes.exchange.rechunk import with_cuts
+from dsparse.nodes.exchange.take import exchanged_take
+from dsparse.plan.chunks import block_count
 from dsparse.plan.costs import COPY_BYTE, unless_self_shared
 from dsparse_blocks.arrays import indexing
 from dsparse_blocks.core.block import Block
@@ -19,8 +23,13 @@ from dsparse_blocks.core.combine import assemble
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import run_starts
+from dsparse_blocks.core.survey import strata
 
 Ranges = tuple[range, ...]
+
+_MAX_FAN = 4  # pieces for each block, above which they go through an exchange
+_FEW_PICKS = 1 << 20  # over all the parts that go through them
+_PICKS_PER_STRIPE = 256  # that are sampled
 
 
 def sliced(node: Node, ranges: Sequence[range], is_shown: bool = True) -> Node:
@@ -125,6 +134,36 @@ def _shuffle(
     return _take(assemble(shape, dtype, origins, pieces), axis, places)
 
 
+def _striped_for(grid: Grid, axis: int, picks: int, machine: Machine) -> Grid:
+    """The grid, recut along `axis` alone if each of many parts would go through all the picks."""
+    stripes = len(grid.cuts[axis]) - 1
+    lines = len(grid.parts) / stripes
+    if lines <= _MAX_FAN or picks * lines <= max(_MAX_FAN * grid.entries, _FEW_PICKS):
+        return grid
+    cuts = balanced_cuts(grid.sample, uncut(grid.shape), [axis], block_count(grid.nbytes, machine))
+    return with_cuts(grid, tuple(cuts), machine)
+
+
+def _cuts_of_picks(grid: Grid, axis: int, picks: Array) -> tuple[int, ...]:
+    """Stripes of the picks with about as many entries as the grid's own stripes have."""
+    edges = np.array(grid.cuts[axis])
+    count = min(math.ceil((len(edges) - 1) * len(picks) / grid.shape[axis]), len(picks))
+    entries = np.full(len(edges) - 1, 1e-9)
+    for index, part in grid.parts.items():
+        entries[index[axis]] += part.entries
+    places = np.unique((strata(_PICKS_PER_STRIPE * count) * len(picks)).astype(INT64))
+    densities = (entries / np.diff(edges))[np.searchsorted(edges[1:-1], picks[places], "right")]
+    return refine(Sample(places[None], densities), 0, (0, len(picks)), count)
+
+
+def _crosses_widely(picks: Array, edges: Array, cuts: Sequence[int]) -> bool:
+    """Whether stripes of the picks each draw on many of the stripes between `edges`."""
+    places = (strata(_PICKS_PER_STRIPE) * np.diff(cuts)[:, None]).astype(INT64)
+    sources = np.searchsorted(edges, picks[places + np.array(cuts[:-1])[:, None]], "right")
+    pairs = np.count_nonzero(np.diff(np.sort(sources, axis=1), axis=1)) + len(sources)
+    return bool(len(sources) > _MAX_FAN and pairs > _MAX_FAN * len(sources))
+
+
 class Take(Node):
     op = "take"
 
@@ -143,19 +182,26 @@ class Take(Node):
         (grid,), axis, picks = inputs, self.axis, self.picks
         if 0 in self.shape:
             return Grid.zeros(self.shape, self.dtype)
+        grid = _striped_for(grid, axis, len(picks), machine)
         stripes = len(grid.cuts[axis]) - 1
         is_ordered = stripes == 1 or not (picks[1:] < picks[:-1]).any()
+        axis_cuts = () if is_ordered else _cuts_of_picks(grid, axis, picks)
         if not is_ordered and not machine.on_cluster:
             grid = grid.joined
+        statistics = derived(inputs, basis=grid.statistics.basis or "if spread evenly")
         edges = np.array(grid.cuts[axis])
-        stripe_ids = np.searchsorted(edges[1:-1], picks, "right")
         if is_ordered:
-            axis_cuts = (*run_starts(stripe_ids).tolist(), len(picks))
-        else:
-            count = min(math.ceil(stripes * len(picks) / grid.shape[axis]), len(picks))
-            axis_cuts = tuple(len(picks) * n // count for n in range(count + 1))
+            axis_cuts = tuple(
+                np.unique(np.searchsorted(picks, edges)).tolist()
+                if stripes > 1
+                else (0, len(picks))
+            )
         cuts = (*grid.cuts[:axis], axis_cuts, *grid.cuts[axis + 1 :])
+        if not is_ordered and _crosses_widely(picks, edges, axis_cuts):
+            parts = exchanged_take(grid, axis, picks, cuts, machine)
+            return Grid(self.shape, self.dtype, cuts, parts, statistics)
 
+        stripe_ids = np.searchsorted(edges[1:-1], picks, "right")
         by_stripe: dict[int, list[tuple[Index, Part]]] = defaultdict(list)
         for index, part in grid.parts.items():
             by_stripe[index[axis]].append((index, part))
@@ -176,7 +222,6 @@ class Take(Node):
                     parts[cell] = group[0]
                 else:
                     parts[cell] = self._shuffled(group, cell_shape(cuts, cell), places, machine)
-        statistics = derived(inputs, basis=grid.statistics.basis or "if spread evenly")
         return Grid(self.shape, self.dtype, cuts, parts, statistics)
 
     def _piece(self, part: Part, picks: Array) -> Part:

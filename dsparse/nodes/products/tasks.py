@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from dsparse.model.grid import Cuts, Index, cell_shape
 from dsparse.model.machine import Machine
 from dsparse.model.part import Part, estimated_part, new_task
+from dsparse.model.sample import work_shares
 from dsparse.nodes.products.job import ProductJob
 from dsparse.nodes.products.pruning import kept_entries
 from dsparse.plan.estimate import Axes
-from dsparse.plan.lowering import prepared_tiles, tree_sum, work_shares
+from dsparse.plan.lowering import prepared_tiles, tree_sum
 from dsparse.plan.tiles import cut_tiles
 from dsparse_blocks.arrays.pruning import Pruning, prune
 from dsparse_blocks.arrays.reducers import wide_dtype

@@ -99,3 +99,18 @@ def either(typing: Any, condition: Any, first: Any, second: Any) -> Any:
         return chosen
 
     return first(types.boolean, first, first), emit
+
+
+@intrinsic
+def copy_bytes(typing: Any, out: Any, target: Any, source: Any, start: Any, count: Any) -> Any:
+    """out[target:target + count] = source[start:start + count], for distinct arrays of bytes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def address(kind: Any, array: Any, offset: Any) -> Any:
+            return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+
+        ends = address(out, *arguments[:2]), address(source, *arguments[2:4])
+        cgutils.raw_memcpy(builder, *ends, arguments[4], 1)
+        return context.get_dummy_value()
+
+    return types.none(out, types.int64, source, types.int64, types.int64), emit

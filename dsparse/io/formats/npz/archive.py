@@ -3,11 +3,12 @@
 import errno
 import lzma
 import math
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple, Self
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +24,7 @@ _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, Runtime
 _MAX_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}
 _END_RECORD_BYTES = 1 << 17
 _SKIP_BYTES = 1 << 20
+_LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 
 
 class Member(NamedTuple):
@@ -108,11 +110,31 @@ class Archive:
                 stream = stack.enter_context(self._zip.open(f"{member.name}.npy"))
                 if not member.header.begins(stream):
                     raise self.file.changed()
-            # Read rather than seek, so that the task that reaches the end verifies the checksum.
             skip = (member.first + start * member.stride) * dtype.itemsize
-            for done in range(0, skip, _SKIP_BYTES):
-                read(min(_SKIP_BYTES, skip - done))
+            if start and self.can_seek(member):  # which leaves the checksum to `verify`
+                stream = stack.enter_context(self.file.open())
+                stream.seek(self._offset_of(member, stream) + member.header.offset + skip)
+            else:
+                for done in range(0, skip, _SKIP_BYTES):
+                    read(min(_SKIP_BYTES, skip - done))
             yield take
+
+    def can_seek(self, member: Member) -> bool:
+        return self._zip.getinfo(f"{member.name}.npy").compress_type == zipfile.ZIP_STORED
+
+    def _offset_of(self, member: Member, file: IO[bytes]) -> int:
+        """Where the member's bytes start. Before Python 3.12, zipfile seeks by reading."""
+        start = self._zip.getinfo(f"{member.name}.npy").header_offset + _LOCAL_HEADER.size
+        file.seek(start - _LOCAL_HEADER.size)
+        return int(start + sum(_LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))))
+
+    def verify(self, member: Member) -> None:
+        """Read the member to its end, at which zipfile compares its checksum."""
+        if member.name not in self.names:
+            raise self.file.changed()
+        with self._reporting(), self._zip.open(f"{member.name}.npy") as stream:
+            while stream.read(_SKIP_BYTES):
+                pass
 
     def whole(self, member: Member) -> Array:
         require(3 * member.size * member.header.dtype.itemsize, f"{member.name!r} in {self.path}")

@@ -14,14 +14,15 @@ from dsparse.io.common.entries import Entries, Outline, Reader, Span
 from dsparse.io.common.files import File
 from dsparse.io.formats.npz.archive import Archive, Member
 from dsparse.io.streaming.shuffle import Shuffled, reversed_axes
-from dsparse.model.grid import even_sample
 from dsparse.model.node import Node
-from dsparse.model.sample import POINTS, Sample
+from dsparse.model.sample import MAX_POINTS, POINTS, Sample, points_inside
 from dsparse.plan.chunks import Chunks
+from dsparse_blocks.core.block import Box, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
 from dsparse_blocks.core.survey import strata
 
 _ENTRY_BYTES = 16
+_ENTRIES_PER_POINT = 1 << 12  # of the sample of a large file
 
 
 def open_tensor(
@@ -76,18 +77,42 @@ class _Reader(Reader):
     def fault(self, cause: str) -> ValueError:
         return ValueError(f"{self.path} is damaged: {cause}")
 
-    def read_table(self, archive: Archive) -> Array:
-        table = archive.whole(self.table).astype(INT64) if self.table else np.zeros(0, INT64)
-        has_pointers = self.format in ("csr", "bsr")
-        if has_pointers and (table[0] or (table[1:] < table[:-1]).any() or table[-1] > self.items):
+    @property
+    def members(self) -> list[Member]:
+        return [self.data, *self.indices, *([self.table] if self.table else [])]
+
+    @property
+    def has_checksum(self) -> bool:
+        return True
+
+    def verify(self) -> None:
+        with Archive(self.file) as archive:
+            for member in {member.name: member for member in self.members}.values():
+                archive.verify(member)
+
+    def read_table(self, archive: Archive, bounds: Box | None = None) -> tuple[Array, int]:
+        """The offsets of diagonals, or the pointers of the rows in `bounds` and the first row."""
+        if self.table is None:
+            return np.zeros(0, INT64), 0
+        first, has_pointers = 0, self.format in ("csr", "bsr")
+        if bounds and has_pointers:
+            first, stop = (row // self.block_shape[0] for row in bounds[0])
+            with archive.stream(self.table, first) as take:
+                table = take(stop - first + 1).astype(INT64)
+        else:
+            table = archive.whole(self.table).astype(INT64)
+        falls = (table[1:] < table[:-1]).any()
+        if has_pointers and ((table[0] and not first) or falls or table[-1] > self.items):
             raise self.fault(f"indptr must rise from 0 to at most {self.items}, the entries")
-        return table
+        return table, first
 
     def read(self, span: Span, batch_bytes: int) -> Iterator[Entries]:
         cells, stop = math.prod(self.block_shape), span.stop or 0
         step = max(batch_bytes // _ENTRY_BYTES // cells, 1)
         with Archive(self.file) as archive, ExitStack() as stack:
-            table = self.read_table(archive)
+            table, first_row = self.read_table(archive, span.bounds)
+            if first_row and table[0] != span.start:
+                raise self.file.changed()
             data = stack.enter_context(archive.stream(self.data, span.start * cells))
             streams = [stack.enter_context(archive.stream(m, span.start)) for m in self.indices]
             for first in range(span.start, stop, step):
@@ -100,6 +125,8 @@ class _Reader(Reader):
                     indices = [take(count) for take in streams]
                     coords, kept = self._cells(table, first, count, indices)
                     coords = [axis[kept] for axis in coords]
+                    if first_row:
+                        coords[0] += first_row * self.block_shape[0]
                 yield Entries(list(map(self._checked, coords, self.shape)), values[kept], count)
 
     def _cells(
@@ -194,19 +221,33 @@ def _sparse(archive: Archive, prefix: str) -> tuple[_Reader, bool]:
 
 
 class _Outline(Outline):
-    can_seek = False
-
     def __init__(self, reader: _Reader, archive: Archive) -> None:
-        self.items, self.entries, self.points = reader.items, reader.data.size, None
-        indptr = reader.read_table(archive)
+        self.shape, self.items, self.entries = reader.shape, reader.items, reader.data.size
+        self.can_seek = all(map(archive.can_seek, reader.members))
+        self.points: Array | None = None
+        self.row_starts: Array | None = None  # (2, n): some rows, and the first item of each
+        indptr, _ = reader.read_table(archive)
         if reader.format in ("csr", "bsr") and len(reader.shape) == 2 and indptr[-1]:
-            self.points = even_sample(reader.shape).points
-            rows = np.searchsorted(indptr, (strata(POINTS) * indptr[-1]).astype(INT64), "right") - 1
+            count = min(max(int(indptr[-1]) // _ENTRIES_PER_POINT, POINTS), MAX_POINTS)
+            self.points = points_inside(np.broadcast_to(whole_box(self.shape), (count, 2, 2)))
+            rows = np.searchsorted(indptr, (strata(count) * indptr[-1]).astype(INT64), "right") - 1
             self.points[0] = rows * reader.block_shape[0]
+            self.row_starts = np.array([self.points[0], indptr[rows]])
+        elif reader.format == "dense" and self.items:
+            rows = np.unique((strata(POINTS) * self.shape[0]).astype(INT64))
+            self.row_starts = np.array([rows, rows * (self.items // self.shape[0])])
 
     def spans(self, count: int) -> list[Span]:
         ends = sorted({self.items * share // count for share in range(count + 1)})
+        if self.row_starts is not None and count > 1:
+            places = np.searchsorted(self.row_starts[1], ends[1:-1])
+            chosen = self.row_starts[:, np.unique(places[places < self.row_starts.shape[1]])]
+            marks = [(0, 0), *(mark for mark in chosen.T.tolist() if mark[1])]
+            if 2 * len(marks) >= count:  # else a few rows hold most, and must be divided
+                pairs = itertools.pairwise([*marks, (self.shape[0], self.items)])
+                others = whole_box(self.shape[1:])
+                return [Span(a, b, a, ((low, high), *others)) for (low, a), (high, b) in pairs]
         return [Span(start, stop, start) for start, stop in itertools.pairwise(ends)]
 
     def sample(self) -> Sample | None:
-        return None if self.points is None else Sample(self.points, np.ones(POINTS))
+        return None if self.points is None else Sample(self.points, np.ones(self.points.shape[1]))

@@ -1,0 +1,133 @@
+"""Where parcels wait for their consumers: in memory while they are few, and else on disk."""
+
+import itertools
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsparse.run.exchange.spill import Spill, Spilled
+from dsparse_blocks.core.dtypes import INT64, Array, DType
+from dsparse_blocks.core.ids import offsets, run_starts
+from dsparse_blocks.core.memory import allocate
+from dsparse_blocks.exchange.parcels import WORD, Batch, Parcel, list_segments, merge, unpack
+
+
+class _Region(NamedTuple):
+    """Whole segments, which lie together in a parcel."""
+
+    words: Array | Spilled
+    start: int
+    length: int
+
+
+def _read(regions: Sequence[_Region]) -> Array:
+    if len(regions) == 1 and not isinstance(words := regions[0].words, Spilled):
+        return words[regions[0].start :][: regions[0].length]
+    out, stop = allocate(sum(x.length for x in regions), INT64, "What an exchange delivers"), 0
+    for words, start, length in regions:
+        target = out[stop : (stop := stop + length)]
+        if isinstance(words, Spilled):
+            words.read_into(start, target)
+        else:
+            target[:] = words[start : start + length]
+    return out
+
+
+class Inbox:
+    """All that was sent to one consumer. It can be read any number of times."""
+
+    def __init__(self, parcels: Sequence[Parcel], consumer: int) -> None:
+        self._parcels, self._consumer = parcels, consumer
+
+    def _regions(self) -> list[_Region]:
+        regions = []
+        for consumers, edges, words in self._parcels:
+            place = consumers.searchsorted(self._consumer)
+            if place < len(consumers) and consumers[place] == self._consumer:
+                start, stop = edges[place : place + 2].tolist()
+                regions.append(_Region(words, start, stop - start))
+        return regions
+
+    def read(self, dtypes: Sequence[DType]) -> Batch:
+        return unpack(_read(self._regions()), dtypes)
+
+    def read_in_batches(self, dtypes: Sequence[DType], max_bytes: float) -> Iterator[Batch]:
+        """As `read`, about `max_bytes` at a time. The batches do not depend on timing."""
+        regions = self._regions()
+        if sum(region.length for region in regions) * WORD <= max_bytes:
+            yield unpack(_read(regions), dtypes)
+            return
+        tagged = [
+            (tag, _Region(region.words, region.start + start, length))
+            for region in regions
+            for start, length, tag in np.transpose(list_segments(_read([region]))).tolist()
+        ]
+        segments = [segment for _, segment in sorted(tagged, key=lambda pair: pair[0])]
+        starts = offsets(np.array([segment.length for segment in segments]))[:-1]
+        firsts = run_starts(starts * WORD // max_bytes).tolist()
+        for first, stop in itertools.pairwise([*firsts, len(segments)]):
+            yield unpack(_read(segments[first:stop]), dtypes)
+
+
+class Mail:
+    """Parcels that no longer change."""
+
+    def __init__(self, parcels: Iterable[Parcel]) -> None:
+        self.parcels = list(parcels)
+
+    def seal(self, receipts: Sequence["Mail"]) -> "Mail":
+        return Mail(parcel for mail in receipts for parcel in mail.parcels)
+
+    def inbox(self, consumer: int) -> Inbox:
+        return Inbox(self.parcels, consumer)
+
+    def __sizeof__(self) -> int:
+        arrays = (array for parcel in self.parcels for array in parcel)
+        return object.__sizeof__(self) + sum(x.nbytes for x in arrays if isinstance(x, np.ndarray))
+
+
+class Spool:
+    """Takes parcels from any thread, and spills them as one whenever they reach `max_bytes`.
+
+    So a consumer reads once for each such run, and not once for each producer.
+    """
+
+    def __init__(self, folder: str, max_bytes: int) -> None:
+        self._folder, self._max_bytes = folder, max_bytes
+        self._lock = threading.Lock()  # also makes producers wait for the disk
+        self._held: list[Parcel] = []
+        self._held_bytes = 0
+        self._spill: Spill | None = None
+        self._runs: list[Parcel] = []
+
+    def add(self, parcel: Parcel) -> None:
+        with self._lock:
+            self._held.append(parcel)
+            self._held_bytes += parcel.words.nbytes
+            if self._held_bytes >= self._max_bytes:
+                self._spill_held()
+
+    def _spill_held(self) -> None:
+        run, self._held, self._held_bytes = merge(self._held), [], 0
+        self._spill = self._spill or Spill(self._folder)
+        self._runs.append(run._replace(words=self._spill.put(run.words)))  # type: ignore[arg-type]
+
+    def send(self, parcels: Iterable[Parcel]) -> "Spool":
+        for parcel in parcels:
+            self.add(parcel)
+            del parcel  # or it would live while the next is made
+        return self
+
+    def seal(self, receipts: object = None) -> Mail:
+        with self._lock:
+            if self._held and self._spill:
+                self._spill_held()
+            elif self._held:
+                self._runs, self._held = [merge(self._held)], []
+            return Mail(self._runs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tasks in other processes cannot share it, and get None.
+        return type(None), ()
