@@ -1,6 +1,7 @@
 """Estimated entries of products against the truth, on the matrices under DSPARSE_DATA."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,9 @@ def matrices(data: Path) -> Iterator[tuple[str, Any]]:
         yield f"citeseer {key}", sp.csr_array(arrays, tuple(packed[f"{key}_shape"]))
 
 
-def ratios(matrix: Any) -> list[float | None]:
+def ratios(matrix: Any, a: ds.Tensor) -> list[float | None]:
     """Estimate over truth for A @ A, A @ A.T and A.T @ A. The truth ignores cancellation."""
-    a, pattern = ds.asarray(matrix).persist(), matrix != 0
+    pattern = matrix != 0
     pairs = [(a, a, pattern, pattern), (a, a.T, pattern, pattern.T), (a.T, a, pattern.T, pattern)]
     return [
         (left @ right).explain().steps[-1].entries / (x @ y).nnz
@@ -41,12 +42,18 @@ def ratios(matrix: Any) -> list[float | None]:
     ]
 
 
+def _cells(matrix: Any) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        ds.asarray(matrix, chunks="100 kB").write(store := Path(folder) / "a.dsparse")
+        both = ratios(matrix, ds.asarray(matrix).persist()) + ratios(matrix, ds.read(store))
+    return [f"{ratio:.2f}" if ratio else "" for ratio in both]
+
+
 def run(rounds: int) -> None:
     if not (folder := os.environ.get("DSPARSE_DATA")):
         print("\nEstimates are not shown: DSPARSE_DATA is not set.")
         return
-    rows = (
-        [name, *(f"{ratio:.2f}" if ratio else "" for ratio in ratios(matrix))]
-        for name, matrix in matrices(Path(folder))
-    )
-    print_table("Estimated entries / true entries", ["matrix", "A @ A", "A @ A.T", "A.T @ A"], rows)
+    products = ("A @ A", "A @ A.T", "A.T @ A")
+    columns = [f"{x}, {place}" for place in ("in memory", "store") for x in products]
+    rows = ([name, *_cells(matrix)] for name, matrix in matrices(Path(folder)))
+    print_table("Estimated entries / true entries", ["matrix", *columns], rows)

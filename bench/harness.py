@@ -102,15 +102,21 @@ def peak_resident_bytes() -> int:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
+def peak_from_now() -> Callable[[], int]:
+    """A function for the most resident memory that has been added since this call. Linux only."""
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = int(psutil.Process().memory_info().rss)
+    return lambda: max(peak_resident_bytes() - before, 0)
+
+
 def added_peak(run: Callable[[], Any]) -> int | None:
     """The most resident memory that a call adds, where the system can tell."""
     if sys.platform != "linux":
         return None
     gc.collect()
     with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        before = psutil.Process().memory_info().rss
+        peak = peak_from_now()
         run()
-        return max(peak_resident_bytes() - int(before), 0)
+        return peak()
     return None

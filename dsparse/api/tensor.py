@@ -25,8 +25,9 @@ from dsparse.nodes.arrays.transpose import transposed
 from dsparse.nodes.exchange.rechunk import Rechunk
 from dsparse.nodes.sources.resident import GridTemplate
 from dsparse.plan.chunks import KEEP, Chunks, parse_chunks
-from dsparse.run.graph import Graph, build_graph
+from dsparse.run.graph import Graph
 from dsparse.run.progress import progress_bar
+from dsparse.run.queueing import exported_graph
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 
@@ -311,7 +312,7 @@ class Tensor(ArrayLike):
         # Cached, since Dask asks several times for each compute.
         grid, is_fusible = plan_node(self._node), rewrites_are_on()
         if self._graph is None or self._graph[:2] != (grid, is_fusible):
-            self._graph = grid, is_fusible, build_graph(grid.parts.values())
+            self._graph = grid, is_fusible, exported_graph(grid.parts.values())
         return self._graph[2]
 
     def __dask_keys__(self) -> list[Any]:

@@ -20,8 +20,8 @@ from dsparse.plan.costs import SHARING_SECONDS
 from dsparse.rewrites.products import REORDER, is_seen_to_be_finite
 from dsparse.rewrites.rules import with_inputs
 from dsparse.rewrites.simplify import rewrite, simplify_together
-from dsparse.run.graph import build_graph
-from dsparse.run.threads import MAX_TASKS, Schedule, is_small
+from dsparse.run.graph import Graph, build_graph
+from dsparse.run.threads import MAX_TASKS, Schedule, data_of, is_small
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.memory import fits
 
@@ -87,8 +87,10 @@ def _with_variables(nodes: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
 class _Plan:
     """Tasks, and the layout of their results. It refers to no node and no block."""
 
-    def __init__(self, roots: Sequence[Node], schedule: Schedule, is_reordered: bool) -> None:
-        self.schedule, self.is_reordered = schedule, is_reordered
+    def __init__(
+        self, roots: Sequence[Node], schedule: Schedule, constants: Graph, is_reordered: bool
+    ) -> None:
+        self.schedule, self.constants, self.is_reordered = schedule, constants, is_reordered
         self.templates = [GridTemplate(root.planned) for root in roots]
         self.estimated_bytes = sum(root.planned.nbytes for root in roots)
         # Sharing has a cost, which the blocks of a small expression do not repay.
@@ -101,7 +103,7 @@ class _Plan:
             return None
         if not fits(self.estimated_bytes):
             return None
-        blocks = self.schedule.run(_data(nodes), self.threads)
+        blocks = self.schedule.run(_data(nodes) | self.constants, self.threads)
         size = sum([block.values.size for block in blocks]) + _FEW_VALUES
         self.first_size = self.first_size or size
         self.has_drifted = not 1 / _MAX_DRIFT < size / self.first_size < _MAX_DRIFT
@@ -118,7 +120,9 @@ def _make_plan(nodes: Sequence[Node], roots: Sequence[Node]) -> _Plan | None:
     if modelled_seconds(simplified) > _MAX_SECONDS or not is_small(graph := build_graph(parts)):
         return None
     schedule = Schedule(graph, [part.source.key for part in parts])
-    return _Plan(simplified, schedule, any(REORDER in names for names in rules))
+    variables = _data(nodes)
+    constants = {key: value for key, value in data_of(graph).items() if key not in variables}
+    return _Plan(simplified, schedule, constants, any(REORDER in names for names in rules))
 
 
 class PlanCache:

@@ -24,7 +24,8 @@ from dsparse.model.node import Node
 from dsparse.model.part import digest, zero_part
 from dsparse.plan.chunks import MAX_BLOCKS
 from dsparse.plan.tiles import cut_tiles, spans_of
-from dsparse.run.graph import build_graph, reference
+from dsparse.run.graph import reference
+from dsparse.run.queueing import exported_graph
 from dsparse_blocks.core.block import Block, box_slices, slab_shape
 from dsparse_blocks.core.combine import assemble
 from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
@@ -262,7 +263,7 @@ def to_dask(node: Node, chunk_type: str) -> Any:
     if (count := count_cells(cuts)) > MAX_BLOCKS:
         raise ValueError(f"The tensor has {count:,} chunks, too many for Dask; rechunk it first")
     tiles = cut_tiles(grid, [spans_of(axis_cuts) for axis_cuts in cuts], current_machine())
-    graph = build_graph(tiles.values())
+    graph = exported_graph(tiles.values())
     identity = [(index, part.source.key, part.axes) for index, part in tiles.items()]
     name = f"to-dask-{digest(repr((chunk_type, node.dtype.str, cuts, identity)))}"
     for index in np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)):

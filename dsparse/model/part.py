@@ -80,6 +80,16 @@ class Part:
         return None if self.source.value is None else self.view(self.source.value)
 
     @property
+    def is_held(self) -> bool:
+        """Whether the block exists, in this process or on a cluster."""
+        return self.source.value is not None or self.source.future is not None
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether the block is in a local file, which costs little to open."""
+        return self.inline and self.summary is not None
+
+    @property
     def is_zero(self) -> bool:
         """Whether this is a `zero_part`."""
         return self.source.function is Block.empty

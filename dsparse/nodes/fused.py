@@ -72,7 +72,7 @@ class Fused(Elementwise):
         )
         if not (a.parts and b.parts and pattern.parts and is_spanning):
             return None
-        product = ProductJob((a, b, pattern), self.shape, dtype, None, is_auto=False)
+        product = ProductJob((a, b, pattern), self.shape, dtype, None, False, machine)
         rows, columns = product.rows, product.columns
         splits = {name: split for name, split in product.job.splits.items() if name != "inner"}
         splits["grid"] = Split((rows, columns), (rows, columns))

@@ -104,7 +104,7 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
     counts = [math.prod(len(present[axis]) - 1 for axis in group) for group in split.groups]
     # If the operands' cuts already occupy the threads on several groups, no more are required.
     if not is_forced and sum(count >= machine.threads > 1 for count in counts) > 1:
-        split = Split(split.groups, ())
+        split = split._replace(must_cut=())
 
     def candidate(pieces: list[float]) -> _Candidate:
         cuts = present
@@ -117,7 +117,8 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
             is_uncut = all(len(cuts[axis]) == 2 for axis in axes)
             if is_uncut and longest is not None and job.shape[longest] > 1:
                 cuts[longest] = (0, job.shape[longest] // 2, job.shape[longest])
-        return _Candidate(name, tuple(cuts), cost_of(job, tuple(cuts), machine))
+        cost = split.price(tuple(cuts)) if split.price else cost_of(job, tuple(cuts), machine)
+        return _Candidate(name, tuple(cuts), cost)
 
     def pieces_per_group(tasks: float) -> list[float]:
         cut = [any(set(axes) & set(group) for axes in split.must_cut) for group in split.groups]

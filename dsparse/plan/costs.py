@@ -77,6 +77,7 @@ class Split(NamedTuple):
 
     groups: tuple[tuple[int, ...], ...]  # sets of the job's axes; each gets its number of pieces
     must_cut: tuple[tuple[int, ...], ...]  # sets of axes; at least one axis of each is cut
+    price: "Callable[[Cuts], Cost] | None" = None  # in place of `cost_of`
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,15 @@ weighted sample of the multiplications A[i, k] * B[k, j], or the growth of a mes
 """
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsparse.model.grid import Grid
 from dsparse.model.sample import Sample
+from dsparse.plan.probe import ColumnUsers, Sampled, can_probe, can_query, probed
 from dsparse.run.query import query_blocks
 from dsparse_blocks.core import survey
 from dsparse_blocks.core.dtypes import INT64, Array, Shape
@@ -20,29 +22,18 @@ from dsparse_blocks.products.matmul import BLAS_SHARE
 
 Axes = tuple[int | None, ...]  # as `Operand.axes`
 
-# Sampling or sketching each block of an operand is not worth its time beyond this many blocks.
-_MAX_PROBED_PARTS, _MAX_SKETCHED_PARTS = 64, 1024
-_EXAMINED = 128  # sampled multiplications for which all others in the same result cell are counted
-_LOOKUPS = 96  # the most entries of A's row that are looked up in B for each such count
 _BIN = 16  # B's sampled entries per bin, when measuring their density along the inner axis
 _MESH_RATIO = 0.7  # at most this many entries per multiplication marks a product as a mesh's
 _SPARE_DIMENSION = 0.4  # added to a mesh's dimension, as low powers grow slower than high ones
 _FEW_PRODUCTS = 1 << 17  # so few multiplications take less time than sampling them
 _FEW_ENTRIES = 1 << 12  # of one side, below which a matrix on the workers is not queried
-_UNEXAMINED_PRODUCTS = 1 << 12  # up to this many, doing them beats counting how many share a cell
-
-
-class _Sampled(NamedTuple):
-    products: float  # scalar multiplications
-    entries: float  # of the result
-    work: Sample  # of the multiplications, over the job's axes
-    basis: str  # as `Statistics.basis`
 
 
 class ProductEstimate:
     """Estimates for a @ b of `shape`. The job's axes are the result's, then the inner axis."""
 
-    def __init__(self, a: Grid, b: Grid, shape: Shape) -> None:
+    def __init__(self, a: Grid, b: Grid, shape: Shape, task_products: float) -> None:
+        self._task_products = task_products
         self._sides, self._is_sparse = (a, b), not (is_dense(a) or is_dense(b))
         self.axes = a_axes, b_axes = _job_axes(a.shape, b.shape, shape)
         self.sizes = sizes = (*shape, a.shape[-1])
@@ -56,7 +47,7 @@ class ProductEstimate:
         self.basis = "at most"
         self.mesh_dimension: float | None = None
         if self._is_sparse and self.products > _FEW_PRODUCTS:
-            self.products, self.entries, _, self.basis = self._sampled
+            self.products, self.entries, _, self.basis, _ = self._sampled
         if self.basis == "sampled":
             longer = max(a.entries, b.entries)
             self.mesh_dimension = mesh_dimension(self.entries, self.products, longer)
@@ -68,86 +59,37 @@ class ProductEstimate:
         """Where along the job's axes the multiplications lie."""
         return self._sampled.work
 
+    def fetched_entries(self, stripes: int, row_cuts: Sequence[int]) -> float:
+        """The entries of B in the rows that a stripe of A names, summed over the stripes."""
+        if self._sampled.is_probed:
+            return self.products * self._column_users.stripes_per_entry(row_cuts)
+        most = self._sides[1].entries * stripes
+        return most * -math.expm1(-self.products / max(most, 1))
+
     @cached_property
-    def _sampled(self) -> _Sampled:
-        a, b = (side.best_known for side in self._sides)
-        small, large = sorted((a, b), key=lambda side: side.entries)
+    def _column_users(self) -> ColumnUsers:
+        return ColumnUsers(*(side.best_known for side in self._sides))
+
+    @cached_property
+    def _may_query(self) -> bool:
+        small, large = sorted((side.best_known for side in self._sides), key=lambda x: x.entries)
         # A round trip to the workers takes longer than a poor plan for so small an operand can.
         is_remote = any(part.source.future is not None for part in large.parts.values())
-        may_query = self._is_sparse and not (is_remote and small.entries < _FEW_ENTRIES)
-        if may_query and can_probe(a) and can_probe(b):
-            return _probed(a, b)
-        return _from_counts(a, self.axes[0], b, self.axes[1], self.sizes, may_query)
+        return self._is_sparse and not (is_remote and small.entries < _FEW_ENTRIES)
 
-
-def can_probe(grid: Grid, max_parts: int = _MAX_PROBED_PARTS) -> bool:
-    """Whether a grid is a matrix whose blocks exist, here or on workers, and are few enough."""
-    parts = grid.joined.parts.values()
-    return (
-        len(grid.shape) == 2
-        and len(parts) <= max_parts
-        and all(p.source.value is not None or p.source.future is not None for p in parts)
-    )
-
-
-def _lines(grid: Grid, axis: int, ids: Array, max_values: int) -> survey.Lines:
-    """`sample_lines` over all the blocks of a matrix, in the matrix's coordinates."""
-    origins = grid.boxes[:, :, 0]
-    arguments = [(axis, ids - origin[axis], max_values) for origin in origins]
-    per_part = query_blocks([*grid.parts.values()], survey.sample_lines, arguments)
-    shifted = [
-        (lines.line, lines.position + origin[1 - axis], lines.weight)
-        for lines, origin in zip(per_part, origins, strict=True)
-    ]
-    return survey.Lines(*map(np.concatenate, zip(*shifted, strict=True)))
-
-
-def _probed(a: Grid, b: Grid) -> _Sampled:
-    """Estimate by sampling the matrices' blocks. The job's axes are (i, j, k).
-
-    entries = the sum of 1 / m over all multiplications, where m is how many multiplications fall
-    in the same result cell. m is counted for a sample of them.
-    """
-    a, b = a.joined, b.joined
-    (rows, inner), weights = a.sample.points, a.sample.weights
-    b_rows = _lines(b, 0, inner, 1)
-    points = np.stack([rows[b_rows.line], b_rows.position, inner[b_rows.line]])
-    work = Sample(points, weights[b_rows.line] * b_rows.weight)
-    if not work.total:
-        return _Sampled(0, 0, Sample(np.stack([rows, 0 * rows, inner]), weights), "sampled")
-
-    # If A is stored by columns, finding its rows takes a pass, which a small result does not merit.
-    max_entries = min(work.total, a.shape[0] * b.shape[1])
-    if work.total <= _UNEXAMINED_PRODUCTS or (a.order == (1, 0) and max_entries <= a.entries):
-        return _Sampled(work.total, max_entries, work, "at most")
-
-    picks = np.searchsorted(np.cumsum(work.weights), survey.strata(_EXAMINED) * work.total)
-    i, j, k = points[:, picks.clip(max=len(work.weights) - 1)]
-    a_rows = _lines(a, 0, i, _LOOKUPS)
-    cells = np.stack([a_rows.position, j[a_rows.line]])
-    arguments = [(cells - origin,) for origin in b.boxes[:, :, :1]]
-    stored = query_blocks([*b.parts.values()], survey.stores_cells, arguments)
-    others = np.logical_or.reduce(stored) & (a_rows.position != k[a_rows.line])
-    multiplicity = 1 + np.bincount(a_rows.line, a_rows.weight * others, _EXAMINED)
-    entries = min(work.total * float(np.mean(1 / multiplicity)), max_entries)
-    return _Sampled(work.total, entries, work, "sampled")
-
-
-def min_entries(a: Grid, b: Grid) -> float:
-    """A lower bound on the entries of a @ b: the largest sampled column of A times its row of B."""
-    a, b = a.joined, b.joined
-    inner = np.unique(np.append(a.sample.points[1], b.sample.points[0]))
-
-    def lengths(side: Grid, axis: int) -> Any:
-        arguments = [(axis, inner - first) for first in side.boxes[:, axis, 0]]
-        return np.sum(query_blocks([*side.parts.values()], survey.count_lines, arguments), axis=0)
-
-    return float((lengths(a, 1) * lengths(b, 0)).max(initial=0))
+    @cached_property
+    def _sampled(self) -> Sampled:
+        a, b = (side.best_known for side in self._sides)
+        if self._may_query and can_probe(a) and can_probe(b):
+            # A task that reads a damaged store will say so, and a plan needs only the manifest.
+            with suppress(OSError, ValueError):
+                return probed(a, b, self._task_products)
+        return _from_counts(a, self.axes[0], b, self.axes[1], self.sizes, self._may_query)
 
 
 def _from_counts(
     a: Grid, a_axes: Axes, b: Grid, b_axes: Axes, shape: Shape, sketched: bool
-) -> _Sampled:
+) -> Sampled:
     """Estimate from counts and sampled coordinates alone. The job's last axis is the inner one."""
     inner = len(shape) - 1
     k = a.sample.points[a_axes.index(inner)]
@@ -170,7 +112,7 @@ def _from_counts(
         work = Sample(points, work.weights * (_sketched_products(a, b, work.total) / work.total))
     rows = min(math.prod(a.shape[:-1]), a.entries / a.row_length)
     entries = min(work.total, rows * min(columns, b.entries))  # as if few shared a cell
-    return _Sampled(work.total, entries, work, "from counts; fewer if products meet")
+    return Sampled(work.total, entries, work, "from counts; fewer if products meet", False)
 
 
 def _rows_around(k: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
@@ -187,7 +129,7 @@ def _rows_around(k: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
 
 def _sketched_products(a: Grid, b: Grid, guess: float) -> float:
     """The multiplications by count sketches, which see the few long lines that a sample misses."""
-    if any(s.statistics.sketch is None and not can_probe(s, _MAX_SKETCHED_PARTS) for s in (a, b)):
+    if any(s.statistics.sketch is None and not can_query(s) for s in (a, b)):
         return guess
     columns, rows = _sketch_of(a.joined)[1].astype(float), _sketch_of(b.joined)[0].astype(float)
     count = float(columns @ rows)

@@ -11,6 +11,7 @@ from dsparse.model.machine import Machine
 from dsparse.model.part import Part, in_memory_part, new_task
 from dsparse.plan.chunks import MAX_AUTOMATIC_BLOCKS, MAX_BLOCKS
 from dsparse.plan.tile_exchange import exchange_pays, exchanged_tiles
+from dsparse.run.fusion import recomputed
 from dsparse_blocks.core.block import Block, Box, Order, box_shape
 from dsparse_blocks.core.combine import assemble
 from dsparse_blocks.core.crop import crop, crops_as_view
@@ -178,9 +179,7 @@ def cut_tiles(
     if (views := _views(grid, spans)) is not None:
         return views
     if exchange_pays(grid, spans, tile_ranges(grid.bounds, spans)[1], machine):
-        cuts = tuple((0, *axis_spans[:, 1].tolist()) for axis_spans in spans)
-        ranges = tile_ranges(blocks.bounds, spans)
-        return exchanged_tiles(blocks, cuts, *ranges, order or grid.order, machine)
+        return _exchanged(blocks, spans, order or grid.order, machine)
     parts = list(grid.parts.values())
     owners, tiles, shares = _pieces(grid, spans)
     if not len(owners):
@@ -227,6 +226,23 @@ def cut_tiles(
         bounds = tuple(zip(low, high, strict=True))
         result[tuple(index)] = Part(source, shape, group[0].order, entries, nbytes, bounds, scratch)
     return result
+
+
+def _exchanged(grid: Grid, spans: Spans, order: Order, machine: Machine) -> dict[Index, Part]:
+    cuts = tuple((0, *axis_spans[:, 1].tolist()) for axis_spans in spans)
+    return exchanged_tiles(grid, cuts, *tile_ranges(grid.bounds, spans), order, machine)
+
+
+def lasting_tiles(grid: Grid, spans: Spans, order: Order, machine: Machine) -> dict[Index, Part]:
+    """As `cut_tiles`, for use after a barrier, until which Dask would hold all that were computed.
+
+    Blocks that are costly to make again wait in an exchange instead, which spills them.
+    """
+    part = grid.largest
+    is_light = part is None or part.is_held or grid.nbytes <= machine.task_memory
+    if is_light or (part and recomputed(part).source is not part.source):
+        return cut_tiles(grid, spans, machine, order)
+    return _exchanged(grid, spans, order, machine)
 
 
 def _views(grid: Grid, spans: Spans) -> dict[Index, Part] | None:

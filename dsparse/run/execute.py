@@ -25,6 +25,7 @@ from dsparse.run.blas import one_blas_thread
 from dsparse.run.graph import Graph, build_graph, count_tasks, is_future, keyed_parts
 from dsparse.run.notice import listen_to
 from dsparse.run.progress import Bar, current_bar
+from dsparse.run.queueing import unqueued
 from dsparse.run.stragglers import as_run
 from dsparse.run.threads import Schedule, data_of, is_small
 from dsparse_blocks.core.block import Block
@@ -95,7 +96,7 @@ def submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options
     if bar is not None:
         bar.follow(client, tasks, keys)
     with dask.config.set(_QUIET_GRAPHS):
-        return list(scheduler(graph, keys, **keywords))
+        return list(scheduler(unqueued(graph, keys), keys, **keywords))
 
 
 def _callbacks_with_bar(bar: Bar, callbacks: Sequence[Any] | None) -> list[Any]:

@@ -30,6 +30,9 @@ def query_blocks(
     """function(block, *arguments[n]) for the block of each parts[n]."""
     pairs = list(zip(parts, arguments, strict=True))
     results = {n: function(x, *args) for n, (part, args) in enumerate(pairs) if (x := part.example)}
+    for n, (part, args) in enumerate(pairs):
+        if part.is_mapped and part.source.function:
+            results[n] = function(part.view(part.source.function(*part.source.arguments)), *args)
     futures = [part.source.future for part in parts if part.source.future is not None]
     if 0 < len(futures) <= _MAX_DIRECT_QUERIES:
         # `Client.run` takes a tenth of a task's time, and never moves the block to another worker.

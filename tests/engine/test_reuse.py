@@ -133,7 +133,7 @@ def test_a_plan_does_not_rely_on_where_its_first_data_lay(always_planned):
     for corner in range(8):
         dense = np.zeros((200, 200))
         dense[corner * 25 : corner * 25 + 25, 175 - corner * 25 : 200 - corner * 25] = corner + 1
-        for split in ("rows", "columns", "inner", "grid"):
+        for split in ("rows", "columns", "inner", "grid", "fetch"):
             a = ds.asarray(dense)
             assert_same(ds.triu(ds.matmul(a, a.T, split=split))[3:], np.triu(dense @ dense.T)[3:])
     assert always_planned["reused"] >= 20

@@ -188,7 +188,8 @@ def test_persisting_releases_the_expression():
     assert_same(v, (np.arange(50) < 30) * 1.0)
 
 
-def test_a_stores_sketch_sees_the_long_lines_of_a_power_law(tmp_path):
+def test_a_stores_sketch_sees_the_long_lines_of_a_power_law(tmp_path, monkeypatch):
+    monkeypatch.setattr("dsparse.plan.probe._MAX_READ_BYTES", 0)  # as for a large store
     shuffle = np.random.default_rng(0).permutation(2**14)
     matrix = rmat(14)[shuffle][:, shuffle]
     ds.asarray(matrix, chunks=(3000, 9000)).write(tmp_path / "a.dsparse")

@@ -14,7 +14,7 @@ import dsparse as ds
 from dsparse_blocks.core import sorting
 from dsparse_blocks.products import gram
 
-SPLITS = ("auto", "rows", "columns", "inner", "grid")
+SPLITS = ("auto", "rows", "columns", "inner", "grid", "fetch")
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i1", "?", "c16"])

@@ -12,7 +12,7 @@ import dsparse as ds
 from dsparse.engine.planning import plan_node
 from dsparse_blocks.core import memory
 
-SPLITS = ["auto", "rows", "columns", "inner", "grid"]
+SPLITS = ["auto", "rows", "columns", "inner", "grid", "fetch"]
 
 
 def as_dict(tensor):
@@ -151,7 +151,7 @@ def test_a_few_entries_take_a_few_tasks_whatever_the_chunks():
     a = ds.from_coo([[5, 10**9 - 1], [10**9 - 1, 5]], 1.0, (10**9, 10**9), chunks=10**4)
     for split in SPLITS:
         product = ds.matmul(a, a, split=split)
-        assert product.explain().tasks <= 4
+        assert product.explain().tasks <= (6 if split == "fetch" else 4)  # 2 ask, 2 serve
         assert as_dict(product) == {(5, 5): 1, (10**9 - 1, 10**9 - 1): 1}
 
 

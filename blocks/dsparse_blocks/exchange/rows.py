@@ -20,15 +20,19 @@ def reply_dtypes(shape: Shape, dtype: DType) -> list[DType]:
     return [index_dtype(shape[0]), index_dtype(shape[1]), index_dtype(shape[1]), dtype]
 
 
-def request_rows(left: Block, cuts: Array) -> Batch:
-    """The positions that `left` uses along its last axis, for the stripes between `cuts`."""
-    size = left.shape[-1]
+def used_rows(left: Block) -> Array:
+    """The positions that `left` uses along its last axis, in ascending order."""
     if left.fill is not None or left.format == "dense":
-        ids = np.arange(size)
-    elif left.is_compressed and left.order[-1] == left.ndim - 1:
-        ids = distinct(left.compressed[1], size)
-    else:
-        ids = distinct(entries(left)[0][-1], size)
+        return np.arange(left.shape[-1])
+    is_by_rows = left.is_compressed and left.order[-1] == left.ndim - 1
+    return distinct(left.compressed[1] if is_by_rows else entries(left)[0][-1], left.shape[-1])
+
+
+def request_rows(left: Block, cuts: Array, is_served: Array) -> Batch:
+    """The `used_rows` in each served stripe between `cuts`."""
+    ids, size = used_rows(left), left.shape[-1]
+    if not is_served.all():
+        ids = ids[is_served.repeat(np.diff(np.searchsorted(ids, cuts)))]
     edges = np.searchsorted(ids, cuts)
     stripes = np.flatnonzero(np.diff(edges))
     field = Field(ids.astype(index_dtype(size), copy=False), np.append(edges[stripes], len(ids)))
@@ -78,6 +82,8 @@ def reply_rows(
 def join_rows(replies: Batch, shape: Shape, as_dense: bool) -> Block:
     """A matrix with the rows of the replies, and zeros in all others."""
     ids, lengths, columns, values = (field.values for field in replies.fields)
+    if not len(ids):
+        return Block.empty(shape, values.dtype)
     if as_dense:
         return Block(shape, (0, 1), values.reshape(-1, shape[1]), row_ids=ids)
     return Block(shape, (0, 1), values, offsets(lengths), columns, ids)

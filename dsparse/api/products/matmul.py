@@ -24,7 +24,7 @@ def matmul(
     b: Any,
     *,
     dtype: DTypeLike | None = None,
-    split: Literal["auto", "rows", "columns", "inner", "grid"] = "auto",
+    split: Literal["auto", "rows", "columns", "inner", "grid", "fetch"] = "auto",
     mask: Any = None,
     threshold: float | None = None,
     top_k: int | None = None,
@@ -33,7 +33,8 @@ def matmul(
 
     A zero factor contributes nothing, even against NaN or infinity. Dropped cells are never stored.
     dtype: the operands are cast to it first, so an integer dtype makes booleans count.
-    split: forces how the work is cut: "rows", "columns", "inner" or "grid".
+    split: forces how the work is cut: "rows", "columns", "inner", "grid", or "fetch", which is by
+        rows, each stripe getting only the rows of `b` that it names.
     mask: the result is zero where this is. A sparse mask saves those multiplications too.
     threshold, top_k: then keep the values that reach the threshold, and each row's k largest
         non-zeros, ties going to the lower column. Both drop NaN.

@@ -37,7 +37,8 @@ def with_cuts(grid: Grid, cuts: Cuts, machine: Machine) -> Grid:
         index: tile if id(tile) in grid.part_ids else reformatted_tile(tile)
         for index, tile in tiles.items()
     }
-    return replace(grid, cuts=cuts, parts=parts, whole=None, choice=None, fine_cuts=None)
+    statistics = replace(grid.statistics, proxy=grid.best_known)
+    return Grid(grid.shape, grid.dtype, cuts, parts, statistics)
 
 
 def with_requested_chunks(grid: Grid, chunking: Chunking, machine: Machine) -> Grid:

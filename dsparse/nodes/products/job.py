@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from dsparse.model.grid import Grid
+from dsparse.model.machine import Machine
 from dsparse.model.part import Part, bytes_for
 from dsparse.nodes.products.costs import (
     GRAM_PRODUCT,
@@ -26,6 +27,7 @@ from dsparse_blocks.products.sparse import goes_by_columns
 
 # A threshold is guessed to keep this share of a product, or as much as its operands hold.
 _THRESHOLD_SHARE = 0.01
+_COPIES_IN_TASK = 2  # of its result's entries, counting the rows that give them
 
 
 def _is_gram(a: Grid, b: Grid) -> bool:
@@ -60,12 +62,14 @@ class ProductJob:
         dtype: DType,
         pruning: Pruning | None,
         is_auto: bool,
+        machine: Machine,
     ) -> None:
         a, b, *masks = inputs
         self.sides, self.dtype, self.pruning = (a, b), dtype, pruning
         self.is_filtered = bool(masks or pruning)
         self.is_gram = not self.is_filtered and _is_gram(a, b)
-        self.estimate = estimate = ProductEstimate(a, b, shape)
+        task_products = machine.piece_bytes / (_COPIES_IN_TASK * (dtype.itemsize + 4))
+        self.estimate = estimate = ProductEstimate(a, b, shape, task_products)
         self.products, self.entries = estimate.products, estimate.entries
         self.axes = a_axes, b_axes = estimate.axes
         self.sizes, inner = estimate.sizes, len(shape)

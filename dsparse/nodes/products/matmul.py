@@ -1,6 +1,7 @@
-"""The node of a product. Every split is a preset of one grid of row, column and inner cuts."""
+"""The node of a product, which is cut into a grid of rows, columns and inner spans, or fetches."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -10,17 +11,18 @@ from dsparse.model.grid import Grid, derived
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.nodes.products.costs import block_seconds
+from dsparse.nodes.products.fetch import FETCH, Fetch, may_fetch
 from dsparse.nodes.products.job import ProductJob, are_transposes
 from dsparse.nodes.products.pruning import NOTHING, best_of_rows
 from dsparse.nodes.products.tasks import multiply_tiles, product_parts
 from dsparse.plan.choose import all_zeros, choose_cuts
-from dsparse.plan.estimate import can_probe, min_entries
+from dsparse.plan.probe import can_probe, min_entries
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.products.matmul import product_shape
 
-SPLITS = ("rows", "columns", "inner", "grid")
+SPLITS = ("rows", "columns", "inner", "grid", FETCH)
 
 
 @lru_cache(maxsize=1024)
@@ -81,9 +83,19 @@ class Matmul(Node):
         if not all(grid.parts for grid in inputs) or self.pruning == NOTHING:
             split = SPLITS[0] if self.split == "auto" else self.split
             return all_zeros(self.shape, self.dtype, split)
-        product = ProductJob(inputs, self.shape, self.dtype, self.pruning, self.split == "auto")
-        cuts, choice = choose_cuts(product.job, self.split, machine)
-        parts = product_parts(product, cuts, choice.runs_anywhere, machine)
+        is_auto = self.split == "auto"
+        product = ProductJob(inputs, self.shape, self.dtype, self.pruning, is_auto, machine)
+        job, split, fetch = product.job, self.split, None
+        if may_fetch(product, self.split, machine):
+            fetch = Fetch(product, machine)
+            job = replace(job, splits=job.splits | {FETCH: fetch.split})
+        elif split == FETCH:
+            split = "rows"
+        cuts, choice = choose_cuts(job, split, machine)
+        if fetch and choice.split == FETCH:
+            parts = fetch.parts(cuts)
+        else:
+            parts = product_parts(product, cuts, choice.runs_anywhere, machine)
         parts, result_cuts = best_of_rows(parts, cuts[:-1], self.dtype, self.pruning, machine)
 
         def min_bytes() -> float:

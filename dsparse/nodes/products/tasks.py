@@ -34,7 +34,7 @@ def multiply_tiles(
     return pruned_matmul(cast(a, dtype), cast(b, dtype), mask, pruning)
 
 
-def _finish(total: Block, dtype: DType, pruning: Pruning | None) -> Block:
+def finish_sum(total: Block, dtype: DType, pruning: Pruning | None) -> Block:
     total = cast(total, dtype)
     return total if pruning is None else prune(total, pruning)
 
@@ -44,15 +44,16 @@ def product_parts(
 ) -> dict[Index, Part]:
     """A task for each pair of tiles that meet, and a sum of the terms of each result block."""
     left, right, *masks = product.job.operands
-    a_tiles, b_tiles = (cut_tiles(side.grid, side.spans(cuts), machine) for side in (left, right))
-    pairs = _matching_tiles(a_tiles, left.axes, b_tiles, right.axes)
-    if not pairs:
-        return {}
     row_pieces = math.prod(len(cuts[axis]) - 1 for axis in product.rows)
     column_pieces = math.prod(len(cuts[axis]) - 1 for axis in product.columns)
     flipped = product.is_flipped(row_pieces, column_pieces)
     order = product.order(flipped)
     a_order, b_order = (product.wanted_order(side, flipped) for side in (0, 1))
+    a_tiles = cut_tiles(left.grid, left.spans(cuts), machine, a_order)
+    b_tiles = cut_tiles(right.grid, right.spans(cuts), machine, b_order)
+    pairs = _matching_tiles(a_tiles, left.axes, b_tiles, right.axes)
+    if not pairs:
+        return {}
     # Where each of the job's axes is found among the two tiles' axes, laid end to end.
     both = (*left.axes, *right.axes)
     places = [both.index(axis) if axis in both else -1 for axis in range(len(cuts))]
@@ -91,7 +92,7 @@ def product_parts(
         dtype, pruning = (sum_dtype, None) if is_partial else (product.dtype, product.pruning)
         arguments = (None if is_gram else a, b, mask_tiles.get(index), pruning, dtype)
         source = new_task("matmul", multiply_tiles, *arguments, runs_anywhere=runs_anywhere)
-        entries = _kept(product, entries, shape) if pruning else entries
+        entries = kept_of(product, entries, shape) if pruning else entries
         occupied = (*a.occupied(), *b.occupied(), (0, 1))
         bounds = tuple([occupied[place] for place in places[:-1]])
         terms[index].append(estimated_part(source, shape, order, dtype, entries, bounds))
@@ -103,15 +104,16 @@ def product_parts(
         entries = product.entries * block_shares[index]
         total = tree_sum(addends, sum_dtype, entries, machine, in_one_task)
         if len(addends) > 1 and (product.pruning or sum_dtype != product.dtype):
-            source = new_task("sum", _finish, total.inlined(), product.dtype, product.pruning)
+            source = new_task("sum", finish_sum, total.inlined(), product.dtype, product.pruning)
             shape, box, scratch = total.shape, total.bounds, total.working_bytes()
-            entries = _kept(product, total.entries, shape)
+            entries = kept_of(product, total.entries, shape)
             total = estimated_part(source, shape, order, product.dtype, entries, box, scratch)
         parts[index] = total
     return parts
 
 
-def _kept(product: ProductJob, entries: float, shape: Shape) -> float:
+def kept_of(product: ProductJob, entries: float, shape: Shape) -> float:
+    """What pruning leaves of the entries of a block of the result."""
     if product.pruning is not None and product.pruning.k is None:
         return entries * product.job.kept_share
     return kept_entries(entries, min(math.prod(shape[:-1]), product.occupied_rows), product.pruning)

@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,7 @@ class Inbox:
     def __init__(self, parcels: Sequence[Parcel], consumer: int) -> None:
         self._parcels, self._consumer = parcels, consumer
 
+    @cached_property
     def _regions(self) -> list[_Region]:
         regions = []
         for consumers, edges, words in self._parcels:
@@ -50,13 +52,17 @@ class Inbox:
                 regions.append(_Region(words, start, stop - start))
         return regions
 
+    @property
+    def nbytes(self) -> int:
+        return sum(region.length for region in self._regions) * WORD
+
     def read(self, dtypes: Sequence[DType]) -> Batch:
-        return unpack(_read(self._regions()), dtypes)
+        return unpack(_read(self._regions), dtypes)
 
     def read_in_batches(self, dtypes: Sequence[DType], max_bytes: float) -> Iterator[Batch]:
         """As `read`, about `max_bytes` at a time. The batches do not depend on timing."""
-        regions = self._regions()
-        if sum(region.length for region in regions) * WORD <= max_bytes:
+        regions = self._regions
+        if self.nbytes <= max_bytes:
             yield unpack(_read(regions), dtypes)
             return
         tagged = [

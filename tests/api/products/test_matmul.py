@@ -12,7 +12,7 @@ from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_den
 
 import dsparse as ds
 
-SPLITS = ["auto", "rows", "columns", "inner", "grid"]
+SPLITS = ["auto", "rows", "columns", "inner", "grid", "fetch"]
 
 
 def check_random_product(rng, dtype, split, sizes):
@@ -30,7 +30,8 @@ def test_random_products(dtype, split):
     rng = np.random.default_rng([dtype.num, SPLITS.index(split)])
     for _ in range(12):
         product = check_random_product(rng, dtype, split, (1, 2, 3, min(64 // dtype.itemsize, 11)))
-        assert product.explain().steps[-1].split in (SPLITS[1:] if split == "auto" else [split])
+        allowed = {"auto": SPLITS[1:], "fetch": ["fetch", "rows"]}  # a batched B is not fetched
+        assert product.explain().steps[-1].split in allowed.get(split, [split])
 
 
 @pytest.mark.parametrize("split", SPLITS)
@@ -70,7 +71,7 @@ def test_a_forced_split_cuts_the_axes_it_names(split):
     a = ds.asarray(np.ones((6, 6)))
     product = ds.matmul(a, a, split=split)
     cut = tuple(len(axis) > 1 for axis in product.chunks)
-    assert cut == (split in ("rows", "grid"), split in ("columns", "grid"))
+    assert cut == (split in ("rows", "grid", "fetch"), split in ("columns", "grid"))
     assert product.explain().tasks > 1
 
 

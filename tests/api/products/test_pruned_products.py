@@ -23,7 +23,7 @@ import dsparse as ds
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.products import pruned
 
-SPLITS = ("auto", "rows", "columns", "inner", "grid")
+SPLITS = ("auto", "rows", "columns", "inner", "grid", "fetch")
 
 
 def kept(product, mask=None, threshold=None, top_k=None):

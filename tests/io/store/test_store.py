@@ -67,7 +67,7 @@ def test_round_trip(dtype, tmp_path):
     assert len(list((tmp_path / "x.dsparse").iterdir())) == 2
 
 
-@pytest.mark.parametrize("split", ["auto", "rows", "columns", "inner", "grid"])
+@pytest.mark.parametrize("split", ["auto", "rows", "columns", "inner", "grid", "fetch"])
 def test_product_from_a_store_onto_itself(store, split, anywhere):
     a = ds.read(store)
     ds.matmul(a, a.T, split=split).write(store, overwrite=True)
