@@ -11,8 +11,8 @@ from pathlib import Path
 from bench import example_jobs, examples, speed
 
 SUITES = """
-loops formulas arrays jobs files huge splits scaling overhead estimates growth out_of_core
-modelled sweep startup examples
+loops formulas arrays jobs files huge splits scaling overhead estimates growth cliff traffic
+out_of_core modelled sweep startup examples
 """.split()
 _PACKAGES = """
 dask numba numpy scipy python-graphblas mkl sparse-dot-topn sparse spconv torch sparse-convolution

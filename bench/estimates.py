@@ -30,9 +30,9 @@ def matrices(data: Path) -> Iterator[tuple[str, Any]]:
         yield f"citeseer {key}", sp.csr_array(arrays, tuple(packed[f"{key}_shape"]))
 
 
-def ratios(matrix: Any, a: ds.Tensor) -> list[float | None]:
+def ratios(matrix: Any, stored: ds.Tensor | None = None) -> list[float | None]:
     """Estimate over truth for A @ A, A @ A.T and A.T @ A. The truth ignores cancellation."""
-    pattern = matrix != 0
+    a, pattern = ds.asarray(matrix).persist() if stored is None else stored, matrix != 0
     pairs = [(a, a, pattern, pattern), (a, a.T, pattern, pattern.T), (a.T, a, pattern.T, pattern)]
     return [
         (left @ right).explain().steps[-1].entries / (x @ y).nnz
@@ -45,7 +45,7 @@ def ratios(matrix: Any, a: ds.Tensor) -> list[float | None]:
 def _cells(matrix: Any) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         ds.asarray(matrix, chunks="100 kB").write(store := Path(folder) / "a.dsparse")
-        both = ratios(matrix, ds.asarray(matrix).persist()) + ratios(matrix, ds.read(store))
+        both = ratios(matrix) + ratios(matrix, ds.read(store))
     return [f"{ratio:.2f}" if ratio else "" for ratio in both]
 
 

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -68,18 +69,21 @@ def race(
 
 
 @contextmanager
-def two_workers(**options: Any) -> Iterator[Any]:
-    """A client of two single-threaded worker processes on loopback."""
+def local_workers(count: int, **options: Any) -> Iterator[Any]:
+    """A client of single-threaded worker processes on loopback, each with a folder of its own."""
     from distributed import Client, LocalCluster
 
     quiet = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
         LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", **quiet, **options
+            n_workers=count, threads_per_worker=1, host="127.0.0.1", **quiet, **options
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+two_workers = partial(local_workers, 2)
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,6 +1,6 @@
-"""Store-to-store jobs whose input is three times the memory of two 800 MB workers. Linux only.
+"""Store-to-store jobs whose data is 3 to 10 times the memory of two 800 MB workers. Linux only.
 
-Needs about 20 GB of disk in the temporary folder.
+Needs about 45 GB of disk in the temporary folder.
 """
 
 import os
@@ -46,6 +46,30 @@ def _total(tensor: ds.Tensor) -> float:
     return float(sum(dask.compute(*sums, scheduler="threads")))
 
 
+def _graph(entries: float, per_row: int) -> ds.Tensor:
+    side = int(entries / per_row)
+    return ds.random((side, side), per_row / side, seed=3)
+
+
+def _rows_of(tensor: ds.Tensor, picks: Any) -> Any:
+    return tensor[picks].to_scipy()
+
+
+def _compared(result: ds.Tensor, expected: Callable[[Any], Any]) -> tuple[Any, Any]:
+    """Sampled rows of the result, and SciPy's, as the lists of their columns and values."""
+    picks = np.unique(np.random.default_rng(0).integers(0, len(result), 100))
+    actual, wanted = _rows_of(result, picks), expected(picks).tocsr()
+    wanted.sort_indices()
+    expect(np.array_equal(actual.indices, wanted.indices), "a result has other entries")
+    return actual.data, wanted.data
+
+
+def _square_rows(a: ds.Tensor, picks: Any) -> Any:
+    left = _rows_of(a, picks)
+    used = np.unique(left.indices)
+    return left[:, used] @ _rows_of(a, used)
+
+
 def _weights() -> ds.Tensor:
     return ds.random((10**6, 10**6), 1e-6, seed=1)
 
@@ -72,6 +96,16 @@ _CASES = {
         _image,
         lambda x: ds.conv2d(x, _FILTERS, padding=2, layout="NHWC"),
         lambda x, y: (_totals(x) @ _FILTERS.sum(axis=(0, 1)), _totals(y)),
+    ),
+    "A + A.T": Case(
+        lambda share: _graph(670e6 * share, 4),
+        lambda a: a + a.T,
+        lambda a, c: _compared(c, lambda at: _rows_of(a, at) + a[:, at].to_scipy().T),
+    ),
+    "A @ A": Case(
+        lambda share: _graph(335e6 * share, 4),
+        lambda a: a @ a,
+        lambda a, c: _compared(c, lambda at: _square_rows(a, at)),
     ),
 }
 
@@ -108,7 +142,7 @@ def _measure(case: Case, share: float, folder: Path) -> list[object]:
     plan, growth = job.explain(), max(peaks[name] - idle[name] for name in peaks)
     return [
         f"{_stored(source)} -> {_stored(result)}",
-        plan.steps[-1].split,
+        plan.steps[-1].split or "",
         f"{seconds:.1f} s",
         format_bytes(max(peaks.values())),
         format_bytes(growth),

@@ -15,7 +15,7 @@ from dsparse.display.facts import tensor_text
 from dsparse.display.plan import Plan
 from dsparse.display.tensor_html import tensor_html
 from dsparse.engine.compute import compute_node, persist_node
-from dsparse.engine.planning import placed, plan_node
+from dsparse.engine.planning import placed, plan_node, plan_to_run
 from dsparse.interop import export, pickling
 from dsparse.io.write import write
 from dsparse.model.grid import Grid
@@ -312,7 +312,7 @@ class Tensor(ArrayLike):
         # Cached, since Dask asks several times for each compute.
         grid, is_fusible = plan_node(self._node), rewrites_are_on()
         if self._graph is None or self._graph[:2] != (grid, is_fusible):
-            self._graph = grid, is_fusible, exported_graph(grid.parts.values())
+            self._graph = grid, is_fusible, exported_graph(plan_to_run(self._node).parts.values())
         return self._graph[2]
 
     def __dask_keys__(self) -> list[Any]:

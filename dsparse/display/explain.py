@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from dsparse.display.plan import Plan, Step
+from dsparse.engine.overflow import memory_notice
 from dsparse.engine.planning import placed
 from dsparse.model.grid import Grid
 from dsparse.model.machine import current_machine
@@ -13,6 +14,7 @@ from dsparse.nodes.fused import Fused, FusedReduce
 from dsparse.rewrites.fusing import fusion_names
 from dsparse.rewrites.simplify import rewrite, simplify
 from dsparse.run.graph import build_graph, count_tasks, keyed_parts, task_groups
+from dsparse.run.traffic import traffic
 from dsparse_blocks.core.memory import format_bytes
 
 _FUSION = "fuse element-wise steps into the task that makes their input"
@@ -33,13 +35,13 @@ def _steps(node: Node, grid: Grid) -> list[Step]:
         0,
         round(grid.entries),
         grid.statistics.basis,
-        round(choice.moved_bytes) if choice else 0,
+        0,
         0,
         not before and node.stores_fill(*(child.planned for child in node.inputs)),
     )
     if not isinstance(node, Fused):
         return [*before, step]
-    plain = replace(step, split=None, reason="", moved_bytes=0, stores_fill=False)
+    plain = replace(step, split=None, reason="", stores_fill=False)
     steps = [replace(plain, op=op, dtype=dtype) for op, dtype in node.shown_steps]
     steps[0] = replace(step, op=steps[0].op, dtype=steps[0].dtype, stores_fill=False)
     return [*steps[:-1], replace(steps[-1], stores_fill=step.stores_fill)]
@@ -54,22 +56,23 @@ def explain(expression: Node) -> Plan:
         machine = root.machine or current_machine()
     # A fused task counts toward its first step, and its peak is the largest of its steps' peaks.
     peaks = {
-        group[0].source.key: max(part.working_bytes() for part in group)
+        group[0].source.key: max(part.working_bytes(not machine.on_cluster) for part in group)
         for group in groups
         if group[0].source.function is not None
     }
-    seen, steps = set[Any](), []
+    seen, steps, moved = set[Any](), [], traffic(groups, machine)
     for node in bottom_up([root]):
         grid = node.planned
         parts = keyed_parts(grid.parts.values(), seen) if node.is_shown or node is root else ()
-        task_peaks = [peaks[part.source.key] for part in parts if part.source.key in peaks]
+        keys = [part.source.key for part in parts if part.source.key in peaks]
+        task_peaks, sent = [peaks[key] for key in keys], round(sum(moved[key] for key in keys))
         if not node.is_shown and not task_peaks:
             continue
         # The tasks of a fused node count toward its first step.
         for step in _steps(node, grid):
             peak = round(max(task_peaks, default=0))
-            steps.append(replace(step, tasks=len(task_peaks), peak_bytes=peak))
-            task_peaks = []
+            steps.append(replace(step, tasks=len(task_peaks), moved_bytes=sent, peak_bytes=peak))
+            task_peaks, sent = [], 0
     foreign = [group[0] for group in groups if group[0].source.graph is not None]
     return Plan(
         tuple(steps),
@@ -82,4 +85,5 @@ def explain(expression: Node) -> Plan:
             *fusion_names(root),
             *[_FUSION] * any(len(group) > 1 for group in groups),
         ),
+        memory_notice([root]),
     )

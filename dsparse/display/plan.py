@@ -83,6 +83,7 @@ class Plan:
     peak_bytes: an estimate of the largest working set of one task
     runs_on: the threads or workers that it was made for, in words
     rewrites: the names of the rewrites that were applied to the expression
+    warning: says which step cannot keep to its memory, if one cannot
 
     >>> a = ds.asarray([[1.0, 2.0], [0.0, 3.0]])
     >>> plan = (a.T.T @ a).explain()
@@ -96,12 +97,14 @@ class Plan:
     peak_bytes: int
     runs_on: str
     rewrites: tuple[str, ...]
+    warning: str = ""
 
     def __repr__(self) -> str:
         lines = [f"Plan for {self.runs_on}"]
         lines += [f"{number:2}. {step}" for number, step in enumerate(self.steps, 1)]
         lines += [f"Rewrite: {name}" for name in self.rewrites]
         lines.append(f"In all: {_costs_text(self.tasks, self.moved_bytes, self.peak_bytes)}")
+        lines += textwrap.wrap(f"Warning: {self.warning}", _WIDTH) if self.warning else []
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
@@ -121,9 +124,10 @@ def _plan_html(plan: Plan) -> str:
     steps = [_row(number, step) for number, step in enumerate(plan.steps, 1)]
     total = [cell(), cell("In all", heading=True), *[cell()] * 4, *_costs(plan, heading=True)]
     rewrites = [tag("div", f"Rewrite: {name}") for name in plan.rewrites]
+    warnings = [tag("div", tag("b", "Warning: "), plan.warning)] if plan.warning else []
     title = tag("div", tag("b", "Plan "), tag("span", f"for {plan.runs_on}", style=FAINT))
     body = tag("div", table(headings, *steps, total), style="overflow-x:auto;margin:4px 0")
-    return str(tag("div", title, body, *rewrites, style=FONT))
+    return str(tag("div", title, body, *rewrites, *warnings, style=FONT))
 
 
 def _costs(row: Plan | Step, heading: bool = False) -> list[Markup]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import dask
 
 from dsparse.engine.direct import run_directly
+from dsparse.engine.overflow import warn_of_memory
 from dsparse.engine.planning import MAX_LOCAL_BYTES, has_default_client, placed
 from dsparse.engine.reuse import plans, signature_of
 from dsparse.model.machine import client_of, current_machine, find_scheduler
@@ -40,7 +41,9 @@ def compute_nodes(roots: Sequence[Node], options: Options) -> Computed:
 
 def _by_plan(roots: Sequence[Node], options: Options) -> Computed:
     with placed(roots, options):
-        grids = [root.plan_as_written(options) for root in _simplified(roots)]
+        roots = _simplified(roots)
+        grids = [root.plan_as_written(options) for root in roots]
+        warn_of_memory(roots)
         require_room(grids, options)
         parts = [part for grid in grids for part in grid.parts.values()]
         values = iter(execute.evaluate(parts, options))
@@ -124,6 +127,7 @@ def persist_node(node: Node, options: Options) -> Node:
     if (client := client_of(scheduler)) is None or not parts:
         return node if _is_in_memory(node) else _by_plan([node], options).results[0]
     require_cluster_room(grid, client)
+    warn_of_memory([root])
     keys = [part.source.key for part in parts]
     futures = execute.submit(scheduler, build_graph(parts), keys, {**options, "sync": False})
     for future in futures:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import dask
 
+from dsparse.engine.overflow import warn_of_memory
 from dsparse.model.grid import Grid
 from dsparse.model.machine import (
     client_of,
@@ -29,6 +30,14 @@ def plan_node(node: Node, options: Options | None = None) -> Grid:
         return node.grid
     with placed([node], options or {}):
         return simplify(node.counted()).plan_as_written(options)
+
+
+def plan_to_run(node: Node) -> Grid:
+    """As `plan_node`, with a warning if the plan cannot keep to its memory."""
+    grid = plan_node(node)
+    if node.machine is not None or node.grid is None:
+        warn_of_memory([simplify(node.counted())])
+    return grid
 
 
 def modelled_seconds(roots: Sequence[Node]) -> float:

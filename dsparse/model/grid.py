@@ -72,7 +72,6 @@ class Choice:
     split: str  # its name, such as "rows"
     reason: Callable[[], str]  # lazy, as it may price further splits; only `explain` calls it
     seconds: float = 0  # modelled
-    moved_bytes: float = 0  # the modelled traffic between processes
     runs_anywhere: bool = False  # tasks should go to any idle worker, instead of to their inputs
 
 

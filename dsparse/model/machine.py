@@ -40,6 +40,7 @@ class Machine:
     threads: int  # over all workers
     task_memory: int  # bytes that one task may hold at its peak
     on_cluster: bool  # whether tasks run outside this process
+    is_pool: bool = False  # they run in a pool of processes, which cannot talk to each other
 
     @property
     def piece_bytes(self) -> int:
@@ -129,6 +130,7 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     # A cluster that has no workers yet is taken to be like this machine.
     threads = options.get("num_workers") or local_threads()
     threads = 1 if scheduler is dask.local.get_sync else threads
-    on_cluster = client is not None or scheduler is dask.multiprocessing.get
+    is_pool = scheduler is dask.multiprocessing.get
+    on_cluster = client is not None or is_pool
     task_memory = setting or _automatic_task_memory(threads)
-    return Machine(threads if on_cluster else 1, threads, task_memory, on_cluster)
+    return Machine(threads if on_cluster else 1, threads, task_memory, on_cluster, is_pool)

@@ -134,9 +134,10 @@ class Part:
             return None
         return points if self.axes is None else points[list(self.axes)]
 
-    def working_bytes(self) -> float:
-        """The bytes that a task holds while it makes this part."""
+    def working_bytes(self, is_here: bool = False) -> float:
+        """What a task holds while it makes this part. Here, values in this process cost nothing."""
         inputs = () if self.source.only_crops else self.source.inputs
+        inputs = [part for part in inputs if part.source.value is None] if is_here else inputs
         return self.nbytes + self.scratch + sum(p.nbytes + p.scratch * p.inline for p in inputs)
 
 

@@ -63,7 +63,7 @@ def choose_cuts(job: Job, split: str, machine: Machine) -> tuple[Cuts, Choice]:
 
 
 def _choice(split: str, reason: Callable[[], str], cost: Cost) -> Choice:
-    return Choice(split, reason, cost.seconds, cost.moved_bytes, cost.runs_anywhere)
+    return Choice(split, reason, cost.seconds, cost.runs_anywhere)
 
 
 def _can_cut(job: Job, split: Split) -> bool:
@@ -157,6 +157,8 @@ def _fit(job: Job, name: str, machine: Machine, is_forced: bool) -> _Candidate:
             [min(n * factor, max_tasks) if g in subset else n for g, n in enumerate(pieces)]
             for subset in subsets
         ]
+        if len(pieces) == 1 and factor < 2:  # a span that is cut at all is cut in two
+            trials.append([min(2 * pieces[0], max_tasks)])
         helpful = [
             (trial, finer)
             for trial, finer in zip(trials, map(candidate, trials), strict=True)

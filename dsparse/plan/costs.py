@@ -58,6 +58,7 @@ class Operand:
     axes: tuple[int | None, ...]  # the job's axis for each axis of the grid; None is never cut
     rescan: float = 0  # seconds for a pass over the operand, repeated by each task sharing a tile
     prepare: float = 0  # seconds to put the operand in the kernel's order, paid once per tile
+    is_read_in_place: bool = False  # kernels copy none of it, so a view of it takes no memory
     # A dense array that each entry reads or writes at random: its bytes, and the job's axes for it.
     table: tuple[float, tuple[int, ...]] = (0, ())
     # For grid axes whose coordinates differ from the job's, as under a window: a function from the
@@ -137,6 +138,7 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     setup = moved = extra_tasks = 0.0
     # Bytes: a task's shared and private memory, and the tiles that can be used where they are.
     shared = private = in_place = 0.0
+    joining = 0.0  # the most that a task holds which makes a shared tile
     for operand, tiling in zip(job.operands, tilings, strict=True):
         grid = operand.grid
         if grid.largest is None:
@@ -156,7 +158,10 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
             # A shared tile is made first, by a separate task, while the other threads wait.
             setup += seconds / min(tiling.tiles, machine.threads)
             extra_tasks += tiling.tiles * (seconds > 0)
-            shared += tile_bytes * (1 + tiling.copies)
+            is_view = grid.joined.largest.source.value is not None and not tiling.seconds  # type: ignore[union-attr]
+            if not (is_view and operand.is_read_in_place and not machine.on_cluster):
+                shared += tile_bytes
+                joining = max(joining, tile_bytes * (1 + tiling.copies))
         else:
             parallel += seconds
             private += tile_bytes * (1 + tiling.copies)
@@ -200,7 +205,8 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
     seconds += moved * WIRE_BYTE / max(machine.workers / 2, 1)
     seconds += (tasks + extra_tasks) * job.task_overhead(machine)
     seconds += THREAD_START * (tasks > 1)
-    peak, pieces = shared / machine.sharing_tasks + private, sum(t.pieces for t in tilings)
+    peak = max(shared / machine.sharing_tasks + private, joining / machine.sharing_tasks)
+    pieces = sum(tiling.pieces for tiling in tilings)
     return Cost(seconds, round(tasks + extra_tasks), moved, peak, private, runs_anywhere, pieces)
 
 

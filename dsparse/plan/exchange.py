@@ -13,6 +13,7 @@ from dsparse.run.exchange import tasks
 
 _FAN = 8  # without P2P: the ways that a stage splits, and the pieces that it joins
 _FEW_PAIRS = 2  # for each producer and consumer; up to this many go directly, with no barrier
+_MIN_READ_BYTES = 8 << 10  # of a consumer from each spilled run, so that reading takes linear time
 
 
 class Producer(NamedTuple):
@@ -22,9 +23,9 @@ class Producer(NamedTuple):
     reach: Any = None  # the consumers that it may send to, if not all
 
 
-def spool_bytes(machine: Machine) -> int:
+def spool_bytes(consumers: int, machine: Machine) -> int:
     """What a process holds of an exchange before it spills. Spilling takes as much again."""
-    return max(machine.piece_bytes // 2, 1)
+    return max(machine.piece_bytes // 3, consumers * _MIN_READ_BYTES // machine.workers, 1)
 
 
 def exchange(
@@ -36,10 +37,10 @@ def exchange(
     """
     reaches = {n: consumers if x.reach is None else x.reach for n, x in producers.items()}
     are_few = sum(map(len, reaches.values())) <= _FEW_PAIRS * (len(producers) + len(consumers))
-    are_small = all(x.sent_bytes <= spool_bytes(machine) for x in producers.values())
+    are_small = all(x.sent_bytes <= machine.piece_bytes / 2 for x in producers.values())
     if are_few and (are_small or len(consumers) == 1):
         mails = _direct(_sends(name, producers, None), reaches, consumers, machine)
-    elif machine.on_cluster and not _has_p2p():
+    elif machine.on_cluster and not _has_p2p(machine):
         sends = _sends(name, producers, None)
         mails = _staged(list(sends.values()), consumers, machine)
     else:
@@ -47,8 +48,11 @@ def exchange(
     return {n: _inbox(new_task("inbox", tasks.open_inbox, mail, n)) for n, mail in mails.items()}
 
 
-def _has_p2p() -> bool:
-    return "distributed" in sys.modules and tasks.load_p2p() is not None
+def _has_p2p(machine: Machine) -> bool:
+    # A graph that was planned for threads may yet be given to a cluster, unless a task made it.
+    may_move = "distributed" in sys.modules and not tasks.is_on_worker()
+    is_wanted = not machine.is_pool if machine.on_cluster else may_move
+    return is_wanted and tasks.load_p2p() is not None
 
 
 def _inbox(source: Source) -> Part:
@@ -67,9 +71,9 @@ def _sends(name: str, producers: Mapping[int, Producer], route: Part | None) -> 
 def _spooled(
     name: str, producers: Mapping[int, Producer], consumers: Sequence[int], machine: Machine
 ) -> dict[int, Part]:
-    # A graph that was planned for threads may yet be given to a cluster, unless a task made it.
-    is_p2p = _has_p2p() and (machine.on_cluster or not tasks.is_on_worker())
-    keys, limit = [(n, x.source.key) for n, x in producers.items()], spool_bytes(machine)
+    is_p2p = _has_p2p(machine)
+    keys = [(number, producer.source.key) for number, producer in producers.items()]
+    limit = spool_bytes(len(consumers), machine)
     identity = digest(repr((name, keys, consumers[-1], limit, is_p2p)))
     route = opaque_part(new_task("open-exchange", tasks.open_route, identity, limit, is_p2p))
     sends = _sends(name, producers, route)
@@ -89,6 +93,7 @@ def _spooled(
 
 def _picked(mail: Part, consumers: Sequence[int], share: float) -> Part:
     source = new_task("pick", tasks.pick, mail, consumers[0], consumers[-1] + 1)
+    source.only_crops = True
     return opaque_part(source, mail.nbytes * share)
 
 

@@ -37,6 +37,7 @@ Options = Mapping[str, Any]
 _COMPUTE_ONLY_OPTIONS = ("scheduler", "optimize_graph", "traverse")  # schedulers do not take these
 # Large graphs are intended: they carry in-memory blocks, as scattered data dies with its worker.
 _QUIET_GRAPHS = {"distributed.admin.large-graph-warning-threshold": 2**62}
+_MAX_TOTALS = 1024
 _REMEDY = "A cluster with room for it can persist() it, and write() streams it to a store."
 
 
@@ -154,6 +155,11 @@ def _size(block: Block) -> int:
     return block.nbytes
 
 
+def _total_within(sizes: list[int], counted: int, room: int, what: str) -> int:
+    require_within(counted + sum(sizes), room, what, _REMEDY)
+    return sum(sizes)
+
+
 def require_room(grids: Sequence[Grid], options: Options) -> None:
     """Refuse to bring grids into this process if they cannot fit. Never on an estimate alone."""
     parts = [part for grid in grids for part in grid.parts.values() if part.source.value is None]
@@ -163,12 +169,14 @@ def require_room(grids: Sequence[Grid], options: Options) -> None:
     what = f"A result of shape {' and '.join(str(grid.shape) for grid in grids)}"
     bounds = filter(None, (grid.statistics.min_bytes for grid in grids))
     require(int(sum(bound() for bound in bounds)), what, _REMEDY)
-    # Measure the blocks by making and dropping them, in batches that fit in memory.
+    # Measure the blocks by making and dropping them. It is one graph, so that what they share is
+    # made once, and a running total ends it as soon as they are known not to fit.
     counted = sum(part.summary.nbytes for part in parts if part.summary)
-    unknown = [part for part in parts if not part.summary]
-    batch = int(len(parts) * available_bytes() / estimate / 4) + 2
-    for first in range(0, len(unknown) + 1, batch):
-        require(counted, what, _REMEDY)
-        sizes = [summary_task("count", _size, p.inlined()) for p in unknown[first : first + batch]]
-        counted += sum(evaluate(sizes, options))
     require(counted, what, _REMEDY)
+    sizes = [summary_task("count", _size, part.inlined()) for part in parts if not part.summary]
+    totals: list[Part] = []
+    room, batch = available_bytes(), max(len(sizes) // _MAX_TOTALS, 2)
+    for first in range(0, len(sizes), batch):
+        terms = sizes[first : first + batch] + totals
+        totals = [opaque_part(new_task("total", _total_within, terms, counted, room, what))]
+    require(counted + sum(evaluate(totals, options)), what, _REMEDY)

@@ -58,11 +58,12 @@ def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
     return [group[::-1] for group in groups.values()]
 
 
-def recomputed(part: Part) -> Part:
+def recomputed(part: Part, after: str = "") -> Part:
     """The same part under other keys, if cheap steps make it from a file, an inbox or nothing.
 
     A first pass that reads this copy shares no task with a second pass, for which Dask would hold
     every block. Passes that await the same results get the same keys, and so read the data once.
+    `after` names anything else that this pass awaits.
     """
     is_copied: dict[Key, bool] = {}
     awaited: set[str] = set()  # the task groups that the chain reads but does not copy
@@ -95,6 +96,6 @@ def recomputed(part: Part) -> Part:
         return replace(argument, source=copies[source.key])
 
     mark_copied(part)
-    suffix = digest(repr(sorted(awaited)))
+    suffix = digest(repr((sorted(awaited), after)))
     copies: dict[Key, Source] = {}
     return copy(part)  # type: ignore[no-any-return]

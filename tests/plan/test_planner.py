@@ -37,6 +37,13 @@ def test_estimates_on_real_matrices(data):
             assert 1 / 1.5 < ratio < 1.5, name
 
 
+def test_estimates_from_stores_of_real_matrices(data, tmp_path):
+    for name, matrix in estimates.matrices(data):
+        ds.asarray(matrix, chunks="300 kB").write(store := tmp_path / f"{name}.dsparse")
+        for ratio in filter(None, estimates.ratios(matrix, ds.read(store))):
+            assert 1 / 1.5 < ratio < 1.5, name
+
+
 def test_estimates_see_products_meet(anywhere):
     for matrix in (rmat(11), banded(5000, 20, 15), uniform(5000, 5000, 6)):
         a = ds.asarray(matrix, chunks=(1500, 3000)).persist()

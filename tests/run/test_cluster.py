@@ -1,7 +1,6 @@
 """Clusters as people run them: workers that die, run short of memory, or start elsewhere."""
 
 import os
-import signal
 import subprocess
 import sys
 
@@ -16,26 +15,12 @@ from reference import assert_same, block_of
 import dsparse as ds
 from bench.harness import two_workers
 from bench.inputs import uniform
+from bench.traffic import DieOnce
 
 pytestmark = pytest.mark.slow
 
 # Workers cannot import this file.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
-
-
-class DieOnce(distributed.WorkerPlugin):
-    """Kills the first worker to finish a product task, before it can tell anyone."""
-
-    def __init__(self, flag):
-        self.flag = flag
-
-    def transition(self, key, start, finish, **details):
-        if finish == "memory" and key[0].startswith(("matmul", "write")):
-            try:
-                self.flag.touch(exist_ok=False)
-            except FileExistsError:
-                return
-            os.kill(os.getpid(), signal.SIGKILL)
 
 
 @pytest.mark.parametrize("source", ["in memory", "persisted", "stored"])
@@ -48,7 +33,7 @@ def test_a_killed_worker_changes_nothing(source, tmp_path):
         elif source == "stored":
             a.write(tmp_path / "a.dsparse")
             a = ds.read(tmp_path / "a.dsparse")
-        client.register_plugin(DieOnce(tmp_path / "died"))
+        client.register_plugin(DieOnce(tmp_path / "died", ("matmul", "write")))
         ds.matmul(a, a.T, split="grid").write(tmp_path / "c.dsparse")
     assert (tmp_path / "died").exists()
     assert abs(ds.read(tmp_path / "c.dsparse").to_scipy() - matrix @ matrix.T).max() < 1e-14

@@ -57,26 +57,36 @@ def _assemble_dense(frame: Block, placed: Placed) -> Block:
     return Block(frame.shape, frame.order, stored.reshape(-1, frame.columns), fill=frame.fill)
 
 
-def _row_ids_in(frame: Block, block: Block, origin: Shape) -> Array:
-    coords = zip(frame.order, unravel(block.stored_row_ids(), block.row_shape), strict=False)
+def _row_ids_in(frame: Block, block: Block, origin: Shape, ids: Array | None = None) -> Array:
+    """The frame's ids for those of the block's rows, by default for all that it stores."""
+    ids = block.stored_row_ids() if ids is None else ids
+    coords = zip(frame.order, unravel(ids, block.row_shape), strict=False)
     moved = [np.add(coordinate, origin[axis], dtype=INT64) for axis, coordinate in coords]
-    return ravel(moved, frame.row_shape, block.stored_rows).astype(INT64, copy=False)
+    return ravel(moved, frame.row_shape, len(ids)).astype(INT64, copy=False)
+
+
+def _outer_rows(block: Block) -> Array:
+    return np.array([0, block.rows - 1]) if block.row_ids is None else block.row_ids[[0, -1]]
 
 
 def _stack(frame: Block, placed: Placed) -> Block | None:
     """Concatenate blocks of whole rows that follow one another; None for any other layout."""
     if any(block.columns != frame.columns for block, _ in placed):
         return None
-    ids = [_row_ids_in(frame, block, origin) for block, origin in placed]
-    if any(before[-1] > after[0] for before, after in itertools.pairwise(ids)):
+    spans = [_row_ids_in(frame, block, origin, _outer_rows(block)) for block, origin in placed]
+    if any(before[-1] > after[0] for before, after in itertools.pairwise(spans)):
         return None
-    blocks = [block for block, _ in placed]
+    blocks, row_ids = [block for block, _ in placed], None
     require(sum(block.nbytes for block in blocks), "A block")
+    if (rows := sum(block.stored_rows for block in blocks)) < frame.rows:
+        row_ids = np.concatenate([_row_ids_in(frame, *piece) for piece in placed])
     values = np.concatenate([block.values for block in blocks])
-    row_ids = np.concatenate(ids)
     if not blocks[0].is_compressed:
         return Block(frame.shape, frame.order, values, row_ids=row_ids, fill=frame.fill)
-    indptr = offsets(np.concatenate([row_lengths(block) for block in blocks]))
+    indptr, row = np.zeros(rows + 1, index_dtype(len(values))), 0
+    for block in blocks:
+        first, row = row, row + block.stored_rows
+        np.add(block.compressed[0][1:], indptr[first], out=indptr[first + 1 : row + 1])
     indices = np.concatenate([block.compressed[1] for block in blocks])
     return frame.replace(values=values, indptr=indptr, indices=indices, row_ids=row_ids)
 

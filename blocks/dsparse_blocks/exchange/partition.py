@@ -28,7 +28,7 @@ def order_by_grid_cell(
             shift = (size // (_BUCKETS_PER_SPAN * len(axis_cuts))).bit_length()
             table = np.searchsorted(inner, np.arange((size >> shift) + 2) << shift, "right")
             add_spans(inner, table, shift, axis, cells)
-    edges, order = np.zeros(cell_count + 1, INT64), np.empty(count, INT64)
+    edges, order = np.zeros(cell_count + 1, INT64), np.empty(count, index_dtype(count))
     return order if order_by_cell(cells, edges, order) else None, edges
 
 

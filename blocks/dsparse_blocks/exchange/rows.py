@@ -1,18 +1,22 @@
 """The rows of a matrix that others ask for: the request, the reply, and a block of the replies."""
 
-import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from dsparse_blocks.core.block import Block
-from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype
+from dsparse_blocks.core.dtypes import Array, DType, Shape, as_bits, index_dtype
 from dsparse_blocks.core.export import entries
 from dsparse_blocks.core.fills import materialize_fill
-from dsparse_blocks.core.ids import distinct, locate, offsets, run_starts
+from dsparse_blocks.core.ids import distinct, locate, offsets
+from dsparse_blocks.core.memory import allocate_entries
 from dsparse_blocks.core.reorder import reorder
-from dsparse_blocks.core.rows import compress, expand, take_rows
+from dsparse_blocks.core.rows import compress, expand, row_lengths, take_rows
 from dsparse_blocks.exchange.parcels import Batch, Field
+from dsparse_blocks.kernels.arrays.partition import gather_rows
+
+_ENTRIES_PER_PLACE = 4  # of a batch's room, so that its ids and counts take less than its entries
 
 
 def reply_dtypes(shape: Shape, dtype: DType) -> list[DType]:
@@ -55,28 +59,40 @@ def reply_rows(
     ids, edges = requests.fields[0]
     places = ids - ids.dtype.type(first_row)
     places = places if stripe.row_ids is None else locate(stripe.row_ids, places)
-    if stripe.indptr is None:
-        lengths = (places >= 0) * stripe.columns
-    else:
-        lengths = (stripe.indptr[places + 1] - stripe.indptr[places]) * (places >= 0)
-    if len(kept := np.flatnonzero(lengths)) < len(ids):
-        ids, places, lengths = ids[kept], places[kept], lengths[kept]
-        edges = np.searchsorted(kept, edges)
-    ends = offsets(np.full(len(ids), stripe.columns) if as_dense else lengths)
-    firsts = run_starts(ends[:-1] // max_entries).tolist()
-    for first, stop in itertools.pairwise([*firsts, len(ids)]):
-        rows, clipped = take_rows(stripe, places[first:stop]), edges.clip(first, stop)
-        asking = np.flatnonzero(np.diff(clipped))
-        runs = np.append(clipped[asking], stop)
-        row_runs, entry_runs = runs - first, ends[runs] - ends[first]
-        index, no_runs = index_dtype(stripe.columns), np.zeros(len(runs), INT64)
-        if as_dense:
-            pattern, values = [Field(np.zeros(0, index), no_runs)] * 2, expand(rows).values.ravel()
-        else:
-            sizes, values = lengths[first:stop].astype(index, copy=False), rows.values
-            pattern = [Field(sizes, row_runs), Field(rows.compressed[1], entry_runs)]
-        fields = [Field(ids[first:stop], row_runs), *pattern, Field(values, entry_runs)]
-        yield Batch(requests.peers[asking], fields)
+    gather = partial(_dense_rows, stripe, max_entries)
+    if not as_dense:
+        room = max(max_entries, int(row_lengths(stripe).max(initial=0)))
+        gather = partial(_sparse_rows, stripe, min(room, stripe.entries * len(requests.peers)))
+    first = 0
+    while first < len(ids):
+        arrays, counts = gather(places[first:], ids[first:])
+        bounds = (edges - first).clip(0, counts.shape[1] - 1)
+        asking = np.flatnonzero(np.diff(counts[0, bounds]))
+        row_runs, entry_runs = counts[:, np.append(bounds[asking], bounds[-1])]
+        runs = row_runs, row_runs * (not as_dense), entry_runs * (not as_dense), entry_runs
+        yield Batch(requests.peers[asking], [*map(Field, arrays, runs)])
+        first += counts.shape[1] - 1
+        del arrays, counts
+
+
+def _sparse_rows(stripe: Block, room: int, places: Array, ids: Array) -> tuple[list[Array], Array]:
+    """Fields for the first places, and (2, n + 1): the rows and the entries before each of them."""
+    indptr, indices, values = stripe.compressed
+    count = min(len(ids), room // _ENTRIES_PER_PLACE + 1)
+    counts = np.zeros((2, count + 1), index_dtype(room))
+    out_ids, lengths = np.empty(count, ids.dtype), np.empty(count, indices.dtype)
+    columns, out = allocate_entries(room, indices.dtype, values.dtype, "A batch of rows")
+    arguments = (as_bits(values), places, ids, out_ids, lengths, columns, as_bits(out), counts)
+    done = gather_rows(indptr, indices, *arguments)
+    return [out_ids, lengths, columns, out], counts[:, : done + 1]
+
+
+def _dense_rows(stripe: Block, room: int, places: Array, ids: Array) -> tuple[list[Array], Array]:
+    """As `_sparse_rows`, with no lengths or columns."""
+    is_stored = places[: max(room // stripe.columns, 1)] >= 0
+    kept, nothing = np.flatnonzero(is_stored), np.zeros(0, index_dtype(stripe.columns))
+    values = expand(take_rows(stripe, places[kept])).values.ravel()
+    return [ids[kept], nothing, nothing, values], np.outer((1, stripe.columns), offsets(is_stored))
 
 
 def join_rows(replies: Batch, shape: Shape, as_dense: bool) -> Block:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.common.arguments import one_of
-from dsparse.engine.planning import plan_node
+from dsparse.engine.planning import plan_to_run
 from dsparse.io.common.casting import checked_cast_block
 from dsparse.io.store import manifest
 from dsparse.io.store.block_files import read_block, write_block
@@ -81,7 +81,7 @@ def write_tensor(
     if compression is not None:
         one_of(compression, "compression", ("lz4", "zstd"))
     with new_data(Folder.at(path, storage_options), overwrite) as (folder, name, publish):
-        grid = plan_node(node)
+        grid = plan_to_run(node)
         if folder.is_local and compression is None and (min_bytes := grid.statistics.min_bytes):
             free = shutil.disk_usage(folder.url).free
             if grid.nbytes > free:

@@ -17,7 +17,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from dsparse.engine.compute import persist_node
-from dsparse.engine.planning import plan_node
+from dsparse.engine.planning import plan_to_run
 from dsparse.io.store import tensors as store
 from dsparse.model.grid import Grid
 from dsparse.model.machine import client_of, current_machine
@@ -74,7 +74,7 @@ class Pieces:
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             self.node = self._computed(self.node, cleanup)
-            self.grid = plan_node(self.node)
+            self.grid = plan_to_run(self.node)
             self.nnz = sum(part.nnz for part in self.grid.parts.values())
             self._cleanup = cleanup.pop_all()
         return self
@@ -83,7 +83,7 @@ class Pieces:
         self._cleanup.close()
 
     def _computed(self, node: Node, cleanup: ExitStack) -> Node:
-        grid = plan_node(node)
+        grid = plan_to_run(node)
         parts = list(grid.parts.values())
         is_stored = isinstance(node, store.Stored) and all(part.summary for part in parts)
         if node.is_resident or is_stored:

@@ -151,7 +151,8 @@ def _cuts_of_picks(grid: Grid, axis: int, picks: Array) -> tuple[int, ...]:
     entries = np.full(len(edges) - 1, 1e-9)
     for index, part in grid.parts.items():
         entries[index[axis]] += part.entries
-    places = np.unique((strata(_PICKS_PER_STRIPE * count) * len(picks)).astype(INT64))
+    places = (strata(_PICKS_PER_STRIPE * count) * len(picks)).astype(INT64)
+    places = places[run_starts(places)]
     densities = (entries / np.diff(edges))[np.searchsorted(edges[1:-1], picks[places], "right")]
     return refine(Sample(places[None], densities), 0, (0, len(picks)), count)
 

@@ -20,7 +20,7 @@ from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import offsets, run_starts
 from dsparse_blocks.exchange.entries import entry_bytes
 from dsparse_blocks.exchange.parcels import Batch, Field
-from dsparse_blocks.exchange.partition import partition
+from dsparse_blocks.exchange.partition import order_by_grid_cell
 from dsparse_blocks.exchange.pieces import cut_pieces, join_pieces, piece_dtypes, piece_shapes
 
 
@@ -69,11 +69,12 @@ def exchanged_take(
 ) -> dict[Index, Part]:
     """The parts, between `cuts`, of the grid at `picks`."""
     edges, counts = np.array(grid.cuts[axis]), [len(axis_cuts) - 1 for axis_cuts in cuts]
-    (sources,), targets, runs = partition([picks], np.arange(len(picks)), [edges])
-    targets = targets.astype(index_dtype(len(picks)), copy=False)
+    picks = picks.astype(index_dtype(grid.shape[axis]), copy=False)
+    targets, runs = order_by_grid_cell([picks], [edges])
+    targets = np.arange(len(picks)) if targets is None else targets
     moves = [
-        (sources[first:stop] - sources.dtype.type(start), targets[first:stop])
-        for (first, stop), start in zip(itertools.pairwise(runs), edges, strict=False)
+        (picks[targets[first:stop]] - start, targets[first:stop])
+        for (first, stop), start in zip(itertools.pairwise(runs), grid.cuts[axis], strict=False)
     ]
     extents = tuple(int(np.diff(axis_cuts).max()) for axis_cuts in cuts)
     listed = grid.dtype.itemsize if grid.stores_all else entry_bytes(extents, grid.dtype)

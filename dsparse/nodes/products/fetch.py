@@ -36,7 +36,7 @@ FETCH = "fetch"
 
 _MIN_TASK_SHARE = 1 / 8  # of a task's memory: a smaller B is better shared whole
 _REQUEST_ROW = 5e-8  # seconds to ask for a row, find it, and match it to the entries that use it
-_FETCHED_BYTE = 1.2e-9
+_FETCHED_BYTE = 1.8e-9
 _REQUEST_BYTES = 40  # that serving holds for each requested row
 _REPLY_COPIES = 3  # of a batch, while it is sent
 _FEW_USES = 2  # of each fetched row, so that the unpruned product is not much larger than they are
@@ -190,7 +190,8 @@ class Fetch:
         shares = work_shares(product.job.work(), cuts, cells, [x.entries for x in tiles.values()])
         for (index, tile), inbox, share in zip(tiles.items(), inboxes, shares, strict=True):
             arguments = (self._rows, mask_tiles.get(index), product.pruning, product.dtype)
-            source = new_task("matmul", _multiply, inbox, tile, *arguments)
+            stripe = tile if tile.source.inputs else tile.inlined()  # made where the inbox is
+            source = new_task("matmul", _multiply, inbox, stripe, *arguments)
             shape = cell_shape(cuts[:-1], index)
             entries = kept_of(product, product.entries * share, shape)
             bounds = (*tile.occupied()[:-1], (0, shape[-1]))[: len(shape)]
@@ -210,12 +211,13 @@ class Fetch:
         is_served[numbers] = True
         shared, asking = shared_value("cuts", (np.array(cuts[0], INT64), is_served)), {}
         for number, tile in tiles.items():
-            source = new_task("request", _request, recomputed(tile), shared)
+            source = new_task("request", _request, recomputed(tile), shared, is_fusible=True)
             sent = requests * tile.entries / a.entries * self._rows.id_bytes
             asking[number] = Producer(source, sent, tile.nbytes + _REPLY_COPIES * sent)
         inboxes, serving = exchange("request", asking, numbers, machine), {}
         for number, stripe in zip(numbers, stripes.values(), strict=True):
-            source = new_task("serve", _serve, inboxes[number], stripe, cuts[0][number], self._rows)
+            arguments = (recomputed(stripe, "requests"), cuts[0][number], self._rows)
+            source = new_task("serve", _serve, inboxes[number], *arguments, is_fusible=True)
             sent = fetched * stripe.entries / b.entries
             peak = stripe.nbytes + min(sent * _REPLY_COPIES, machine.piece_bytes / 2)
             serving[number] = Producer(source, sent, peak)

@@ -198,4 +198,6 @@ class ProductJob:
             operand.rescan = grid.nbytes * PASS_BYTE  # each task goes through all its lines
         if self.wanted_order(side, flipped):
             operand.prepare = grid.nbytes * TRANSPOSE_BYTE if dense else grid.entries * SORT_ENTRY
+        is_as_wanted = not operand.prepare and grid.dtype == self.dtype
+        operand.is_read_in_place = is_as_wanted and not (any(self.is_dense) or self.uses_blas)
         return operand

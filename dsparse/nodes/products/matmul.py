@@ -16,6 +16,7 @@ from dsparse.nodes.products.job import ProductJob, are_transposes
 from dsparse.nodes.products.pruning import NOTHING, best_of_rows
 from dsparse.nodes.products.tasks import multiply_tiles, product_parts
 from dsparse.plan.choose import all_zeros, choose_cuts
+from dsparse.plan.costs import Split
 from dsparse.plan.probe import can_probe, min_entries
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.block import Block
@@ -23,6 +24,7 @@ from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.products.matmul import product_shape
 
 SPLITS = ("rows", "columns", "inner", "grid", FETCH)
+_PANELS = "grid with whole sums"  # for a B that is a few times too large: its stripes are joined
 
 
 @lru_cache(maxsize=1024)
@@ -88,10 +90,13 @@ class Matmul(Node):
         job, split, fetch = product.job, self.split, None
         if may_fetch(product, self.split, machine):
             fetch = Fetch(product, machine)
-            job = replace(job, splits=job.splits | {FETCH: fetch.split})
+            sides = product.rows, product.columns
+            more = {_PANELS: Split(sides, sides), FETCH: fetch.split}
+            job = replace(job, splits=job.splits | more)
         elif split == FETCH:
             split = "rows"
         cuts, choice = choose_cuts(job, split, machine)
+        choice = replace(choice, split="grid") if choice.split == _PANELS else choice
         if fetch and choice.split == FETCH:
             parts = fetch.parts(cuts)
         else:

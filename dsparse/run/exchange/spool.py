@@ -14,6 +14,8 @@ from dsparse_blocks.core.ids import offsets, run_starts
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.exchange.parcels import WORD, Batch, Parcel, list_segments, merge, unpack
 
+_COARSE_BYTES = 32 << 10  # for each consumer, from which merging costs more than separate reads
+
 
 class _Region(NamedTuple):
     """Whole segments, which lie together in a parcel."""
@@ -39,18 +41,8 @@ def _read(regions: Sequence[_Region]) -> Array:
 class Inbox:
     """All that was sent to one consumer. It can be read any number of times."""
 
-    def __init__(self, parcels: Sequence[Parcel], consumer: int) -> None:
-        self._parcels, self._consumer = parcels, consumer
-
-    @cached_property
-    def _regions(self) -> list[_Region]:
-        regions = []
-        for consumers, edges, words in self._parcels:
-            place = consumers.searchsorted(self._consumer)
-            if place < len(consumers) and consumers[place] == self._consumer:
-                start, stop = edges[place : place + 2].tolist()
-                regions.append(_Region(words, start, stop - start))
-        return regions
+    def __init__(self, regions: Sequence[_Region]) -> None:
+        self._regions = regions
 
     @property
     def nbytes(self) -> int:
@@ -86,8 +78,20 @@ class Mail:
     def seal(self, receipts: Sequence["Mail"]) -> "Mail":
         return Mail(parcel for mail in receipts for parcel in mail.parcels)
 
+    @cached_property
+    def _index(self) -> Array:
+        """(4, regions), by consumer: the consumer, the parcel, the start and the length."""
+        columns = [
+            (consumers, np.full(len(consumers), number), edges[:-1], np.diff(edges))
+            for number, (consumers, edges, _) in enumerate(self.parcels)
+        ]
+        index = np.hstack([np.zeros((4, 0), INT64), *columns])
+        return np.ascontiguousarray(index[:, np.argsort(index[0], kind="stable")])
+
     def inbox(self, consumer: int) -> Inbox:
-        return Inbox(self.parcels, consumer)
+        first, stop = self._index[0].searchsorted((consumer, consumer + 1))
+        regions = zip(*self._index[1:, first:stop].tolist(), strict=True)
+        return Inbox([_Region(self.parcels[n].words, start, size) for n, start, size in regions])
 
     def __sizeof__(self) -> int:
         arrays = (array for parcel in self.parcels for array in parcel)
@@ -107,6 +111,7 @@ class Spool:
         self._held_bytes = 0
         self._spill: Spill | None = None
         self._runs: list[Parcel] = []
+        self._mail = Mail(())
 
     def add(self, parcel: Parcel) -> None:
         with self._lock:
@@ -116,9 +121,14 @@ class Spool:
                 self._spill_held()
 
     def _spill_held(self) -> None:
-        run, self._held, self._held_bytes = merge(self._held), [], 0
         self._spill = self._spill or Spill(self._folder)
-        self._runs.append(run._replace(words=self._spill.put(run.words)))  # type: ignore[arg-type]
+        for run in self._take_runs():
+            self._runs.append(run._replace(words=self._spill.put(run.words)))  # type: ignore[arg-type]
+
+    def _take_runs(self) -> list[Parcel]:
+        held, self._held, nbytes, self._held_bytes = self._held, [], self._held_bytes, 0
+        is_coarse = nbytes >= _COARSE_BYTES * sum(len(parcel.consumers) for parcel in held)
+        return held if is_coarse else [merge(held)]
 
     def send(self, parcels: Iterable[Parcel]) -> "Spool":
         for parcel in parcels:
@@ -131,8 +141,10 @@ class Spool:
             if self._held and self._spill:
                 self._spill_held()
             elif self._held:
-                self._runs, self._held = [merge(self._held)], []
-            return Mail(self._runs)
+                self._runs += self._take_runs()
+            if len(self._mail.parcels) < len(self._runs):
+                self._mail = Mail(self._runs)
+            return self._mail
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Tasks in other processes cannot share it, and get None.

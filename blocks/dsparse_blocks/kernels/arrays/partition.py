@@ -56,3 +56,36 @@ def find_segments(words: Array, out_starts: Array) -> int:
         start += words[at(start)]
         count += 1
     return count
+
+
+@kernel
+def gather_rows(
+    indptr: Array,
+    indices: Array,
+    values: Array,
+    places: Array,
+    ids: Array,
+    out_ids: Array,
+    out_lengths: Array,
+    out_indices: Array,
+    out_values: Array,
+    out_counts: Array,
+) -> int:
+    """Append the id, length and entries of each non-empty row at `places` (-1 for none) that fits.
+
+    Returns how many places were done. out_counts[:, r] are the rows and entries before place r.
+    """
+    rows = stop = done = 0
+    for r in range(min(len(places), out_counts.shape[1] - 1)):
+        place = places[r]
+        start = indptr[at(max(place, 0))]
+        length = indptr[at(place + 1)] - start
+        if stop + length > len(out_values):
+            break
+        for p in range(length):
+            out_indices[at(stop + p)] = indices[at(start + p)]
+            out_values[at(stop + p)] = values[at(start + p)]
+        out_ids[at(rows)], out_lengths[at(rows)] = ids[r], length
+        rows, stop, done = rows + (length > 0), stop + length, r + 1
+        out_counts[0, at(done)], out_counts[1, at(done)] = rows, stop
+    return done

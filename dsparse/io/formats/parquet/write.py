@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from dsparse.common.arguments import one_of
-from dsparse.engine.planning import plan_node
+from dsparse.engine.planning import plan_to_run
 from dsparse.interop.arrow import Entries, names_to_write, to_table
 from dsparse.io.common.drafts import draft
 from dsparse.io.common.files import Place
@@ -114,7 +114,7 @@ def write_tensor(
     style = _Style(node.shape, node.dtype, tuple(names_to_write(node.shape, names)), compression)
     with draft(path, overwrite, storage_options, has_format=_is_dataset) as place:
         if is_folder:
-            _write_folder(plan_node(node), place, style)
+            _write_folder(plan_to_run(node), place, style)
             return
         with place.open_file("wb") as file, Pieces(node, file) as pieces:
             _require_room(place, pieces.nnz)
