@@ -61,7 +61,7 @@ class DieOnce(distributed.WorkerPlugin):  # type: ignore[misc]
         self.flag, self.names, self.count = flag, names, count
 
     def transition(self, key: Any, start: str, finish: str, **details: Any) -> None:
-        if start == "executing" and finish == "memory" and key[0].startswith(self.names):
+        if start == "executing" and finish == "memory" and any(x in key[0] for x in self.names):
             self.count -= 1
             if not self.count:
                 try:
@@ -76,7 +76,7 @@ def _run_checked(client: Any, job: Exchange, inputs: Inputs) -> None:
     with dask.config.set(scheduler="threads"):
         job.check(inputs, ds.read(result))
     shutil.rmtree(result)
-    client.wait_for_workers(_WORKERS)
+    client.wait_for_workers(_WORKERS, timeout=120)
 
 
 def _row(client: Any, job: Exchange, inputs: Inputs) -> list[str]:
@@ -106,7 +106,9 @@ def _rows(client: Any) -> Iterator[list[str]]:
 def run(rounds: int) -> None:
     with (
         local_workers(_WORKERS, memory_limit=_WORKER_BYTES, silence_logs=50) as client,
-        dask.config.set({"scheduler": client, "dsparse.task-memory": _TASK_BYTES}),
+        # Not the client itself: Dask pickles its settings to start a worker again.
+        dask.config.set({"scheduler": "distributed", "dsparse.task-memory": _TASK_BYTES}),
+        client.as_current(),
     ):
         folders = client.run(lambda dask_worker: dask_worker.local_directory)
         expect(len(set(folders.values())) == _WORKERS, "workers share a folder")

@@ -12,13 +12,19 @@ _TOLERATED, _HARMLESS_BYTES = 2, 1 << 20  # a task's memory: as a multiple of it
 _MAX_COPIES = 4  # of an expression's data, that one task could hold
 
 
+def _has_known_size(node: Node) -> bool:
+    statistics = node.planned.statistics
+    if node.inputs:
+        return statistics.basis in ("", "sampled")
+    return statistics.basis != "a guess" or statistics.has_user_cuts
+
+
 def memory_notice(roots: Sequence[Node]) -> str:
     """Names the first step that cannot keep to its memory. Empty if all can."""
     seen: set[Any] = set()
     nodes = [node for node in bottom_up(roots) if node.grid is not None]
     # A bound may be far above the truth, so it counts only as far as known sizes bear it out.
-    known = (x for x in nodes if not x.inputs or x.planned.statistics.basis in ("", "sampled"))
-    most = _MAX_COPIES * sum(node.planned.nbytes for node in known)
+    most = _MAX_COPIES * sum(node.planned.nbytes for node in nodes if _has_known_size(node))
     for node in nodes:
         if (machine := node.machine) is None:
             continue

@@ -102,7 +102,7 @@ def _join_tile(inbox: Inbox, shape: Shape, order: Order, dtype: DType, extents: 
 
 def _spread(amounts: Array, firsts: Array, counts: Array, shape: Shape) -> Array:
     """For each grid cell, the sum of the amounts of the boxes that cover it."""
-    cut = [axis for axis, size in enumerate(shape) if size > 1]
+    cut = [axis for axis, size in enumerate(shape) if size > 1] or [0]
     steps = np.zeros([shape[axis] + 1 for axis in cut], amounts.dtype)
     for corner in itertools.product((0, 1), repeat=len(cut)):
         at = firsts[:, cut] + counts[:, cut] * corner

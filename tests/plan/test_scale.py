@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+import dask
+import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -207,3 +209,18 @@ def test_a_product_is_counted_before_it_is_refused(little_memory):
     for split in ("rows", "inner"):
         with pytest.raises(ds.TooLargeError, match=r"needs at least .* MB"):
             ds.matmul(spread, spread, split=split).compute()
+
+
+def test_counting_a_result_makes_its_shared_inputs_once(little_memory):
+    made = []
+    block = sp.kron(sp.eye_array(1, 30), np.ones((200, 200)), format="csr")
+    block.resize((6000, 6000))
+
+    def make_b():
+        made.append(1)
+        return block
+
+    b = da.from_delayed(dask.delayed(make_b)(), block.shape, meta=block[:0, :0])
+    a = ds.asarray(block).rechunk((5, -1))
+    assert ds.matmul(a, b, split="rows").compute().nnz == 40_000
+    assert len(made) == 2  # to count the result, and to keep it
