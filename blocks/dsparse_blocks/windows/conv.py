@@ -16,12 +16,12 @@ from dsparse_blocks.core.export import cast, dense_view, drop_fill_entries, writ
 from dsparse_blocks.core.fills import materialize_fill, subtract_fill
 from dsparse_blocks.core.formats import convert, reformat
 from dsparse_blocks.core.ids import locate, match, union
-from dsparse_blocks.core.memory import aligned, allocate
+from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import reorder, to_matrix
 from dsparse_blocks.core.rows import compress, drop_empty_rows, entry_rows, expand, take_rows
 from dsparse_blocks.core.sorting import sort_entries
 from dsparse_blocks.kernels.base.lanes import width_for
-from dsparse_blocks.kernels.windows.gather import CACHED_OUTPUTS, convolve_sites, convolve_taps
+from dsparse_blocks.kernels.windows.gather import convolve_sites, convolve_taps
 from dsparse_blocks.kernels.windows.scatter import CACHED_SITES, scatter_sites
 from dsparse_blocks.products.matmul import multiply
 from dsparse_blocks.windows.channel_fill import (
@@ -33,6 +33,7 @@ from dsparse_blocks.windows.channel_fill import (
 from dsparse_blocks.windows.im2col import dense_patches, dense_patches_at, sparse_patches
 from dsparse_blocks.windows.map_filter import filter_map, is_map, map_costs
 from dsparse_blocks.windows.masks import at_sites, masked_sites
+from dsparse_blocks.windows.panels import Panels, sorting_room
 from dsparse_blocks.windows.sites import (
     can_scatter,
     neighbours,
@@ -248,11 +249,9 @@ def _direct(
     sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
     shape = (x.shape[0], *window.outputs(sizes), filters)
     scatters = targets is None and x.row_ids is not None and can_scatter(x.shape[0], sizes, window)
-    width = width_for(filters, x.dtype.itemsize, registers=2 if by_taps or scatters else 4)
-    panels, first_channels = _pack(weight.reshape(window.taps, -1, filters), groups, len(width))
-    padded = np.zeros(len(panels) * len(width), x.dtype)
-    padded[:filters] = 0 if bias is None else bias.ravel()
-    shared = (as_operand(x.values), as_operand(panels), first_channels, as_operand(padded), width)
+    weight = weight.reshape(window.taps, -1, filters)
+    panels = Panels(weight.shape, x.dtype, groups, registers=2 if by_taps or scatters else 4)
+    shared = (as_operand(x.values), *panels.operands(weight, bias))
     if scatters:
         reached, firsts, places = scatter_targets(sites, sizes, window)
         out = allocate((len(reached) + 1, filters), x.dtype, _WHAT)
@@ -266,8 +265,7 @@ def _direct(
         else:
             reached = reached_sites(sites, sizes, window)
         out, counts = allocate((len(reached), filters), x.dtype, _WHAT), []
-        pairs = CACHED_OUTPUTS * window.taps * by_taps
-        work = np.empty(window.taps + 1, INT64), np.empty((2, pairs), INT64)
+        work = sorting_room(window.taps * by_taps)
         for rows, indptr, taps, sources in neighbours(sites, reached, sizes, window):
             inputs, out_rows = (indptr, taps, sources, *shared), as_operand(out)[rows]
             if by_taps:
@@ -280,24 +278,6 @@ def _direct(
     fill = bias if targets is None else None
     y = Block(shape, tuple(range(x.ndim)), out, row_ids=reached, fill=fill, entries=entries)
     return y, any(has_nan for _, has_nan in counts)
-
-
-def _pack(weight: Array, groups: int, lanes: int) -> tuple[Array, Array]:
-    """(tap, C / groups, K) weights as panels of `lanes` filters, and each panel's first channel.
-
-    A panel spans the channels of all its filters' groups, with zeros where a filter reads none.
-    """
-    taps, per_group, filters = weight.shape
-    panel, lane = np.divmod(np.arange(filters), lanes)
-    group_first = np.arange(filters) // (filters // groups) * per_group
-    span = int((group_first - group_first[panel * lanes]).max()) + per_group
-    first_channels = np.minimum(group_first[::lanes], groups * per_group - span)
-    shape = (len(first_channels), taps, span, lanes)
-    what = "A dense copy of the filters"
-    panels = aligned(math.prod(shape), weight.dtype, what, zeros=True).reshape(shape)
-    channel = (group_first - first_channels[panel]) + np.arange(per_group)[:, None]
-    panels.swapaxes(0, 1)[:, panel, channel, lane] = weight
-    return panels, first_channels
 
 
 def _filter_matrix(weight: Block, groups: int) -> Block:

@@ -15,11 +15,37 @@ from dsparse_blocks.kernels.base.lanes import (
     count_bits,
     differing,
     load,
+    no_lanes,
     store,
 )
 
 # This many sites share each load of a weight. At two registers each, they fit AVX2's sixteen.
 SITES_AT_ONCE = 6
+
+
+@inlined
+def sort_by_tap(
+    indptr: Array,
+    taps: Array,
+    sites: Array,
+    top: int,
+    bottom: int,
+    out_ends: Array,
+    out_sites: Array,
+    out_targets: Array,
+) -> None:
+    """List the pairs of rows top:bottom by tap, and then by row. A tap's end at out_ends[tap]."""
+    for tap in range(len(out_ends)):
+        out_ends[tap] = 0
+    for p in range(indptr[top], indptr[bottom]):
+        out_ends[at(taps[at(p)] + 1)] += 1
+    for tap in range(len(out_ends) - 1):
+        out_ends[tap + 1] += out_ends[tap]
+    for o in range(top, bottom):
+        for p in range(indptr[at(o)], indptr[at(o + 1)]):
+            slot = at(out_ends[at(taps[at(p)])])
+            out_ends[at(taps[at(p)])] += 1
+            out_sites[slot], out_targets[slot] = sites[at(p)], o
 
 
 @inlined
@@ -70,6 +96,55 @@ def add_tap(
         store(out, targets[q3] * filters + left, y3, count)
         store(out, targets[q4] * filters + left, y4, count)
         store(out, targets[q5] * filters + left, y5, count)
+
+
+@inlined
+def add_outer_products(
+    sites: Array,
+    targets: Array,
+    features: Array,
+    gradient: Array,
+    run: tuple[int, int, int, int, int],
+    width: Width,
+    out: Array,
+) -> None:
+    """out[tap, c, k] += sum over q of features[sites[q], first + c] * gradient[targets[q], k]
+
+    For start <= q < stop, where `run` is (start, stop, first, panel, tap).
+    """
+    start, stop, first, panel, tap = run
+    _, window, span, _ = out.shape
+    lanes, filters, last = len(width), gradient.shape[1], span - 1
+    left, row = panel * lanes, (panel * window + tap) * span
+    count = min(lanes, filters - left)
+    for c in range(0, span, 6):
+        # A short final batch repeats its last channel, whose further sums are dropped.
+        c0, c1, c2 = at(first + c), at(first + min(c + 1, last)), at(first + min(c + 2, last))
+        c3, c4 = at(first + min(c + 3, last)), at(first + min(c + 4, last))
+        c5 = at(first + min(c + 5, last))
+        w0 = w1 = w2 = w3 = w4 = w5 = no_lanes(out, width)
+        for q in range(start, stop):
+            j = at(sites[at(q)])
+            values = load(gradient, targets[at(q)] * filters + left, width, count)
+            w0 = add_scaled(w0, features[j, c0], values)
+            w1 = add_scaled(w1, features[j, c1], values)
+            w2 = add_scaled(w2, features[j, c2], values)
+            w3 = add_scaled(w3, features[j, c3], values)
+            w4 = add_scaled(w4, features[j, c4], values)
+            w5 = add_scaled(w5, features[j, c5], values)
+        _add_row(out, row + c, w0, width, True)
+        _add_row(out, row + c + 1, w1, width, c + 1 < span)
+        _add_row(out, row + c + 2, w2, width, c + 2 < span)
+        _add_row(out, row + c + 3, w3, width, c + 3 < span)
+        _add_row(out, row + c + 4, w4, width, c + 4 < span)
+        _add_row(out, row + c + 5, w5, width, c + 5 < span)
+
+
+@inlined
+def _add_row(out: Array, row: int, sums: Any, width: Width, exists: bool) -> None:
+    if exists:
+        lanes = len(width)
+        store(out, row * lanes, add_lanes(load(out, row * lanes, width, lanes), sums), lanes)
 
 
 @inlined

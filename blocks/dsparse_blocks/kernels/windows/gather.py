@@ -6,13 +6,20 @@ under each tap ascend with the outputs, and moving pointers stand in for a hash 
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
 from dsparse_blocks.kernels.base.lanes import Width, add_lanes, add_scaled, load, no_lanes, store
-from dsparse_blocks.kernels.windows.channels import SITES_AT_ONCE, add_tap, finish
+from dsparse_blocks.kernels.windows.channels import (
+    SITES_AT_ONCE,
+    add_outer_products,
+    add_tap,
+    finish,
+    sort_by_tap,
+)
 
 # The rows of `geometry`, which has a column for each spatial axis.
 SIZE, OUTPUTS, STRIDE = range(3)
 
-# How many outputs' sums stay in the first-level cache while all taps add to them.
-CACHED_OUTPUTS = 20 * SITES_AT_ONCE
+# How many outputs' sums stay in the second-level cache while all taps add to them.
+CACHED_OUTPUTS = 40 * SITES_AT_ONCE
+_CACHED_PAIRS = 64  # whose features stay in the first-level cache while all panels read them
 
 
 @kernel
@@ -165,32 +172,51 @@ def convolve_taps(
     entries = nans = 0
     for top in range(0, len(out), CACHED_OUTPUTS):
         bottom = min(top + CACHED_OUTPUTS, len(out))
-        for tap in range(window + 1):
-            work_ends[tap] = 0
-        for p in range(indptr[top], indptr[bottom]):
-            work_ends[at(taps[at(p)] + 1)] += 1
-        for tap in range(window):
-            work_ends[tap + 1] += work_ends[tap]
+        sort_by_tap(indptr, taps, sites, top, bottom, work_ends, sources, targets)
         for o in range(top, bottom):
-            for p in range(indptr[at(o)], indptr[at(o + 1)]):
-                slot = at(work_ends[at(taps[at(p)])])
-                work_ends[at(taps[at(p)])] += 1
-                sources[slot], targets[slot] = sites[at(p)], o
-
-        for panel in range(panels):
-            biases = load(bias, panel * lanes, width, lanes)
-            left, first = panel * lanes, first_channels[panel]
-            count, start = min(lanes, filters - left), 0
-            for o in range(top, bottom):
-                store(out, o * filters + left, no_lanes(bias, width), count)
-            for tap in range(window):
-                stop = work_ends[tap]
+            for left in range(0, filters, lanes):
+                store(out, o * filters + left, no_lanes(bias, width), min(lanes, filters - left))
+        for tap in range(window):
+            start, stop = work_ends[tap - 1] if tap else 0, work_ends[tap]
+            for panel in range(panels):
+                first = first_channels[panel]
                 add_tap(
                     sources, targets, start, stop, features, first, weights, panel, tap, width, out
                 )
-                start = stop
-            for o in range(top, bottom):
-                offset = o * filters + left
+        for o in range(top, bottom):
+            for left in range(0, filters, lanes):
+                offset, count = o * filters + left, min(lanes, filters - left)
+                biases = load(bias, left, width, lanes)
                 stats = finish(load(out, offset, width, count), biases, out, offset, count)
                 entries, nans = entries + stats[0], nans | stats[1]
     return entries, nans != 0
+
+
+@kernel
+def weight_gradient(
+    indptr: Array,
+    taps: Array,
+    sites: Array,
+    features: Array,
+    gradient: Array,
+    first_channels: Array,
+    width: Width,
+    work_ends: Array,
+    work_pairs: Array,
+    out: Array,
+) -> None:
+    """out[tap, c, k] += sum over rows o, and (tap, j) in them, of features[j, c] * gradient[o, k]
+
+    `out` is laid out as weights are. The work arrays are as for `convolve_taps`.
+    """
+    panels, window = out.shape[:2]
+    sources, targets = work_pairs[0], work_pairs[1]
+    for top in range(0, len(gradient), CACHED_OUTPUTS):
+        bottom = min(top + CACHED_OUTPUTS, len(gradient))
+        sort_by_tap(indptr, taps, sites, top, bottom, work_ends, sources, targets)
+        for tap in range(window):
+            for start in range(work_ends[tap - 1] if tap else 0, work_ends[tap], _CACHED_PAIRS):
+                stop = min(start + _CACHED_PAIRS, work_ends[tap])
+                for panel in range(panels):
+                    run = (start, stop, first_channels[panel], panel, tap)
+                    add_outer_products(sources, targets, features, gradient, run, width, out)

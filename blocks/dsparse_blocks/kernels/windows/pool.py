@@ -34,3 +34,17 @@ def sum_sites(
         if unlisted:
             for c in range(at(out.shape[1])):
                 out[o, c] += unlisted * fill[c]
+
+
+@kernel
+def max_gradient(
+    indptr: Array, sites: Array, features: Array, maxima: Array, gradient: Array, out: Array
+) -> None:
+    """out[j, c] += gradient[o, c], for the first j in row o that holds maxima[o, c] or NaN."""
+    for o in range(len(maxima)):
+        for c in range(at(out.shape[1])):
+            for p in range(indptr[o], indptr[o + 1]):
+                value = features[at(sites[at(p)]), c]
+                if (value == maxima[o, c]) | (value != value):
+                    out[at(sites[at(p)]), c] += gradient[o, c]
+                    break
