@@ -12,7 +12,7 @@ from bench import example_jobs, examples, speed
 
 SUITES = """
 loops formulas arrays jobs files huge splits scaling overhead estimates growth cliff traffic
-out_of_core modelled sweep startup examples
+out_of_core networks tiles modelled sweep startup examples
 """.split()
 _PACKAGES = """
 dask numba numpy scipy python-graphblas mkl sparse-dot-topn sparse spconv torch sparse-convolution

@@ -115,3 +115,14 @@ def layers() -> dict[str, Array]:
         )
         weights[f"{layer}.bias"] = rng.normal(0, 0.05, filters)
     return {name: array.astype("f4") for name, array in weights.items()}
+
+
+def strokes(count: int, side: int) -> ds.Tensor:
+    """A row for each square image, which holds one curve about three cells thick."""
+    rng, along = np.random.default_rng(0), np.linspace(0, 1, 3 * side)[:, None, None]
+    start, bend, end = rng.uniform(2, side - 3, (3, count, 2))
+    curves = (1 - along) ** 2 * start + 2 * along * (1 - along) * bend + along**2 * end
+    pen = np.indices((3, 3)).reshape(2, -1).T - 1
+    cells = (curves.round().astype(int)[..., None, :] + pen) @ [side, 1]
+    images = np.broadcast_to(np.arange(count)[:, None], cells.shape)
+    return ds.from_coo((images.ravel(), cells.ravel()), True, (count, side**2))

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -25,6 +26,7 @@ import hic
 import names
 import regrid
 import single_cell
+import strokes
 from bench.processes import measure
 
 pytestmark = pytest.mark.slow
@@ -308,3 +310,23 @@ def test_the_benchmark_counts_and_stops_a_whole_process_tree():
     assert usage.peak_bytes > 1e8 and usage.stopped_by == "memory"
     with pytest.raises(subprocess.SubprocessError, match="the cause"):
         measure([sys.executable, "-c", "raise SystemExit('the ' + 'cause')"], 1e9)
+
+
+def check_strokes(printed):
+    first, last, sites, before, after = map(
+        float, re.findall(r"\d[\d.]*", printed.replace(",", ""))
+    )
+    assert last < first / 3 and after < before / 3 and before < sites
+
+
+def test_strokes(tmp_path, capsys):
+    run(strokes, tmp_path, "--size", 300, "--steps", 60)
+    check_strokes(capsys.readouterr().out)
+
+
+def test_strokes_of_real_digits_on_a_cluster(tmp_path, data, cluster):
+    """As a command, since workers cannot import the model's class."""
+    file, address = data / "images" / "mnist_32x32_1200.mtx.gz", cluster.scheduler_address
+    words = [file, "--size", 300, "--steps", 60, "--scheduler", address, "--into", tmp_path]
+    command = [sys.executable, strokes.__file__, *map(str, words)]
+    check_strokes(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
