@@ -181,7 +181,9 @@ def cost_of(job: Job, cuts: Cuts, machine: Machine) -> Cost:
 
     is_brief = tasks <= 8 * machine.threads and job.seconds < _STEALING_SECONDS * machine.threads
     is_worth_moving = job.seconds > 4 * in_place * WIRE_BYTE
-    runs_anywhere = machine.on_cluster and tasks > 1 and is_brief and is_worth_moving
+    # Dask would crowd the tasks on the worker with a shared tile that outweighs their own inputs.
+    would_crowd = is_brief or shared * tasks > in_place > 0
+    runs_anywhere = machine.on_cluster and tasks > 1 and would_crowd and is_worth_moving
     moved += in_place * remote_share * runs_anywhere
 
     block_bytes = job.result_bytes * share(job.result_axes)

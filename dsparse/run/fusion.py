@@ -1,13 +1,16 @@
 """Running cheap steps in the task that makes their input."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dsparse.model.part import Key, Part, Source, digest
 
+Step = tuple[str, ...]
+
 _MAX_RECOMPUTED = 32  # steps in a chain that `recomputed` copies for a second pass
+_FINELY_CUT, _MAX_COSTLY = 8, 4  # tasks of a step, and costly steps in one task
 
 
 def input_keys(source: Source) -> Iterator[tuple[Key, bool]]:
@@ -22,11 +25,17 @@ def input_keys(source: Source) -> Iterator[tuple[Key, bool]]:
                 yield part.source.key, step.is_fusible
 
 
+def _step_of(source: Source) -> Step:
+    """What tells the tasks of one operation from another's. A name follows the first input."""
+    return source.key[0], *(part.source.key[0] for part in source.inputs[1:])
+
+
 def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
     """`parts`, which are all that `outputs` need, in groups that are each run as one task.
 
-    Only a group's last part is read outside the group. A group has at most one costly (not
-    fusible) step, so that costly steps still run in parallel.
+    Only a group's last part is read outside the group. A group has one costly (not fusible) part,
+    so that those still run in parallel. It may have one each of a few steps that are all finely
+    cut, whose blocks would otherwise wait for each other and travel between workers.
     """
     by_key = {part.source.key: part for part in parts}
     reads = {key: list(input_keys(part.source)) for key, part in by_key.items()}
@@ -37,19 +46,26 @@ def fused(parts: Sequence[Part], outputs: Sequence[Part]) -> list[list[Part]]:
     # The group that holds all of a key's consumers so far; None if the key needs a separate task.
     joins: dict[Key, Key | None] = {part.source.key: None for part in outputs}
     groups: dict[Key, list[Part]] = {}  # by the key of the last part
-    costly: set[Key] = set()  # the groups that have absorbed a costly step
+    costly: dict[Key, list[Step]] = defaultdict(list)  # those that each group has absorbed
+    sizes = Counter(key[0] for key in by_key)
+
+    def has_room(root: Key, source: Source) -> bool:
+        steps = [*costly[root], _step_of(source)]
+        are_fine = all(sizes[step[0]] >= _FINELY_CUT for step in steps)
+        return len(steps) == 1 or (are_fine and len(set(steps)) == len(steps) <= _MAX_COSTLY)
+
     slots: dict[Key, int] = {}  # of the groups that are pinned
     ready = [key for key in by_key if not waiting[key]]
     while ready:
         key = ready.pop()
         source, root = by_key[key].source, joins[key]
-        if root is None or source.function is None or (not source.is_fusible and root in costly):
+        if root is None or not source.function or not (source.is_fusible or has_room(root, source)):
             root = key
         if source.pin and slots.setdefault(root, source.pin.slot) != source.pin.slot:
             root, slots[key] = key, source.pin.slot
         groups.setdefault(root, []).append(by_key[key])
         if not source.is_fusible and root != key:
-            costly.add(root)
+            costly[root].append(_step_of(source))
         for child, is_cheap in reads[key]:
             joins[child] = root if is_cheap and joins.get(child, root) == root else None
             waiting[child] -= 1

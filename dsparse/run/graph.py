@@ -10,6 +10,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dsparse.model.part import Part, Source, gc_paused
 from dsparse.model.settings import rewrites_are_on
+from dsparse.run.allocator import reusing_freed_memory
 from dsparse.run.fusion import fused
 from dsparse.run.stragglers import as_task
 from dsparse_blocks.core.arrow import copy_arrow_buffers
@@ -33,7 +34,7 @@ process_limits.append(_worker_limit)
 
 def run(function: Callable[..., Any], *arguments: Any) -> Any:
     """Every task goes through here, so a worker has imported this module and its memory limit."""
-    with as_task():
+    with as_task(), reusing_freed_memory:
         result = function(*arguments)
         # What Dask keeps must not depend on a mapped file, which could change or be cut short.
         return copy_arrow_buffers(result) if isinstance(result, Block) else result

@@ -174,3 +174,16 @@ def test_a_slice_goes_before_a_selection_a_band_or_a_map():
     lower = np.tril(DENSE[[5, 0, 3]])
     expected = np.where(lower, lower + np.arange(8), 0)[1:, 1:]
     check(tensor, expected, "push a slice", ["in memory", "slice", "take", "band", "map_entries"])
+
+
+@pytest.mark.parametrize(("stripes", "tasks"), [(2, 6), (10, 10)])
+def test_finely_cut_products_share_the_task_that_joins_them(stripes, tasks):
+    rng = np.random.default_rng(0)
+    a, *weights = (rng.integers(1, 9, shape) * 1.0 for shape in [(40, 5), *[(5, 3)] * 3])
+    x = ds.asarray(a, chunks=(40 // stripes, -1)).persist()
+    u, v, w = (ds.matmul(x, weight, split="rows") for weight in weights)
+    joined = u * v - w
+    assert joined.explain().tasks == tasks
+    np.testing.assert_array_equal(
+        joined.to_numpy(), (a @ weights[0]) * (a @ weights[1]) - a @ weights[2]
+    )
