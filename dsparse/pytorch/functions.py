@@ -7,14 +7,10 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from dsparse.pytorch.sites import Link, Sites
+from dsparse.pytorch.threads import torch_threads
 from dsparse_blocks.core.dtypes import Array
-from dsparse_blocks.core.threads import IdleThreads
 from dsparse_blocks.windows import layers
 from dsparse_blocks.windows.neighbour_lists import NeighbourLists
-
-
-def torch_threads() -> IdleThreads:
-    return IdleThreads(torch.get_num_threads())
 
 
 def _array(tensor: Any) -> Array:

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 from dsparse.pytorch.core import SparseConvTensor
-from dsparse.pytorch.functions import torch_threads
 from dsparse.pytorch.observer import observer
 from dsparse.pytorch.sites import Kind, Link, Sites, described
+from dsparse.pytorch.threads import torch_threads
 from dsparse_blocks.windows.window import Window
 
 

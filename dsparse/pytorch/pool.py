@@ -7,10 +7,11 @@ import numpy as np
 
 from dsparse.api.windows.arguments import PerAxis, per_axis
 from dsparse.pytorch.core import ConvAlgo, SparseConvTensor
-from dsparse.pytorch.functions import Pool, torch_threads
+from dsparse.pytorch.functions import Pool
 from dsparse.pytorch.modules import SparseModule, WindowLayer, checked_sites
 from dsparse.pytorch.observer import refuse_if_tiled
 from dsparse.pytorch.sites import described
+from dsparse.pytorch.threads import torch_threads
 from dsparse_blocks.windows.neighbour_lists import NeighbourLists
 from dsparse_blocks.windows.window import Window
 

@@ -2,8 +2,7 @@
 
 import math
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -25,6 +24,7 @@ from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles
 from dsparse.pytorch.core import SparseConvTensor, require_channels_last
 from dsparse.pytorch.reach import Reach, reach_of
+from dsparse.pytorch.threads import torch_on_one_thread
 from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block, Box, box_shape
 from dsparse_blocks.core.dtypes import Array, DType, Shape
@@ -70,21 +70,6 @@ def _numpy_dtype(dtype: Any) -> DType:
     return np.dtype(torch.empty(0, dtype=dtype).numpy().dtype)
 
 
-@cache
-def _openmp() -> Any:
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
-
-
-@contextmanager
-def _threads_for_torch(is_alone: bool) -> Iterator[None]:
-    """Tiles that run side by side use one thread each. OpenMP's limit is the calling thread's."""
-    threads = torch.get_num_threads()  # a thread's first call sets that limit, so it comes first
-    with _openmp().limit(limits=threads if is_alone else 1):
-        yield
-
-
 def _run_tile(
     tile: Block,
     saved: Array,
@@ -104,7 +89,7 @@ def _run_tile(
     del tile, coords
     if not len(x.features):
         return Block.empty(box_shape(box), dtypes[1])
-    with torch.no_grad(), _threads_for_torch(is_alone):
+    with torch.no_grad(), nullcontext() if is_alone else torch_on_one_thread():
         y = pickle.loads(saved.data)(x)
     places, shape = y.indices.numpy() - [low for low, _ in box[:-1]], box_shape(box)
     is_kept = ((places >= 0) & (places < shape[:-1])).all(axis=1)

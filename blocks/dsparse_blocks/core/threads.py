@@ -20,12 +20,15 @@ from dsparse_blocks.core.dtypes import Array
 
 Result = TypeVar("Result")
 Span = tuple[int, int]
+# Another library's threads: runs a job on each of them, the caller included, and waits for all.
+Team = Callable[[Callable[[], None]], None]
 
 _MIN_SPAN_NANOSECONDS = 90_000  # a span must outlast waking a thread
 _FINE_SPAN_NANOSECONDS, _MAX_ROUNDS = 100_000, 4
 _ROW_ENTRIES = 6  # a row's mispredicted end takes as long as this many entries
 
 _helpers = ContextVar("dsparse_helpers", default=0)
+_team: ContextVar[Team | None] = ContextVar("dsparse_team", default=None)
 
 
 class IdleThreads:
@@ -39,6 +42,21 @@ class IdleThreads:
 
     def __exit__(self, *error: Any) -> None:
         _helpers.reset(self._token)
+
+
+class IdleTeam(IdleThreads):
+    """As `IdleThreads`, where they are those of `team`."""
+
+    def __init__(self, threads: int, team: Team | None) -> None:
+        self._threads, self._team = threads, team
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        self._team_token = _team.set(self._team)
+
+    def __exit__(self, *error: Any) -> None:
+        _team.reset(self._team_token)
+        super().__exit__()
 
 
 class _Pool:
@@ -123,9 +141,14 @@ def map_spans(function: Callable[[int, int], Result], spans: Sequence[Span]) -> 
             except caught as error:
                 outcomes.put(error)
 
-    for number in range(1, min(len(spans), helpers + 1)):
-        run_on_helper(run, number)
-    run(Exception)  # an interrupt does not wait for the others
+    if helpers and (team := _team.get()):
+        team(run)
+        if outcomes.qsize() < len(spans):  # an interrupt cannot pass through foreign code
+            raise KeyboardInterrupt
+    else:
+        for number in range(1, min(len(spans), helpers + 1)):
+            run_on_helper(run, number)
+        run(Exception)  # an interrupt does not wait for the others
     errors = [error for _ in spans if (error := outcomes.get())]
     work.clear()
     if errors:
