@@ -6,14 +6,13 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
+from dsparse_blocks.core.cgroups import Cgroup, limiting_cgroups
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 from dsparse_blocks.core.recycling import RECYCLED_FROM, recycled
 from dsparse_blocks.kernels.base.machine import CACHE_LINE
@@ -25,8 +24,6 @@ _UNCHECKED_BYTES = 32 << 20
 _USABLE = 0.95
 
 _ALIGNED_FROM = 1 << 18  # bytes, below which aligning takes longer than it saves
-
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 SMALLER_BLOCKS = "Use smaller chunks, a lower dsparse.task-memory, or workers with more memory."
 
@@ -56,13 +53,37 @@ def format_bytes(count: float) -> str:
 
 
 @cache
+def _physical_bytes() -> int:
+    return int(psutil.virtual_memory().total)
+
+
+@cache
+def _cgroups() -> list[Cgroup]:
+    return limiting_cgroups(_physical_bytes())
+
+
+def _resource_limits() -> dict[str, int]:
+    """Those that are set, each by psutil's name for what it bounds. Only Linux enforces them."""
+    if sys.platform != "linux":
+        return {}
+    import resource
+
+    limits = {
+        "vms": resource.getrlimit(resource.RLIMIT_AS)[0],
+        "data": resource.getrlimit(resource.RLIMIT_DATA)[0],
+    }
+    return {name: limit for name, limit in limits.items() if limit != resource.RLIM_INFINITY}
+
+
+def system_limits() -> dict[str, int]:
+    """Each limit on this process, by a name that is the same for all processes that share it."""
+    own = {f"{name} of {os.getpid()}": limit for name, limit in _resource_limits().items()}
+    return own | {str(group.folder): group.limit for group in _cgroups()}
+
+
 def total_bytes() -> int:
-    """The memory of this machine, or of the container that this process is in."""
-    limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
-    return int(min(limits))
+    """The memory of this machine, or the tightest of the system's limits on this process."""
+    return min([_physical_bytes(), *system_limits().values()])
 
 
 @cache
@@ -75,14 +96,10 @@ def available_bytes() -> int:
     used = _process(os.getpid()).memory_info()
     limits = [total_bytes(), psutil.virtual_memory().available + used.rss]
     limits += [limit for get_limit in process_limits if (limit := get_limit())]
-    room = min(limits) * _USABLE - used.rss
-    if sys.platform == "linux":
-        import resource
-
-        address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-        if address_space != resource.RLIM_INFINITY:
-            room = min(room, address_space - used.vms)
-    return int(max(room, 0))
+    rooms = [min(limits) * _USABLE - used.rss]
+    rooms += [group.limit * _USABLE - group.used_bytes() for group in _cgroups()]
+    rooms += [limit - getattr(used, name) for name, limit in _resource_limits().items()]
+    return int(max(min(rooms), 0))
 
 
 def fits(nbytes: float) -> bool:
