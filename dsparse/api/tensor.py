@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Generator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import dask.threaded
@@ -15,19 +15,21 @@ from dsparse.display.facts import tensor_text
 from dsparse.display.plan import Plan
 from dsparse.display.tensor_html import tensor_html
 from dsparse.engine.compute import compute_node, persist_node
-from dsparse.engine.planning import placed, plan_node, plan_to_run
+from dsparse.engine.handover import Handover, settle
+from dsparse.engine.planning import placed, plan_node
 from dsparse.interop import export, pickling
 from dsparse.io.write import write
 from dsparse.model.grid import Grid
+from dsparse.model.machine import default_client
 from dsparse.model.node import Node, bottom_up
-from dsparse.model.settings import rewrites_are_on
 from dsparse.nodes.arrays.transpose import transposed
 from dsparse.nodes.exchange.rechunk import Rechunk
 from dsparse.nodes.sources.resident import GridTemplate
 from dsparse.plan.chunks import KEEP, Chunks, parse_chunks
 from dsparse.run.graph import Graph
 from dsparse.run.progress import progress_bar
-from dsparse.run.queueing import exported_graph
+from dsparse.run.stragglers import writing
+from dsparse.run.workers import warn_of_versions
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 
@@ -47,7 +49,6 @@ class Tensor(ArrayLike):
         if not isinstance(node, Node):
             raise TypeError(f"To make a tensor from a {type(node).__name__}, use dsparse.asarray()")
         self._node = node
-        self._graph: tuple[Grid, bool, Graph] | None = None
 
     @property
     def shape(self) -> Shape:
@@ -293,7 +294,7 @@ class Tensor(ArrayLike):
         ...     path.read_text().split()
         ['i0,i1,value', '0,0,1.0', '1,1,1.0']
         """
-        with progress_bar("write", progress), placed([self._node], {}):
+        with progress_bar("write", progress), placed([self._node], {}), writing():
             write(self._node, path, format=format, overwrite=overwrite, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -308,18 +309,23 @@ class Tensor(ArrayLike):
     def _repr_html_(self) -> str:
         return tensor_html(self._node)
 
+    def __await__(self) -> Generator[Any, None, "Tensor"]:
+        """Under an asynchronous `Client`, wait for the persisted blocks and count them."""
+        yield from settle(self._node).__await__()
+        return self
+
+    @cached_property
+    def _handover(self) -> Handover:
+        return Handover(self._node)
+
     def __dask_graph__(self) -> Graph:
-        # Cached, since Dask asks several times for each compute.
-        grid, is_fusible = plan_node(self._node), rewrites_are_on()
-        if self._graph is None or self._graph[:2] != (grid, is_fusible):
-            self._graph = grid, is_fusible, exported_graph(plan_to_run(self._node).parts.values())
-        return self._graph[2]
+        return self._handover.graph()
 
     def __dask_keys__(self) -> list[Any]:
-        return [part.source.key for part in plan_node(self._node).parts.values()]
+        return [part.source.key for part in self._handover.grid().parts.values()]
 
     def __dask_tokenize__(self) -> Any:
-        template = GridTemplate(plan_node(self._node))
+        template = GridTemplate(self._handover.grid())
         return "dsparse", template.cuts, template.fine_cuts, template.dtype.str, template.cells
 
     @property
@@ -330,10 +336,13 @@ class Tensor(ArrayLike):
     __dask_scheduler__ = staticmethod(dask.threaded.get)
 
     def __dask_postcompute__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _from_blocks, (GridTemplate(plan_node(self._node)),)
+        # Dask asks for this whenever it is about to run the graph, and for nothing else.
+        if (client := default_client()) is not None:
+            warn_of_versions(client)
+        return _from_blocks, (GridTemplate(self._handover.grid()),)
 
     def __dask_postpersist__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        return _from_graph, (GridTemplate(plan_node(self._node)),)
+        return _from_graph, (GridTemplate(self._handover.grid()),)
 
 
 def _load_pickle(state: dict[str, Any]) -> Tensor:

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import dask
 
 from dsparse.engine.direct import run_directly
-from dsparse.engine.overflow import warn_of_memory
-from dsparse.engine.planning import MAX_LOCAL_BYTES, has_default_client, placed
+from dsparse.engine.planning import MAX_LOCAL_BYTES, lower_to_run, placed
 from dsparse.engine.reuse import plans, signature_of
-from dsparse.model.machine import client_of, current_machine, find_scheduler
+from dsparse.model.machine import client_of, current_machine, default_client, find_scheduler
 from dsparse.model.node import Node, bottom_up
 from dsparse.model.settings import rewrites_are_on
 from dsparse.nodes.arrays.indexing import Slice
@@ -22,7 +21,6 @@ from dsparse.rewrites.fusing import fuse
 from dsparse.rewrites.simplify import rewrite, simplify, simplify_together
 from dsparse.run import execute
 from dsparse.run.execute import Options, may_bypass_dask, require_cluster_room, require_room
-from dsparse.run.graph import build_graph
 from dsparse.run.warn import forget_warnings
 
 _SMALL_BYTES = 6 << 20
@@ -42,8 +40,7 @@ def compute_nodes(roots: Sequence[Node], options: Options) -> Computed:
 def _by_plan(roots: Sequence[Node], options: Options) -> Computed:
     with placed(roots, options):
         roots = _simplified(roots)
-        grids = [root.plan_as_written(options) for root in roots]
-        warn_of_memory(roots)
+        grids = lower_to_run(roots, options)
         require_room(grids, options)
         parts = [part for grid in grids for part in grid.parts.values()]
         values = iter(execute.evaluate(parts, options))
@@ -81,7 +78,7 @@ def _without_planning(roots: Sequence[Node], options: Options) -> Computed | Non
     if set(map(type, inputs)) != {InMemory} or any(map(_has_plan, roots)):
         return None
     nbytes = sum([node.local_bytes for node in inputs])
-    if (nbytes > MAX_LOCAL_BYTES or dask.get_annotations()) and has_default_client():
+    if (nbytes > MAX_LOCAL_BYTES or dask.get_annotations()) and default_client() is not None:
         return None
     if Slice in map(type, nodes) and any(map(_slices_a_result, nodes)):
         roots = [rewrite(root)[0] for root in roots]  # which may leave far less to do
@@ -121,22 +118,17 @@ def persist_node(node: Node, options: Options) -> Node:
     if is_local and not node.is_resident and (here := _without_planning([node], options)):
         return here.results[0]
     root = simplify(node)
-    grid = root.plan_as_written(options)
+    (grid,) = lower_to_run([root], options)
     parts = list(grid.parts.values())
     scheduler = execute.scheduler_for(parts, options)
     if (client := client_of(scheduler)) is None or not parts:
         return node if _is_in_memory(node) else _by_plan([node], options).results[0]
     require_cluster_room(grid, client)
-    warn_of_memory([root])
-    keys = [part.source.key for part in parts]
-    futures = execute.submit(scheduler, build_graph(parts), keys, {**options, "sync": False})
-    for future in futures:
-        if future.exception() is not None or future.cancelled():
-            future.result()  # raises the cause
-    persisted = OnWorkers(GridTemplate(grid), futures)
-    # A loop's vector: its real counts could hardly change a plan, and cost a second round trip.
-    is_small = math.prod(grid.shape) * grid.dtype.itemsize <= MAX_LOCAL_BYTES
-    if is_small and (len(grid.shape) < 2 or is_dense(grid)):
-        return Uncounted(persisted, grid)
-    persisted.plan_for(root.machine or current_machine(options))
-    return persisted
+    with execute.persisted(client, parts, options) as futures:
+        persisted = OnWorkers(GridTemplate(grid), futures)
+        # A loop's vector: its real counts could hardly change a plan, and cost a second round trip.
+        is_small = math.prod(grid.shape) * grid.dtype.itemsize <= MAX_LOCAL_BYTES
+        if is_small and (len(grid.shape) < 2 or is_dense(grid)):
+            return Uncounted(persisted)
+        persisted.plan_for(root.machine or current_machine(options))
+        return persisted

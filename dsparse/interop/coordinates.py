@@ -1,7 +1,9 @@
 """Coordinate lists: their checks, and the node that sends Dask arrays of them to their blocks."""
 
+import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from dsparse.plan.exchange import Producer, exchange
 from dsparse.plan.tile_exchange import JOINING_COPIES, SENDING_COPIES
 from dsparse.run.exchange.spool import Inbox
 from dsparse.run.execute import evaluate
+from dsparse.run.foreign import futures_in
 from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block, Box, box_shape, slab_shape
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
@@ -89,6 +92,7 @@ def _sample_chunk(shape: Shape, count: int, *axes: Array) -> Array:
 
 class FromLazyCoo(Node):
     op = "from coordinates"
+    may_sample = True
 
     def __init__(
         self,
@@ -117,6 +121,17 @@ class FromLazyCoo(Node):
                 )
             self.arrays.append(lazy)
 
+    @cached_property
+    def futures(self) -> Collection[Any]:
+        return [x for array in self.arrays for x in futures_in(array.__dask_graph__()).values()]
+
+    def without_queries(self) -> Node:
+        if not self.may_sample:
+            return self
+        node = copy.copy(self)
+        node.may_sample = False
+        return node
+
     def _sample(self, chunks: Sequence[Sequence[Part]], blocks: int) -> Sample | None:
         """Computes the coordinates of a few chunks. None unless they look like the others'."""
         count = min(len(chunks), _SAMPLED_CHUNKS)
@@ -144,7 +159,7 @@ class FromLazyCoo(Node):
         count = int(block_count(nbytes, machine))
         # Even cuts could put most entries in one block, which matters if no task can hold them all.
         is_large = total * listed * (1 + JOINING_COPIES) > max(machine.task_memory, _SAMPLED_FROM)
-        sample = self._sample(chunks, count) if is_large and shape else None
+        sample = self._sample(chunks, count) if is_large and shape and self.may_sample else None
         cuts = slab_cuts(shape, slab_shape(shape, -(-math.prod(shape) // count)))
         if sample is not None:
             cuts = tuple(balanced_cuts(sample, uncut(shape), order, count))

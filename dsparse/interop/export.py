@@ -16,7 +16,7 @@ from dask.task_spec import Task
 from dsparse.common.arguments import one_of
 from dsparse.common.extras import optional_module
 from dsparse.engine.compute import compute_nodes
-from dsparse.engine.planning import plan_to_run
+from dsparse.engine.handover import plan_without_waiting
 from dsparse.interop.arrow import names_to_write, to_table
 from dsparse.model.grid import Cuts, Grid, cell_shape, count_cells
 from dsparse.model.machine import current_machine, local_threads
@@ -258,7 +258,7 @@ def to_dask(node: Node, chunk_type: str) -> Any:
     if chunk_type == "scipy":
         _check_matrix(node.shape, "chunk_type='scipy'", (2,))
     meta = _as_chunk(Block.empty((0,) * len(node.shape), node.dtype), chunk_type)
-    grid = plan_to_run(node)
+    _, grid = plan_without_waiting(node)
     cuts = _dense_cuts(grid) if chunk_type == "numpy" else grid.fine_cuts or grid.cuts
     if (count := count_cells(cuts)) > MAX_BLOCKS:
         raise ValueError(f"The tensor has {count:,} chunks, too many for Dask; rechunk it first")

@@ -3,6 +3,8 @@
 import itertools
 import math
 import sys
+from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
 import dask
@@ -18,6 +20,7 @@ from dsparse.model.part import estimated_part, foreign_part, new_task, part_of_u
 from dsparse.model.statistics import Statistics
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunking
+from dsparse.run.foreign import futures_in
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.core.export import cast
@@ -30,7 +33,8 @@ def is_dask_array(obj: Any) -> bool:
 def graph_of(array: Any) -> tuple[str, dict[Any, Any]]:
     """The name of a Dask array's keys, and its optimised graph."""
     (optimised,) = dask.optimize(array)
-    return optimised.name, dict(optimised.__dask_graph__())
+    # Optimising drops the futures of a persisted array, and keeps only references to their keys.
+    return optimised.name, dict(optimised.__dask_graph__()) | futures_in(array.__dask_graph__())
 
 
 def chunk_to_block(chunk: Any, shape: Shape, dtype: DType) -> Block:
@@ -51,6 +55,10 @@ class FromDask(Node):
         super().__init__(chunking.shape, dtype)
         # A copy, since assigning to a Dask array changes it in place.
         self.array, self.chunking = array.copy(), chunking
+
+    @cached_property
+    def futures(self) -> Collection[Any]:
+        return list(futures_in(self.array.__dask_graph__()).values())
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         name, graph = graph_of(self.array)
@@ -79,6 +87,11 @@ class FromDelayed(Node):
     def __init__(self, value: Any, dtype: DType, chunking: Chunking) -> None:
         super().__init__(chunking.shape, dtype)
         self.key, self.graph, self.chunking = value.key, dict(value.__dask_graph__()), chunking
+        self.graph |= futures_in(self.graph)
+
+    @cached_property
+    def futures(self) -> Collection[Any]:
+        return list(futures_in(self.graph).values())
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, dtype, chunk = self.shape, self.dtype, foreign_part(self.key, self.graph)

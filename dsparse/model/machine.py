@@ -1,12 +1,10 @@
 """Where a plan will run: the scheduler, its threads and workers, and their memory."""
 
 import sys
-import time
-import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -16,6 +14,7 @@ import dask.multiprocessing
 import dask.system
 import dask.threaded
 
+from dsparse.model.cluster import roster_of
 from dsparse.model.settings import task_memory_setting
 from dsparse_blocks.core.memory import total_bytes
 
@@ -28,10 +27,10 @@ _TASK_SHARE = 1 / 5
 # keeps a job from file to file small, and larger pieces are no faster.
 _PIECE_BYTES = 256 << 20
 BLOCKS_PER_PIECE = 8  # a task reads several blocks and makes a larger one
-_WORKERS_FRESH_SECONDS = 2  # so that a loop does not ask the scheduler for its workers each round
+_OUTGROWN = 2  # a plan is made again once its cluster has this many times the threads
+_DEFAULT_CLIENT = None, "distributed", "dask.distributed"  # the settings that ask for it
 
 _is_local = ContextVar("dsparse_is_local", default=False)
-_workers: weakref.WeakKeyDictionary[Any, tuple[float, list[Any]]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Machine:
     task_memory: int  # bytes that one task may hold at its peak
     on_cluster: bool  # whether tasks run outside this process
     is_pool: bool = False  # they run in a pool of processes, which cannot talk to each other
+    is_assumed: bool = False  # the cluster has yet to get these workers
 
     @property
     def piece_bytes(self) -> int:
@@ -61,6 +61,23 @@ class Machine:
         is_automatic = self.task_memory == _automatic_task_memory(self.threads)
         return self.threads if is_automatic and not self.on_cluster else 1
 
+    def plans_suit(self, other: "Machine") -> bool:
+        """Whether a plan for this machine will do for `other`."""
+        if not (other.on_cluster and self.on_cluster):
+            return not other.on_cluster
+        if self.is_assumed or self.is_pool != other.is_pool:
+            return self == other
+        has_grown = other.threads >= _OUTGROWN * self.threads
+        return other.is_assumed or not (has_grown or other.task_memory < self.task_memory)
+
+    def still_growing(self) -> "Machine":
+        """For a cluster whose first workers have just come. With few tasks it would get no more."""
+        copies = -(-local_threads() // self.threads)
+        if copies == 1:
+            return self
+        workers, threads = self.workers * copies, self.threads * copies
+        return replace(self, workers=workers, threads=threads, is_assumed=True)
+
     def __str__(self) -> str:
         threads = f"{self.threads} thread{'s' * (self.threads != 1)}"
         if not self.on_cluster:
@@ -76,6 +93,13 @@ def find_scheduler(options: Mapping[str, Any]) -> Scheduler:
     """The scheduler that Dask would use, found without needlessly importing `distributed`."""
     if not is_scheduler_named(options) and (_is_local.get() or "distributed" not in sys.modules):
         return dask.threaded.get  # type: ignore[no-any-return]
+    # Dask's look-up refuses a client from within its event loop, where Dask also asks for graphs.
+    named = options.get("scheduler") or dask.config.config.get("scheduler")
+    if hasattr(named, "scheduler_info"):
+        return named.get  # type: ignore[no-any-return]
+    if named in _DEFAULT_CLIENT:
+        with suppress(KeyError, ValueError):
+            return sys.modules["distributed"].get_client().get  # type: ignore[no-any-return]
     return dask.base.get_scheduler(scheduler=options.get("scheduler")) or dask.threaded.get  # type: ignore[no-any-return]
 
 
@@ -101,12 +125,9 @@ def client_of(scheduler: Scheduler) -> Any:
     return owner if hasattr(owner, "scheduler_info") else None
 
 
-def _workers_of(client: Any) -> list[Any]:
-    asked_at, workers = _workers.get(client, (0, []))
-    if not workers or time.monotonic() - asked_at > _WORKERS_FRESH_SECONDS:
-        workers = list(client.scheduler_info()["workers"].values())
-        _workers[client] = time.monotonic(), workers
-    return workers
+def default_client() -> Any:
+    """The client that a call with no options would use, or None."""
+    return client_of(find_scheduler({}))
 
 
 def local_threads() -> int:
@@ -119,13 +140,9 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     scheduler = find_scheduler(options)
     setting = task_memory_setting()
     client = client_of(scheduler)
-    workers = _workers_of(client) if client else []
-    if workers:
-        thread_memory = min((w["memory_limit"] or total_bytes()) / w["nthreads"] for w in workers)
-        threads = sum(worker["nthreads"] for worker in workers)
-        return Machine(
-            len(workers), threads, setting or int(thread_memory * _TASK_SHARE), on_cluster=True
-        )
+    if client is not None and (capacity := roster_of(client).capacity):
+        task_memory = setting or int(capacity.thread_memory * _TASK_SHARE)
+        return Machine(capacity.workers, capacity.threads, task_memory, on_cluster=True)
 
     # A cluster that has no workers yet is taken to be like this machine.
     threads = options.get("num_workers") or local_threads()
@@ -133,4 +150,7 @@ def current_machine(options: Mapping[str, Any] | None = None) -> Machine:
     is_pool = scheduler is dask.multiprocessing.get
     on_cluster = client is not None or is_pool
     task_memory = setting or _automatic_task_memory(threads)
-    return Machine(threads if on_cluster else 1, threads, task_memory, on_cluster, is_pool)
+    workers = threads if on_cluster else 1
+    return Machine(
+        workers, threads, task_memory, on_cluster, is_pool, is_assumed=client is not None
+    )

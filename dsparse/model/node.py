@@ -1,12 +1,12 @@
 """A node: one operation of a tensor's expression."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dsparse.model.grid import Grid
-from dsparse.model.machine import Machine, client_of, current_machine, find_scheduler
+from dsparse.model.machine import Machine, current_machine
 from dsparse.model.part import gc_paused
 from dsparse.model.settings import task_memory_setting
 from dsparse_blocks.core.block import Block, long_axes
@@ -81,6 +81,15 @@ class Node:
         """For a resident node, an equal one whose grid has its blocks' real counts."""
         return self
 
+    @property
+    def futures(self) -> Collection[Any]:
+        """Those that the node itself holds, of data on a cluster."""
+        return ()
+
+    def without_queries(self) -> "Node":
+        """An equal node, with which a plan can be made without asking the workers anything."""
+        return self
+
     def absorbs(self, child: "Node") -> bool:
         """Whether this node can take the child's inputs in its place, as a join of joins can."""
         return False
@@ -90,25 +99,29 @@ class Node:
         assert self.grid is not None
         return self.grid
 
-    def _needs_plan(self, on_cluster: bool, task_memory: int | None) -> bool:
+    def _target(self, machine: Machine) -> Machine:
+        return replace(machine, task_memory=self.task_memory) if self.task_memory else machine
+
+    def _needs_plan(self, machine: Machine, setting: int | None) -> bool:
         if self.grid is None or self.machine is None:
             return self.grid is None
-        memory = self.task_memory or task_memory or self.machine.task_memory
-        return on_cluster > self.machine.on_cluster or memory != self.machine.task_memory
+        memory = self.task_memory or setting or self.machine.task_memory
+        is_resized = memory != self.machine.task_memory
+        return is_resized or not self.machine.plans_suit(self._target(machine))
 
     def plan_as_written(self, options: Mapping[str, Any] | None = None) -> Grid:
-        """The grid, without rewrites. Replans only on moving to a cluster or a new task memory."""
+        """The grid, without rewrites. An earlier one is kept if it suits the machine."""
         if self.grid is None or self.machine is not None:
-            on_cluster = client_of(find_scheduler(options or {})) is not None
-            if self._needs_plan(on_cluster, task_memory_setting()):
-                self.plan_for(current_machine(options))
+            machine = current_machine(options)
+            if self._needs_plan(machine, task_memory_setting()):
+                self.plan_for(machine)
         return self.planned
 
     @gc_paused()
     def plan_for(self, machine: Machine) -> None:
         setting = task_memory_setting()
-        for node in bottom_up([self], lambda node: node._needs_plan(machine.on_cluster, setting)):
-            target = replace(machine, task_memory=node.task_memory or machine.task_memory)
+        for node in bottom_up([self], lambda node: node._needs_plan(machine, setting)):
+            target = node._target(machine)
             stale, grid = node.grid, node.lower(target, *[child.planned for child in node.inputs])
             # Several threads may plan a node at once; all must go on with the same grid.
             if node.grid is stale:

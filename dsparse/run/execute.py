@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 import dask
+import dask.base
 import dask.callbacks
 import dask.local
 import dask.threaded
@@ -22,12 +23,15 @@ from dsparse.model.machine import (
 )
 from dsparse.model.part import Part, new_task, opaque_part
 from dsparse.run.blas import one_blas_thread
-from dsparse.run.graph import Graph, build_graph, count_tasks, is_future, keyed_parts
+from dsparse.run.foreign import bound, is_future
+from dsparse.run.futures import finished, gathered
+from dsparse.run.graph import Graph, build_graph, count_tasks, keyed_parts
 from dsparse.run.notice import listen_to
 from dsparse.run.progress import Bar, current_bar
 from dsparse.run.queueing import unqueued
-from dsparse.run.stragglers import as_run
+from dsparse.run.stragglers import as_run, is_writing
 from dsparse.run.threads import Schedule, data_of, is_small
+from dsparse.run.workers import prepare_workers
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.memory import available_bytes, fits, require, require_within, total_bytes
 from dsparse_blocks.core.recycling import recycling
@@ -35,24 +39,42 @@ from dsparse_blocks.core.recycling import recycling
 Options = Mapping[str, Any]
 
 _COMPUTE_ONLY_OPTIONS = ("scheduler", "optimize_graph", "traverse")  # schedulers do not take these
-# Large graphs are intended: they carry in-memory blocks, as scattered data dies with its worker.
-_QUIET_GRAPHS = {"distributed.admin.large-graph-warning-threshold": 2**62}
 _MAX_TOTALS = 1024
 _REMEDY = "A cluster with room for it can persist() it, and write() streams it to a store."
+
+
+def _any_future(parts: Sequence[Part]) -> Any:
+    foreign = {}
+    for part in keyed_parts(parts):
+        if part.source.future is not None:
+            return part.source.future
+        if part.source.graph is not None:
+            foreign[id(part.source.graph)] = part.source.graph
+    return next((x for graph in foreign.values() for x in graph.values() if is_future(x)), None)
 
 
 def scheduler_for(parts: Sequence[Part], options: Options) -> Scheduler:
     """The active scheduler, or that of the cluster which holds the inputs if none was named."""
     scheduler = find_scheduler(options)
-    if client_of(scheduler) is None and options.get("scheduler") is None:
-        for part in keyed_parts(parts):
-            if part.source.future is not None:
-                return part.source.future.client.get  # type: ignore[no-any-return]
+    if (client := client_of(scheduler)) is None:
+        future = _any_future(parts) if options.get("scheduler") is None else None
+        return scheduler if future is None else bound(future).client.get
+    if client.asynchronous and dask.config.get("admin.async-client-fallback", None):
+        return dask.base.get_scheduler(scheduler=client)  # type: ignore[no-any-return]
     return scheduler
 
 
-class WouldRunError(Exception):
-    """Tasks were about to run within `forbid_tasks`."""
+class WouldRunError(RuntimeError):
+    """Tasks were about to run within `forbid_tasks`, or to be awaited in a client's event loop."""
+
+
+def require_waiting(client: Any) -> None:
+    if client.asynchronous:
+        raise WouldRunError(
+            "This call would block the event loop of an asynchronous Client. Use `await "
+            "client.compute(tensor)` or `await client.persist(tensor)`, or make the call in a "
+            "thread, as `asyncio.to_thread` does."
+        )
 
 
 _may_run = ContextVar("dsparse_may_run", default=True)
@@ -80,24 +102,53 @@ def may_bypass_dask(options: Options) -> bool:
     )
 
 
-def submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options) -> list[Any]:
+def prepare_cluster(client: Any, options: Options) -> bool:
+    """As `prepare_workers`, if this thread may wait for the cluster."""
+    if not _may_run.get():
+        raise WouldRunError
+    require_waiting(client)
+    return prepare_workers(client, options)
+
+
+def _keywords(options: Options) -> dict[str, Any]:
+    return {name: options[name] for name in options if name not in _COMPUTE_ONLY_OPTIONS}
+
+
+def _task_keys(graph: Graph) -> list[Any]:
+    return [key for key, node in graph.items() if isinstance(node, Task | tuple)]
+
+
+def _for_cluster(client: Any, graph: Graph, keys: list[Any], options: Options) -> Graph:
+    prepare_cluster(client, options)
+    listen_to(client)
+    if (bar := current_bar()) is not None:
+        bar.expect(tasks := _task_keys(graph))
+        bar.follow(client, tasks, keys)
+    return unqueued(graph, keys)
+
+
+def persisted(
+    client: Any, parts: Sequence[Part], options: Options
+) -> AbstractContextManager[list[Any]]:
+    """The parts' futures, as `finished` gives them."""
+    keys = [part.source.key for part in parts]
+    graph = _for_cluster(client, build_graph(parts), keys, options)
+    return finished(client, graph, keys, _keywords(options))
+
+
+def _submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Options) -> list[Any]:
     if not _may_run.get():
         raise WouldRunError
     if scheduler is dask.threaded.get and may_bypass_dask(options) and is_small(graph):
-        return Schedule(graph, keys).run(data_of(graph), local_threads())
-    keywords = {name: options[name] for name in options if name not in _COMPUTE_ONLY_OPTIONS}
-    client, bar = client_of(scheduler), current_bar()
-    if bar is not None:
-        bar.expect(tasks := [key for key, node in graph.items() if isinstance(node, Task | tuple)])
-    if client is None:
-        if bar is not None:
-            keywords["callbacks"] = _callbacks_with_bar(bar, keywords.get("callbacks"))
-        return _run_here(scheduler, graph, keys, keywords)
-    listen_to(client)
-    if bar is not None:
-        bar.follow(client, tasks, keys)
-    with dask.config.set(_QUIET_GRAPHS):
-        return list(scheduler(unqueued(graph, keys), keys, **keywords))
+        with as_run() if is_writing() else nullcontext():
+            return Schedule(graph, keys).run(data_of(graph), local_threads())
+    keywords = _keywords(options)
+    if (client := client_of(scheduler)) is not None:
+        return gathered(client, _for_cluster(client, graph, keys, options), keys, keywords)
+    if (bar := current_bar()) is not None:
+        bar.expect(_task_keys(graph))
+        keywords["callbacks"] = _callbacks_with_bar(bar, keywords.get("callbacks"))
+    return _run_here(scheduler, graph, keys, keywords)
 
 
 def _callbacks_with_bar(bar: Bar, callbacks: Sequence[Any] | None) -> list[Any]:
@@ -107,9 +158,10 @@ def _callbacks_with_bar(bar: Bar, callbacks: Sequence[Any] | None) -> list[Any]:
 
 
 def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], keywords: Options) -> list[Any]:
-    for key, node in graph.items():
-        if is_future(node):
-            graph[key] = DataNode(key, node.result())
+    if held := [key for key, node in graph.items() if is_future(node)]:
+        require_waiting(client := bound(graph[held[0]]).client)
+        values = gathered(client, {key: graph[key] for key in held}, held, {})
+        graph |= {key: DataNode(key, value) for key, value in zip(held, values, strict=True)}
     if scheduler is not dask.threaded.get:
         return list(scheduler(graph, keys, **keywords))
     if count_tasks(graph) <= 1:
@@ -124,7 +176,7 @@ def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:
     values = {}
     if pending:
         graph, keys = build_graph(pending), [part.source.key for part in pending]
-        results = submit(scheduler_for(pending, options), graph, keys, options)
+        results = _submit(scheduler_for(pending, options), graph, keys, options)
         values = dict(zip(keys, results, strict=True))
     return [part.view(values.get(part.source.key, part.source.value)) for part in parts]
 

@@ -2,16 +2,17 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-import dask.optimization
 from dask.task_spec import DataNode, List, Task, TaskRef
 
 from dsparse.model.part import Part, Source, gc_paused
 from dsparse.model.settings import rewrites_are_on
+from dsparse.run.foreign import culled
 from dsparse.run.fusion import fused
 from dsparse.run.stragglers import as_task
+from dsparse.run.versions import mismatch, own_version
 from dsparse_blocks.core.arrow import copy_arrow_buffers
 from dsparse_blocks.core.block import Block, Order
 from dsparse_blocks.core.memory import process_limits
@@ -31,12 +32,36 @@ def _worker_limit() -> int | None:
 process_limits.append(_worker_limit)
 
 
-def run(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Every task goes through here, so a worker has imported this module and its memory limit."""
-    with as_task():
-        result = function(*arguments)
-        # What Dask keeps must not depend on a mapped file, which could change or be cut short.
-        return copy_arrow_buffers(result) if isinstance(result, Block) else result
+class _Runner:
+    """Every task goes through one, so a worker has imported this module and its memory limit.
+
+    It is pickled with the version of dsparse that made the task.
+    """
+
+    __name__ = "run"  # for Dask's logs
+
+    def __init__(self, version: str | None = None) -> None:
+        self.version = version
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.version and self.version != own_version():
+            raise mismatch("A worker", own_version(), self.version)
+        with as_task():
+            result = function(*arguments)
+            # What Dask keeps must not depend on a mapped file, which could change or be cut short.
+            return copy_arrow_buffers(result) if isinstance(result, Block) else result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _runner_from, (self.version or own_version(),)
+
+
+@cache
+def _runner_from(version: str) -> _Runner:
+    """Later versions must keep this name, or a mismatch would kill the worker that loads a task."""
+    return _Runner(version)
+
+
+run = _Runner()
 
 
 def reference(part: Part) -> Any:
@@ -146,12 +171,8 @@ def build_graph(outputs: Iterable[Part]) -> Graph:
         else:
             graph[source.key] = DataNode(source.key, source.value)
     for foreign, keys in borrowed.values():
-        graph = dask.optimization.cull(foreign, keys)[0] | graph
+        graph = culled(foreign, keys) | graph
     return graph
-
-
-def is_future(node: Any) -> bool:
-    return hasattr(node, "client") and isinstance(node, TaskRef)
 
 
 def count_tasks(graph: Graph) -> int:

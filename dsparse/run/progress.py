@@ -15,7 +15,7 @@ _BAR_WIDTH = 24  # characters
 _TICK_SECONDS = 0.1  # the shortest pause between redraws
 _POLL_TIMEOUT_SECONDS = 2
 _POLL_BACKOFF = 10  # the pause after polling a scheduler, as a multiple of the time that poll took
-_UNFINISHED = ("waiting", "queued", "no-worker", "processing", "erred")  # Dask's task states
+UNFINISHED = ("waiting", "queued", "no-worker", "processing", "erred")  # Dask's task states
 
 _current: ContextVar["Bar | None"] = ContextVar("dsparse_progress", default=None)
 
@@ -85,7 +85,7 @@ class Bar:
             status, keys = client.scheduler.get_task_status, [*pending, *outputs]
             states = client.sync(status, keys=keys, callback_timeout=_POLL_TIMEOUT_SECONDS)
             if all(states[key] for key in outputs):  # else the graph has not arrived, or is gone
-                self.finish(key for key in pending if states[key] not in _UNFINISHED)
+                self.finish(key for key in pending if states[key] not in UNFINISHED)
 
     def _draw(self, ending: str | None = None) -> None:
         done, total = len(self._finished), len(self._expected) + self._reserved

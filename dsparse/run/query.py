@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from dsparse.model.part import Part
-from dsparse.run.execute import evaluate, summary_task
+from dsparse.run.execute import evaluate, require_waiting, summary_task
 from dsparse_blocks.core.block import Order
 
 Query = tuple[Any, Order | None, tuple[Any, ...]]  # a block's key, its transpose, the arguments
@@ -35,6 +35,7 @@ def query_blocks(
             results[n] = function(part.view(part.source.function(*part.source.arguments)), *args)
     futures = [part.source.future for part in parts if part.source.future is not None]
     if 0 < len(futures) <= _MAX_DIRECT_QUERIES:
+        require_waiting(futures[0].client)
         # `Client.run` takes a tenth of a task's time, and never moves the block to another worker.
         queries = [(part.source.key, part.axes, args) for part, args in pairs]
         replies = futures[0].client.run(_query_worker, function, queries, on_error="ignore")

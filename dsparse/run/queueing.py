@@ -15,7 +15,8 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dask.utils import key_split
 
 from dsparse.model.part import Part, digest
-from dsparse.run.graph import Graph, build_graph, is_future
+from dsparse.run.foreign import is_future
+from dsparse.run.graph import Graph, build_graph
 
 _MAX_BUNDLE_BYTES = 4 << 20
 _MANY_CONSUMERS = 8

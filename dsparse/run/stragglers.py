@@ -1,6 +1,7 @@
-"""When a task fails, hold the error back until Dask's other threads have finished their tasks.
+"""When a task fails, hold the error back until the other threads have finished their tasks.
 
-Otherwise they would still be reading or writing files that the caller goes on to change.
+Otherwise they would still be reading or writing files that the caller goes on to change. An
+interrupt is held back only during a write, and a second one ends that wait.
 """
 
 import threading
@@ -13,12 +14,27 @@ from contextvars import ContextVar
 class _Run:
     def __init__(self) -> None:
         self.changed = threading.Condition()  # guards the other two, and signals a task's end
-        self.tasks = 0  # running now
+        self.threads: list[int] = []  # that are running a task now
         self.has_failed = False
 
 
 # Dask's threads inherit the context of the thread that submitted the task.
 _current: ContextVar[_Run | None] = ContextVar("run", default=None)
+_is_writing = ContextVar("dsparse_is_writing", default=False)
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """Tasks make files, which the caller removes after any failure. So they must have ended."""
+    token = _is_writing.set(True)
+    try:
+        yield
+    finally:
+        _is_writing.reset(token)
+
+
+def is_writing() -> bool:
+    return _is_writing.get()
 
 
 @contextmanager
@@ -26,10 +42,11 @@ def as_run() -> Iterator[None]:
     token = _current.set(run := _Run())
     try:
         yield
-    except Exception:
+    except BaseException as error:
         with run.changed:
             run.has_failed = True
-            run.changed.wait_for(lambda: not run.tasks)
+            if isinstance(error, Exception) or is_writing():
+                run.changed.wait_for(lambda: set(run.threads) <= {threading.get_ident()})
         raise
     finally:
         _current.reset(token)
@@ -45,10 +62,10 @@ def _counted_in(run: _Run) -> Iterator[None]:
     with run.changed:
         if run.has_failed:
             raise CancelledError
-        run.tasks += 1
+        run.threads.append(threading.get_ident())
     try:
         yield
     finally:
         with run.changed:
-            run.tasks -= 1
+            run.threads.remove(threading.get_ident())
             run.changed.notify_all()

@@ -9,7 +9,8 @@ import scipy.sparse as sp
 from reference import assert_same
 
 import dsparse as ds
-from dsparse.model import machine
+from dsparse.model import cluster
+from dsparse.run.workers import prepare_workers
 
 MATRIX = sp.random_array((3000, 3000), density=0.01, format="csr", rng=0).ceil()
 
@@ -18,6 +19,7 @@ MATRIX = sp.random_array((3000, 3000), density=0.01, format="csr", rng=0).ceil()
 def sent(default_client, monkeypatch):
     """What the client is asked to do: a graph's size in bytes, or another call's name."""
     calls = []
+    prepare_workers(default_client, {})  # once for each client, before its first graph
 
     def record(name, describe):
         original = getattr(type(default_client), name)
@@ -67,7 +69,7 @@ def test_options_and_annotations_are_for_the_workers(sent):
 def test_a_loop_over_a_persisted_matrix_sends_one_small_graph_a_round(
     frontier, sent, default_client, monkeypatch
 ):
-    monkeypatch.setattr(machine, "_WORKERS_FRESH_SECONDS", 1000)
+    monkeypatch.setattr(cluster, "_FRESH_SECONDS", 1000)
     a = ds.asarray(MATRIX, chunks=(1500, -1)).persist()
     monkeypatch.setattr(default_client, "scheduler_info", None)
     expected = (np.arange(3000) < (100 if frontier else 3000)) * 1.0

@@ -17,7 +17,7 @@ from typing import IO, Any, Self
 import numpy as np
 
 from dsparse.engine.compute import persist_node
-from dsparse.engine.planning import plan_to_run
+from dsparse.engine.planning import plan_node, plan_to_run
 from dsparse.io.store import tensors as store
 from dsparse.model.grid import Grid
 from dsparse.model.machine import client_of, current_machine
@@ -28,6 +28,7 @@ from dsparse.plan.chunks import MAX_BLOCKS
 from dsparse.plan.tiles import cut_tiles
 from dsparse.run.exchange.spill import temporary_folder
 from dsparse.run.execute import evaluate, scheduler_for
+from dsparse.run.futures import release
 from dsparse.run.progress import reserve_tasks
 from dsparse_blocks.core.block import Block, Box, box_shape, boxes, slab_shape, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array
@@ -74,7 +75,7 @@ class Pieces:
     def __enter__(self) -> Self:
         with ExitStack() as cleanup:
             self.node = self._computed(self.node, cleanup)
-            self.grid = plan_to_run(self.node)
+            self.grid, self.machine = plan_to_run(self.node), current_machine()
             self.nnz = sum(part.nnz for part in self.grid.parts.values())
             self._cleanup = cleanup.pop_all()
         return self
@@ -83,13 +84,15 @@ class Pieces:
         self._cleanup.close()
 
     def _computed(self, node: Node, cleanup: ExitStack) -> Node:
-        grid = plan_to_run(node)
+        grid = plan_node(node)
         parts = list(grid.parts.values())
         is_stored = isinstance(node, store.Stored) and all(part.summary for part in parts)
         if node.is_resident or is_stored:
             return node
         if client_of(scheduler_for(parts, {})) or grid.nbytes <= self.machine.piece_bytes / 2:
-            return persist_node(node, {})
+            persisted = persist_node(node, {})
+            cleanup.callback(release, persisted.futures)
+            return persisted
         # Beside a local draft, the store is on the same disk and is swept with it after a kill.
         parent = self.folder or temporary_folder()
         temporary = TemporaryDirectory(prefix="dsparse-", dir=parent, ignore_cleanup_errors=True)

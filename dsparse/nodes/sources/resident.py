@@ -1,8 +1,7 @@
 """Nodes whose blocks already exist, in this process or on a cluster."""
 
 import math
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,13 +17,12 @@ from dsparse.model.part import (
     fresh_name,
     in_memory_part,
     opaque_part,
-    part_of_unknown_size,
     summarized_part,
 )
 from dsparse.model.statistics import SiteBoxes, Statistics
 from dsparse.plan.chunks import Chunking, Chunks, parse_chunks
 from dsparse.plan.tiles import are_too_fine
-from dsparse.run.graph import is_future
+from dsparse.run.foreign import bound, futures_in, is_future
 from dsparse.run.query import query_blocks
 from dsparse_blocks.core.block import Block, Order, inverse
 from dsparse_blocks.core.crop import crops_as_view, split
@@ -121,6 +119,10 @@ class GridTemplate:
         self.shape, self.dtype, self.cuts = grid.shape, grid.dtype, grid.cuts
         self.fine_cuts, self.site_boxes = grid.fine_cuts, grid.statistics.site_boxes
         self.cells = [(index, part.source.key, part.axes) for index, part in grid.parts.items()]
+        self._has_fill = grid.statistics.has_fill
+        self._estimates = [
+            (x.shape, x.order, x.entries, x.nbytes, x.bounds) for x in grid.parts.values()
+        ]
 
     def of_blocks(self, blocks: Sequence[Block]) -> InMemory:
         """A node of the computed blocks, which are in the order of the keys."""
@@ -145,6 +147,12 @@ class GridTemplate:
     def grid(self, parts: dict[Index, Part], statistics: Statistics) -> Grid:
         return Grid(self.shape, self.dtype, self.cuts, parts, statistics, fine_cuts=self.fine_cuts)
 
+    def estimated_grid(self, sources: Sequence[Source]) -> Grid:
+        """Of blocks that are known only by the estimates of the plan that made them."""
+        cells = zip(self.cells, sources, self._estimates, strict=True)
+        parts = {i: Part(source, *known, axes=axes) for (i, _, axes), source, known in cells}
+        return self.grid(parts, Statistics("at most", has_fill=self._has_fill))
+
     def source_shape(self, index: Index, axes: Order | None) -> Shape:
         shape = cell_shape(self.cuts, index)
         return shape if axes is None else tuple(shape[axis] for axis in inverse(axes))
@@ -157,18 +165,36 @@ def _viewed(part: Part, axes: Order | None) -> Part:
 class OnWorkers(Node):
     op = "persisted"
     is_resident = True
+    _counted: Grid | None = None  # the same for every machine
 
     def __init__(self, template: GridTemplate, futures: Sequence[Any]) -> None:
         super().__init__(template.shape, template.dtype)
         self.template, self._futures = template, futures
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_counted": None}
+
+    @property
+    def futures(self) -> Collection[Any]:
+        return self._futures
+
     def sources(self) -> list[Source]:
-        for future in self._futures:
-            if future.client is None:  # it was pickled
-                future.bind_client(sys.modules["distributed"].get_client())
-        return [Source(future.key, future=future) for future in self._futures]
+        return [Source(future.key, future=bound(future)) for future in self._futures]
+
+    def without_queries(self) -> Node:
+        template, keys = self.template, [future.key for future in self._futures]
+        if self._counted is not None:
+            template = GridTemplate(self._counted)
+            keys = [key for _, key, _ in template.cells]
+        node = FromGraph(template, keys, {future.key: future for future in self._futures})
+        node.is_finite = bool(self.is_finite) or self.dtype.kind not in "fc"
+        return node
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        self._counted = self._counted or self._count()
+        return self._counted
+
+    def _count(self) -> Grid:
         template, parts = self.template, {}
         unknown = list(map(opaque_part, self.sources()))
         summaries = query_blocks(unknown, summarize, [()] * len(unknown))
@@ -185,23 +211,26 @@ class Uncounted(Node):
     op = "persisted"
     is_resident = True
 
-    def __init__(self, persisted: OnWorkers, grid: Grid) -> None:
-        super().__init__(grid.shape, grid.dtype)
-        self._persisted, self._has_fill = persisted, grid.statistics.has_fill
-        self._estimates = [(x.shape, x.order, x.entries, x.nbytes) for x in grid.parts.values()]
+    def __init__(self, persisted: OnWorkers) -> None:
+        super().__init__(persisted.shape, persisted.dtype)
+        self._persisted = persisted
+
+    @property
+    def futures(self) -> Collection[Any]:
+        return self._persisted.futures
 
     def counted(self) -> Node:
         return self._persisted
 
+    def without_queries(self) -> Node:
+        return self._persisted.without_queries()
+
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        template = self._persisted.template
-        cells = zip(template.cells, self._persisted.sources(), self._estimates, strict=True)
-        parts = {i: Part(source, *counts, axes=axes) for (i, _, axes), source, counts in cells}
-        return template.grid(parts, Statistics("at most", has_fill=self._has_fill))
+        return self._persisted.template.estimated_grid(self._persisted.sources())
 
 
 class FromGraph(Node):
-    """The result of `dask.optimize` and the like. Nothing is known of its blocks."""
+    """Blocks that a graph will give, as after `dask.optimize`. A plan cannot look at them."""
 
     op = "graph"
 
@@ -209,8 +238,9 @@ class FromGraph(Node):
         self, template: GridTemplate, keys: Sequence[Key], graph: Mapping[Any, Any]
     ) -> None:
         super().__init__(template.shape, template.dtype)
-        parts = {}
-        for (index, _, axes), key in zip(template.cells, keys, strict=True):
-            source, shape = Source(key, graph=graph), template.source_shape(index, axes)
-            parts[index] = _viewed(part_of_unknown_size(source, shape, template.dtype), axes)
-        self.grid = template.grid(parts, Statistics("a guess"))
+        self._futures = futures_in(graph)
+        self.grid = template.estimated_grid([Source(key, graph=graph) for key in keys])
+
+    @property
+    def futures(self) -> Collection[Any]:
+        return self._futures.values()

@@ -13,6 +13,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from dask.context import thread_state
 
 from dsparse.run.exchange.spill import temporary_folder
 from dsparse.run.exchange.spool import Inbox, Mail, Spool
@@ -38,7 +39,9 @@ def open_route(name: str, spool_bytes: int, has_p2p_barrier: bool) -> Any:
     """A spool for this process's threads, a route between workers, or None for neither."""
     if not is_on_worker():
         return Spool(temporary_folder(), spool_bytes)
-    return load_p2p().PeerRoute(name) if has_p2p_barrier else None
+    # A task may run a graph on a scheduler of its own, whose barrier the cluster does not know.
+    is_cluster_task = "open-exchange" in str(getattr(thread_state, "key", ""))
+    return load_p2p().PeerRoute(name) if has_p2p_barrier and is_cluster_task else None
 
 
 def send(route: Any, producer: int, batches: Iterable[Batch]) -> Any:
