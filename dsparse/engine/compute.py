@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import dask
 
 from dsparse.engine.direct import run_directly
+from dsparse.engine.overflow import warn_of_memory
 from dsparse.engine.planning import MAX_LOCAL_BYTES, lower_to_run, placed
 from dsparse.engine.reuse import plans, signature_of
 from dsparse.model.machine import client_of, current_machine, default_client, find_scheduler
@@ -41,6 +42,7 @@ def _by_plan(roots: Sequence[Node], options: Options) -> Computed:
     with placed(roots, options):
         roots = _simplified(roots)
         grids = lower_to_run(roots, options)
+        warn_of_memory(roots)
         require_room(grids, options)
         parts = [part for grid in grids for part in grid.parts.values()]
         values = iter(execute.evaluate(parts, options))
@@ -124,6 +126,7 @@ def persist_node(node: Node, options: Options) -> Node:
     if (client := client_of(scheduler)) is None or not parts:
         return node if _is_in_memory(node) else _by_plan([node], options).results[0]
     require_cluster_room(grid, client)
+    warn_of_memory([root])
     with execute.persisted(client, parts, options) as futures:
         persisted = OnWorkers(GridTemplate(grid), futures)
         # A loop's vector: its real counts could hardly change a plan, and cost a second round trip.

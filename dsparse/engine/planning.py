@@ -48,7 +48,9 @@ def plan_to_run(node: Node) -> Grid:
         return plan_node(node)
     forget_warnings()
     with placed([node], {}):
-        return lower_to_run([simplify(node.counted())], {})[0]
+        (grid,) = lower_to_run(roots := [simplify(node.counted())], {})
+    warn_of_memory(roots)
+    return grid
 
 
 def lower_to_run(roots: Sequence[Node], options: Options) -> list[Grid]:
@@ -61,7 +63,6 @@ def lower_to_run(roots: Sequence[Node], options: Options) -> list[Grid]:
             for root in roots:
                 root.plan_for(machine.still_growing() if was_empty else machine)
             grids = [root.planned for root in roots]
-    warn_of_memory(roots)
     return grids
 
 

@@ -103,3 +103,11 @@ def test_a_task_takes_a_persisted_dask_array(client):
     array = da.from_array(DENSE, 60).persist()
     task = client.submit(lambda held: ds.asarray(held[0]).persist().to_numpy(), [array])
     assert_same(task.result(60), DENSE)
+
+
+def test_only_a_graph_that_the_cluster_runs_sends_between_workers(client):
+    graph = exchanged(stripes()).__dask_graph__()
+    (route,) = [key for key in graph if "open-exchange" in key[0]]
+    assert type(client.get(graph, route)).__name__ == "PeerRoute"
+    task = cloudpickle.dumps(graph[route])
+    assert client.submit(lambda: cloudpickle.loads(task)()).result(60) is None
