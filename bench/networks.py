@@ -49,7 +49,7 @@ def backbone(spconv: Any) -> Any:
     return spconv.SparseSequential(*(spconv.SparseSequential(*block) for block in blocks))
 
 
-def _forward(spconv: Any, model: Any, frame: tuple[Any, Any]) -> Any:
+def forward(spconv: Any, model: Any, frame: tuple[Any, Any]) -> Any:
     with torch.no_grad():
         return model(spconv.SparseConvTensor(*frame, _SHAPE, 1))
 
@@ -63,7 +63,7 @@ def _step(spconv: Any, model: Any, frame: tuple[Any, Any]) -> list[Any]:
     return [parameter.grad for parameter in model.parameters()]
 
 
-def _with_masks(model: Any, frame: tuple[Any, Any]) -> Callable[[], ds.Tensor]:
+def with_masks(model: Any, frame: tuple[Any, Any]) -> Callable[[], ds.Tensor]:
     """The same network in dsparse's own calls, where a mask stands for the active sites."""
     features, coords = frame[0].numpy(), frame[1].numpy().T
     blocks = [
@@ -84,7 +84,7 @@ def _with_masks(model: Any, frame: tuple[Any, Any]) -> Callable[[], ds.Tensor]:
                 sites = ds.max_pool3d(sites, conv.kernel_size, **window)
             y = ds.conv3d(x, weight, mask=sites, **window)
             x = ds.relu(ds.batch_norm(y, *statistics, eps=1e-3, layout="NDHWC")) * sites
-        return x.compute()
+        return x
 
     return run
 
@@ -105,7 +105,7 @@ def _rows(frame: tuple[Any, Any], rounds: int) -> Iterator[list[str]]:
     peer.ops.get_current_stream = lambda: 0  # its backward pass asks for a CUDA stream
     torch.manual_seed(0)
     theirs, ours = backbone(peer), backbone(dsparse.pytorch)
-    _on_one_thread(partial(_forward, peer, theirs, frame))  # gives batch norm real statistics
+    _on_one_thread(partial(forward, peer, theirs, frame))  # gives batch norm real statistics
     ours.load_state_dict(theirs.state_dict())
 
     def row(work: str, run: Any, check: Any, peer_run: Any, target: float) -> list[str]:
@@ -113,16 +113,16 @@ def _rows(frame: tuple[Any, Any], rounds: int) -> Iterator[list[str]]:
         we, they = race(contenders, 3 * rounds).values()
         return [work, str(we), str(they), f"{they.median / we.median:.2f}x", f"{target}x"]
 
-    infer = partial(_forward, peer, theirs.eval(), frame)
+    infer = partial(forward, peer, theirs.eval(), frame)
     expected = _on_one_thread(infer).dense().movedim(1, -1).numpy()
 
     def check_features(y: Any) -> None:
         actual = (y if isinstance(y, ds.Tensor) else y.to_tensor()).to_numpy()
         expect(np.allclose(actual, expected, atol=1e-3), "the features differ from spconv's")
 
-    forward = partial(_forward, dsparse.pytorch, ours.eval(), frame)
-    yield row("forward", forward, check_features, infer, 1.7)
-    yield row("with `ds.conv3d` and masks", _with_masks(ours, frame), check_features, infer, 1)
+    layers, masked = partial(forward, dsparse.pytorch, ours.eval(), frame), with_masks(ours, frame)
+    yield row("forward", layers, check_features, infer, 1.7)
+    yield row("with `ds.conv3d` and masks", lambda: masked().compute(), check_features, infer, 1)
 
     train = partial(_step, peer, theirs.train(), frame)
     gradients = _on_one_thread(train)

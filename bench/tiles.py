@@ -35,10 +35,10 @@ def _crop_error(model: Any, x: ds.Tensor, y: ds.Tensor, top: int, left: int) -> 
     with torch.no_grad():
         crop = x[:, top : top + _CROP, left : left + _CROP]
         expected = model(spconv.SparseConvTensor.from_tensor(crop)).dense(channels_first=False)
-    inner = [slice(_MARGIN * bool(start), _CROP - _MARGIN) for start in (top, left)]
-    actual = y[:, top : top + _CROP, left : left + _CROP].to_numpy()[0, *inner]
+    rows, columns = (slice(_MARGIN * bool(start), _CROP - _MARGIN) for start in (top, left))
+    actual = y[:, top : top + _CROP, left : left + _CROP].to_numpy()[0, rows, columns]
     expect(actual.any(), "a crop is empty")
-    return float(np.abs(actual - expected.numpy()[0, *inner]).max())
+    return float(np.abs(actual - expected.numpy()[0, rows, columns]).max())
 
 
 def _row(folder: Path) -> list[str]:

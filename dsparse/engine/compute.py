@@ -16,6 +16,7 @@ from dsparse.model.settings import rewrites_are_on
 from dsparse.nodes.arrays.indexing import Slice
 from dsparse.nodes.arrays.transpose import Transpose
 from dsparse.nodes.sources.resident import GridTemplate, InMemory, OnWorkers, Uncounted
+from dsparse.nodes.windows.conv import Conv
 from dsparse.plan.costs import PLANNING_SECONDS, SHARING_SECONDS
 from dsparse.plan.estimate import is_dense
 from dsparse.rewrites.fusing import fuse
@@ -86,7 +87,8 @@ def _without_planning(roots: Sequence[Node], options: Options) -> Computed | Non
         roots = [rewrite(root)[0] for root in roots]  # which may leave far less to do
         nodes = bottom_up(roots)
     # On small inputs, a look-up would cost more than the steps that a failed attempt wastes.
-    is_small = nbytes < _SMALL_BYTES
+    # A convolution makes small inputs large.
+    is_small = nbytes < _SMALL_BYTES and Conv not in map(type, nodes)
     if is_small and (results := run_directly(nodes, roots, SHARING_SECONDS)):
         return Computed(results, inputs)
     signature = signature_of(nodes, roots)

@@ -174,7 +174,7 @@ class _Inverse(SparseConvolution):
         groups: int = 1,
     ) -> None:
         options = {"groups": groups, "bias": bias, "indice_key": indice_key, "algo": algo}
-        super().__init__(in_channels, out_channels, kernel_size, name=name, **options)  # type: ignore[arg-type]
+        super().__init__(in_channels, out_channels, kernel_size, name=name, **options)
 
     def _link_of(self, x: SparseConvTensor, sites: Sites) -> Link:
         partner: Link | None = x.indice_dict.get(self.indice_key)

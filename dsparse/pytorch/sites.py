@@ -142,6 +142,6 @@ class Link:
 
 
 def described(window: Window) -> str:
-    kernel, stride, dilation, padding = map(list, window)
-    lows = [low for low, _ in padding]  # type: ignore[misc]
+    kernel, stride, dilation = map(list, window[:3])
+    lows = [low for low, _ in window.padding]
     return f"kernel_size={kernel}, stride={stride}, padding={lows}, dilation={dilation}"

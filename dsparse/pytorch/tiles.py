@@ -3,6 +3,7 @@
 import math
 import pickle
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -67,7 +68,8 @@ def map_tiles(model: Any, x: Any) -> Tensor:
 
 
 def _numpy_dtype(dtype: Any) -> DType:
-    return np.dtype(torch.empty(0, dtype=dtype).numpy().dtype)
+    empty: Array = torch.empty(0, dtype=dtype).numpy()
+    return empty.dtype
 
 
 def _run_tile(
@@ -125,17 +127,10 @@ class MappedTiles(Node):
         row_bytes = reach.sites * (self.shape[-1] * self.dtype.itemsize + 8)
         seconds = reach.multiplications * _MULTIPLICATION + reach.working_bytes * _HELD_BYTE
         axes, scratch = (0, *space, len(space) + 1), reach.working_bytes / max(row_bytes, 1)
-        options = {"scratch": scratch, "local_task": _TASK_SECONDS}
-        return Job(
-            self.shape,
-            [image],
-            splits,
-            work,
-            sites * seconds,
-            axes,
-            sites * max(row_bytes, 1),
-            **options,
-        )  # type: ignore[arg-type]
+        job = Job(
+            self.shape, [image], splits, work, sites * seconds, axes, sites * max(row_bytes, 1)
+        )
+        return replace(job, scratch=scratch, local_task=_TASK_SECONDS)
 
     def _aligned(self, cuts: Cuts) -> Cuts:
         """A cut between the sites of the coarsest layer has the narrowest halo."""

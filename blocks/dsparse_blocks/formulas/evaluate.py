@@ -19,6 +19,7 @@ from dsparse_blocks.core.memory import TooLargeError
 from dsparse_blocks.core.outer import broadcast
 from dsparse_blocks.formulas.chain import Chain
 from dsparse_blocks.formulas.operands import Operand, Product, in_full, slab_of, varied_axes
+from dsparse_blocks.formulas.sites import evaluate_by_rows, is_masked_by_rows
 from dsparse_blocks.formulas.support import Prover, is_sparse_array
 
 _FEW_CELLS = 1 << 14  # computing all of them takes less time than a proof
@@ -40,6 +41,8 @@ def evaluate(
         return apply(formula, [blocks[number] for number in arguments], shape, is_final)
     if 0 in shape:
         return Block.empty(shape, chain.dtype)
+    if not has_products and is_masked_by_rows(blocks, shape):
+        return evaluate_by_rows(chain, blocks, shape)
     if (joint := joint_shape([operand.shape for operand in operands])) != shape:
         return broadcast(evaluate(chain, operands, joint), shape)
     if (number := _structural_step(chain, operands, shape)) is not None:

@@ -20,6 +20,7 @@ from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import reorder, to_matrix
 from dsparse_blocks.core.rows import compress, drop_empty_rows, entry_rows, expand, take_rows
 from dsparse_blocks.core.sorting import sort_entries
+from dsparse_blocks.core.threads import even_spans, fine_span_count, map_spans
 from dsparse_blocks.kernels.base.lanes import width_for
 from dsparse_blocks.kernels.windows.gather import convolve_sites, convolve_taps
 from dsparse_blocks.kernels.windows.scatter import CACHED_SITES, scatter_sites
@@ -60,6 +61,8 @@ _MANY_CHANNELS, _FEW_TAPS = 8, 128
 # With few channels, the image is made dense once an output reads this many active sites on average:
 # finding them costs more than multiplying zeros. Counting only a few taps bounds the memory.
 _DENSE_FROM_READS, _MAX_COUNTED_TAPS = 1.2, 9
+
+_SPAN_OVERHEAD = 4  # a span of outputs runs this many times the Python of most passes' spans
 
 _WHAT = "A block of a convolution"
 
@@ -264,14 +267,22 @@ def _direct(
             reached = np.arange(math.prod(shape[:-1]))
         else:
             reached = reached_sites(sites, sizes, window)
-        out, counts = allocate((len(reached), filters), x.dtype, _WHAT), []
-        work = sorting_room(window.taps * by_taps)
-        for rows, indptr, taps, sources in neighbours(sites, reached, sizes, window):
-            inputs, out_rows = (indptr, taps, sources, *shared), as_operand(out)[rows]
-            if by_taps:
-                counts.append(convolve_taps(*inputs, *work, out_rows))
-            else:
-                counts.append(convolve_sites(*inputs, out_rows))
+        out = allocate((len(reached), filters), x.dtype, _WHAT)
+
+        def gather(first: int, stop: int) -> list[tuple[int, bool]]:
+            span, work = as_operand(out)[first:stop], sorting_room(window.taps * by_taps)
+            return [
+                convolve_taps(indptr, taps, sources, *shared, *work, span[rows])
+                if by_taps
+                else convolve_sites(indptr, taps, sources, *shared, span[rows])
+                for rows, indptr, taps, sources in neighbours(
+                    sites, reached[first:stop], sizes, window
+                )
+            ]
+
+        nanoseconds = len(reached) * (4 * window.taps + weight.nbytes * 0.001)
+        spans = even_spans(len(reached), fine_span_count(nanoseconds / _SPAN_OVERHEAD))
+        counts = [count for span_counts in map_spans(gather, spans) for count in span_counts]
     # The kernels count values that differ from the bias. Those are the entries if it is the fill.
     is_counted = bias is None or (targets is None and is_finite(bias))
     entries = sum(count for count, _ in counts) if is_counted else None

@@ -4,6 +4,8 @@ Weights are (taps, C / groups, K). Idle threads share the work, and no result de
 there are.
 """
 
+import math
+
 import numpy as np
 
 from dsparse_blocks.core.dtypes import INT64, Array, Shape
@@ -55,12 +57,14 @@ def weight_gradient(
     panels = Panels(shape, features.dtype, groups)
 
     def sum_span(first: int, stop: int) -> Array:
-        operands = (features, gradient[first:stop], panels.first_channels, panels.width)
-        total = panels.zeros()
-        gather.weight_gradient(*lists.rows(first, stop), *operands, *sorting_room(shape[0]), total)
+        total, work = panels.zeros(), sorting_room(shape[0])
+        pairs, rows = lists.rows(first, stop), gradient[first:stop]
+        gather.weight_gradient(
+            *pairs, features, rows, panels.first_channels, panels.width, *work, total
+        )
         return total
 
-    room = _MAX_SUMS_BYTES // (np.prod(panels.shape) * features.itemsize)
+    room = _MAX_SUMS_BYTES // (math.prod(panels.shape) * features.itemsize)
     count = int(min(_nanoseconds(lists, panels) // _SUM_NANOSECONDS, _MAX_SUMS, room))
     total, *others = map_spans(sum_span, lists.spans(max(count + count % 2, 1)))
     with np.errstate(all="ignore"):

@@ -1,13 +1,12 @@
 """Filters in the layout of the direct kernels: panels whose sums stay in registers."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, as_operand
 from dsparse_blocks.core.memory import aligned
-from dsparse_blocks.kernels.base.lanes import width_for
+from dsparse_blocks.kernels.base.lanes import Width, width_for
 from dsparse_blocks.kernels.windows.gather import CACHED_OUTPUTS
 
 
@@ -34,7 +33,7 @@ class Panels:
         what = "A dense copy of the filters"
         return aligned(math.prod(self.shape), self.dtype, what, zeros=True).reshape(self.shape)
 
-    def operands(self, weight: Array, bias: Array | None) -> tuple[Any, ...]:
+    def operands(self, weight: Array, bias: Array | None) -> tuple[Array, Array, Array, Width]:
         """A kernel's weights, first channels, bias and width."""
         packed, padded = self.zeros(), np.zeros(self.shape[0] * len(self.width), self.dtype)
         if self._is_full:  # a plain copy is several times as fast

@@ -37,6 +37,7 @@ from dsparse_blocks.formulas.evaluate import evaluate
 from dsparse_blocks.formulas.formula import formula_of
 from dsparse_blocks.formulas.invalid import evaluate_with_warning
 from dsparse_blocks.formulas.operands import with_products
+from dsparse_blocks.formulas.sites import is_masked_by_rows
 
 _FEW_CELLS = 1 << 18  # take little time even if all of them come to be stored
 _MAX_VECTOR_AT_HAND = 1 << 24  # cells of a vector that `explain` computes to look for odd values
@@ -65,6 +66,10 @@ def evaluate_and_warn(
 
 def apply_chain(blocks: Sequence[Block], chain: Chain, shape: Shape) -> Block:
     return evaluate_and_warn(chain, with_products(blocks, len(blocks) - chain.operands), shape)
+
+
+def _is_sparse_array(grid: Grid) -> bool:
+    return len(long_axes(grid.shape)) > 1 and not (is_dense(grid) or grid.statistics.has_fill)
 
 
 class Elementwise(Node):
@@ -99,7 +104,7 @@ class Elementwise(Node):
             elif block.fill is not None:
                 varied.update(long_axes(block.fill.shape))
         # What varies along one axis becomes the fill. Along more, it may have to be stored.
-        if varied:
+        if varied and not (len(varied) > 1 and is_masked_by_rows(blocks, shape)):
             size += math.prod(shape) if len(varied) > 1 else shape[varied.pop()]
         return unless_self_shared(size * INT64.itemsize * PASS_BYTE)
 
@@ -117,7 +122,8 @@ class Elementwise(Node):
         varied = {axis for x in plain if x.shape != self.shape for axis in long_axes(x.shape)}
         if len(varied.union(*fills.values())) < 2:
             return False
-        if not self.chain.is_likely_constant(zeros := set(spanning) - set(fills)):
+        masks = {n for n, x in enumerate(plain) if n not in spanning and _is_sparse_array(x)}
+        if not self.chain.is_likely_constant(zeros := set(spanning) - set(fills) | masks):
             return True
         at_hand = enumerate(map(_vector_at_hand, self.inputs[: len(plain)]))
         vectors = {n: dense_view(vector) for n, vector in at_hand if vector is not None}

@@ -23,12 +23,13 @@ from dsparse.nodes.windows.halos import (
     widened_site_boxes,
 )
 from dsparse.plan.choose import all_zeros, choose_cuts
-from dsparse.plan.costs import COPY_BYTE, TRANSPOSE_BYTE, Job, Operand, Split
+from dsparse.plan.costs import COPY_BYTE, SORT_ENTRY, TRANSPOSE_BYTE, Job, Operand, Split
 from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles, spans_of
 from dsparse_blocks.arrays.elementwise import is_all_finite
 from dsparse_blocks.core.block import Block, box_shape
 from dsparse_blocks.core.dtypes import INT64, Array, Shape, is_finite
+from dsparse_blocks.core.export import cast
 from dsparse_blocks.core.formats import DENSE_FROM
 from dsparse_blocks.windows.conv import GATHERED_SHARE, MAX_EXPANDED, Method, convolve, method_costs
 from dsparse_blocks.windows.map_filter import is_map
@@ -40,6 +41,9 @@ METHODS = ("direct", "im2col", "dense")
 _WORKING_IDS = 1  # ids held for each output site while the sites are found
 _REORDER_BYTES = 48  # for each entry, while an image is stored channels-last
 
+_SELF_SHARED_SECONDS = (
+    0.25  # as if every tap met a site; longer work is planned, to bound its memory
+)
 _TASK_SECONDS = 5e-4  # a task makes some 600 Python calls, which hold the GIL
 
 
@@ -90,6 +94,28 @@ class Conv(Node):
         super().__init__(shape, dtype, *terms, *([] if mask is None else [mask]))
         self.op, self.is_masked = f"conv{len(window.kernel)}d", mask is not None
         self.window, self.groups, self.method, self.split = window, groups, method, split
+
+    def seconds(self, *blocks: Block) -> float:
+        x, weight, mask = blocks[0], blocks[1], blocks[-1] if self.is_masked else None
+        has_fill = x.fill is not None or (mask is not None and mask.fill is not None)
+        if has_fill or self.split != "auto" or self.method or 0 in (*self.shape, *x.shape):
+            return math.inf
+        is_by_site = x.order[-1] == x.ndim - 1
+        sites = min(x.stored_rows, x.entries) if is_by_site else x.entries
+        counts = (sites, x.entries, self.shape[-1], weight.entries)
+        costs = method_costs(x.shape, *counts, self.window, self.groups, self.dtype)
+        seconds = (min(costs.values()) + x.entries * SORT_ENTRY * 1e9 * (not is_by_site)) * 1e-9
+        # Under a sparse mask the direct method shares its outputs among the idle threads.
+        if mask is None or mask.format == "dense" or mask.shape[:-1] != self.shape[:-1]:
+            return seconds
+        is_shared = is_by_site and mask.entries <= sites * self.window.taps
+        return 0 if is_shared and seconds < _SELF_SHARED_SECONDS else seconds
+
+    def run(self, *blocks: Block) -> Block:
+        x, weight, *bias = (cast(x, self.dtype) for x in blocks[: len(blocks) - self.is_masked])
+        offsets = bias[0] if bias and not bias[0].is_zero else None
+        mask = blocks[-1] if self.is_masked else None
+        return convolve(x, weight, offsets, self.window, self.groups, None, mask)
 
     def stores_fill(self, *inputs: Grid) -> bool:
         x, weight = inputs[:2]

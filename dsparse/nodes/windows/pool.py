@@ -17,10 +17,10 @@ from dsparse.nodes.windows.halos import (
     widened_site_boxes,
 )
 from dsparse.plan.choose import all_zeros, choose_cuts
-from dsparse.plan.costs import Job, Split
+from dsparse.plan.costs import Job, Split, unless_self_shared
 from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles
-from dsparse_blocks.core.block import box_shape
+from dsparse_blocks.core.block import Block, box_shape
 from dsparse_blocks.windows.pool import Averaging, pool
 from dsparse_blocks.windows.window import Window
 
@@ -38,6 +38,17 @@ class Pool(Node):
         super().__init__(shape, x.dtype, x)
         self.op = f"{'avg' if averaging else 'max'}_pool{len(window.kernel)}d"
         self.window, self.averaging = window, averaging
+
+    def seconds(self, *blocks: Block) -> float:
+        (x,), sizes = blocks, blocks[0].shape[1:-1]
+        may_be_empty = any(map(self.window.may_be_empty, range(len(sizes)), sizes))
+        if x.fill is not None or may_be_empty or 0 in self.shape:
+            return math.inf
+        growth = max(self.window.taps / math.prod(self.window.stride), 1)
+        return unless_self_shared(x.nbytes * growth * _POOLED_BYTE)
+
+    def run(self, *blocks: Block) -> Block:
+        return pool(blocks[0], self.window, self.averaging)
 
     def stores_fill(self, *inputs: Grid) -> bool:
         return has_spatial_fill(self.inputs[0])

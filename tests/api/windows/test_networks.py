@@ -3,12 +3,15 @@
 import dask
 import numpy as np
 import pytest
+import torch
 import windows
 from dask.callbacks import Callback
 from reference import assert_same
 
 import dsparse as ds
+import dsparse.pytorch
 import resnet18
+from bench import networks
 
 SAME = {"stride": (1, 1), "padding": [(1, 1)] * 2, "dilation": (1, 1)}
 
@@ -128,3 +131,38 @@ def test_a_crop_of_a_transposed_convolution_of_a_fill():
     )
     expected = np.kron(x[..., :4, :4].to_numpy(), w)
     assert_same(ds.conv_transpose2d(x, w, stride=2)[..., 1:8, 3:8], expected[..., 1:, 3:])
+
+
+@pytest.mark.parametrize("odd", [0, np.inf])
+@pytest.mark.parametrize("chunks", ["auto", (1, 40, 50, -1)])
+def test_layers_under_masks_of_sites(chunks, odd):
+    """The masks differ from the stored sites, and an infinite fill times zero is NaN."""
+    rng, shape = np.random.default_rng(0), (2, 90, 100, 8)
+    x, mask, other = (
+        rng.integers(-3, 4, (*shape[:-1], size)) * (rng.random((*shape[:-1], 1)) < 0.05) * 1.0
+        for size in (8, 1, 1)
+    )
+    offsets = np.append(rng.integers(-2, 3, 7), odd)
+    t, m, o = (ds.asarray(array, chunks=chunks).persist() for array in (x, mask, other + 1))
+    with np.errstate(invalid="ignore"):
+        for formula in (
+            lambda x, m, o: np.maximum(x + offsets, 0) * m,
+            lambda x, m, o: np.where(m != 0, x - offsets, x * o),
+            lambda x, m, o: (x + offsets) * o + m,
+        ):
+            expected = formula(x, mask, other + 1)
+            np.testing.assert_array_equal(formula(t, m, o).to_numpy(), expected)
+
+
+def test_a_backbone_with_masks_equals_its_sparse_layers():
+    rng = np.random.default_rng(0)
+    cells = np.unique(rng.integers(0, [1, 41, 60, 60], (4000, 4), np.int32), axis=0)
+    frame = torch.randn(len(cells), 4), torch.from_numpy(rng.permutation(cells))
+    model = networks.backbone(dsparse.pytorch)
+    networks.forward(dsparse.pytorch, model, frame)  # gives batch norm real statistics
+    expected = networks.forward(dsparse.pytorch, model.eval(), frame).to_tensor()
+    masked = networks.with_masks(model, frame)
+    assert abs(masked().compute() - expected).max() < 1e-3 < expected.max()
+    plan = (planned := masked()).explain()
+    assert not any(step.stores_fill for step in plan.steps)
+    assert abs(planned.compute() - expected).max() < 1e-3
