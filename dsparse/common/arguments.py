@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from dsparse_blocks.core.build import Duplicates
-from dsparse_blocks.core.dtypes import MAX_EXTENT, DType, Shape
+from dsparse_blocks.core.dtypes import MAX_EXTENT, DType, Shape, inexact_dtype
 
-DUPLICATE_RULES = ("sum", "max", "error")
+DUPLICATE_RULES = ("sum", "min", "max", "mean", "error")
 
 
 def integer(value: Any, name: str, minimum: int | None = None) -> int:
@@ -95,9 +95,18 @@ def boolean(value: Any, name: str) -> bool:
 def as_duplicates(duplicates: Any, dtype: DType | None = None) -> Duplicates:
     """Check the rule for repeated coordinates, and that it suits `dtype` if that is known."""
     one_of(duplicates, "duplicates", DUPLICATE_RULES)
-    if duplicates == "max" and dtype is not None and dtype.kind == "c":
-        raise TypeError(f"duplicates='max' needs values that have an order, not {dtype}")
+    if duplicates in ("min", "max") and dtype is not None and dtype.kind == "c":
+        raise TypeError(f"duplicates={duplicates!r} needs values that have an order, not {dtype}")
     return duplicates  # type: ignore[no-any-return]
+
+
+def merged_dtype(duplicates: str, given: DType, requested: DType | None) -> DType:
+    """The dtype of a tensor made of `given` values. Means of integers are float64."""
+    if requested is None:
+        return inexact_dtype(given) if duplicates == "mean" else given
+    if duplicates == "mean" and requested.kind not in "fc":
+        raise TypeError(f"duplicates='mean' needs a floating-point dtype, not dtype={requested}")
+    return requested
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:

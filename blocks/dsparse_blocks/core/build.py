@@ -1,7 +1,7 @@
 """Blocks from arrays as users have them: unsorted, with duplicates and zeros, not yet checked."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -15,8 +15,8 @@ from dsparse_blocks.core.memory import allocate, require
 from dsparse_blocks.core.sorting import sort_entries, sort_rows
 from dsparse_blocks.kernels.arrays.structure import CANONICAL, UNSORTED, row_order
 
-# "wrap" sums as NumPy does, where "sum" refuses an integer overflow.
-Duplicates = Literal["sum", "max", "error", "wrap"]
+# "wrap" sums as NumPy does, where "sum" refuses an integer overflow. "mean" needs floats.
+Duplicates = Literal["sum", "min", "max", "mean", "error", "wrap"]
 
 _BORROW = "asarray() can borrow instead, with copy=False."
 
@@ -118,21 +118,24 @@ def check_compressed(rows: int, columns: int, indptr: Array, indices: Array, dat
     return check_range(indices[:count], columns, "indices")
 
 
-def from_rows(coords: Sequence[Array], features: Array, shape: Shape) -> Block:
-    """From whole rows at coordinates known to be in range; repeated rows add. Shares memory."""
+def from_rows(
+    coords: Sequence[Array], features: Array, shape: Shape, duplicates: Duplicates = "sum"
+) -> Block:
+    """From whole rows at coordinates known to be in range. The block may share their memory."""
     if not features.size:
         return Block.empty(shape, features.dtype)
     row_ids = ravel(coords, shape[:-1], len(features))
+
+    def site_at(place: int) -> tuple[int, ...]:
+        return tuple(int(axis[0]) for axis in unravel(row_ids[[place]], shape[:-1]))
+
     if (row_ids[1:] <= row_ids[:-1]).any():
         ascending = np.argsort(row_ids, kind="stable")
         row_ids, features = row_ids[ascending], features[ascending]
         starts = run_starts(row_ids)
         if len(starts) < len(row_ids):
+            features = _merge_runs(features, starts, duplicates, site_at)
             row_ids = row_ids[starts]
-            features, overflow = _sum_runs(features, starts)
-            if overflow is not None:
-                row = tuple(int(axis[0]) for axis in unravel(row_ids[[overflow]], shape[:-1]))
-                raise _overflow_error(row, features.dtype)
     return reformat(Block(shape, tuple(range(len(shape))), features, row_ids=row_ids))
 
 
@@ -158,17 +161,35 @@ def _merge_duplicates(block: Block, duplicates: Duplicates) -> Block:
         coords = [*unravel(row, block.row_shape), indices[[place]]]
         return tuple(int(axis[0]) for axis in coords[: block.ndim])
 
-    if duplicates == "error":
-        repeated = cell_at(int(is_first.argmin()))
-        raise ValueError(f"coords holds {repeated} more than once, and duplicates='error'")
-    if duplicates == "max":
-        merged = np.maximum.reduceat(values, starts)
-    else:
-        merged, overflow = _sum_runs(values, starts)
-        if overflow is not None and duplicates == "sum":
-            raise _overflow_error(cell_at(starts[overflow]), values.dtype)
+    merged = _merge_runs(values, starts, duplicates, cell_at)
     indptr = np.searchsorted(starts, indptr)
     return block.replace(values=merged, indptr=indptr, indices=indices[starts])
+
+
+def _merge_runs(
+    values: Array, starts: Array, duplicates: Duplicates, cell_at: Callable[[int], tuple[int, ...]]
+) -> Array:
+    """One value for each run along the first axis. `cell_at` names a place in an error."""
+    if duplicates == "error":
+        repeated = cell_at(starts[(np.diff(starts, append=len(values)) > 1).argmax()])
+        raise ValueError(f"coords holds {repeated} more than once, and duplicates='error'")
+    if duplicates in ("min", "max"):
+        return (np.minimum if duplicates == "min" else np.maximum).reduceat(values, starts)
+    if duplicates == "mean":
+        return _average_runs(values, starts)
+    sums, overflow = _sum_runs(values, starts)
+    if overflow is not None and duplicates == "sum":
+        raise _overflow_error(cell_at(starts[overflow]), values.dtype)
+    return sums
+
+
+def _average_runs(values: Array, starts: Array) -> Array:
+    counts = np.diff(starts, append=len(values)).reshape(-1, *[1] * (values.ndim - 1))
+    with np.errstate(all="ignore"):
+        means = np.add.reduceat(values, starts, dtype=np.result_type(values, np.float64)) / counts
+    # Equal values have exactly that value as their mean, which a rounded sum can miss.
+    are_equal = np.logical_and.reduceat(values == values[starts].repeat(counts.ravel(), 0), starts)
+    return np.where(are_equal, values[starts], means.astype(values.dtype, copy=False))
 
 
 def _sum_runs(values: Array, starts: Array) -> tuple[Array, int | None]:

@@ -23,7 +23,7 @@ def from_arrow(
     *,
     columns: Sequence[str | int] | None = None,
     index_base: int = 0,
-    duplicates: Literal["sum", "max", "error"] = "sum",
+    duplicates: Literal["sum", "min", "max", "mean", "error"] = "sum",
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
@@ -62,7 +62,9 @@ def from_arrow(
         values = checked_cast(values, table_dtype if dtype is None else value_dtype(dtype))
     assert layout.shape is not None
     coord_arrays = coords or np.empty((0, len(values)), int)
-    return from_coo(coord_arrays, values, layout.shape, duplicates=duplicates, chunks=chunks)
+    return from_coo(
+        coord_arrays, values, layout.shape, duplicates=duplicates, dtype=dtype, chunks=chunks
+    )
 
 
 def _as_arrow(table: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import as_duplicates, as_shape
+from dsparse.common.arguments import as_duplicates, as_shape, merged_dtype
 from dsparse.interop.convert import as_numbers
 from dsparse.interop.coordinates import FromLazyCoo, check_in_range, check_lengths, checked_entries
 from dsparse.interop.from_dask import is_dask_array
@@ -23,14 +23,15 @@ def from_coo(
     values: Any,
     shape: int | Sequence[int],
     *,
-    duplicates: Literal["sum", "max", "error"] = "sum",
+    duplicates: Literal["sum", "min", "max", "mean", "error"] = "sum",
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
     """Return a tensor of `shape` with `values` at `coords`: lazy if either is a `dask.array`.
 
     coords, values: (ndim, n) or an array for each axis, in any order; n values or a scalar.
-    duplicates: "sum", "max" or "error". An integer sum that overflows raises.
+    duplicates: "sum", "min", "max", "mean" or "error". An integer sum that overflows raises, and
+        means of integers are float64.
     dtype, chunks: as in `asarray`.
 
     >>> ds.from_coo([[0, 1, 0], [2, 0, 2]], [1, 5, 1], shape=(2, 3)).to_numpy()
@@ -41,7 +42,7 @@ def from_coo(
     chunking, target = parse_chunks(chunks, sizes), None if dtype is None else value_dtype(dtype)
     axes = _coordinate_arrays(coords, len(sizes), sizes)
     values = values if is_dask_array(values) else as_numbers(values, "values", target)
-    out_dtype = value_dtype(values.dtype) if target is None else target
+    out_dtype = merged_dtype(duplicates, value_dtype(values.dtype), target)
     check_lengths(axes, values)
     as_duplicates(duplicates, out_dtype)
     if any(map(is_dask_array, (*axes, values))):

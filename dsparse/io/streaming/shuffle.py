@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dsparse.common.arguments import within_limits
+from dsparse.common.arguments import merged_dtype, within_limits
 from dsparse.io.common.entries import BATCH_BYTES, Outline, Reader, Span
 from dsparse.io.streaming import partitioning
 from dsparse.io.streaming.partitioning import Settings
@@ -62,7 +62,7 @@ class Shuffled(Node):
             shape = within_limits(reader.shape)
         except ValueError as error:
             raise ValueError(f"{reader.path}: {error}") from None
-        super().__init__(shape, reader.dtype if dtype is None else dtype)
+        super().__init__(shape, merged_dtype(reader.duplicates, reader.dtype, dtype))
         self.reader, self.outline, self.chunking = reader, outline, parse_chunks(chunks, shape)
 
     def _cuts(self, machine: Machine) -> tuple[Cuts, Sample | None]:

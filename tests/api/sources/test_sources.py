@@ -298,7 +298,7 @@ def test_a_corrupt_csr_is_refused(buffer, values, message):
         ),
         (lambda: ds.from_coo([[0], [0, 1]], 1, (2, 2)), ValueError, "different lengths"),
         (lambda: ds.from_coo([[0, 1]], [1], 2), ValueError, r"values has shape \(1,\)"),
-        (lambda: ds.from_coo([[0]], 1, 2, duplicates="min"), ValueError, "duplicates .* not 'min'"),
+        (lambda: ds.from_coo([[0]], 1, 2, duplicates="any"), ValueError, "duplicates .* not 'any'"),
         (lambda: ds.from_coo([da.arange(3)], 1, 2).compute(), IndexError, "holds 2"),
         (lambda: ds.from_sites([[5]], [[1, 2]], (3, 2)), IndexError, "holds 5"),
         (

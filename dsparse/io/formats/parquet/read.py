@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dsparse.common.arguments import as_duplicates
+from dsparse.common.arguments import as_duplicates, merged_dtype
 from dsparse.common.blame import blaming
 from dsparse.interop import arrow
 from dsparse.interop.arrow import ColumnRoles, Heading
@@ -170,7 +170,7 @@ def open_tensor(
     footers = [footer for footer in footers if footer.ranges] or footers[:1]  # skip empty files
     roles = _common_roles(footers)
     ranges = {group: stated for footer in footers for group, stated in footer.ranges.items()}
-    dtype = np.result_type(*{footer.dtype for footer in footers}) if dtype is None else dtype
+    dtype = merged_dtype(rule, np.result_type(*{footer.dtype for footer in footers}), dtype)
     with blaming(name):
         if (sizes := roles.shape) is None:
             ranges = _scanned(ranges, roles)
