@@ -51,13 +51,21 @@ from dsparse.api.sources.asarray import asarray, from_delayed
 from dsparse.api.sources.coordinates import from_coo, from_sites
 from dsparse.api.sources.diagonals import diags, eye, zeros
 from dsparse.api.sources.random import random
+from dsparse.api.sources.voxelize import voxelize
 from dsparse.api.spy import spy
 from dsparse.api.tensor import Tensor
 from dsparse.api.tensor import _load_pickle as _load_pickle
 from dsparse.api.windows.conv import conv1d, conv2d, conv3d
-from dsparse.api.windows.conv_gradients import conv2d_grad_input, conv2d_grad_weight
+from dsparse.api.windows.conv_gradients import (
+    conv1d_grad_input,
+    conv1d_grad_weight,
+    conv2d_grad_input,
+    conv2d_grad_weight,
+    conv3d_grad_input,
+    conv3d_grad_weight,
+)
 from dsparse.api.windows.conv_transpose import conv_transpose1d, conv_transpose2d, conv_transpose3d
-from dsparse.api.windows.im2col import im2col
+from dsparse.api.windows.im2col import im2col, unfold
 from dsparse.api.windows.layers import batch_norm, relu
 from dsparse.api.windows.pool import (
     avg_pool1d,
@@ -75,15 +83,16 @@ __version__ = "0.1.0"
 __all__ = [
     "Tensor", "TooLargeError", "all", "any", "argmax", "argmin", "asarray", "astype", "avg_pool1d",
     "avg_pool2d", "avg_pool3d", "band", "batch_norm", "broadcast_to", "clip", "compact", "compute",
-    "concatenate", "conv1d", "conv2d", "conv2d_grad_input", "conv2d_grad_weight", "conv3d",
+    "concatenate", "conv1d", "conv1d_grad_input", "conv1d_grad_weight", "conv2d",
+    "conv2d_grad_input", "conv2d_grad_weight", "conv3d", "conv3d_grad_input", "conv3d_grad_weight",
     "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "convolve", "correlate",
     "count_nonzero", "diagonal", "diags", "dot", "einsum", "expand_dims", "eye", "from_arrow",
     "from_coo", "from_delayed", "from_sites", "group_sum", "im2col", "imag", "kron", "linalg",
     "map_blocks", "map_entries", "matmul", "max", "max_pool1d", "max_pool2d", "max_pool3d", "mean",
     "min", "moveaxis", "nan_to_num", "nonzero", "normalize", "pad", "prod", "random", "ravel",
     "read", "read_labels", "real", "relu", "reshape", "round", "spy", "squeeze", "stack", "std",
-    "sum", "swapaxes", "take", "tensordot", "top_k", "transpose", "tril", "triu", "var", "where",
-    "zeros",
+    "sum", "swapaxes", "take", "tensordot", "top_k", "transpose", "tril", "triu", "unfold", "var",
+    "voxelize", "where", "zeros",
 ]  # fmt: skip
 
 # exp, add and NumPy's other element-wise ufuncs.

@@ -131,14 +131,19 @@ class FromLazyCoo(Node):
         points = np.hstack(samples)
         return Sample(points, np.ones(points.shape[1]))
 
-    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        shape, dtype, order = self.shape, self.dtype, tuple(range(len(self.shape)))
+    def chunk_parts(self) -> tuple[list[int], list[list[Part]]]:
+        """The expected length of each Dask chunk, and its part of each of `arrays`."""
         lengths = [_GUESSED_LENGTH if math.isnan(n) else n for n in self.arrays[-1].chunks[0]]
         graphs = [(*graph_of(array), array.ndim) for array in self.arrays]
         chunks = [
-            [foreign_part((name, chunk)[: 1 + ndim], graph) for name, graph, ndim in graphs]  # type: ignore[arg-type]
+            [foreign_part((name, chunk, 0)[: 1 + ndim], graph) for name, graph, ndim in graphs]  # type: ignore[arg-type]
             for chunk in range(len(lengths))
         ]
+        return lengths, chunks
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        shape, dtype, order = self.shape, self.dtype, tuple(range(len(self.shape)))
+        lengths, chunks = self.chunk_parts()
         total, listed = sum(lengths), entry_bytes(shape, dtype)
         nbytes = max(bytes_for(shape, order, total, dtype), total * listed * 3 / 4)
         count = int(block_count(nbytes, machine))

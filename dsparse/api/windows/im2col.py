@@ -20,8 +20,8 @@ def im2col(
 ) -> Tensor:
     """Return a lazy tensor of the patch under each position of a window of `kernel_size` (R, S).
 
-    x, stride, padding, dilation: as in `conv2d`.
-    layout: "NCHW" gives (N, C*R*S, P*Q), as PyTorch's `unfold` does. "NHWC" gives (N, P*Q, R*S*C).
+    x, stride, padding, dilation: as in `conv2d`, and in its order. `unfold` has PyTorch's order.
+    layout: "NCHW" gives (N, C*R*S, P*Q), and "NHWC" gives (N, P*Q, R*S*C).
 
     >>> ds.im2col([[[[1, 0, 2]]]], (1, 2)).to_numpy()
     array([[[1, 0],
@@ -35,3 +35,23 @@ def im2col(
     result = transposed(patches, (0, 2, 1)) if layout == "NCHW" else patches
     patches.shown_shape = result.shape
     return Tensor(result)
+
+
+def unfold(
+    x: Any,
+    kernel_size: PerAxis,
+    dilation: PerAxis = 1,
+    padding: Padding = 0,
+    stride: PerAxis = 1,
+) -> Tensor:
+    """Return the lazy (N, C*R*S, P*Q) patches of images (N, C, H, W), as PyTorch's `unfold` does.
+
+    x, kernel_size, dilation, padding, stride: as in `im2col`, but in PyTorch's order.
+
+    >>> ds.unfold([[[[1, 0, 2, 3]]]], (1, 2), 2).to_numpy()
+    array([[[1, 0],
+            [2, 3]]])
+    """
+    images = as_node(x)
+    ImageLayout.named("NCHW", 2).checked_images(images, "unfold")
+    return im2col(Tensor(images), kernel_size, stride, padding, dilation)

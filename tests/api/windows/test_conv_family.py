@@ -80,25 +80,38 @@ def test_transposed_convolution():
         assert_tensor(y, expected + bias.reshape(-1, *[1] * (x.ndim - 2)))
 
 
-def test_gradients_are_the_adjoints():
+@pytest.mark.parametrize("axes", [1, 2, 3])
+def test_gradients_are_the_adjoints(axes):
     """A convolution is linear in each operand, so a unit there picks one cell of the gradient."""
+    grad_input, grad_weight = (getattr(ds, f"conv{axes}d_grad_{of}") for of in ("input", "weight"))
     rng = np.random.default_rng(0)
     for _ in range(12):
         groups, per_group, filters = rng.choice([1, 2], 3).tolist()
-        dense, x = some_images(rng, groups * per_group, axes=2)
+        dense, x = some_images(rng, groups * per_group, axes=axes)
         kernel, window = some_window(rng, dense.shape[2:])
         window["groups"], w = groups, random_dense(rng, (groups * filters, per_group, *kernel))
         g = random_dense(rng, windows.conv(dense, w, None, **window).shape)
-        by_input = ds.conv2d_grad_input(x.shape, w, any_tensor(rng, g), **window).to_numpy()
-        by_weight = ds.conv2d_grad_weight(x, w.shape, any_tensor(rng, g), **window).to_numpy()
+        by_input = grad_input(x.shape, w, any_tensor(rng, g), **window).to_numpy()
+        by_weight = grad_weight(x, w.shape, any_tensor(rng, g), **window).to_numpy()
         for _ in range(3):
             dx, dw = (random_dense(rng, operand.shape, density=1) for operand in (dense, w))
             assert (by_input * dx).sum() == (windows.conv(dx, w, None, **window) * g).sum()
             assert (by_weight * dw).sum() == (windows.conv(dense, dw, None, **window) * g).sum()
-        last = (x.transpose(0, 2, 3, 1), (*kernel, per_group, len(w)), g.transpose(0, 2, 3, 1))
-        assert_same(
-            ds.conv2d_grad_weight(*last, **window, layout="NHWC"), by_weight.transpose(2, 3, 1, 0)
-        )
+        x, g, by_input = (np.moveaxis(images, 1, -1) for images in (x, g, by_input))
+        w, by_weight = (np.moveaxis(filters, (0, 1), (-1, -2)) for filters in (w, by_weight))
+        assert_same(grad_input(x.shape, w, g, **window, layout="NHWC"), by_input)
+        assert_same(grad_weight(x, w.shape, g, **window, layout="NHWC"), by_weight)
+
+
+def test_gradients_in_a_huge_volume():
+    shape, w = (1, 1, *[10**5] * 3), np.arange(1.0, 28).reshape(1, 1, 3, 3, 3)
+    x = ds.from_coo([[0], [0], [50], [70], [90]], 2.0, shape)
+    g = ds.from_coo([[0], [0], [51], [70], [89]], 3.0, shape)
+    by_input = ds.conv3d_grad_input(shape, w, g, padding=1).compute()
+    assert by_input.nnz == 27
+    assert_same(by_input[..., 50:53, 69:72, 88:91], 3 * w)
+    coords, values = ds.conv3d_grad_weight(x, w.shape, g, padding=1).to_coo()
+    assert (coords.ravel().tolist(), values.tolist()) == ([0, 0, 0, 1, 2], [6])
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i1"])
@@ -203,7 +216,7 @@ def test_against_pytorch():
 
     functional, rng = torch.nn.functional, np.random.default_rng(0)
     x = torch.tensor(random_dense(rng, (2, 4, 11, 10), density=0.1))
-    w, v = (torch.nn.Parameter(torch.tensor(rng.random(shape))) for shape in ((4, 2, 3, 2), (4,)))
+    w, v = (torch.tensor(rng.random(shape)) for shape in ((4, 2, 3, 2), (4,)))
     for name, arguments in [
         ("conv2d", (w, v, 2, 1, 1, 2)),
         ("conv_transpose2d", (w, v, (2, 3), 1, (1, 0), 2, 2)),
@@ -212,20 +225,23 @@ def test_against_pytorch():
         ("avg_pool2d", (3, 2, 1, True, False)),
         ("avg_pool2d", (4, 3, 2, True, True)),
         ("avg_pool2d", (3, 2, 1, True, True, 5)),
-        ("batch_norm", (v.detach(), v.detach() + 1, v, v)),
+        ("batch_norm", (v, v + 1, v, v)),
+        ("unfold", ((3, 2), 2, 1, 3)),
         ("relu", ()),
     ]:
         for dsparse_input, torch_input in ((x, x), (ds.asarray(x) - 1, x - 1)):
-            expected = getattr(functional, name)(torch_input, *arguments).detach().numpy()
+            expected = getattr(functional, name)(torch_input, *arguments).numpy()
             np.testing.assert_allclose(
                 getattr(ds, name)(dsparse_input, *arguments).to_numpy(), expected, atol=1e-12
             )
-    g, steps = torch.tensor(rng.random((2, 4, 6, 6))), (2, 1, 1, 2)
-    for name, arguments in (("input", (x.shape, w.detach(), g)), ("weight", (x, w.shape, g))):
-        expected = getattr(torch.nn.grad, f"conv2d_{name}")(*arguments, *steps).numpy()
-        np.testing.assert_allclose(
-            getattr(ds, f"conv2d_grad_{name}")(*arguments, *steps).to_numpy(), expected
-        )
+    for axes in (1, 2, 3):
+        x = torch.tensor(random_dense(rng, (2, 4, 11, 10, 5)[: axes + 2], density=0.1))
+        w, steps = torch.tensor(rng.random((4, 2, 3, 2, 2)[: axes + 2])), (2, 1, 1, 2)
+        g = torch.tensor(rng.random(getattr(functional, f"conv{axes}d")(x, w, None, *steps).shape))
+        for name, arguments in (("input", (x.shape, w, g)), ("weight", (x, w.shape, g))):
+            expected = getattr(torch.nn.grad, f"conv{axes}d_{name}")(*arguments, *steps).numpy()
+            actual = getattr(ds, f"conv{axes}d_grad_{name}")(*arguments, *steps)
+            np.testing.assert_allclose(actual.to_numpy(), expected)
 
 
 X, W = ds.zeros((1, 4, 8, 8)), np.ones((6, 2, 3, 3))
@@ -246,6 +262,8 @@ X, W = ds.zeros((1, 4, 8, 8)), np.ones((6, 2, 3, 3))
         (lambda: ds.conv_transpose2d(X, W[:4], output_padding=1), "output_padding"),
         (lambda: ds.conv2d_grad_input(X.shape, W, X, groups=2), r"\(1, 4, 8, 8\).*\(1, 6, 6, 6\)"),
         (lambda: ds.conv2d_grad_weight(X, W.shape, X), "reads 2 channels"),
+        (lambda: ds.conv3d_grad_weight(X, W.shape, X), "conv3d_grad_weight needs .* 5 axes"),
+        (lambda: ds.unfold(X[0], 2), "unfold needs x with 4 axes"),
         (lambda: ds.max_pool3d(X, 2), r"5 axes.*\(1, 4, 8, 8\)"),
         (lambda: ds.avg_pool2d(X, 9), "larger"),
         (lambda: ds.batch_norm(X, np.ones(3), np.ones(4)), r"running_mean.*\(3,\).*\(1, 4, 8, 8\)"),
