@@ -6,6 +6,7 @@ from dsparse.common.arguments import within_limits
 from dsparse.model.grid import Grid, derived
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
+from dsparse.nodes.arrays.site_boxes import joined_boxes
 from dsparse.nodes.exchange.rechunk import with_cuts
 from dsparse.plan.align import common_cuts
 from dsparse.plan.tiles import cut_tiles, reformatted_tile, spans_of
@@ -49,7 +50,10 @@ class Concatenate(Node):
         cuts = (*shared[:axis], tuple(edges), *shared[axis + 1 :])
         largest = max(grids, key=lambda grid: grid.entries)
         statistics = derived(
-            inputs, basis=largest.statistics.basis, expected_row_length=largest.stored_row_length
+            inputs,
+            basis=largest.statistics.basis,
+            expected_row_length=largest.stored_row_length,
+            site_boxes=joined_boxes(grids, axis),
         )
         joined = Grid(self.shape, self.dtype, cuts, parts, statistics)
         # Blocks of unknown size may be large, and unlike fills would be materialised.

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, in_memory_part, new_task
 from dsparse.model.sample import Sample, balanced_cuts, refine
+from dsparse.nodes.arrays.site_boxes import image_boxes, taken_boxes
 from dsparse.nodes.exchange.rechunk import with_cuts
 from dsparse.nodes.exchange.take import exchanged_take
 from dsparse.plan.chunks import block_count
@@ -102,6 +104,7 @@ class Slice(Node):
             inputs,
             basis=grid.statistics.basis or "if spread evenly",
             expected_row_length=max(grid.stored_row_length * share, 1),
+            site_boxes=image_boxes(grid),
         )
         fine_cuts = grid.fine_cuts and tuple(map(_cuts_of, ranges, grid.fine_cuts))
         return Grid(self.shape, self.dtype, cuts, parts, statistics, fine_cuts=fine_cuts)
@@ -189,7 +192,10 @@ class Take(Node):
         axis_cuts = () if is_ordered else _cuts_of_picks(grid, axis, picks)
         if not is_ordered and not machine.on_cluster:
             grid = grid.joined
-        statistics = derived(inputs, basis=grid.statistics.basis or "if spread evenly")
+        known: dict[str, Any] = {"basis": grid.statistics.basis or "if spread evenly"}
+        if site_boxes := taken_boxes(inputs[0], axis, picks):
+            known |= {"site_boxes": site_boxes, "expected_row_length": grid.stored_row_length}
+        statistics = derived(inputs, **known)
         edges = np.array(grid.cuts[axis])
         if is_ordered:
             axis_cuts = tuple(
