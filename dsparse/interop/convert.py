@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.common.arguments import within_limits
+from dsparse.common.callers import detached
 from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, Shape, value_dtype
@@ -27,7 +28,7 @@ def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
         coo = obj.asformat("coo")
         block, sources = _from_coordinates(coo.coords, coo.data, coo.shape, dtype, coo.fill_value)
     elif is_a(obj, "torch", "Tensor") and obj.layout != sys.modules["torch"].strided:
-        block, sources = _from_sparse_torch(obj.detach(), dtype)
+        block, sources = _from_sparse_torch(detached(obj), dtype)
     elif is_a(obj, "pandas", "DataFrame") and hasattr(obj, "sparse") and _fills_are_zero(obj):
         block, sources = _from_scipy(obj.sparse.to_coo(), dtype)
     elif is_a(obj, "pyarrow", "Table") and b"shape" in (obj.schema.metadata or {}):
@@ -119,7 +120,7 @@ def _torch_values(tensor: Any) -> Array:
         raise TypeError(f"A torch tensor must be on the CPU, not on {tensor.device}; call cpu()")
     if tensor.is_floating_point() and tensor.element_size() < 4:
         tensor = tensor.to(torch.float32)
-    return np.asarray(tensor.detach().resolve_conj().resolve_neg().numpy())
+    return np.asarray(detached(tensor).resolve_conj().resolve_neg().numpy())
 
 
 def _from_sparse_torch(tensor: Any, dtype: DType | None) -> Converted:

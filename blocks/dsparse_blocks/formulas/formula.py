@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from dsparse_blocks.core.dtypes import Array, DType, value_dtype
-from dsparse_blocks.formulas import functions
+from dsparse_blocks.formulas import activations, functions
 
 _INEXACT = float, complex, np.inexact
 _SLOW_FUNCTIONS = re.compile(
@@ -25,9 +25,9 @@ invalid_quotients: ContextVar[list[bool] | None] = ContextVar("dsparse_invalid",
 
 
 def _identity(function: Any) -> Any:
-    """For task keys: the name of a function of NumPy, `operator` or `functions`, else random."""
+    """For task keys: the name of a function of NumPy, `operator` or this package, else random."""
     name = getattr(function, "__name__", "")
-    for module in (np, operator, functions):
+    for module in (np, operator, functions, activations):
         if getattr(module, name, None) is function:
             return f"{module.__name__}.{name}"
     return uuid.uuid4().hex

@@ -95,6 +95,7 @@ def test_pydata_sparse(form, fill):
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A torch tensor requires a gradient")
 def test_torch():
     import torch
 

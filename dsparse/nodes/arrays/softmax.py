@@ -1,0 +1,54 @@
+"""The node of a softmax along a short last axis, such as an image's channels."""
+
+import math
+
+import numpy as np
+
+from dsparse.model.grid import Grid, cell_shape, derived
+from dsparse.model.machine import Machine
+from dsparse.model.node import Node, possible_fill_axes
+from dsparse.model.part import estimated_part, new_task, zero_part
+from dsparse.nodes.exchange.rechunk import with_cuts
+from dsparse.plan.align import coarsened
+from dsparse_blocks.arrays.softmax import softmax
+
+
+class Softmax(Node):
+    """The input is of floats. Each row with an entry is stored whole."""
+
+    plan_fields = ("is_log",)
+
+    def __init__(self, source: Node, is_log: bool) -> None:
+        super().__init__(source.shape, source.dtype, source)
+        self.op, self.is_log = "log_softmax" if is_log else "softmax", is_log
+
+    def stores_fill(self, *inputs: Grid) -> bool:
+        return inputs[0].has_unstored_fill and bool(
+            possible_fill_axes(self.inputs[0]) - self.fill_axes()
+        )
+
+    def fill_axes(self, *inputs: set[int]) -> set[int]:
+        return {len(self.shape) - 1}
+
+    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
+        (grid,), order, length = inputs, tuple(range(len(self.shape))), self.shape[-1]
+        if 0 in self.shape:
+            return Grid.zeros(self.shape, self.dtype)
+        # Every grid cell gets a fill, so empty ones are merged.
+        cuts = (*coarsened(grid.cuts, grid.order, len(grid.parts))[:-1], (0, length))
+        tiles, parts = (grid if cuts == grid.cuts else with_cuts(grid, cuts, machine)).parts, {}
+        for index in np.ndindex(*(len(edges) - 1 for edges in cuts)):
+            shape = cell_shape(cuts, index)
+            tile = tiles.get(index) or zero_part(shape, self.dtype)
+            source = new_task(self.op, softmax, tile, self.is_log, is_fusible=True)
+            entries = min(tile.entries / grid.row_length * length, math.prod(shape))
+            scratch = 2 * entries * self.dtype.itemsize
+            parts[index] = estimated_part(source, shape, order, self.dtype, entries, None, scratch)
+        statistics = derived(
+            inputs,
+            basis=grid.statistics.basis or "at most",
+            expected_row_length=length,
+            site_boxes=grid.statistics.site_boxes,
+            has_fill=True,
+        )
+        return Grid(self.shape, self.dtype, cuts, parts, statistics)
