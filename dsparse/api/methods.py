@@ -12,7 +12,7 @@ from dsparse.api.arrays.indexing import getitem
 from dsparse.api.arrays.reshape import reshape
 from dsparse.api.products.matmul import matmul
 from dsparse.api.tensor import Tensor
-from dsparse.api.torch_function import dispatch as torch_dispatch
+from dsparse.api.torch_function import methods as torch_methods
 from dsparse.api.torch_function.mutable import MutableTensor
 from dsparse.interop.convert import is_a
 
@@ -89,8 +89,8 @@ def attach(public: Mapping[str, Any]) -> None:
     for name, member in members.items():
         setattr(Tensor, name, member)
     for owner, added in (
-        (MutableTensor, torch_dispatch.mutable_members()),
-        (Tensor, torch_dispatch.ordinary_members()),
+        (MutableTensor, torch_methods.mutable_members()),
+        (Tensor, torch_methods.ordinary_members()),
     ):
         for name, member in added.items():
             setattr(owner, name, member)

@@ -18,8 +18,10 @@ def _of_rows(rows: Array, is_log: bool) -> Array:
         weights = np.exp(shifted)
         totals = weights.sum(-1, keepdims=True)
         if is_log:
-            return np.subtract(shifted, np.log(totals), out=shifted)
-        return np.divide(weights, totals, out=weights)
+            shifted -= np.log(totals)
+        else:
+            weights /= totals
+    return np.asarray(shifted if is_log else weights)
 
 
 def softmax(block: Block, is_log: bool) -> Block:

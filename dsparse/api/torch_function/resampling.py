@@ -119,7 +119,9 @@ def _linear(x: Tensor, axis: int, count: int, step: float, align_corners: bool) 
     shares, below = np.modf(sources.clip(0, last))
     low, high = (x.take((below.astype(np.int64) + n).clip(max=last), axis=axis) for n in (0, 1))
     # In this form the shares multiply zeros where the image has only its fill.
-    return low + (high - low) * shares.astype(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis))
+    return low + (high - low) * asarray(shares, dtype=x.dtype).reshape(
+        -1, *[1] * (x.ndim - 1 - axis)
+    )
 
 
 @covers("interpolate", FUNCTIONAL)
