@@ -2,131 +2,87 @@
 
     python examples/resnet18.py [EVENTS.npz] [--random-weights]
 
-The dense input would take 120 GB, and the first layer's output 640 GB. The pretrained weights need
-huggingface_hub and safetensors. With PyTorch installed, three crops are checked against it.
+The model is plain PyTorch. Its dense input would take 120 GB, and its first layer's output 640 GB.
+The pretrained weights need huggingface_hub and safetensors.
 """
 
 import argparse
-import importlib.util
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from torch import nn
 
 import dsparse as ds
 
-Array = NDArray[Any]
-Weights = Mapping[str, Any]
 
-STRIDE = 4  # of the whole network
-MARGIN = 8  # in output sites: further in than this, a crop's edge has no effect
+class Residual(nn.Module):  # type: ignore[misc]
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = (nn.Conv2d(width, width, 3, 1, 1, bias=False) for _ in range(2))
+        self.bn1, self.bn2 = nn.BatchNorm2d(width), nn.BatchNorm2d(width)
 
-
-def stem_and_first_stage(nn: Any, x: Any, weights: Weights) -> Any:
-    """`nn` is dsparse or torch.nn.functional, whose calls are the same."""
-
-    def layer(x: Any, conv: str, norm: str, stride: int = 1, padding: int = 1) -> Any:
-        y = nn.conv2d(x, weights[f"{conv}.weight"], stride=stride, padding=padding)
-        names = ("running_mean", "running_var", "weight", "bias")
-        return nn.batch_norm(y, *(weights[f"{norm}.{name}"] for name in names))
-
-    x = nn.max_pool2d(nn.relu(layer(x, "conv1", "bn1", stride=2, padding=3)), 3, 2, 1)
-    for block in ("layer1.0", "layer1.1"):
-        y = nn.relu(layer(x, f"{block}.conv1", f"{block}.bn1"))
-        x = nn.relu(layer(y, f"{block}.conv2", f"{block}.bn2") + x)
-    return x
+    def forward(self, x: Any) -> Any:
+        return torch.relu(self.bn2(self.conv2(torch.relu(self.bn1(self.conv1(x))))) + x)
 
 
-def pretrained_weights() -> Weights:
+class FirstStage(nn.Sequential):  # type: ignore[misc]
+    def __init__(self, width: int = 64) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = nn.Conv2d(3, width, 7, 2, 3, bias=False), nn.BatchNorm2d(width)
+        self.relu, self.maxpool = nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)
+        self.layer1 = nn.Sequential(Residual(width), Residual(width))
+
+
+def load_pretrained(model: FirstStage) -> None:
     from huggingface_hub import hf_hub_download
-    from safetensors.numpy import load_file
+    from safetensors.torch import load_file
 
-    return dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-
-
-def random_weights(channels: int = 64) -> Weights:
-    rng, weights = np.random.default_rng(0), {}
-    for layer in ("{}1", "layer1.0.{}1", "layer1.0.{}2", "layer1.1.{}1", "layer1.1.{}2"):
-        shape = (channels, channels, 3, 3) if "." in layer else (channels, 3, 7, 7)
-        weights[f"{layer.format('conv')}.weight"] = rng.normal(0, np.prod(shape[1:]) ** -0.5, shape)
-        for name, mean in {"running_mean": 0, "running_var": 1, "weight": 1, "bias": 0.2}.items():
-            weights[f"{layer.format('bn')}.{name}"] = rng.normal(mean, 0.1, channels)
-    return {name: array.astype("f4") for name, array in weights.items()}
+    weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    model.load_state_dict({name: weights[name] for name in model.state_dict()})
 
 
-def frame_of(rows: Array, columns: Array, is_brighter: Array, shape: Any) -> ds.Tensor:
-    """Three channels: counts of the events that darken, of those that brighten, and of all."""
-    counts = ds.from_coo((is_brighter.astype(int), rows, columns), 1, (2, *shape), dtype="f4")
-    return ds.concatenate([counts, counts.sum(axis=0, keepdims=True)])
+def canvas_of(path: str | None, side: int) -> ds.Tensor:
+    """The first 30 ms of events, a quarter of the way in: those that darken, brighten, and all."""
+    if path is None:
+        rng = np.random.default_rng(0)
+        y, x, p = *rng.normal(120, 25, (2, 3000)).astype(int), rng.integers(0, 2, 3000)
+    else:
+        with np.load(path) as events:
+            y, x, p = (events[key][events["t"] - events["t"].min() < 30_000] for key in "yxp")
+    coords = np.array([p, y, x], int) + np.array([[0], [side // 4], [side // 4]])
+    counts = ds.from_coo(coords, 1, (2, side, side), dtype="f4")
+    return ds.concatenate([counts, counts.sum(axis=0, keepdims=True)])[None].rechunk().persist()
 
 
-def recorded_frame(path: str, microseconds: int = 30_000) -> ds.Tensor:
-    with np.load(path) as events:
-        early = events["t"] - events["t"].min() < microseconds
-        return frame_of(events["y"][early], events["x"][early], events["p"][early], events["shape"])
-
-
-def generated_frame() -> ds.Tensor:
-    rng = np.random.default_rng(0)
-    rows, columns = rng.normal([[120], [120]], 25, (2, 3000)).clip(0, 239).astype(int)
-    return frame_of(rows, columns, rng.random(3000) < 0.5, (240, 320))
-
-
-def on_canvas(frame: ds.Tensor, side: int) -> ds.Tensor:
-    margins = [(side // 4, side - side // 4 - size) for size in frame.shape[1:]]
-    return ds.pad(frame, [(0, 0), *margins])[None].rechunk().persist()
-
-
-def crop_corners(side: int) -> dict[str, int]:
-    """The first row and column of each crop, in the output."""
-    return {"the data": side // 4 // STRIDE, "a corner": 0, "the empty middle": side // 2 // STRIDE}
-
-
-def crops(
-    nn: Any,
-    x: ds.Tensor,
-    y: ds.Tensor,
-    weights: Weights,
-    corner: int,
-    size: int,
-    convert: Any = np.asarray,
-) -> tuple[Array, Array]:
-    """A crop of `y`, and the same crop from the dense network `nn` on that region of `x`."""
-    first = max(corner - MARGIN, 0)
-    inputs = slice(first * STRIDE, (corner + size + MARGIN) * STRIDE)
-    in_y, in_dense = (slice(start, start + size) for start in (corner, corner - first))
-    converted = {name: convert(array) for name, array in weights.items()}
-    dense = stem_and_first_stage(nn, convert(x[..., inputs, inputs].to_numpy()), converted)
-    return y[..., in_y, in_y].to_numpy(), np.asarray(dense[..., in_dense, in_dense])
+def crop_error(model: FirstStage, x: ds.Tensor, y: ds.Tensor, corner: int) -> float:
+    """How far 84 sites of `y` from `corner` on are from PyTorch's, on a dense crop of `x`."""
+    margin = min(corner, 8)  # further in than 8 sites, a crop's edge has no effect
+    inputs = slice(4 * (corner - margin), 4 * (corner + 84 + 8))
+    dense = model(x[..., inputs, inputs].to_torch("dense"))[..., margin:-8, margin:-8]
+    actual = y[..., corner : corner + 84, corner : corner + 84].to_torch("dense")
+    return float((actual - dense).abs().max())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("events", nargs="?", help="an .npz of t, x, y, p and shape; else generated")
+    parser.add_argument("events", nargs="?", help="an .npz of t, x, y and p; else generated")
     parser.add_argument("--random-weights", action="store_true", help="download nothing")
     parser.add_argument("--side", type=int, default=100_000)
     arguments = parser.parse_args()
-    weights = random_weights() if arguments.random_weights else pretrained_weights()
-    frame = recorded_frame(arguments.events) if arguments.events else generated_frame()
-    x, start = on_canvas(frame, arguments.side), time.perf_counter()
-    y = stem_and_first_stage(ds, x, weights).compute()
+    model, side = FirstStage().eval().requires_grad_(False), arguments.side
+    if not arguments.random_weights:
+        load_pretrained(model)
+    x, start = canvas_of(arguments.events, side), time.perf_counter()
+    y = model(x).compute()
     seconds = time.perf_counter() - start
     print(f"{x.nnz:,} inputs gave {y.shape} in {seconds:.1f} s, stored in {y.nbytes / 1e6:.0f} MB")
-    if importlib.util.find_spec("torch"):
-        import torch
-
-        for name, corner in crop_corners(arguments.side).items():
-            actual, expected = crops(
-                torch.nn.functional, x, y, weights, corner, 84, torch.from_numpy
-            )
-            error = np.abs(actual - expected).max()
-            print(
-                f"At {name}, values up to {expected.max():.1f} differ from PyTorch's by {error:.1e}"
-            )
-            if not error < 1e-4:
-                raise SystemExit("That is too much.")
+    for name, corner in {"the data": side // 16, "a corner": 0, "the middle": side // 8}.items():
+        error = crop_error(model, x, y, corner)
+        print(f"At {name}, it differs from PyTorch by {error:.1e}")
+        if not error < 1e-4:
+            raise SystemExit("That is too much.")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,11 @@
 import dask
 import numpy as np
 import pytest
+import torch
 import windows
 from dask.callbacks import Callback
 from reference import assert_same
+from torch_models import UNet, trained
 
 import dsparse as ds
 import resnet18
@@ -13,37 +15,24 @@ import resnet18
 SAME = {"stride": (1, 1), "padding": [(1, 1)] * 2, "dilation": (1, 1)}
 
 
-class Dense:
-    """The calls of the example's network, on NumPy arrays."""
-
-    relu = staticmethod(lambda x: np.maximum(x, 0))
-
-    @staticmethod
-    def conv2d(x, w, stride=1, padding=0):
-        return windows.conv(x, w, None, (stride,) * 2, [(padding,) * 2] * 2, (1, 1), 1)
-
-    @staticmethod
-    def max_pool2d(x, size, stride, padding):
-        return windows.pool(
-            "max", x, (size,) * 2, (stride,) * 2, [(padding,) * 2] * 2, (1, 1), False
-        )
-
-    @staticmethod
-    def batch_norm(x, *statistics):
-        mean, variance, weight, bias = (vector[:, None, None] for vector in statistics)
-        return (x - mean) / np.sqrt(variance + 1e-5) * weight + bias
-
-
 @pytest.mark.parametrize("task_memory", ["auto", "2 MB"])
 def test_a_residual_network_stores_its_sites_and_a_thin_border(task_memory):
-    side, weights = 2000, resnet18.random_weights(channels=9)
-    x = resnet18.on_canvas(resnet18.generated_frame()[:, 100:130, 100:130], side)
+    model, patch = trained(lambda: resnet18.FirstStage(9), torch.float32), slice(600, 630)
+    events = resnet18.canvas_of(None, 2000)[..., patch, patch]
+    x = ds.pad(events, [(0, 0), (0, 0), (500, 1470), (500, 1470)]).rechunk().persist()
     with dask.config.set({"dsparse.task-memory": task_memory}):
-        y = resnet18.stem_and_first_stage(ds, x, weights).compute()
-    assert y.nbytes < (4 * 500 * 6 + 30 * 30) * (9 * 4 + 8)
-    for name, corner in resnet18.crop_corners(side).items():
-        actual, expected = resnet18.crops(Dense, x, y, weights, corner, size=20)
-        np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, err_msg=name)
+        y = model(x).compute()
+    assert x.nnz and y.nbytes < (4 * 500 * 6 + 30 * 30) * (9 * 4 + 8)
+    np.testing.assert_allclose(y.to_numpy(), model(x.to_torch("dense")), 1e-4, 1e-5)
+
+
+@pytest.mark.slow
+def test_the_example_checks_its_crops(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["resnet18.py", "--random-weights", "--side", "4000"])
+    resnet18.main()
+    assert capsys.readouterr().out.count("differs from PyTorch by") == 3
+    model, x = trained(lambda: resnet18.FirstStage(2), torch.float32), resnet18.canvas_of(None, 800)
+    assert resnet18.crop_error(model, x, model(x) + 1, 50) == pytest.approx(1, 1e-4)
 
 
 def test_a_layer_is_one_task_a_tile(anywhere):
@@ -67,7 +56,7 @@ def test_a_crop_computes_only_what_is_under_it():
     )
     y = ds.max_pool2d(ds.conv2d(ds.relu(ds.conv2d(x, w, [1.0], padding=1)), w, padding=1), 2)
     small = windows.conv(x[..., :12, :12].to_numpy(), w, np.ones(1), **SAME, groups=1)
-    expected = Dense.max_pool2d(windows.conv(small, w, None, **SAME, groups=1), 2, 2, 0)
+    expected = windows.conv(small, w, None, **SAME, groups=1).reshape(1, 1, 6, 2, 6, 2).max((3, 5))
     ran = []
     with Callback(pretask=lambda key, *_: ran.append(key)):
         assert_same(y[..., :4, :4], expected[..., :4, :4])
@@ -105,11 +94,21 @@ def test_huge_maps_and_windows():
 
 
 def test_estimates_do_not_compound_along_a_network():
-    x = resnet18.on_canvas(resnet18.generated_frame(), 100_000)
+    x = resnet18.canvas_of(None, 100_000)
     with dask.config.set(num_workers=2):
-        plan = resnet18.stem_and_first_stage(ds, x, resnet18.random_weights()).explain()
+        plan = trained(resnet18.FirstStage, torch.float32)(x).explain()
     # The result has about 3 * 10**7 entries, nearly all in the border.
     assert plan.steps[-1].entries < 3 * 10**8 and plan.tasks < 300
+
+
+@pytest.mark.parametrize("options", [{}, {"up": "linear", "padding_mode": "replicate"}])
+def test_estimates_do_not_compound_along_a_decoder(options):
+    x = resnet18.canvas_of(None, 2**15)
+    with dask.config.set(num_workers=2):
+        plan = trained(lambda: UNet(2, **options), torch.float32)(x).explain()
+    # With zero padding the result has about 4 * 10**6 entries.
+    assert plan.steps[-1].entries < 10**8
+    assert max(step.tasks for step in plan.steps if step.op == "conv2d") < 100
 
 
 def test_cost_follows_the_entries_not_the_window_length():
