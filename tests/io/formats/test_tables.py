@@ -320,7 +320,7 @@ def test_written_tables_are_plain(tmp_path):
     [
         ({"sep": ","}, TypeError, "takes no option sep=; it takes .*delimiter=.*columns="),
         ({"index_base": 2}, ValueError, "index_base must be 0 or 1"),
-        ({"duplicates": "min"}, ValueError, "duplicates must be one of"),
+        ({"duplicates": "any"}, ValueError, "duplicates must be one of"),
         ({"columns": "source"}, TypeError, "columns must be a list"),
         ({"columns": [0, "source"]}, ValueError, "names a column twice"),
         ({"columns": [0, 1], "shape": (3, 3, 3)}, ValueError, "has 3 axes"),
