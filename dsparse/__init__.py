@@ -78,7 +78,7 @@ from dsparse.api.windows.pool import (
 from dsparse.api.windows.signal import convolve, correlate
 from dsparse_blocks.core.memory import TooLargeError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Tensor", "TooLargeError", "all", "any", "argmax", "argmin", "asarray", "astype", "avg_pool1d",

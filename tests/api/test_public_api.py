@@ -9,6 +9,7 @@ from pathlib import Path
 from public import PUBLIC, RECORDS
 
 import dsparse as ds
+import dsparse.pytorch
 from dsparse.io.registry import FORMATS, keywords_of
 
 LISTING = Path(__file__).parents[1] / "public_api.txt"
@@ -35,8 +36,23 @@ def file_options():
                 yield f"options of {call} for {format}: {', '.join(sorted(options)) or 'none'}"
 
 
+def sparse_layers():
+    for name in dsparse.pytorch.__all__:
+        member = getattr(dsparse.pytorch, name)
+        if name == "ConvAlgo":
+            yield f"pytorch.{name}: {', '.join(member.__members__)}"
+        else:
+            call = member.__init__ if inspect.isclass(member) else member
+            yield described(f"pytorch.{name}", call).replace("self, ", "")
+    for name, member in vars(dsparse.pytorch.SparseConvTensor).items():
+        if name[0] != "_":
+            call = getattr(member, "__func__", member)
+            yield re.sub(r"(self|cls),? ?", "", described(f"SparseConvTensor.{name}", call))
+
+
 def test_the_listing_is_what_is_public():
     present = {described(name, member) for name, member in PUBLIC.items()} | set(file_options())
+    present |= set(sparse_layers())
     listed = set(LISTING.read_text().splitlines())
     faults = [
         f"Changed or gone, which breaks programs: {line}" for line in sorted(listed - present)
