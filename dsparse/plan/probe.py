@@ -18,6 +18,7 @@ _MAX_READ_BYTES = 512 << 20  # of a store, whose blocks are read to be sampled
 _EXAMINED = 128  # sampled multiplications for which all others in the same result cell are counted
 _LOOKUPS = 96  # the most entries of A's row that are looked up in B for each such count
 _UNEXAMINED_PRODUCTS = 1 << 12  # up to this many, doing them beats counting how many share a cell
+_STORE_POINTS = 1 << 13  # a small sample misses rare hubs, and a store's blocks are read anyway
 _MAX_FINE_POINTS = 1 << 19
 _FEW_TASKS = 4  # are cut well enough by the usual sample, however uneven the work
 _NEIGHBOURS = 32  # examined multiplications that are averaged for each length of A's rows
@@ -125,8 +126,11 @@ def probed(a: Grid, b: Grid, task_products: float) -> Sampled:
     A task is expected to do about `task_products`.
     """
     a, b = a.joined, b.joined
-    (rows, inner), weights = a.sample.points, a.sample.weights
-    work = _multiplications(a.sample, b)
+    sample = a.sample
+    if a.largest and a.largest.is_mapped and len(sample.weights) < _STORE_POINTS < a.entries:
+        sample = _entries_of(a, _STORE_POINTS)
+    (rows, inner), weights = sample.points, sample.weights
+    work = _multiplications(sample, b)
     if not work.total:
         return Sampled(0, 0, Sample(np.stack([rows, 0 * rows, inner]), weights), "sampled")
 

@@ -35,8 +35,8 @@ def convolve_rows(
     out = allocate((lists.outputs, weight.shape[-1]), features.dtype, _WHAT)
 
     def convolve_span(first: int, stop: int) -> None:
-        work = sorting_room(len(weight))
-        gather.convolve_taps(*lists.rows(first, stop), features, *operands, *work, out[first:stop])
+        (indptr, taps, sites), work = lists.rows(first, stop), sorting_room(len(weight))
+        gather.convolve_taps(indptr, taps, sites, features, *operands, *work, out[first:stop])
 
     map_spans(convolve_span, lists.spans(fine_span_count(_nanoseconds(lists, panels))))
     return out
