@@ -2,18 +2,18 @@
 
 import ctypes
 import os
-import re
 import shutil
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from dsparse.io.common.files import Place
+from dsparse.io.common.locks import LOCK, locked, sweep, unique_name
 
 FolderTest = Callable[[Place], bool]
 
@@ -36,6 +36,7 @@ def draft(
     options: Mapping[str, Any] | None,
     *,
     has_format: FolderTest | None = None,
+    is_update: bool = False,
 ) -> Iterator[Place]:
     """An unused place. The file or folder that the `with` block creates there moves to `path`.
 
@@ -43,8 +44,8 @@ def draft(
     """
     target = Place.at(path, options)
     check = partial(_check_target, target, overwrite, has_format)
-    check()
-    with (_local if target.is_local else _remote)(target, check) as place:
+    writer = _local(target, check, is_update) if target.is_local else _remote(target, check)
+    with writer as place:
         yield place
 
 
@@ -66,6 +67,7 @@ def _check_target(target: Place, overwrite: bool, has_format: FolderTest | None)
 
 @contextmanager
 def _remote(target: Place, check: Callable[[], None]) -> Iterator[Place]:
+    check()
     filesystem, path = target.filesystem()
     suffix = f".draft-{uuid.uuid4().hex}"
     new, old = path + suffix, f"{path}{suffix}-old"
@@ -100,34 +102,59 @@ def _remote(target: Place, check: Callable[[], None]) -> Iterator[Place]:
 
 
 @contextmanager
-def _local(target: Place, check: Callable[[], None]) -> Iterator[Place]:
+def _local(target: Place, check: Callable[[], None], is_update: bool) -> Iterator[Place]:
     final = Path(os.path.realpath(target.url))
-    prefix = f".{final.name[:STEM_LENGTH]}.draft-"
-    folder = final.with_name(prefix + uuid.uuid4().hex)
-    new = folder / final.name
-    folder.mkdir(parents=True)
-    try:
-        with ExitStack() as lock:
-            with suppress(OSError):  # a file system without locks just keeps leftovers
-                lock.enter_context(locked(folder))
-            try:
-                yield Place(str(new), True)
-            except OSError as error:
-                if error.errno and not error.filename:
-                    error.filename = target.url
-                raise
+    with ExitStack() as stack, naming(target.url):
+        turn = partial(locked, hidden_beside(final))
+        final.parent.mkdir(parents=True, exist_ok=True)
+        if is_update:  # from start to end, or it would undo a write that came in between
+            stack.enter_context(turn())
+        with nullcontext() if is_update else turn():
+            check()
+        with draft_folder(final) as folder:
+            new = folder / final.name
+            yield Place(str(new), True)
             for written in (*new.rglob("*"), new):
                 sync(written)
-            check()
-            _move(new, final)
+            with nullcontext() if is_update else turn():
+                check()
+                _move(new, final)
             sync(final.parent)
+
+
+def hidden_beside(final: Path) -> Path:
+    return final.with_name(f".{final.name[:STEM_LENGTH]}")
+
+
+@contextmanager
+def draft_folder(final: Path) -> Iterator[Path]:
+    """A hidden folder beside `final`. It is removed at the end, with those of killed writes."""
+    folder = final.with_name(unique_name(_draft_prefix(final)))
+    try:
+        with locked(folder):
+            folder.mkdir()
+            yield folder
     finally:
-        draft_name = re.compile(rf"{re.escape(prefix)}[0-9a-f]{{32}}")
-        with suppress(OSError):  # this draft, and those of writes that were killed
-            for stale in [p for p in final.parent.iterdir() if draft_name.fullmatch(p.name)]:
-                with suppress(OSError), locked(stale, skip=stale == folder):
-                    # Renamed first, so that a task that is still running can add nothing.
-                    shutil.rmtree(stale.rename(stale.with_name(prefix + uuid.uuid4().hex)))
+        sweep_drafts(final)
+
+
+def _draft_prefix(final: Path) -> str:
+    return f"{hidden_beside(final).name}.draft-"
+
+
+def sweep_drafts(final: Path) -> None:
+    sweep(final.parent, _draft_prefix(final))
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """A system error that names no file, or only a lock file, names `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (not error.filename or str(error.filename).endswith(LOCK)):
+            error.filename = path
+        raise
 
 
 def _move(new: Path, final: Path) -> None:
@@ -151,22 +178,6 @@ def _exchange(one: Path, other: Path) -> bool:
     """Swap two paths atomically. Returns False if the system cannot."""
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
     return bool(swap and not swap(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE))
-
-
-@contextmanager
-def locked(folder: Path, skip: bool = False) -> Iterator[None]:
-    """Hold the lock that marks a folder's writer as alive. Raises OSError if it is taken."""
-    if skip or sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    handle = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(handle)
 
 
 def sync(path: Path) -> None:

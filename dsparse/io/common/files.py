@@ -4,6 +4,7 @@ import errno
 import io
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, Self
 
@@ -47,6 +48,13 @@ class Place:
 
     def sizes(self) -> dict[str, int]:
         """The names in the folder and their sizes; empty if it does not exist."""
+        if self.is_local:
+            sizes = {}
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.url) as entries:
+                for entry in entries:
+                    with suppress(FileNotFoundError):  # another writer has just removed it
+                        sizes[entry.name] = entry.stat().st_size
+            return sizes
         filesystem, path = self.filesystem()
         filesystem.invalidate_cache(path)
         try:

@@ -7,17 +7,19 @@ the old data removed, so a job may read from the store that it replaces.
 
 import os
 import re
-import shutil
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dsparse.io.common.drafts import STEM_LENGTH, locked, sync
+from dsparse.io.common.drafts import draft_folder, naming, sweep_drafts, sync
+from dsparse.io.common.locks import LOCK, locked, sweep, unique_name
 from dsparse.io.store import manifest
 from dsparse.io.store.folder import Folder
 
 Publish = Callable[[bytes], None]
+
+_DATA_PREFIX = "data-"
+_WRITERS_OWN = re.compile(rf"{manifest.DATA_FOLDER.pattern}({LOCK})?|{manifest.NAME}{LOCK}")
 
 
 def _current_data(store: Folder) -> str | None:
@@ -27,11 +29,19 @@ def _current_data(store: Folder) -> str | None:
         return None
 
 
-def _check_target(store: Folder, overwrite: bool, new_name: str) -> None:
+def _finished_data(names: Collection[str]) -> list[str]:
+    """The data folders among a store's `names` whose writers have finished."""
+    folders = filter(manifest.DATA_FOLDER.fullmatch, names)
+    return [name for name in folders if name + LOCK not in names]
+
+
+def _check_target(store: Folder, overwrite: bool) -> None:
     filesystem, path = store.filesystem()
-    is_file, names = filesystem.isfile(path), set(store.sizes()) - {new_name}
-    data = set(filter(manifest.DATA_FOLDER.fullmatch, names))
-    is_store = bool(data) or (manifest.NAME in names and _current_data(store) is not None)
+    is_file, listed = filesystem.isfile(path), store.sizes()
+    names = {name for name in listed if not _WRITERS_OWN.fullmatch(name)}
+    has_data = len(names) < len(listed)
+    has_manifest = manifest.NAME in names and (has_data or _current_data(store) is not None)
+    is_store = has_manifest or bool(_finished_data(listed))
     if is_file or (names and not is_store):
         raise FileExistsError(f"{store.url} exists and is not a dsparse store, so it is left alone")
     if is_store and not overwrite:
@@ -44,8 +54,8 @@ def new_data(store: Folder, overwrite: bool) -> Iterator[tuple[Folder, str, Publ
 
     Unless that function is called, the store is left as it was.
     """
-    name = f"data-{uuid.uuid4().hex}"
-    _check_target(store, overwrite, name)
+    name = unique_name(_DATA_PREFIX)
+    _check_target(store, overwrite)
     with (_local if store.is_local else _remote)(store, name, overwrite) as (folder, publish):
         yield folder, name, publish
 
@@ -53,13 +63,15 @@ def new_data(store: Folder, overwrite: bool) -> Iterator[tuple[Folder, str, Publ
 @contextmanager
 def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
     filesystem, path = store.filesystem()
+    filesystem.makedirs(path, exist_ok=True)
+    filesystem.pipe_file(f"{path}/{name}{LOCK}", b"")
     filesystem.makedirs(f"{path}/{name}", exist_ok=True)
     draft, replaced = f"{path}/{name}/{manifest.NAME}", None
     filesystem.pipe_file(draft, b"")  # while this exists, tasks keep the blocks that they write
 
     def publish(content: bytes) -> None:
         nonlocal replaced
-        _check_target(store, overwrite, name)
+        _check_target(store, overwrite)
         replaced = _current_data(store)
         # An object store writes a file atomically; elsewhere, the move is the atomic step.
         filesystem.pipe_file(draft, content)
@@ -70,6 +82,7 @@ def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder,
     finally:
         with suppress(OSError):
             filesystem.invalidate_cache()
+            filesystem.rm(f"{path}/{name}{LOCK}")
             if filesystem.exists(draft):
                 filesystem.rm(draft)
             if unused := replaced if _current_data(store) == name else name:
@@ -79,25 +92,11 @@ def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder,
 @contextmanager
 def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
     target = Path(os.path.realpath(store.url))
-    stem = target.name[:STEM_LENGTH]
-    draft_name = re.compile(rf"\.{re.escape(stem)}\.{manifest.DATA_FOLDER.pattern}")
-    root = target if target.exists() else target.with_name(f".{stem}.{name}")
-    created = root / name if root == target else root
 
-    def sweep() -> None:
-        """Remove data folders that were replaced, abandoned, or left by killed writes."""
-        candidates = [path for path in target.parent.iterdir() if draft_name.fullmatch(path.name)]
-        candidates += [p for p in target.glob("data-*") if manifest.DATA_FOLDER.fullmatch(p.name)]
-        for path in candidates:
-            with suppress(OSError), locked(path, skip=path == created):
-                # Read under the lock, when no writer can make this folder the current one.
-                current = _current_data(store)
-                # If the manifest is unreadable, another write's data may be all that is left.
-                may_be_live = current is None and path.parent == target and path != created
-                if path.name != current and not may_be_live:
-                    # Renamed first, so that a task that is still running can add nothing.
-                    doomed = path.with_name(f"{path.name[:-32]}{uuid.uuid4().hex}")
-                    shutil.rmtree(path.rename(doomed))
+    def is_needed(data: str) -> bool:
+        # If the manifest is unreadable, another write's data may be all that is left.
+        current = _current_data(store)
+        return data == current or (current is None and data != name)
 
     def publish(content: bytes) -> None:
         with open(root / name / manifest.NAME, "wb") as file:
@@ -105,24 +104,40 @@ def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, 
             file.flush()
             os.fsync(file.fileno())
         sync(root / name)
-        _check_target(store, overwrite, name)
-        if root == target or not target.exists():
-            os.replace(root / name / manifest.NAME, root / manifest.NAME)
-            sync(root)
-            if root != target:
-                root.rename(target)
-        else:  # another write made the store meanwhile
+        if root != target:
+            _check_target(store, overwrite)
+            if _publish_whole(root, name, target):
+                return
+            stack.enter_context(locked(target / name))
             (root / name).rename(target / name)
+        with locked(target / manifest.NAME):
+            _check_target(store, overwrite)
             os.replace(target / name / manifest.NAME, target / manifest.NAME)
-        sync(target.parent)
+        sync(target)
 
+    with naming(store.url), ExitStack() as stack:
+        stack.callback(sweep, target, _DATA_PREFIX, is_needed)
+        if target.exists():
+            root = target
+            stack.callback(sweep_drafts, target)
+            stack.enter_context(locked(target / name))
+        else:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            root = stack.enter_context(draft_folder(target))
+        (root / name).mkdir()
+        yield Folder(str(root / name), True), publish
+
+
+def _publish_whole(root: Path, name: str, target: Path) -> bool:
+    """Rename a new store to `target`. If another write came first, undo all and return False."""
+    os.replace(root / name / manifest.NAME, root / manifest.NAME)
+    sync(root)
     try:
-        (root / name).mkdir(parents=True)
-        with ExitStack() as locks:
-            for path in {created, root / name}:
-                with suppress(OSError):  # a file system without locks just keeps leftovers
-                    locks.enter_context(locked(path))
-            yield Folder(str(root / name), True), publish
-    finally:
-        with suppress(OSError):
-            sweep()
+        root.rename(target)
+    except OSError:
+        if not target.is_dir():
+            raise
+        os.replace(root / manifest.NAME, root / name / manifest.NAME)
+        return False
+    sync(target.parent)
+    return True

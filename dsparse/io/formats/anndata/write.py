@@ -139,7 +139,9 @@ def write_tensor(
         raise ValueError(f"AnnData holds matrices, but the tensor has shape {shape}")
     frames = _frames(slot, shape, labels)
     is_replaceable = is_zarr_group if format == "zarr" else None
-    with draft(path, overwrite, storage_options, has_format=is_replaceable) as place:
+    with draft(
+        path, overwrite, storage_options, has_format=is_replaceable, is_update=key is not None
+    ) as place:
         target = Place.at(path, storage_options)
         filesystem, final = target.filesystem()
         is_adding = key is not None and bool(filesystem.isfile(final) or target.sizes())
