@@ -245,7 +245,7 @@ def test_a_killed_write_leaves_the_old_file_and_the_next_one_tidies(tmp_path):
         "    file.write(b'new'); file.flush(); os._exit(7)"
     )
     assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == 7
-    assert path.read_text() == "old" and len(os.listdir(tmp_path)) == 2
+    assert path.read_text() == "old" and len(os.listdir(tmp_path)) == 3  # a draft and its lock
     ds.eye(1).write(path, overwrite=True)
     assert os.listdir(tmp_path) == ["a.csv"]
 
