@@ -7,11 +7,17 @@ import pytest
 # environment so that subprocesses inherit it.
 os.environ["DASK_DSPARSE__COMPILE_NOTICE"] = "False"
 os.environ["MPLBACKEND"] = "agg"
+# No test, and no worker that one starts, may look for real AWS credentials or settings.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+os.environ["no_proxy"] = "127.0.0.1"
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"cluster", "data"} & set(item.fixturenames):
+        if {"cluster", "data", "s3", "web"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -62,6 +68,24 @@ def client(default_client):
 def anywhere(request):
     """Runs a test on threads, giving None, and again on a cluster, giving its client."""
     return request.getfixturevalue("client") if request.param == "cluster" else None
+
+
+@pytest.fixture
+def s3():
+    """An empty bucket on a mock S3 server on loopback."""
+    from servers import Bucket
+
+    with Bucket() as bucket:
+        yield bucket
+
+
+@pytest.fixture
+def web(tmp_path):
+    """A web server on loopback, for the files in `tmp_path`."""
+    from servers import Website
+
+    with Website(tmp_path) as website:
+        yield website
 
 
 @pytest.fixture

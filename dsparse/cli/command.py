@@ -20,8 +20,6 @@ def _cause(error: BaseException) -> str:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, FileExistsError):
         return str(error).replace("pass overwrite=True", "pass --overwrite")
-    if isinstance(error, FileNotFoundError) and " " not in str(error):  # fsspec gives only a path
-        return f"{error}: No such file or directory"
     return str(error) or type(error).__name__
 
 

@@ -10,7 +10,8 @@ from dsparse.cli.report import counts_table, one_line, wrote
 from dsparse.common.extras import optional_module
 from dsparse.display.facts import Counts, count_block, known_counts, total_counts
 from dsparse.engine.planning import plan_node
-from dsparse.io.common.drafts import new_file
+from dsparse.io.access.urls import named_path, shown
+from dsparse.io.atomic.drafts import new_file
 from dsparse.run.execute import evaluate, summary_task
 
 _PICTURE_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
@@ -46,7 +47,7 @@ def convert(args: Namespace) -> None:
 
 
 def spy(args: Namespace) -> None:
-    name = os.path.basename(args.file.rstrip("/"))
+    name = os.path.basename(named_path(shown(args.file)))
     output = f"{name}.png" if args.output is None else args.output
     format = os.path.splitext(output)[1][1:].lower()
     if format not in _PICTURE_FORMATS:

@@ -7,6 +7,7 @@ from dsparse.api.tensor import Tensor
 from dsparse.display.facts import Counts, counts_of, format_formats
 from dsparse.display.words import format_shape
 from dsparse.engine.planning import plan_node
+from dsparse.io.access.urls import shown, without_secrets
 from dsparse_blocks.core.memory import format_bytes
 
 _HEADINGS = ("", "shape", "dtype", "non-zeros", "blocks", "stored", "if dense")
@@ -14,7 +15,11 @@ _ALIGNMENTS = "<<<><>>"
 
 
 def one_line(text: str) -> str:
-    """`text` with line breaks and control characters escaped, as a file's name may hold any."""
+    """`text` with line breaks and control characters escaped, as a file's name may hold any.
+
+    A URL in it loses its credentials.
+    """
+    text = without_secrets(text)
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.strip())
 
 
@@ -28,7 +33,7 @@ def dense_bytes(tensor: Tensor) -> int:
 
 def wrote(path: str, tensor: Tensor, seconds: float) -> str:
     kind = f"{format_shape(tensor.shape)} {tensor.dtype}"
-    return f"Wrote {one_line(path)} ({kind}) in {format_seconds(seconds)}"
+    return f"Wrote {one_line(shown(path))} ({kind}) in {format_seconds(seconds)}"
 
 
 def tensor_table(tensors: Mapping[str, Tensor]) -> str:
@@ -48,7 +53,7 @@ def counts_table(tensors: Sequence[tuple[str, Tensor, Counts | None]]) -> str:
 
 def _row(name: str, tensor: Tensor, counts: Counts | None) -> tuple[str, ...]:
     return (
-        one_line(name),
+        one_line(shown(name)),
         format_shape(tensor.shape),
         str(tensor.dtype),
         f"{counts.nnz:,}" if counts else "?",

@@ -16,8 +16,8 @@ from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
 from dsparse.common.arguments import one_of
+from dsparse.io.access.urls import bare_name, shown
 from dsparse.io.common.compression import COMPRESSIONS
-from dsparse.io.common.files import bare_name
 
 Action = Literal["open_tensor", "write_tensor", "read_labels"]
 
@@ -61,7 +61,7 @@ def format_of(path: str, requested: str | None) -> str:
             return name
     endings = ", ".join(format.endings[0] for format in FORMATS.values())
     raise ValueError(
-        f"The name {path!r} gives no format to use here: it should end in one of {endings}. "
+        f"The name {shown(path)!r} gives no format to use here: it should end in one of {endings}. "
         f"Otherwise pass format=, one of {', '.join(map(repr, FORMATS))}."
     )
 

@@ -19,7 +19,5 @@ def write(
     **options: Any,
 ) -> None:
     name = os.fsdecode(path)
-    if "://" in name and set(name) & set("*?["):
-        raise ValueError(f"{name!r} holds one of * ? [, which fsspec would take for a pattern")
     common = {"overwrite": boolean(overwrite, "overwrite"), "storage_options": storage_options}
     handler("write_tensor", format_of(name, format), common, options)(node, name)

@@ -19,7 +19,8 @@ from saving import tiny_tasks
 
 import dsparse as ds
 from dsparse.engine.planning import plan_node
-from dsparse.io.common.drafts import draft
+from dsparse.io.atomic.drafts import new_folder
+from dsparse.io.atomic.targets import FolderFormat
 
 NAMES = ["a.mtx", "a.MTX.GZ", "a.csv", "a.tsv.bz2", "a.txt", "a.tns.gz", "a.npz", "a.npy"]
 DENSE = (np.arange(35.0) * (np.arange(35) ** 2 % 7 < 2)).reshape(7, 5)
@@ -221,17 +222,17 @@ def test_writes_are_all_or_nothing(folder, name):
 def test_drafts_replace_only_a_folder_of_the_same_format(folder):
     url, files = folder
 
-    def write(name, **options):
-        with draft(f"{url}/x", True, None, **options) as place:
-            filesystem, path = place.filesystem()
-            filesystem.makedirs(f"{path}/in", exist_ok=True)
-            filesystem.pipe_file(f"{path}/in/{name}", b"1")
+    def write(name, is_recognised):
+        with new_folder(f"{url}/x", True, None, FolderFormat(lambda names: is_recognised)) as place:
+            (place / "in").make_folder()
+            (place / "in" / name).write(b"1")
 
-    write("first")
-    write("second", has_format=lambda place: True)
-    for options in ({}, {"has_format": lambda place: False}):
-        with pytest.raises(FileExistsError, match="left alone"):
-            write("third", **options)
+    write("first", False)
+    write("second", True)
+    with pytest.raises(FileExistsError, match="left alone"):
+        write("third", False)
+    with pytest.raises(FileExistsError, match="left alone"):
+        ds.eye(2).write(f"{url}/x", format="npy", overwrite=True)
     assert files() == {"x/in/second": b"1"}
 
 
@@ -240,7 +241,7 @@ def test_a_killed_write_leaves_the_old_file_and_the_next_one_tidies(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("old")
     script = (
-        "import os, sys\nfrom dsparse.io.common.drafts import new_file\n"
+        "import os, sys\nfrom dsparse.io.atomic.drafts import new_file\n"
         "with new_file(sys.argv[1], True, None) as file:\n"
         "    file.write(b'new'); file.flush(); os._exit(7)"
     )

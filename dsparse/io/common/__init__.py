@@ -1,1 +1,1 @@
-"""What all file formats use: paths and URLs, compression, options and atomic writes."""
+"""What several file formats use: casts, compression, containers and options."""

@@ -1,7 +1,5 @@
 """HDF5 files and Zarr folders, which both hold groups and arrays under keys."""
 
-import errno
-import os
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -9,10 +7,15 @@ from typing import Any, NamedTuple
 
 from dsparse.common.blame import blaming
 from dsparse.common.extras import optional_module
-from dsparse.io.common.files import File, Place
+from dsparse.io.access import urls
+from dsparse.io.access.files import File
+from dsparse.io.access.places import Info, Place
+from dsparse.io.atomic.targets import is_marker, unfinished
 
 # What the libraries and their codecs raise for damaged bytes.
 _DAMAGE = (OSError, KeyError, RuntimeError, IndexError, OverflowError, EOFError, AttributeError)
+
+ZARR_GROUP_FILES = (".zgroup", "zarr.json")
 
 # For each format, its library and the extra that installs it.
 _LIBRARIES = {"h5ad": ("h5py", "anndata"), "zarr": ("zarr", "anndata"), "cool": ("h5py", "cool")}
@@ -24,11 +27,25 @@ def library_for(format: str) -> Any:
 
 
 def open_zarr(place: Place, mode: str, **options: Any) -> Any:
-    zarr, storage = library_for("zarr"), place.options or None
+    zarr = library_for("zarr")
+    from dsparse.io.access.zarr_store import PlaceStore  # which imports zarr
+
+    store = place.url if place.is_local else PlaceStore(place, read_only=mode == "r")
     # Consolidated metadata is only a copy, and goes stale when a program adds an array.
-    return zarr.open_group(
-        place.url, mode=mode, storage_options=storage, use_consolidated=False, **options
-    )
+    return zarr.open_group(store, mode=mode, use_consolidated=False, **options)
+
+
+def _group_version(folder: Place) -> Info | None:
+    """Of the top group's file, which is the first to go when a folder is replaced."""
+    if folder.protocol in urls.WEB:  # whose replies may differ each time
+        return None
+    for name in ZARR_GROUP_FILES:
+        if info := (folder / name).info_or_none():
+            return info
+    folder.info()  # raises if the whole folder is missing
+    if any(map(is_marker, folder.listing())):
+        raise unfinished(folder)
+    return None
 
 
 class Container(NamedTuple):
@@ -44,7 +61,7 @@ class Container(NamedTuple):
 
     @property
     def path(self) -> str:
-        return self.place.url
+        return self.place.name
 
     @contextmanager
     def root(self) -> Iterator[Any]:
@@ -54,10 +71,11 @@ class Container(NamedTuple):
                 handle = stack.enter_context(self.identity.open())
                 source = self.path if self.place.is_local else handle
                 yield stack.enter_context(library_for(self.format).File(source, "r"))
-            elif self.place.is_local and not os.path.exists(self.path):
-                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.path)
-            else:
-                yield open_zarr(self.place, "r")
+                return
+            version = _group_version(self.place)
+            yield open_zarr(self.place, "r")
+            if _group_version(self.place) != version:  # its missing chunks were read as zeros
+                raise ValueError("it was replaced while it was being read")
 
 
 def is_array(member: Any) -> bool:

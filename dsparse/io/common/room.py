@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from dsparse.io.common.files import Place
+from dsparse.io.access.places import Place
 from dsparse_blocks.core.memory import require_within
 
 _REMOTE_ROOM = 1 << 44  # bytes assumed free at a URL; one process would need days to write them

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from dsparse.common.arguments import as_base, as_duplicates, as_shape
-from dsparse.io.common.drafts import new_file
+from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.options import as_flag, as_sizes
 from dsparse.io.formats.tables.recognise import NumberOptions, Options, recognise
 from dsparse.io.streaming.pieces import Pieces

@@ -9,9 +9,9 @@ from numpy.lib import format as npy_format
 
 from dsparse.common.arguments import within_limits
 from dsparse.common.blame import blaming
+from dsparse.io.access.files import File
+from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.casting import checked_cast
-from dsparse.io.common.drafts import new_file
-from dsparse.io.common.files import File
 from dsparse.io.streaming.pieces import Pieces, dense_of
 from dsparse.model.grid import Cuts, Grid, cell_box, even_sample, slab_cuts
 from dsparse.model.machine import Machine
@@ -57,6 +57,8 @@ def read_header(file: IO[bytes], name: str, size: int, kinds: str = "biufc") -> 
         file.seek(0)
         header = Header(*fields, file.read(offset))
     except Exception as error:  # NumPy passes on whatever Python's parser raises
+        if getattr(error, "errno", None):
+            raise
         raise ValueError(f"{name} is not a readable .npy file: {error}") from error
     if header.dtype.kind not in kinds:
         unpickled = "; nothing is ever unpickled" * header.dtype.hasobject

@@ -6,12 +6,17 @@ import os
 import time
 import uuid
 import zlib
+from dataclasses import replace
 from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 
-from dsparse.io.store.folder import Folder
-from dsparse.io.store.manifest import NAME, BlockFile
+from dsparse.io.access import urls
+from dsparse.io.access.places import Place
+from dsparse.io.atomic.local_drafts import naming
+from dsparse.io.atomic.locks import LOCK
+from dsparse.io.store.manifest import BlockFile
+from dsparse.io.store.missing import expecting
 from dsparse.model.grid import Index
 from dsparse_blocks.core.arrow import from_record_batch, to_record_batch
 from dsparse_blocks.core.block import Block
@@ -48,8 +53,14 @@ class Written(NamedTuple):
     sketch: Array | None
 
 
+def lock_of(folder: Place) -> Place:
+    """The file that marks a data folder at a URL as still being written."""
+    head, path, tail = urls.split(folder.url)
+    return replace(folder, url=head + path + LOCK + tail)
+
+
 def write_block(
-    block: Block, folder: Folder, index: Index, origin: Shape, compression: str | None
+    block: Block, folder: Place, index: Index, origin: Shape, compression: str | None
 ) -> Written | None:
     if block.fill is None and not block.entries:
         return None
@@ -57,43 +68,39 @@ def write_block(
     name = "-".join(["block", *map(str, index[:8]), uuid.uuid4().hex[:12]]) + ".arrow"
     batch = to_record_batch(block)
     options = pa.ipc.IpcWriteOptions(compression=compression, allow_64bit=True, use_threads=False)
-    try:
-        with folder.open(name, "wb") as file:
-            sink = _ChecksumWriter(file)
-            with pa.ipc.new_file(sink, batch.schema, options=options) as writer:
-                writer.write_batch(batch)
-            if folder.is_local:
-                file.flush()
-                os.fsync(file.fileno())
-    except OSError as error:
-        if error.errno and not error.filename:
-            error.filename = folder.name_of(name)
-        raise
-    if not folder.is_local:
-        # If the draft manifest is gone, the write has ended and nobody else will remove this file.
-        filesystem, path = folder.filesystem()
-        if not filesystem.exists(f"{path}/{NAME}"):
-            filesystem.rm(f"{path}/{name}")
+    with naming((folder / name).name), expecting(folder), (folder / name).writing() as file:
+        sink = _ChecksumWriter(file)
+        with pa.ipc.new_file(sink, batch.schema, options=options) as writer:
+            writer.write_batch(batch)
+        if folder.is_local:
+            file.flush()
+            os.fsync(file.fileno())
+    # If the folder's lock is gone, the write has ended and nobody else will remove this file.
+    if not folder.is_local and lock_of(folder).info_or_none() is None:
+        folder.remove_files([name])
     counts = sketch(block, origin) if block.ndim == 2 else None
     return Written(BlockFile(name, sink.size, sink.crc32), summarize(block), counts)
 
 
-def read_block(folder: Folder, file: BlockFile, shape: Shape, dtype: DType) -> Block:
+def read_block(folder: Place, file: BlockFile, shape: Shape, dtype: DType) -> Block:
     """A local file is mapped, so the block must not outlive the task that reads it."""
 
+    place = folder / file.name
+
     def damaged(cause: object) -> ValueError:
-        return ValueError(f"{folder.name_of(file.name)} is damaged: {cause}")
+        return ValueError(f"{place.name} is damaged: {cause}")
 
     content: Any
     identity = None
-    with folder.open(file.name, "rb") as opened:
-        status = os.fstat(opened.fileno()) if folder.is_local else None
-        if status and status.st_size:
-            content = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+    with expecting(place):
+        if folder.is_local:
+            with open(place.url, "rb") as opened:
+                status, handle = os.fstat(opened.fileno()), opened.fileno()
+                content = mmap.mmap(handle, 0, access=mmap.ACCESS_READ) if status.st_size else b""
             if time.time_ns() - status.st_ctime_ns > _CLOCK_TICK_NS:
                 identity = (folder.url, file, status.st_ino, status.st_ctime_ns, status.st_mtime_ns)
         else:
-            content = opened.read()
+            content = place.read()
     if len(content) != file.size:
         raise damaged(f"it has {len(content):,} bytes, and the manifest says {file.size:,}")
     is_checked = identity in _checked

@@ -11,10 +11,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from dsparse.io.common.drafts import draft_folder, naming, sweep_drafts, sync
-from dsparse.io.common.locks import LOCK, locked, sweep, unique_name
+from dsparse.io.access.places import Place
+from dsparse.io.atomic.local_drafts import draft_folder, naming, sweep_drafts, sync
+from dsparse.io.atomic.locks import LOCK, locked, sweep, unique_name
+from dsparse.io.atomic.uploads import upload_file
 from dsparse.io.store import manifest
-from dsparse.io.store.folder import Folder
 
 Publish = Callable[[bytes], None]
 
@@ -22,7 +23,7 @@ _DATA_PREFIX = "data-"
 _WRITERS_OWN = re.compile(rf"{manifest.DATA_FOLDER.pattern}({LOCK})?|{manifest.NAME}{LOCK}")
 
 
-def _current_data(store: Folder) -> str | None:
+def _current_data(store: Place) -> str | None:
     try:
         return manifest.load(store).data
     except ValueError:
@@ -35,21 +36,24 @@ def _finished_data(names: Collection[str]) -> list[str]:
     return [name for name in folders if name + LOCK not in names]
 
 
-def _check_target(store: Folder, overwrite: bool) -> None:
-    filesystem, path = store.filesystem()
-    is_file, listed = filesystem.isfile(path), store.sizes()
+def _check_target(store: Place, overwrite: bool) -> None:
+    if (info := store.info_or_none()) is None:
+        return
+    listed = store.listing()
     names = {name for name in listed if not _WRITERS_OWN.fullmatch(name)}
     has_data = len(names) < len(listed)
     has_manifest = manifest.NAME in names and (has_data or _current_data(store) is not None)
     is_store = has_manifest or bool(_finished_data(listed))
-    if is_file or (names and not is_store):
-        raise FileExistsError(f"{store.url} exists and is not a dsparse store, so it is left alone")
+    if not info.is_folder or (names and not is_store):
+        raise FileExistsError(
+            f"{store.name} exists and is not a dsparse store, so it is left alone"
+        )
     if is_store and not overwrite:
-        raise FileExistsError(f"{store.url} exists; pass overwrite=True to replace it")
+        raise FileExistsError(f"{store.name} exists; pass overwrite=True to replace it")
 
 
 @contextmanager
-def new_data(store: Folder, overwrite: bool) -> Iterator[tuple[Folder, str, Publish]]:
+def new_data(store: Place, overwrite: bool) -> Iterator[tuple[Place, str, Publish]]:
     """A folder for blocks, its name, and a function that publishes their manifest.
 
     Unless that function is called, the store is left as it was.
@@ -61,36 +65,42 @@ def new_data(store: Folder, overwrite: bool) -> Iterator[tuple[Folder, str, Publ
 
 
 @contextmanager
-def _remote(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
-    filesystem, path = store.filesystem()
-    filesystem.makedirs(path, exist_ok=True)
-    filesystem.pipe_file(f"{path}/{name}{LOCK}", b"")
-    filesystem.makedirs(f"{path}/{name}", exist_ok=True)
-    draft, replaced = f"{path}/{name}/{manifest.NAME}", None
-    filesystem.pipe_file(draft, b"")  # while this exists, tasks keep the blocks that they write
+def _remote(store: Place, name: str, overwrite: bool) -> Iterator[tuple[Place, Publish]]:
+    """Nothing holds a lock file here, so a killed writer's stays, and its data with it."""
+    folder, may_be_published = store / name, False
 
     def publish(content: bytes) -> None:
-        nonlocal replaced
-        _check_target(store, overwrite)
-        replaced = _current_data(store)
-        # An object store writes a file atomically; elsewhere, the move is the atomic step.
-        filesystem.pipe_file(draft, content)
-        filesystem.mv(draft, f"{path}/{manifest.NAME}")
+        def check() -> None:
+            nonlocal may_be_published
+            _check_target(store, overwrite)
+            may_be_published = True
 
+        with upload_file(store / manifest.NAME, check, folder / manifest.NAME) as file:
+            file.write(content)
+
+    store.make_folder()
+    (store / (name + LOCK)).write(b"")
     try:
-        yield store / name, publish
-    finally:
-        with suppress(OSError):
-            filesystem.invalidate_cache()
-            filesystem.rm(f"{path}/{name}{LOCK}")
-            if filesystem.exists(draft):
-                filesystem.rm(draft)
-            if unused := replaced if _current_data(store) == name else name:
-                filesystem.rm(f"{path}/{unused}", recursive=True)
+        folder.make_folder()
+        yield folder, publish
+    except BaseException:
+        # A request that failed may yet arrive, and then this data would be the store's.
+        if not may_be_published:
+            with suppress(OSError):
+                store.remove_files([name + LOCK])
+            folder.discard()
+        raise
+    with suppress(OSError):
+        store.remove_files([name + LOCK])
+        finished = _finished_data(store.listing())
+        # Read after the listing, when none of those can become the current one any more.
+        if (current := _current_data(store)) is not None:
+            for replaced in set(finished) - {current}:
+                (store / replaced).discard()
 
 
 @contextmanager
-def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, Publish]]:
+def _local(store: Place, name: str, overwrite: bool) -> Iterator[tuple[Place, Publish]]:
     target = Path(os.path.realpath(store.url))
 
     def is_needed(data: str) -> bool:
@@ -125,7 +135,7 @@ def _local(store: Folder, name: str, overwrite: bool) -> Iterator[tuple[Folder, 
             target.parent.mkdir(parents=True, exist_ok=True)
             root = stack.enter_context(draft_folder(target))
         (root / name).mkdir()
-        yield Folder(str(root / name), True), publish
+        yield Place(str(root / name), True), publish
 
 
 def _publish_whole(root: Path, name: str, target: Path) -> bool:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsparse.common.arguments import as_shape
-from dsparse.io.store.folder import Folder
+from dsparse.io.access.places import Place
+from dsparse.io.store.missing import expecting
 from dsparse.model.grid import Cuts, Index, cell_shape
 from dsparse.model.sample import MAX_POINTS, POINTS, POINTS_PER_BLOCK
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, value_dtype
@@ -65,9 +66,9 @@ def encode(manifest: Manifest) -> bytes:
     return json.dumps(fields | {"checksum": _checksum(fields)}).encode() + b"\n"
 
 
-def load(store: Folder) -> Manifest:
-    with store.open(NAME, "rb") as file:
-        content = file.read()
+def load(store: Place) -> Manifest:
+    with expecting(place := store / NAME):
+        content = place.read()
     try:
         fields = json.loads(content)
         _expect(fields["format"] == FORMAT, f"its format is not {FORMAT!r}")
@@ -77,9 +78,9 @@ def load(store: Folder) -> Manifest:
             return _decode(fields)
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{store.name_of(NAME)} is damaged: {cause}") from None
+        raise ValueError(f"{place.name} is damaged: {cause}") from None
     raise ValueError(
-        f"{store.name_of(NAME)} has format version {fields['version']}, and this dsparse reads "
+        f"{place.name} has format version {fields['version']}, and this dsparse reads "
         f"up to version {VERSION}. Upgrade dsparse to open it."
     )
 

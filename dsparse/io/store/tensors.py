@@ -8,11 +8,14 @@ import numpy as np
 
 from dsparse.common.arguments import one_of
 from dsparse.engine.planning import plan_to_run
+from dsparse.io.access.places import Place
+from dsparse.io.access.urls import shown
+from dsparse.io.atomic.targets import target_at
 from dsparse.io.common.casting import checked_cast_block
 from dsparse.io.store import manifest
 from dsparse.io.store.block_files import read_block, write_block
 from dsparse.io.store.commit import new_data
-from dsparse.io.store.folder import Folder, MissingFileError
+from dsparse.io.store.missing import MissingFileError
 from dsparse.model.grid import Grid, cell_shape, derived_like, measured
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
@@ -27,7 +30,7 @@ from dsparse_blocks.core.memory import require_within
 class Stored(Node):
     op = "read"
 
-    def __init__(self, store: Folder, chunks: Chunks) -> None:
+    def __init__(self, store: Place, chunks: Chunks) -> None:
         self.store, self.manifest = store, manifest.load(store)
         super().__init__(self.manifest.shape, self.manifest.dtype)
         self.chunking = parse_chunks(chunks, self.shape)
@@ -66,8 +69,8 @@ class _Fitted(Node):
 def open_tensor(
     path: str, *, dtype: DType | None, chunks: Chunks, storage_options: Mapping[str, Any] | None
 ) -> Node:
-    stored = Stored(Folder.at(path, storage_options), chunks)
-    return stored if dtype is None or dtype == stored.dtype else _Fitted(stored, dtype, path)
+    stored = Stored(Place.at(path, storage_options), chunks)
+    return stored if dtype is None or dtype == stored.dtype else _Fitted(stored, dtype, shown(path))
 
 
 def write_tensor(
@@ -80,7 +83,7 @@ def write_tensor(
 ) -> None:
     if compression is not None:
         one_of(compression, "compression", ("lz4", "zstd"))
-    with new_data(Folder.at(path, storage_options), overwrite) as (folder, name, publish):
+    with new_data(target_at(path, storage_options), overwrite) as (folder, name, publish):
         grid = plan_to_run(node)
         if folder.is_local and compression is None and (min_bytes := grid.statistics.min_bytes):
             free = shutil.disk_usage(folder.url).free
@@ -98,15 +101,13 @@ def write_tensor(
         sketches = [result.sketch for result in written.values() if result.sketch is not None]
         sketch = np.sum(sketches, axis=0) if sketches else None
 
-        sizes = folder.sizes()
+        sizes = {name: info.size for name, info in folder.listing().items()}
         for file, _ in blocks.values():
             if sizes.pop(file.name, None) != file.size:
                 raise MissingFileError(
-                    f"A worker wrote {folder.name_of(file.name)}, but it is not there. Write to "
+                    f"A worker wrote {(folder / file.name).name}, but it is not there. Write to "
                     "a path that this process and every worker share."
                 )
-        filesystem, folder_path = folder.filesystem()
-        for abandoned in sizes.keys() - {manifest.NAME}:  # by a worker that died
-            filesystem.rm(f"{folder_path}/{abandoned}")
+        folder.remove_files(sizes)  # of tasks that ran twice
         contents = manifest.Manifest(grid.shape, grid.dtype, grid.cuts, name, blocks, sketch)
         publish(manifest.encode(contents))

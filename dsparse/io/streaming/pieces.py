@@ -85,7 +85,7 @@ class Pieces:
     def _computed(self, node: Node, cleanup: ExitStack) -> Node:
         grid = plan_to_run(node)
         parts = list(grid.parts.values())
-        is_stored = isinstance(node, store.Stored) and all(part.summary for part in parts)
+        is_stored = isinstance(node, store.Stored) and all(part.is_mapped for part in parts)
         if node.is_resident or is_stored:
             return node
         if client_of(scheduler_for(parts, {})) or grid.nbytes <= self.machine.piece_bytes / 2:

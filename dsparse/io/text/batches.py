@@ -13,9 +13,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+from dsparse.io.access.files import File
 from dsparse.io.common.compression import COMPRESSIONS
 from dsparse.io.common.entries import BATCH_BYTES
-from dsparse.io.common.files import File
 
 Parsed = TypeVar("Parsed")
 

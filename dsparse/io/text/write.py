@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dsparse.io.access.urls import bare_name
 from dsparse.io.common.compression import COMPRESSIONS
-from dsparse.io.common.files import bare_name
 from dsparse.io.streaming.pieces import Pieces, entries_of
 from dsparse_blocks.core.block import Block, Box
 from dsparse_blocks.core.dtypes import INT64, Array, DType

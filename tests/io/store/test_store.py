@@ -23,8 +23,8 @@ import reference
 from reference import DTYPES, any_tensor, assert_same, assert_tensor, random_dense
 
 import dsparse as ds
+from dsparse.io.access.places import Place
 from dsparse.io.store import block_files, manifest
-from dsparse.io.store.folder import Folder
 
 DENSE = np.diag(np.arange(1.0, 13))
 
@@ -94,7 +94,7 @@ def test_through_fsspec(tmp_path):
         ds.eye(2).write(url)
     with pytest.raises(ZeroDivisionError), dask.config.set(scheduler="sync"):
         with_hook(lambda: 1 / 0).write(url, overwrite=True)
-    late = Folder.at(f"{url}/data-{'0' * 32}", None)
+    late = Place.at(f"{url}/data-{'0' * 32}", None)
     block_files.write_block(reference.block_of(DENSE, "csr"), late, (0, 0), (0, 0), None)
     (ds.read(url) @ DENSE).write(url, overwrite=True)
     assert_same(ds.read(url), DENSE @ DENSE)

@@ -1,26 +1,32 @@
 """Create or copy the .h5ad file or Zarr folder that a matrix is written into."""
 
-import os
 import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 
-from dsparse.io.common.containers import library_for, open_zarr
-from dsparse.io.common.files import Place
+from dsparse.io.access.files import File
+from dsparse.io.access.places import Place
+from dsparse.io.atomic.targets import FolderFormat, is_marker
+from dsparse.io.common.containers import ZARR_GROUP_FILES, library_for, open_zarr
 from dsparse_blocks.core.block import slab_shape
 from dsparse_blocks.core.dtypes import Shape
 
 _CHUNK_CELLS = 1 << 18
-_ZARR_MARKS = {".zgroup", "zarr.json"}
 
 
-def is_zarr_group(folder: Place) -> bool:
-    return bool(_ZARR_MARKS & folder.sizes().keys())
+def _zarr_stage(path: str) -> int:
+    """An array's chunks come before its description, so that no reader takes them for zeros."""
+    name = path.rpartition("/")[2]
+    return (name.startswith(".z") or name == "zarr.json") + (path in ZARR_GROUP_FILES)
+
+
+ZARR = FolderFormat(
+    lambda names: any(name in names for name in ZARR_GROUP_FILES), stage=_zarr_stage
+)
 
 
 def describe(member: Any, kind: str, version: str, more: Mapping[str, Any] | None = None) -> Any:
@@ -44,21 +50,11 @@ def writable(format: str, place: Place, original: Place | None) -> AbstractConte
 
 @contextmanager
 def _hdf5(place: Place, original: Place | None) -> Iterator[Any]:
-    with ExitStack() as stack:
-        path = place.url
-        if not place.is_local:  # HDF5 seeks back into what it has written, so it needs a local file
-            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "draft.h5ad")
-        if original is not None:
-            _copy(original, Place(path, True))
-        with library_for("h5ad").File(path, "a") as root:
-            yield root
-        if not place.is_local:
-            _copy(Place(path, True), place)
-
-
-def _copy(source: Place, target: Place) -> None:
-    with source.open_file("rb") as reading, target.open_file("wb") as writing:
-        shutil.copyfileobj(reading, writing)
+    if original is not None:
+        with File.of(original).open() as reading, place.writing() as writing:
+            shutil.copyfileobj(reading, writing, 1 << 20)
+    with library_for("h5ad").File(place.url, "a") as root:
+        yield root
 
 
 @contextmanager
@@ -66,11 +62,7 @@ def _zarr(place: Place, original: Place | None) -> Iterator[Any]:
     if original is None:
         root = open_zarr(place, "w", zarr_format=2)  # which every version of AnnData reads
     else:
-        (filesystem, source), (_, target) = original.filesystem(), place.filesystem()
-        for file in filesystem.find(source):
-            copy = target + file[len(source) :]
-            filesystem.makedirs(copy.rpartition("/")[0], exist_ok=True)
-            filesystem.cp_file(file, copy)
+        original.copy_files(original.files(is_marker), place)
         root = open_zarr(place, "r+")
     yield root
     with warnings.catch_warnings():

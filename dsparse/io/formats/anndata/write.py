@@ -3,18 +3,20 @@
 import io
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from dsparse.common.arguments import one_of
+from dsparse.io.access.places import Place
+from dsparse.io.atomic.drafts import new_folder, new_local_file
+from dsparse.io.atomic.targets import target_at
 from dsparse.io.common.containers import Container, clean_key, library_for
-from dsparse.io.common.drafts import draft
-from dsparse.io.common.files import Place
 from dsparse.io.common.room import require_disk
 from dsparse.io.formats.anndata.labels import length_of
 from dsparse.io.formats.anndata.layout import SLOTS, frames_of
-from dsparse.io.formats.anndata.targets import describe, is_zarr_group, new_array, writable
+from dsparse.io.formats.anndata.targets import ZARR, describe, new_array, writable
 from dsparse.io.streaming.pieces import Pieces, dense_of, entries_of
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.transpose import transposed
@@ -138,15 +140,13 @@ def write_tensor(
     if len(shape) != 2:
         raise ValueError(f"AnnData holds matrices, but the tensor has shape {shape}")
     frames = _frames(slot, shape, labels)
-    is_replaceable = is_zarr_group if format == "zarr" else None
-    with draft(
-        path, overwrite, storage_options, has_format=is_replaceable, is_update=key is not None
-    ) as place:
-        target = Place.at(path, storage_options)
-        filesystem, final = target.filesystem()
-        is_adding = key is not None and bool(filesystem.isfile(final) or target.sizes())
+    new = partial(new_folder, format=ZARR) if format == "zarr" else new_local_file
+    with new(path, overwrite, storage_options, is_update=key is not None) as place:
+        target = target_at(path, storage_options)
+        found = None if key is None else target.info_or_none()
+        is_adding = found is not None and (not found.is_folder or bool(target.listing()))
         if is_adding:
-            _check_fit(Container.at(path, format, storage_options), slot, frames)
+            _check_fit(Container.at(target.url, format, target.options), slot, frames)
         name_bytes = sum(length for length, _ in frames.values()) * _NAME_BYTES * (not is_adding)
         dense_bytes = shape[0] * shape[1] * node.dtype.itemsize
         min_bytes = name_bytes + (dense_bytes if layout == "dense" else shape[layout == "csc"] * 4)

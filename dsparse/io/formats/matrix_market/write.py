@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.common.arguments import one_of
-from dsparse.io.common.drafts import new_file
+from dsparse.io.atomic.drafts import new_file
 from dsparse.io.formats.matrix_market.header import BANNER_WORDS, array_lines
 from dsparse.io.streaming.pieces import Pieces, dense_of, entries_of
 from dsparse.io.text.write import Lines, compression_of

@@ -12,8 +12,8 @@ from typing import IO, NamedTuple, Self
 
 import numpy as np
 
+from dsparse.io.access.files import File
 from dsparse.io.common.compression import DEFLATE_RATIO
-from dsparse.io.common.files import File
 from dsparse.io.formats.npy import Header, read_header
 from dsparse_blocks.core.dtypes import Array
 from dsparse_blocks.core.memory import require

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from dsparse.common.arguments import as_shape
+from dsparse.io.access.files import File
 from dsparse.io.common.entries import Entries, Outline, Reader, Span
-from dsparse.io.common.files import File
 from dsparse.io.formats.npz.archive import Archive, Member
 from dsparse.io.streaming.shuffle import Shuffled, reversed_axes
 from dsparse.model.node import Node

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.compression import DEFLATE_RATIO
-from dsparse.io.common.drafts import new_file
 from dsparse.io.common.options import as_flag
 from dsparse.io.formats.npy import write_header
 from dsparse.io.streaming.pieces import Pieces, entries_of

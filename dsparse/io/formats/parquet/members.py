@@ -11,7 +11,9 @@ import pyarrow.parquet as pq
 
 from dsparse.common.blame import blaming
 from dsparse.interop.arrow import coordinates
-from dsparse.io.common.files import File, Place
+from dsparse.io.access.files import File
+from dsparse.io.access.places import Place
+from dsparse.io.atomic.targets import is_marker, unfinished
 
 _BATCH_ROWS = 1 << 17
 _BUFFER_BYTES = 1 << 20
@@ -81,15 +83,15 @@ def find_members(path: str, options: Mapping[str, Any] | None) -> list[Member]:
         return [Member(File.at(path, options))]
     except IsADirectoryError:
         folder = Place.at(path, options)
-    filesystem, root = folder.filesystem()
-    paths = [file[len(root) :].strip("/").split("/") for file in sorted(filesystem.find(root))]
-    paths = [steps for steps in paths if not any(name.startswith(("_", ".")) for name in steps)]
+    paths = [path.split("/") for path in folder.files(lambda name: name.startswith(("_", ".")))]
+    if any(is_marker(steps[-1]) for steps in paths):
+        raise unfinished(folder)
     if not paths:
-        raise ValueError(f"{folder.url} is a folder with no Parquet files")
+        raise ValueError(f"{folder.name} is a folder with no Parquet files")
     totals = [int(match[1]) for steps in paths if (match := _NUMBERED_PART.fullmatch(steps[-1]))]
     if totals and len(totals) < max(totals):
-        raise ValueError(f"{folder.url} has only {len(totals)} of its {max(totals)} parts")
-    files = (File.at(folder.name_of("/".join(steps)), options) for steps in paths)
+        raise ValueError(f"{folder.name} has only {len(totals)} of its {max(totals)} parts")
+    files = (File.of(folder / "/".join(steps)) for steps in paths)
     return [Member(file, _partitions(steps[:-1])) for file, steps in zip(files, paths, strict=True)]
 
 

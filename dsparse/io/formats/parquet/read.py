@@ -13,9 +13,9 @@ from dsparse.common.arguments import as_duplicates
 from dsparse.common.blame import blaming
 from dsparse.interop import arrow
 from dsparse.interop.arrow import ColumnRoles, Heading
+from dsparse.io.access.places import Place
 from dsparse.io.common.casting import checked_cast
 from dsparse.io.common.entries import Entries, Outline, Reader, Span
-from dsparse.io.common.files import Place
 from dsparse.io.formats.parquet import members as dataset
 from dsparse.io.formats.parquet.members import Group, Member, Range
 from dsparse.io.streaming.shuffle import Shuffled
@@ -164,7 +164,7 @@ def open_tensor(
     index_base: int = 0,
     duplicates: str = "sum",
 ) -> Node:
-    rule, name = as_duplicates(duplicates), Place.at(path, storage_options).url
+    rule, name = as_duplicates(duplicates), Place.at(path, storage_options).name
     members = dataset.find_members(path, storage_options)
     footers = [_read_footer(member, columns, shape, index_base) for member in members]
     footers = [footer for footer in footers if footer.ranges] or footers[:1]  # skip empty files

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 from dsparse.common.arguments import one_of
 from dsparse.engine.planning import plan_to_run
 from dsparse.interop.arrow import Entries, names_to_write, to_table
-from dsparse.io.common.drafts import draft
-from dsparse.io.common.files import Place
+from dsparse.io.access.places import Place
+from dsparse.io.atomic.drafts import new_file, new_folder
+from dsparse.io.atomic.targets import FolderFormat
 from dsparse.io.common.options import as_flag
 from dsparse.io.common.room import require_disk
 from dsparse.io.formats.parquet.members import part_names
@@ -28,6 +29,7 @@ _GROUP_ROWS = 1 << 20
 
 _CODECS = ("zstd", "snappy", "gzip", "lz4")
 _DATASET_FILE = re.compile(r".*\.(parquet|pq|crc)|_SUCCESS|_(common_)?metadata", re.IGNORECASE)
+_DATASET = FolderFormat(lambda names: all(map(_DATASET_FILE.fullmatch, names)), ".parquet")
 
 
 class _Style(NamedTuple):
@@ -63,26 +65,24 @@ def _slabs(block: Block, box: Box) -> Iterator[Entries]:
 def _write_part(block: Block, box: Box, place: Place, style: _Style) -> int:
     try:
         _require_room(place, count_nonzero(block))
-        with place.open_file("wb") as file:
+        with place.writing() as file:
             _write_entries(file, _slabs(block, box), style)
+            size = file.tell()
     except FileNotFoundError:
         raise _not_shared(place) from None
-    filesystem, path = place.filesystem()
-    return int(filesystem.size(path))
+    return size
 
 
 def _not_shared(place: Place) -> FileNotFoundError:
     return FileNotFoundError(
-        f"{place.url} is not where both this process and every worker can see it. Write to a "
+        f"{place.name} is not where both this process and every worker can see it. Write to a "
         "path that they share, or to a single file."
     )
 
 
 def _write_folder(grid: Grid, folder: Place, style: _Style) -> None:
-    filesystem, root = folder.filesystem()
-    filesystem.makedirs(root, exist_ok=True)
     if not grid.parts:
-        with (folder / part_names(1)[0]).open_file("wb") as file:
+        with (folder / part_names(1)[0]).writing() as file:
             _write_entries(file, [], style)
         return
     names = part_names(len(grid.parts))
@@ -90,12 +90,9 @@ def _write_folder(grid: Grid, folder: Place, style: _Style) -> None:
     for (index, part), name in zip(grid.parts.items(), names, strict=True):
         box = cell_box(grid.cuts, index)
         writes.append(summary_task("write", _write_part, part.inlined(), box, folder / name, style))
-    if dict(zip(names, evaluate(writes, {}), strict=True)) != folder.sizes():
+    sizes = dict(zip(names, evaluate(writes, {}), strict=True))
+    if sizes != {name: info.size for name, info in folder.listing().items()}:
         raise _not_shared(folder)
-
-
-def _is_dataset(folder: Place) -> bool:
-    return all(map(_DATASET_FILE.fullmatch, folder.sizes()))
 
 
 def write_tensor(
@@ -112,10 +109,10 @@ def write_tensor(
         one_of(compression, "compression", _CODECS)
     is_folder = as_flag(folder, "folder", path.endswith("/"))
     style = _Style(node.shape, node.dtype, tuple(names_to_write(node.shape, names)), compression)
-    with draft(path, overwrite, storage_options, has_format=_is_dataset) as place:
-        if is_folder:
+    if is_folder:
+        with new_folder(path, overwrite, storage_options, _DATASET) as place:
             _write_folder(plan_to_run(node), place, style)
-            return
-        with place.open_file("wb") as file, Pieces(node, file) as pieces:
-            _require_room(place, pieces.nnz)
-            _write_entries(file, pieces.map(entries_of, pieces.sparse_boxes()), style)
+        return
+    with new_file(path, overwrite, storage_options, _DATASET) as file, Pieces(node, file) as pieces:
+        _require_room(Place(file.name, True) if pieces.folder else Place.at(path, None), pieces.nnz)
+        _write_entries(file, pieces.map(entries_of, pieces.sparse_boxes()), style)

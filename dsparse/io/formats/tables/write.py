@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from dsparse.common.arguments import as_base
 from dsparse.interop.column_names import default_names
-from dsparse.io.common.drafts import new_file
+from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.options import as_flag
 from dsparse.io.formats.tables.labels import as_labels, quoted
 from dsparse.io.streaming.pieces import Pieces

@@ -1,0 +1,1 @@
+"""Reaching files and folders, at local paths and at URLs."""

@@ -1,0 +1,1 @@
+"""Writing all or nothing, even while others write to the same path."""
