@@ -53,6 +53,13 @@ def test_programs(page, request):
     def connect(*address, **options):
         return request.getfixturevalue("client")
 
+    if "s3://" in "".join(code_in(PAGES[page], "python")):
+        bucket, environment = request.getfixturevalue("s3"), request.getfixturevalue("monkeypatch")
+        for name in ("endpoint_url", "key", "secret"):
+            environment.setenv(f"S3_{name.upper()}", bucket.options[name])
+        bucket.boto.create_bucket(Bucket="my-bucket")
+        ds.eye(9).write("s3://my-bucket/edges.parquet/", storage_options=bucket.options)
+
     # Whichever cluster a page asks for, it gets the tests' own.
     program = "\n".join(code_in(PAGES[page], "python")).replace("Client(", "connect(")
     exec(compile(program, page, "exec"), {"__name__": "__main__", "connect": connect})

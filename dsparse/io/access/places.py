@@ -78,17 +78,18 @@ class Place:
         options = dict(self.options)
         for protocol in urls.protocols(self.url):
             # A link's options are under its protocol, and the first link's also at the top.
-            given, more = options.get(protocol, {}), {}
+            given = options.get(protocol, {})
+            more: dict[str, Any] = {}
             if protocol in urls.S3:
                 optional_module("s3fs", "An s3:// URL", "s3")
                 more = {"use_listings_cache": False}
             elif protocol in urls.WEB:
                 optional_module("aiohttp", "An http:// or https:// URL", "http")
-                is_first = self.url.startswith(protocol)
-                headers = options.pop("headers", None) if is_first else None
+                top = options if self.url.startswith(protocol) else {}
+                own = {"headers": top.pop("headers")} if "headers" in top else given
+                settings = fsspec.config.apply_config(fsspec.get_filesystem_class(protocol), own)
                 # A range of a compressed reply is not a range of the file.
-                identity = {"Accept-Encoding": "identity"}
-                more = {"headers": {**(headers or given.get("headers", {})), **identity}}
+                more = {"headers": {**settings.get("headers", {}), "Accept-Encoding": "identity"}}
             if more or given:
                 options[protocol] = {**given, **more}
         filesystem, path = fsspec.url_to_fs(self.url, **options)
@@ -162,14 +163,17 @@ class Place:
 
     def read(self, start: int | None = None, stop: int | None = None) -> bytes:
         """The file's bytes. A web server may answer a range with all of them."""
+        if self.is_local:
+            with open(self.url, "rb") as file:
+                return file.read()[start:stop]
+        span = {"start": start, "end": stop}
         at_once = {"max_concurrency": 1} if self.is_s3 else {}  # or s3fs first asks for the size
         try:
-            return self.request(
-                lambda fs, path: fs.cat_file(path, start=start, end=stop, **at_once)
-            )
+            content: bytes = self.request(lambda fs, path: fs.cat_file(path, **span, **at_once))
         except PermissionError:
             self._raise_unless_listed()
             raise
+        return content
 
     def write(self, content: bytes) -> None:
         self.request(lambda filesystem, path: filesystem.pipe_file(path, content))

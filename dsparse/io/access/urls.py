@@ -1,5 +1,6 @@
 """The text of fsspec's URLs, which may be chained as in zip://inner::s3://bucket/outer.zip."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -35,7 +36,7 @@ def split(url: str) -> Split:
 
 
 def protocols(url: str) -> list[str]:
-    return re.findall(r"(?:^|::)(\w+)://", url.lower())
+    return re.findall(r"(?:^|::)(\w+)://", url.lower()) or [""]
 
 
 def joined(url: str, name: str) -> str:
@@ -55,9 +56,13 @@ def local_path(path: str) -> str | None:
 
 
 def normalized(url: str) -> str:
-    """Without a slash after its path, and with any file:// link decoded, which fsspec leaves."""
-    links = "".join(split(url)).split("::")
-    return "::".join(unquote(link) if link.startswith("file://") else link for link in links)
+    """Without a slash after its path, and with the path of any local archive in full."""
+    url = "".join(split(url))
+    links, chained, last = url.rpartition("::")
+    is_archive = chained and protocols(links)[-1] not in ("", *WEB)
+    if is_archive and (path := local_path(last)) is not None:
+        return f"{links}::{os.path.abspath(os.path.expanduser(path))}"
+    return url
 
 
 def without_caches(url: str) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 
+from dsparse.io.access import downloads
 from dsparse.io.access.files import File
 from dsparse.io.access.places import Place
 
@@ -17,9 +18,10 @@ from dsparse.io.access.places import Place
 class PlaceStore(Store):
     supports_writes = supports_deletes = supports_listing = True
 
-    def __init__(self, place: Place, *, read_only: bool) -> None:
-        super().__init__(read_only=read_only)
-        self.place = place
+    def __init__(self, place: Place, version: str | None) -> None:
+        """With the `version` of a folder, it is only read, and what is fetched may be kept."""
+        super().__init__(read_only=version is not None)
+        self.place, self.version = place, version
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PlaceStore) and other.place == self.place
@@ -27,7 +29,9 @@ class PlaceStore(Store):
     def __repr__(self) -> str:
         return self.place.name
 
-    def _read(self, key: str, byte_range: ByteRequest | None) -> bytes:
+    def _read(self, key: str, byte_range: ByteRequest | None) -> bytes | None:
+        if byte_range is None and self.version is not None:
+            return downloads.small_file(self.place / key, self.version)
         if byte_range is None:
             return (self.place / key).read()
         file = File.of(self.place / key)
@@ -45,9 +49,10 @@ class PlaceStore(Store):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         try:
-            return prototype.buffer.from_bytes(await to_thread(self._read, key, byte_range))
+            content = await to_thread(self._read, key, byte_range)
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             return None
+        return None if content is None else prototype.buffer.from_bytes(content)
 
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]

@@ -16,6 +16,7 @@ from dsparse.io.access.places import Place
 from dsparse.io.atomic.local_drafts import local_draft
 from dsparse.io.atomic.targets import FolderFormat, check_target, target_at
 from dsparse.io.atomic.uploads import checker, upload_file, upload_folder
+from dsparse.run.exchange.spill import temporary_folder
 
 
 def _local(
@@ -55,7 +56,7 @@ def new_local_file(
         return
     with (
         new_file(path, overwrite, options, is_update=is_update) as file,
-        tempfile.TemporaryDirectory() as folder,
+        tempfile.TemporaryDirectory(dir=temporary_folder()) as folder,
     ):
         yield (place := Place(os.path.join(folder, "draft"), True))
         with open(place.url, "rb") as written:

@@ -22,7 +22,7 @@ def local_draft(target: Place, check: Callable[[], None], is_update: bool) -> It
     """An unused place. The file or folder that the `with` block creates there moves to `target`."""
     final = Path(os.path.realpath(target.url))
     with ExitStack() as stack, naming(target.url):
-        turn = partial(locked, _hidden_beside(final))
+        turn = partial(locked, final.with_name(_draft_prefix(final) + "turn"))
         final.parent.mkdir(parents=True, exist_ok=True)
         if is_update:  # from start to end, or it would undo a write that came in between
             stack.enter_context(turn())
@@ -39,10 +39,6 @@ def local_draft(target: Place, check: Callable[[], None], is_update: bool) -> It
             sync(final.parent)
 
 
-def _hidden_beside(final: Path) -> Path:
-    return final.with_name(f".{final.name[:_STEM_LENGTH]}")
-
-
 @contextmanager
 def draft_folder(final: Path) -> Iterator[Path]:
     """A hidden folder beside `final`. It is removed at the end, with those of killed writes."""
@@ -56,7 +52,7 @@ def draft_folder(final: Path) -> Iterator[Path]:
 
 
 def _draft_prefix(final: Path) -> str:
-    return f"{_hidden_beside(final).name}.draft-"
+    return f".{final.name[:_STEM_LENGTH]}.draft-"
 
 
 def sweep_drafts(final: Path) -> None:

@@ -26,11 +26,11 @@ def library_for(format: str) -> Any:
     return optional_module(library, f"The {format} format", extra)
 
 
-def open_zarr(place: Place, mode: str, **options: Any) -> Any:
+def open_zarr(place: Place, mode: str, version: str | None = None, **options: Any) -> Any:
     zarr = library_for("zarr")
     from dsparse.io.access.zarr_store import PlaceStore  # which imports zarr
 
-    store = place.url if place.is_local else PlaceStore(place, read_only=mode == "r")
+    store = place.url if place.is_local else PlaceStore(place, version)
     # Consolidated metadata is only a copy, and goes stale when a program adds an array.
     return zarr.open_group(store, mode=mode, use_consolidated=False, **options)
 
@@ -73,7 +73,7 @@ class Container(NamedTuple):
                 yield stack.enter_context(library_for(self.format).File(source, "r"))
                 return
             version = _group_version(self.place)
-            yield open_zarr(self.place, "r")
+            yield open_zarr(self.place, "r", f"{self.identity} {version}")
             if _group_version(self.place) != version:  # its missing chunks were read as zeros
                 raise ValueError("it was replaced while it was being read")
 

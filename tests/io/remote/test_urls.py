@@ -4,6 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import fsspec
 import pytest
 from commands import assert_refused, run
 from reference import assert_same
@@ -44,6 +45,20 @@ def test_queries_and_headers_tell_files_apart(web):
     a, b = (ds.read(f"{web.endpoint}/x.npy?which={name}") for name in "ab")
     c = ds.read(f"{web.endpoint}/x.npy", storage_options={"headers": {"Which": "c"}})
     assert_same(a + 10 * b + 100 * c, 321 * DENSE)
+
+
+def test_headers_from_the_settings_of_fsspec_are_sent(web, monkeypatch):
+    save(web.folder, "x.npy")
+    monkeypatch.setitem(fsspec.config.conf, "http", {"headers": {"Pass": TOKEN}})
+    web.intercept = lambda request: None if "Pass" in request.headers else Response(status=401)
+    assert_same(read(web, "x.npy"), DENSE)
+
+
+@pytest.mark.parametrize("name", ON_THE_WEB)
+def test_through_a_cache(web, name):
+    save(web.folder, name)
+    options = {"simplecache": {"cache_storage": str(web.folder / "cache")}}
+    assert_same(ds.read(f"simplecache::{web.url(name)}", storage_options=options), DENSE)
 
 
 def test_a_file_that_changes_on_the_web_is_read_anew(web):

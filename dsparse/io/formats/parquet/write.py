@@ -26,6 +26,7 @@ from dsparse_blocks.core.dtypes import INT64, DType, Shape
 from dsparse_blocks.core.export import count_nonzero
 
 _GROUP_ROWS = 1 << 20
+_MAX_ENTRIES_PER_BYTE = 64
 
 _CODECS = ("zstd", "snappy", "gzip", "lz4")
 _DATASET_FILE = re.compile(r".*\.(parquet|pq|crc)|_SUCCESS|_(common_)?metadata", re.IGNORECASE)
@@ -52,7 +53,11 @@ def _write_entries(file: IO[bytes], pieces: Iterable[Entries], style: _Style) ->
 
 
 def _require_room(place: Place, count: int) -> None:
-    require_disk(place, count // 64, f"Listing {count:,} non-zeros, however well compressed,")
+    require_disk(
+        place,
+        count // _MAX_ENTRIES_PER_BYTE,
+        f"Listing {count:,} non-zeros, however well compressed,",
+    )
 
 
 def _slabs(block: Block, box: Box) -> Iterator[Entries]:
@@ -114,5 +119,5 @@ def write_tensor(
             _write_folder(plan_to_run(node), place, style)
         return
     with new_file(path, overwrite, storage_options, _DATASET) as file, Pieces(node, file) as pieces:
-        _require_room(Place(file.name, True) if pieces.folder else Place.at(path, None), pieces.nnz)
+        pieces.require_disk(pieces.nnz // _MAX_ENTRIES_PER_BYTE)
         _write_entries(file, pieces.map(entries_of, pieces.sparse_boxes()), style)
