@@ -50,7 +50,7 @@ class Source:
     is_variable: bool = False  # `value` is only an example: the plan will run on other values too
     is_repeatable: bool = False  # the task only joins what an inbox holds, so it may run twice
     pin: Pin | None = None  # set if the task opens an inbox, itself or through inline inputs
-    task_type: Callable[..., Any] | None = None  # used in place of Dask's `Task`, for a barrier
+    task_type: Callable[..., Any] | None = None  # used in place of Dask's `Task`, for P2P
     sent_bytes: float = 0  # of a barrier: what its producers send to other processes
 
 

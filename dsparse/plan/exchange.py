@@ -75,11 +75,13 @@ def _spooled(
     keys = [(number, producer.source.key) for number, producer in producers.items()]
     limit = spool_bytes(len(consumers), machine)
     identity = digest(repr((name, keys, consumers[-1], limit, is_p2p)))
-    route = opaque_part(new_task("open-exchange", tasks.open_route, identity, limit, is_p2p))
-    sends = _sends(name, producers, route)
+    route = new_task("open-exchange", tasks.open_route, identity, limit, is_p2p)
+    route.key = tasks.route_key(identity)
+    sends = _sends(name, producers, opaque_part(route))
     barrier = new_task("barrier", tasks.wait_for_producers, list(sends.values()))
     barrier.sent_bytes = sum(x.sent_bytes for x in producers.values()) * machine.remote_share
     if is_p2p:
+        route.task_type = tasks.load_p2p().UnfusedTask
         barrier.key, barrier.task_type = tasks.load_p2p().barrier_of(
             identity, consumers[-1] + 1, limit
         )

@@ -126,6 +126,22 @@ def test_two_exchanges_meet_in_one_task(route):
 
 
 @pytest.mark.slow
+def test_an_exchange_as_an_argument_of_a_delayed_function(route):
+    import distributed  # noqa: F401 (with it, even a plan for threads has a P2P barrier)
+
+    matrix, picks = uniform(3000, 3000, 4), np.random.default_rng(0).permutation(3000)
+    with task_memory(150_000):
+        taken = ds.asarray(matrix, chunks=(300, -1)).persist()[picks] * 2
+        assert has_p2p_barrier(taken) == (route != "stages")
+        alone = dask.delayed(ds.Tensor.to_scipy)(taken)
+        as_array = dask.delayed(np.sum)(taken.to_dask()[:, :50], axis=0)
+        alone, as_array, beside = dask.compute(alone, as_array, taken)
+    assert (alone != 2 * matrix[picks]).nnz == 0
+    np.testing.assert_allclose(as_array, 2 * matrix[:, :50].sum(axis=0))
+    assert_equal(beside, 2 * matrix[picks])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXCHANGES)
 def test_tasks_grow_in_line_with_the_data(name, tmp_path):
     counts = []

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from dask.context import thread_state
+from dask.task_spec import Task
 from distributed import Reschedule
 from distributed.shuffle._core import (
     P2PBarrierTask,
@@ -167,10 +168,36 @@ class PeerRoute(NamedTuple):
             return run.get_output_partition(slot, thread_state.key, consumer=consumer)  # type: ignore[no-any-return]
 
 
+class UnfusedTask(Task):  # type: ignore[misc]
+    """Keeps its key through Dask's optimizers."""
+
+    __slots__ = ()
+
+    @property
+    def block_fusion(self) -> bool:
+        return True
+
+
+class _Barrier(UnfusedTask):
+    """Becomes Dask's own barrier on its way to the scheduler.
+
+    `dask.delayed` renames the keys of an argument, and loses them if it sees such a barrier.
+    """
+
+    __slots__ = ("spec",)
+
+    def __init__(self, key: Any, func: Any, /, *args: Any, spec: _Spec, **kwargs: Any) -> None:
+        super().__init__(key, func, *args, **kwargs)
+        self.spec = spec
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(P2PBarrierTask, spec=self.spec), (self.key, self.func, *self.args)
+
+
 def barrier_of(name: str, consumers: int, spool_bytes: int) -> tuple[str, Callable[..., Any]]:
     """The key that an exchange's barrier must have, and what makes its task."""
     spec = _Spec(PeerRoute(name).id, False, min(consumers, SLOTS), spool_bytes)
-    return barrier_key(spec.id), partial(P2PBarrierTask, spec=spec)
+    return barrier_key(spec.id), partial(_Barrier, spec=spec)
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -13,6 +13,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from dask.context import thread_state
 
 from dsparse.run.exchange.spill import temporary_folder
 from dsparse.run.exchange.spool import Inbox, Mail, Spool
@@ -34,11 +35,17 @@ def load_p2p() -> Any:
         return None
 
 
+def route_key(name: str) -> tuple[str, int]:
+    return f"open-exchange-{name}", 0
+
+
 def open_route(name: str, spool_bytes: int, has_p2p_barrier: bool) -> Any:
     """A spool for this process's threads, a route between workers, or None for neither."""
     if not is_on_worker():
         return Spool(temporary_folder(), spool_bytes)
-    return load_p2p().PeerRoute(name) if has_p2p_barrier else None
+    # P2P finds its barrier by key, so it cannot serve a graph whose keys Dask has renamed.
+    is_as_planned = getattr(thread_state, "key", None) == route_key(name)
+    return load_p2p().PeerRoute(name) if has_p2p_barrier and is_as_planned else None
 
 
 def send(route: Any, producer: int, batches: Iterable[Batch]) -> Any:
