@@ -212,13 +212,13 @@ class Fetch:
         shared, asking = shared_value("cuts", (np.array(cuts[0], INT64), is_served)), {}
         for number, tile in tiles.items():
             source = new_task("request", _request, recomputed(tile), shared, is_fusible=True)
-            sent = requests * tile.entries / a.entries * self._rows.id_bytes
+            sent = requests * tile.entries / max(a.entries, 1) * self._rows.id_bytes
             asking[number] = Producer(source, sent, tile.nbytes + _REPLY_COPIES * sent)
         inboxes, serving = exchange("request", asking, numbers, machine), {}
         for number, stripe in zip(numbers, stripes.values(), strict=True):
             arguments = (recomputed(stripe, "requests"), cuts[0][number], self._rows)
             source = new_task("serve", _serve, inboxes[number], *arguments, is_fusible=True)
-            sent = fetched * stripe.entries / b.entries
+            sent = fetched * stripe.entries / max(b.entries, 1)
             peak = stripe.nbytes + min(sent * _REPLY_COPIES, machine.piece_bytes / 2)
             serving[number] = Producer(source, sent, peak)
         replies = exchange("serve", serving, list(tiles), machine)

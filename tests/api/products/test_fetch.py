@@ -97,3 +97,12 @@ def test_the_planner_fetches_when_b_fits_no_task(tmp_path):
     assert plan.steps[-1].split == "fetch" and plan.peak_bytes <= 2_000_000
     assert peak < 12 * matrix.nnz / 2
     assert abs(ds.read(tmp_path / "c.dsparse").to_scipy() - matrix @ matrix).max() < 1e-12
+
+
+@pytest.mark.parametrize("empty", ["a", "b", "ab"])
+def test_an_operand_whose_blocks_hold_nothing(empty):
+    none = da.zeros(0, dtype=int)
+    nothing, ones = ds.from_coo((none, none), 1.0, (20, 20)), ds.asarray(np.ones((20, 20)))
+    a, b = (nothing if side in empty else ones for side in "ab")
+    product = ds.matmul(a, b, split="fetch")
+    np.testing.assert_array_equal(product.to_numpy(), np.zeros((20, 20)))
