@@ -72,29 +72,49 @@ class Reach:
 
 
 def _tensors(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+    if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _tensors(item)
 
 
-class _Origins(TorchFunctionMode):  # type: ignore[misc]
-    """The steps from which each tensor's values come. Views share them, as they share a storage."""
+def _address(tensor: Any) -> int | None:
+    try:
+        return tensor.untyped_storage().data_ptr()  # type: ignore[no-any-return]
+    except RuntimeError:  # it has no storage, as in a sparse layout or under vmap
+        return None
 
-    def __init__(self) -> None:
+
+class _Origins(TorchFunctionMode):  # type: ignore[misc]
+    """The steps from which each tensor's values come. Views share them, as they share a storage.
+
+    Values made out of sight, as by TorchScript or an extension, may come from any step so far.
+    """
+
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self._known: dict[int, tuple[Any, frozenset[int]]] = {}  # each keeps its storage alive
+        # Each keeps its tensor alive, so that no other takes its address.
+        self._known: dict[int | None, tuple[Any, frozenset[int]]] = {
+            _address(x): (x, frozenset()) for x in (*model.parameters(), *model.buffers())
+        }
+        self._all: frozenset[int] = frozenset()
         self.escaped: frozenset[int] = frozenset()  # into Python or NumPy, so they may be anywhere
 
     def of(self, value: Any) -> frozenset[int]:
-        found = (self._known.get(x.untyped_storage().data_ptr()) for x in _tensors(value))
-        return frozenset().union(*(known[1] for known in found if known))
+        steps: frozenset[int] = frozenset()
+        for tensor in _tensors(value):
+            if (address := _address(tensor)) is not None and address in self._known:
+                steps |= self._known[address][1]
+            elif tensor.is_floating_point():  # and so not a layer's indices
+                steps |= self._all
+        return steps
 
     def mark(self, value: Any, steps: frozenset[int]) -> None:
-        for tensor in _tensors(value) if steps else ():
-            storage = tensor.untyped_storage()
-            self._known[storage.data_ptr()] = storage, steps | self.of(tensor)
+        self._all |= steps
+        for tensor in _tensors(value):
+            _, earlier = self._known.get(address := _address(tensor), (None, steps))
+            self._known[address] = tensor, steps | earlier
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "")
@@ -118,7 +138,7 @@ class _Trial:
 
     names: dict[Any, str]
     is_second: bool
-    origins: _Origins = field(default_factory=_Origins)
+    origins: _Origins
     steps: list[Step] = field(default_factory=list)
     made: list[tuple[Sites, bool]] = field(default_factory=list)  # by step; and if they are new
     seen: list[tuple[str, Sites, Any]] = field(default_factory=list)  # each step's inputs
@@ -158,23 +178,39 @@ class _Trial:
         are_new = link.kind != "submanifold" and not link.is_inverse
         return self.features(link.outputs, are_new, channels, features.dtype)
 
-    def run(self, model: Any, sites: Sites, channels: int, dtype: Any) -> Any:
+    def run(
+        self, model: Any, sites: Sites, channels: int, dtype: Any
+    ) -> tuple[SparseConvTensor, frozenset[int]]:
+        """The model's output, and the steps that make it."""
         features = self.features(sites, True, channels, dtype)
         x = SparseConvTensor(features, sites.as_torch(), sites.shape[1:], sites.shape[0])
         token = observer.set(self)
         try:
             with torch.no_grad(), self.origins:
-                return model(x)
+                y = model(x)
         finally:
             observer.reset(token)
+        if not isinstance(y, SparseConvTensor):
+            raise TypeError(
+                f"map_tiles needs a model that returns one SparseConvTensor, not a "
+                f"{type(y).__name__}. Features for each site go in one by replace_feature."
+            )
+        return y, self.parents(y, "at its output")
 
 
-def _probe(shape: Shape, count: int) -> Sites:
-    """Sites of the first item. Some lie on coarser grids, so that strides never skip them all."""
-    coords = np.random.default_rng(0).integers(0, shape[1:], (count, len(shape) - 1))
-    shifts = np.arange(count)[:, None] % 8
-    ids = ravel(list((coords >> shifts << shifts).T), shape[1:], count)
-    return Sites.of_ids(np.unique(ids), shape)
+def _probes(shape: Shape) -> Iterator[Sites]:
+    """Scattered sites of the first item, and then the same with a neighbour for each.
+
+    Some lie on coarser grids, so that strides never skip them all. Neighbours lie along every axis
+    and at several distances, so that some share any cell, window or column that a model groups by.
+    """
+    rng, numbers = np.random.default_rng(0), np.arange(_PROBES)
+    coords, shifts = rng.integers(0, shape[1:], (_PROBES, len(shape) - 1)), numbers[:, None] % 8
+    scattered = np.c_[np.zeros(_PROBES, INT64), coords >> shifts << shifts]
+    neighbours, (turns, axes) = scattered.copy(), np.divmod(rng.permutation(numbers), len(shape))
+    neighbours[numbers, axes] ^= np.where(axes > 0, 1 << turns % 8, 1)
+    for sites in (scattered, np.r_[scattered, neighbours[(neighbours < shape).all(axis=1)]]):
+        yield Sites.of_ids(np.unique(ravel(list(sites.T), shape, len(sites))), shape)
 
 
 def _require_local(first: _Trial, second: _Trial) -> None:
@@ -189,26 +225,20 @@ def _require_local(first: _Trial, second: _Trial) -> None:
         if before.shape != after.shape or not np.allclose(before, after, 0, rounding, True):
             raise global_step(
                 f"{where}, a site's features depend on other sites or on chance, as with a mean, "
-                "a normalisation or attention over all of them"
+                "a normalisation or attention over all of them or over groups of them"
             )
 
 
 def reach_of(model: Any, shape: Shape, dtype: Any) -> Reach:
     """For inputs of a channels-last `shape`. Raises if the model cannot be run in tiles."""
-    modules = model.named_modules() if isinstance(model, torch.nn.Module) else ()
-    names = {layer: f"{type(layer).__name__} {name!r}" for name, layer in modules}
-    trials, count = [_Trial(names, False), _Trial(names, True)], 0
-    for trial, probes in zip(trials, (_PROBES * 3 // 4, _PROBES), strict=True):
-        count = len((sites := _probe((max(shape[0], 1), *shape[1:-1]), probes)).ids)
-        y = trial.run(model, sites, shape[-1], dtype)
-        if not isinstance(y, SparseConvTensor):
-            raise TypeError(
-                f"map_tiles needs a model that returns one SparseConvTensor, not a "
-                f"{type(y).__name__}. Features for each site go in one by replace_feature."
-            )
-        last = trial.parents(y, "at its output")
-    _require_local(*trials)
+    names = {layer: f"{type(layer).__name__} {name!r}" for name, layer in model.named_modules()}
+    trial, second = _Trial(names, False, _Origins(model)), _Trial(names, True, _Origins(model))
+    scattered, paired = _probes((max(shape[0], 1), *shape[1:-1]))
+    y, last = trial.run(model, scattered, shape[-1], dtype)
+    second.run(model, paired, shape[-1], dtype)
+    _require_local(trial, second)
 
+    count = len(scattered.ids)
     pairs, ins, outs = np.array([(count, shape[-1], 0), *trial.sizes]).T
     rows = np.array([len(made.ids) for made, _ in trial.made])
     layer_bytes = rows * np.maximum(ins, outs) * y.features.element_size()

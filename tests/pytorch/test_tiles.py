@@ -50,6 +50,11 @@ def written_in_place(x, a, b):
     return out
 
 
+def out_of_sight(x, a):
+    with torch._C.DisableTorchFunction():  # as in TorchScript or a C++ extension
+        return a.sin()
+
+
 def rebuilt_with_positions(x, y):
     features = y.features + torch.sin(x.indices[:, 1:] / 7)
     return spconv.SparseConvTensor(features, x.indices.clone(), x.spatial_shape, x.batch_size)
@@ -73,6 +78,9 @@ MODELS = {
     ),
     "in place": lambda: on_features(written_in_place, subm(3), subm(9)),
     "through NumPy": lambda: on_features(lambda x, a: torch.tensor(a.numpy() * 2), subm(9)),
+    "out of sight": lambda: on_features(out_of_sight, subm(9)),
+    "torch.sparse": lambda: on_features(lambda x, a: a.to_sparse().to_dense(), subm(9)),
+    "vmap": lambda: on_features(lambda x, a: torch.vmap(torch.sin)(a), subm(9)),
     "positions": lambda: spconv.SparseSequential(Joined(rebuilt_with_positions, subm()), subm(5)),
     "no layer": lambda: spconv.SparseSequential(nn.Linear(2, 3)),
 }
@@ -160,6 +168,19 @@ def test_a_global_step_is_refused(step, message):
     model = spconv.SparseSequential(subm(), step, subm()).eval()
     with pytest.raises(ValueError, match=message):
         spconv.map_tiles(model, ds.zeros((1, 500, 500, 2)))
+
+
+@pytest.mark.parametrize("stride", [1, 16])
+@pytest.mark.parametrize("cell", [(1, 2, 2), (1, 7, 7), (1, 10**7, 1), (1, 1, 10**7), (2, 1, 1)])
+def test_sums_over_cells_of_a_huge_scene_are_refused(cell, stride):
+    def summed(x):
+        cells = torch.unique(x.indices // torch.tensor(cell), dim=0, return_inverse=True)[1]
+        sums = torch.zeros_like(x.features).index_add(0, cells, x.features)
+        return x.replace_feature(sums[cells])
+
+    model = spconv.SparseSequential(spconv.SparseMaxPool2d(stride), Joined(summed)).eval()
+    with pytest.raises(ValueError, match="depend on other sites"):
+        spconv.map_tiles(model, ds.zeros((2, 10**7, 10**7, 2)))
 
 
 def test_other_mistakes():
