@@ -65,10 +65,15 @@ class SparseConvolution(WindowLayer):
             nn.init.uniform_(parameter, -bound, bound)
 
     @property
-    def _is_saved_transposed(self) -> bool:
+    def _is_matrix(self) -> bool:
         """spconv reads a single tap at stride 1 as a (C, K) matrix, whatever its shape says."""
         has_one_tap = max(self.kernel_size) == 1 and self.groups == 1
         return has_one_tap and (self.subm or max(self.stride) == 1)
+
+    @property
+    def _is_saved_transposed(self) -> bool:
+        """Not for a subclass with its own `forward`, which may read `weight` in its own way."""
+        return self._is_matrix and type(self).forward is SparseConvolution.forward
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -85,6 +90,7 @@ class SparseConvolution(WindowLayer):
         kernel, dilation = tuple(self.kernel_size), tuple(self.dilation)
         if self.subm:  # centred, as PyTorch's padding="same" is
             totals = [(taps - 1) * step for taps, step in zip(kernel, dilation, strict=True)]
+            per_axis(totals, "(kernel_size - 1) * dilation", self.ndim, minimum=0)  # as a padding
             padding = tuple((total // 2, total - total // 2) for total in totals)
             return Window(kernel, (1,) * self.ndim, dilation, padding)
         return Window(kernel, tuple(self.stride), dilation, tuple((n, n) for n in self.padding))
@@ -108,6 +114,8 @@ class SparseConvolution(WindowLayer):
         for label, value, shape in (("weight", weight, shapes), ("bias", bias, shapes[:1])):
             if value is not None:
                 _check_parameter(value, f"{name}'s {label}", shape, features.dtype)
+        if self._is_matrix and not self._is_saved_transposed:
+            weight = _from_saved(weight)
         link = self._link_of(input, sites)
         operands = (features, weight, bias, link, self.groups)
         return self._output(input, link, self.out_channels, lambda: Convolve.apply(*operands))

@@ -210,7 +210,9 @@ class SparseConvTensor:
 
 
 def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, torch.Tensor) else value
+    """Models often get a size by dividing a range by a voxel's side, so whole floats count too."""
+    value = value.item() if isinstance(value, torch.Tensor | np.generic) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _sizes(spatial_shape: Sequence[int]) -> Shape:

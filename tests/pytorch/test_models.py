@@ -105,6 +105,35 @@ def test_saved_weights_of_one_tap_mean_what_they_do_in_spconv(x):
     assert torch.equal(strided.weight, saved["weight"])
 
 
+def test_a_subclass_with_its_own_forward_sees_the_saved_weight(x):
+    class Linear(spconv.SparseConv2d):
+        def forward(self, x):
+            return x.replace_feature(x.features @ self.weight.view(4, 3).T)
+
+    class Wrapper(spconv.SubMConv2d):
+        def forward(self, x):
+            return super().forward(x)
+
+    saved = torch.randn(4, 1, 1, 3)
+    for kind, matrix in ((Linear, saved.view(4, 3).T), (Wrapper, saved.view(3, 4))):
+        (layer := kind(3, 4, 1, bias=False)).load_state_dict({"weight": saved})
+        torch.testing.assert_close(layer(x).features, x.features @ matrix)
+        assert torch.equal(layer.state_dict()["weight"], saved)
+
+
+@pytest.mark.parametrize("convert", [list, np.float32, torch.tensor])
+def test_a_spatial_shape_of_whole_floats(convert):
+    rows = torch.ones(1, 1), torch.tensor([[0, 2, 3]])
+    assert spconv.SparseConvTensor(*rows, convert([4.0, 5.0]), 1).dense().shape == (1, 1, 4, 5)
+    with pytest.raises(TypeError, match=r"spatial_shape must be an integer, not 4\.5"):
+        spconv.SparseConvTensor(*rows, convert([4.5, 5.0]), 1)
+
+
+def test_a_submanifold_window_too_wide_for_int64_is_refused(x):
+    with pytest.raises(ValueError, match=r"\(kernel_size - 1\) \* dilation=.* to 2\*\*62"):
+        spconv.SubMConv2d(3, 1, 5, dilation=2**62)(x)
+
+
 def test_containers_name_their_modules_as_spconv_does():
     model = spconv.SparseSequential(
         spconv.SparseConv2d(3, 4, 3, record_voxel_count=True), norm=nn.LayerNorm(4, bias=False)
