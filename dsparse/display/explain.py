@@ -39,6 +39,7 @@ def _steps(node: Node, grid: Grid) -> list[Step]:
         0,
         not before and node.stores_fill(*(child.planned for child in node.inputs)),
     )
+    step = replace(step, remedy=node.fill_remedy) if step.stores_fill else step
     if not isinstance(node, Fused):
         return [*before, step]
     plain = replace(step, split=None, reason="", stores_fill=False)

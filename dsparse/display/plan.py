@@ -35,6 +35,7 @@ class Step:
     peak_bytes: an estimate of the largest working set of one of its tasks
     stores_fill: whether it is likely to store out an input's non-zero fill, at a cost that the
         estimates above may leave out
+    remedy: how to avoid that, if there is a way
 
     >>> step = ds.matmul(ds.eye(4), ds.eye(4, 2), split="rows").explain().steps[-1]
     >>> step.op, step.split, step.shape
@@ -53,6 +54,7 @@ class Step:
     moved_bytes: int
     peak_bytes: int
     stores_fill: bool = False
+    remedy: str = ""
 
     def __str__(self) -> str:
         entries, basis = hedged(self.entries, self.basis)
@@ -62,7 +64,7 @@ class Step:
             f"{stored} in {counted(self.blocks, 'block')}",
         ]
         if self.stores_fill:
-            lines.append(_STORES_FILL)
+            lines.append(_fill_text(self))
         if self.split is not None:
             lines.append(f"split by {self.split}: {self.reason}")
         if self.tasks:
@@ -111,6 +113,10 @@ class Plan:
         return _plan_html(self)
 
 
+def _fill_text(step: Step) -> str:
+    return f"{_STORES_FILL}. {step.remedy}" if step.remedy else _STORES_FILL
+
+
 def _costs_text(tasks: int, moved_bytes: int, peak_bytes: int) -> str:
     return (
         f"{counted(tasks, 'task')}, {format_bytes(moved_bytes)} moved between processes, "
@@ -147,7 +153,7 @@ def _row(number: int, step: Step) -> list[Markup]:
         cell(step.op),
         cell(format_shape(step.shape), _note(str(step.dtype))),
         cell(step.split or "", _note(step.reason)),
-        cell(entries, _note(basis), *[_note(_STORES_FILL)] * step.stores_fill, align="right"),
+        cell(entries, _note(basis), *[_note(_fill_text(step))] * step.stores_fill, align="right"),
         cell(f"{step.blocks:,}", align="right"),
         *_costs(step),
     ]

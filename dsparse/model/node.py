@@ -58,6 +58,11 @@ class Node:
         """Whether the node is likely to materialise an input's fill, which `explain` marks."""
         return False
 
+    @property
+    def fill_remedy(self) -> str:
+        """What `explain` advises where it marks `stores_fill`."""
+        return ""
+
     def fill_axes(self, *inputs: set[int]) -> set[int]:
         """The axes along which the planned node's fill may vary, given those of its inputs.
 

@@ -8,11 +8,12 @@ from dsparse.model.machine import Machine
 from dsparse.model.part import Part, bytes_for, estimated_part, new_task
 from dsparse.plan.costs import Operand, sum_fan_in
 from dsparse.plan.tree import tree_reduce
-from dsparse_blocks.arrays import elementwise
 from dsparse_blocks.core.block import Block, Box, Order
 from dsparse_blocks.core.dtypes import DType
 from dsparse_blocks.core.export import cast
 from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
+from dsparse_blocks.products.semirings import semiring_sum
 
 
 def prepare(block: Block, dtype: DType, order: Order | None) -> Block:
@@ -54,20 +55,26 @@ def bounding_box(parts: Sequence[Part]) -> Box:
 
 
 def tree_sum(
-    terms: list[Part], dtype: DType, entries: float, machine: Machine, in_one_task: bool = False
+    terms: list[Part],
+    dtype: DType,
+    entries: float,
+    machine: Machine,
+    in_one_task: bool = False,
+    semiring: Semiring = PLUS_TIMES,
 ) -> Part:
     """The sum of parts of one shape, estimated to have `entries` entries."""
 
     def add(group: list[Part]) -> Part:
-        return _sum([term.inlined() for term in group] if in_one_task else group, dtype, entries)
+        group = [term.inlined() for term in group] if in_one_task else group
+        return _sum(group, dtype, entries, semiring)
 
     nbytes = bytes_for(terms[0].shape, terms[0].order, entries, dtype)
     return tree_reduce(terms, lambda _: sum_fan_in(nbytes, machine), add)
 
 
-def _sum(terms: list[Part], dtype: DType, max_entries: float) -> Part:
+def _sum(terms: list[Part], dtype: DType, max_entries: float, semiring: Semiring) -> Part:
     first, entries = terms[0], min(sum(term.entries for term in terms), max_entries)
-    source = new_task("sum", elementwise.sum_blocks, terms)
+    source = new_task("sum", semiring_sum, terms, semiring)
     total = estimated_part(source, first.shape, first.order, dtype, entries, bounding_box(terms))
     total.scratch = total.nbytes * (len(terms) > 2)
     return total

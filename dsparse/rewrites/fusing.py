@@ -55,7 +55,7 @@ def _source_axes(node: Node) -> dict[int, int] | None:
 def _is_plain_product(node: Node) -> bool:
     return (
         isinstance(node, Matmul)
-        and (node.split, node.pruning, len(node.inputs)) == ("auto", None, 2)
+        and node.is_ordinary
         and min(len(side.shape) for side in node.inputs) > 1
         and min(node.shape[-2:]) > 1
         and math.prod(node.shape) > _FEW_CELLS

@@ -30,13 +30,14 @@ def slice_before_product(node: Slice, rewrite: Rewriter) -> Node | None:
     a = rewrite(sliced(a, (rows, range(a.shape[1]))))
     b = rewrite(sliced(b, (range(b.shape[0]), columns)))
     mask = rewrite(sliced(masks[0], node.ranges)) if masks else None
-    return rewrite(Matmul(a, b, inner.dtype, inner.split, mask, inner.pruning))
+    rules = (inner.pruning, inner.semiring, inner.is_complement)
+    return rewrite(Matmul(a, b, inner.dtype, inner.split, mask, *rules))
 
 
 def _is_reorderable(node: Node) -> bool:
     return (
         isinstance(node, Matmul)
-        and (node.split, node.pruning, len(node.inputs)) == ("auto", None, 2)
+        and node.is_ordinary
         and all(len(child.shape) <= 2 for child in node.inputs)
     )
 

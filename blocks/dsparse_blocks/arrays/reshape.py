@@ -13,6 +13,7 @@ from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.memory import fits, require
 from dsparse_blocks.core.outer import without_repeats
 from dsparse_blocks.core.reorder import from_matrix, to_matrix
+from dsparse_blocks.core.rows import compress
 
 Group = tuple[Order, Order]  # old and new axes that hold the same cells
 
@@ -52,6 +53,8 @@ def reshape(block: Block, shape: Shape) -> Block:
         return _by_exact_arithmetic(block, shape, fill)
     old_rows = _unit_axes(block.shape) + tuple(axis for old, _ in rows for axis in old)
     new_rows = _unit_axes(shape) + tuple(axis for _, new in rows for axis in new)
+    if fill is not None and block.format == "rowsparse" and len(old_columns + new_columns) > 2:
+        block = compress(block)  # while its entries can still be told from its fill
     matrix = to_matrix(block, old_rows, old_columns)
     moved = from_matrix(matrix, shape, new_rows, new_columns)
     return reformat(moved.replace(fill=fill, entries=block.known_entries))

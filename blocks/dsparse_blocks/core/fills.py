@@ -19,6 +19,8 @@ Placed = list[tuple[Block, Shape]]  # blocks with the coordinates of their first
 # If the blocks' edges make more grid cells than this, gaps are not listed and the fill is zero.
 _MAX_GAP_CELLS = 1 << 20
 
+_SLICE_FIRST = "Slice or reduce it first, or use smaller chunks on workers with room for them."
+
 
 def crop_fill(fill: Array | None, box: Box) -> Array | None:
     if fill is None:
@@ -47,19 +49,21 @@ def _where_different(first: Array, second: Array, shape: Shape) -> Block:
     return apply_outer(differs, blocks, shape, may_fill=False)
 
 
-def materialize_fill(block: Block) -> Block:
-    """The same values with no fill, for operations that cannot handle a fill."""
-    if block.fill is None:
+def materialize_fill(block: Block, new: Array | None = None, remedy: str = _SLICE_FIRST) -> Block:
+    """The same values with no fill, or with the number `new`, for operations that need that."""
+    if block.fill is None and new is None:
         return block
-    cells = int(np.count_nonzero(block.fill)) * (math.prod(block.shape) // block.fill.size)
+    old = fill_array(block)
+    cells = int(np.count_nonzero(differs(old, new))) * (math.prod(block.shape) // old.size)
+    what = f"Storing the non-zero fill of a {block.shape} block, as x + 1 or a bias gives,"
     require(
         cells * block.dtype.itemsize * (block.format != "dense"),
-        f"Storing the non-zero fill of a {block.shape} block, as x + 1 or a bias gives,",
-        "Slice or reduce it first, or use smaller chunks on workers with room for them.",
+        what if new is None else f"Storing every cell of a {block.shape} block",
+        remedy,
     )
     if cells >= DENSE_FROM * math.prod(block.shape):
         block = convert(block, "dense")
-    return refill(block, None)
+    return refill(block, new)
 
 
 def subtract_fill(block: Block) -> Block:

@@ -8,11 +8,11 @@ import numpy as np
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, Shape, as_bits, index_dtype
 from dsparse_blocks.core.export import entries
-from dsparse_blocks.core.fills import materialize_fill
 from dsparse_blocks.core.ids import distinct, locate, offsets
 from dsparse_blocks.core.memory import allocate_entries
 from dsparse_blocks.core.reorder import reorder
 from dsparse_blocks.core.rows import compress, expand, row_lengths, take_rows
+from dsparse_blocks.core.semiring import Semiring
 from dsparse_blocks.exchange.parcels import Batch, Field
 from dsparse_blocks.kernels.arrays.partition import gather_rows
 
@@ -24,17 +24,17 @@ def reply_dtypes(shape: Shape, dtype: DType) -> list[DType]:
     return [index_dtype(shape[0]), index_dtype(shape[1]), index_dtype(shape[1]), dtype]
 
 
-def used_rows(left: Block) -> Array:
+def used_rows(left: Block, semiring: Semiring) -> Array:
     """The positions that `left` uses along its last axis, in ascending order."""
-    if left.fill is not None or left.format == "dense":
+    if left.format == "dense" or not semiring.is_fill_of(left):
         return np.arange(left.shape[-1])
     is_by_rows = left.is_compressed and left.order[-1] == left.ndim - 1
     return distinct(left.compressed[1] if is_by_rows else entries(left)[0][-1], left.shape[-1])
 
 
-def request_rows(left: Block, cuts: Array, is_served: Array) -> Batch:
+def request_rows(left: Block, cuts: Array, is_served: Array, semiring: Semiring) -> Batch:
     """The `used_rows` in each served stripe between `cuts`."""
-    ids, size = used_rows(left), left.shape[-1]
+    ids, size = used_rows(left, semiring), left.shape[-1]
     if not is_served.all():
         ids = ids[is_served.repeat(np.diff(np.searchsorted(ids, cuts)))]
     edges = np.searchsorted(ids, cuts)
@@ -44,8 +44,8 @@ def request_rows(left: Block, cuts: Array, is_served: Array) -> Batch:
 
 
 def by_rows(stripe: Block, as_dense: bool) -> Block:
-    """A stripe of a matrix as `reply_rows` takes it."""
-    stripe = reorder(materialize_fill(stripe), (0, 1))
+    """A stripe of a matrix as `reply_rows` takes it. Its fill must be the semiring's zero."""
+    stripe = reorder(stripe, (0, 1))
     return stripe if as_dense else compress(stripe)
 
 
@@ -91,12 +91,12 @@ def _dense_rows(stripe: Block, room: int, places: Array, ids: Array) -> tuple[li
     """As `_sparse_rows`, with no lengths or columns."""
     is_stored = places[: max(room // stripe.columns, 1)] >= 0
     kept, nothing = np.flatnonzero(is_stored), np.zeros(0, index_dtype(stripe.columns))
-    values = expand(take_rows(stripe, places[kept])).values.ravel()
+    values = expand(take_rows(stripe, places[kept]).replace(fill=stripe.fill)).values.ravel()
     return [ids[kept], nothing, nothing, values], np.outer((1, stripe.columns), offsets(is_stored))
 
 
 def join_rows(replies: Batch, shape: Shape, as_dense: bool) -> Block:
-    """A matrix with the rows of the replies, and zeros in all others."""
+    """A matrix with the rows of the replies, and no fill."""
     ids, lengths, columns, values = (field.values for field in replies.fields)
     if not len(ids):
         return Block.empty(shape, values.dtype)

@@ -1,6 +1,7 @@
 """Products in which a side has dense rows.
 
-Each returns the product and whether it holds a NaN, which a stored zero may have caused.
+Each returns the product and whether it holds a NaN, which a stored zero may have caused. The
+operands' fill is the zero of the semiring, if one is given. The product's fill is left to the caller.
 """
 
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from dsparse_blocks.core.rows import (
     stored_matrix,
     take_rows,
 )
+from dsparse_blocks.core.semiring import Semiring
 from dsparse_blocks.core.threads import fine_span_count, map_spans, row_spans, span_count, sum_spans
 from dsparse_blocks.kernels.base.lanes import width_for
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
@@ -65,14 +67,16 @@ class _DenseSide(NamedTuple):
         picked = np.arange(len(self.array)) if positions is None else positions
         return columns_as_rows(self.array.T, picked)
 
-    def as_block(self, shape: Shape, entries: int | None = None) -> Block:
+    def as_block(
+        self, shape: Shape, entries: int | None = None, fill: Array | None = None
+    ) -> Block:
         row_ids, column_ids = self.row_ids, self.column_ids
         stored = Block(self.array.shape, (0, 1), self.array, entries=entries)
         if column_ids is None or len(column_ids) == shape[1]:
             return stored.replace(shape=shape, row_ids=row_ids)
-        stored = compress(stored)
+        stored = compress(stored.replace(fill=fill, entries=entries))
         indices = column_ids[stored.compressed[1]]
-        return stored.replace(shape=shape, row_ids=row_ids, indices=indices)
+        return stored.replace(shape=shape, row_ids=row_ids, indices=indices, fill=None)
 
 
 def _intersect(left: Array | None, right: Array | None) -> tuple[Array | None, Array | None]:
@@ -102,7 +106,7 @@ def dense_times_dense(a: Block, b: Block) -> tuple[Block, bool]:
 
 def is_matrix_times_vector(a: Block, b: Block) -> bool:
     """Whether these are a csr matrix and a vector, either way round, and no row can be skipped."""
-    if a.ndim + b.ndim != 3 or a.fill is not None or b.fill is not None:
+    if a.ndim + b.ndim != 3:
         return False
     matrix, vector, inner = (a, b, 1) if a.ndim == 2 else (b, a, 0)
     if matrix.format != "csr" or not table_pays(max(matrix.shape), len(matrix.values)):
@@ -110,40 +114,44 @@ def is_matrix_times_vector(a: Block, b: Block) -> bool:
     return matrix.order[0] != inner or vector.entries >= _SCATTERED_FROM * vector.columns
 
 
-def matrix_times_vector(a: Block, b: Block) -> tuple[Block, bool]:
+def matrix_times_vector(a: Block, b: Block, semiring: Semiring) -> tuple[Block, bool]:
     """The step of most loops, which has no ids to join and may use idle threads."""
     matrix, vector, inner = (a, b, 1) if a.ndim == 2 else (b, a, 0)
     indptr, indices, values = kernel_operands(matrix)
     length, gathers = matrix.shape[1 - inner], matrix.order[1] == inner
-    result = allocate(length, a.dtype, _WHAT, zeros=not gathers)
+    ring, result = semiring.ring, (allocate if gathers else semiring.zeros)(length, a.dtype, _WHAT)
     factors, out = as_operand(dense_view(vector)), as_operand(result)
 
     def gather(first: int, stop: int) -> tuple[int, bool]:
-        return gather_vector(indptr[first : stop + 1], indices, values, factors, out[first:stop])
+        rows = indptr[first : stop + 1]
+        return gather_vector(rows, indices, values, factors, out[first:stop], ring)
 
     def scatter(first: int, stop: int, total: Array) -> None:
-        scatter_vector(indptr[first : stop + 1], indices, values, factors[first:stop], total)
+        scatter_vector(indptr[first : stop + 1], indices, values, factors[first:stop], total, ring)
 
     if gathers and (count := fine_span_count(0.7 * len(values) + 3 * length)) == 1:
-        entries, any_nan = gather_vector(indptr, indices, values, factors, out)
+        entries, any_nan = gather_vector(indptr, indices, values, factors, out, ring)
         return Block((length,), (0,), result[None], entries=entries), any_nan
     if gathers:
         counts, nans = zip(*map_spans(gather, row_spans(indptr, count)), strict=True)
         return Block((length,), (0,), result[None], entries=sum(counts)), any(nans)
     # Each further span needs a vector of sums, to clear and to add.
-    count = min(span_count(len(values)), len(values) // (4 * length) + 1)
+    count = 1 if ring else min(span_count(len(values)), len(values) // (4 * length) + 1)
     sum_spans(scatter, row_spans(indptr, count), out)
     return Block((length,), (0,), result[None]), has_nan(result)
 
 
-def sparse_times_dense(sparse: Block, dense: Block) -> tuple[Block, bool]:
+def sparse_times_dense(sparse: Block, dense: Block, semiring: Semiring) -> tuple[Block, bool]:
     if dense.shape[1] <= THIN and table_pays(dense.shape[0], sparse.entries):
         dense = store_rows(dense)
     multiply = _gather if sparse.order == (0, 1) else _scatter
-    return multiply(sparse.as_matrix(), _DenseSide.of(dense), (sparse.shape[0], dense.shape[1]))
+    shape = (sparse.shape[0], dense.shape[1])
+    return multiply(
+        semiring.without_fill(sparse).as_matrix(), _DenseSide.of(dense), shape, semiring
+    )
 
 
-def _gather(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
+def _gather(a: Block, side: _DenseSide, shape: Shape, semiring: Semiring) -> tuple[Block, bool]:
     """A @ side"""
     columns, used = side.array.shape[1], None
     if side.row_ids is not None:
@@ -158,14 +166,17 @@ def _gather(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
     out = allocate((a.stored_rows, columns), a.dtype, _WHAT)
     flat = as_operand(out).ravel()
     if columns == 1:
-        entries, any_nan = gather_vector(*kernel_operands(a), dense, flat)
+        entries, any_nan = gather_vector(*kernel_operands(a), dense, flat, semiring.ring)
     else:
         width = width_for(columns, a.dtype.itemsize)
-        entries, any_nan = gather_rows(*kernel_operands(a), dense, columns, width, flat)
-    return _DenseSide(out, a.row_ids, side.column_ids).as_block(shape, entries), any_nan
+        entries, any_nan = gather_rows(
+            *kernel_operands(a), dense, columns, width, flat, semiring.ring
+        )
+    product = _DenseSide(out, a.row_ids, side.column_ids)
+    return product.as_block(shape, entries, semiring.fill(2)), any_nan
 
 
-def _scatter(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
+def _scatter(a: Block, side: _DenseSide, shape: Shape, semiring: Semiring) -> tuple[Block, bool]:
     """A.T @ side, where the side may have a narrower dtype than a floating-point A."""
     columns, row_ids = side.array.shape[1], None
     if a.entries < a.stored_rows:
@@ -181,7 +192,7 @@ def _scatter(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
     is_padded = 1 < columns < len(width) and a.entries >= _PADDED_FROM * a.columns
     is_padded = is_padded and a.columns * len(width) * a.dtype.itemsize <= 4 * CACHED_BYTES
     pitch = len(width) if is_padded else columns
-    out = allocate((a.columns, pitch), a.dtype, _WHAT, zeros=True)
+    out = semiring.zeros((a.columns, pitch), a.dtype, _WHAT)
     (indptr, indices, values), flat = kernel_operands(a), as_operand(out).ravel()
     is_cast = side.array.dtype != a.dtype
     if side.array.flags.c_contiguous:
@@ -194,17 +205,17 @@ def _scatter(a: Block, side: _DenseSide, shape: Shape) -> tuple[Block, bool]:
             dense = as_operand(stripe.astype(a.dtype, copy=False)).ravel()
             inputs = (indptr[first : first + step + 1], indices, values, dense)
             if columns == 1:
-                scatter_vector(*inputs, flat)
+                scatter_vector(*inputs, flat, semiring.ring)
             else:
-                scatter_rows(*inputs, columns, width, pitch, flat)
+                scatter_rows(*inputs, columns, width, pitch, flat, semiring.ring)
     else:
         index = index_dtype(len(side.array))
         picked = np.arange(a.rows, dtype=index) if in_side is None else in_side.astype(index)
         dense = (side.array if is_cast else as_operand(side.array)).T.ravel()
         strip = aligned(min(STRIP, a.rows) * columns, dense.dtype, _WHAT)
         strips = strip, aligned(len(strip), flat.dtype, _WHAT) if is_cast else strip
-        scatter_columns(
-            indptr, indices, values, dense, picked, columns, width, pitch, *strips, flat
-        )
+        sides = (indptr, indices, values, dense, picked)
+        scatter_columns(*sides, columns, width, pitch, *strips, flat, semiring.ring)
     out = np.ascontiguousarray(out[:, :columns])
-    return _DenseSide(out, row_ids, side.column_ids).as_block(shape), has_nan(out)
+    product = _DenseSide(out, row_ids, side.column_ids)
+    return product.as_block(shape, None, semiring.fill(2)), has_nan(out)

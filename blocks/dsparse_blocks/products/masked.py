@@ -11,7 +11,6 @@ from dsparse_blocks.core.dtypes import INT64, Array, as_operand
 from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import compact, locate, table_pays
-from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import columns_as_rows, from_matrix, reorder, to_matrix
 from dsparse_blocks.core.rows import (
     compress,
@@ -20,6 +19,7 @@ from dsparse_blocks.core.rows import (
     store_rows,
     stored_matrix,
 )
+from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
 from dsparse_blocks.kernels.products import masked as kernels
 from dsparse_blocks.products.matmul import block_diagonal
 from dsparse_blocks.products.sparse import compact_columns, join, through_rows
@@ -27,42 +27,46 @@ from dsparse_blocks.products.sparse import compact_columns, join, through_rows
 _SORT_STEPS = 12  # moving an entry into another order takes as long as this many look-ups
 
 
-def masked_product(a: Block, b: Block, mask: Block) -> Block:
-    """(a @ b) at the entries of `mask`, for blocks of one rank, two or more, with no fill."""
+def masked_product(a: Block, b: Block, mask: Block, semiring: Semiring = PLUS_TIMES) -> Block:
+    """(a @ b) at the entries of `mask`, which has no fill. All have one rank, two or more.
+
+    The fill of `a` and `b` is the semiring's zero, as the result's is.
+    """
     if not (a.entries and b.entries and mask.entries):
-        return Block.empty(mask.shape, a.dtype)
+        return semiring.empty(mask.shape, a.dtype)
     if mask.ndim > 2:
-        return _batched(a, b, mask)
+        return _batched(a, b, mask, semiring)
     a, b = (side if side.format == "dense" else compress(side) for side in (a, b))
     if b.is_compressed and not a.is_compressed:
         a, b, mask = (side.transpose((1, 0)) for side in (b, a, mask))
-        return masked_product(a, b, mask).transpose((1, 0))
+        return masked_product(a, b, mask, semiring).transpose((1, 0))
     mask = compress(reorder(mask, (0, 1), keep_compressed=True))
-    out = allocate(mask.entries, a.dtype, "A masked block of a product", zeros=True)
+    out = semiring.zeros(mask.entries, a.dtype, "A masked block of a product")
     if not a.is_compressed:
-        _dense_by_dense(a, b, mask, out)
+        _dense_by_dense(a, b, mask, out, semiring)
     elif b.is_compressed:
-        _sparse_by_sparse(reorder(a, (0, 1), keep_compressed=True), b, mask, out)
+        _sparse_by_sparse(reorder(a, (0, 1), keep_compressed=True), b, mask, out, semiring)
     else:
         a, dense = reorder(a, (0, 1), keep_compressed=True), as_operand(b.values).ravel()
         steps = (b.columns, 1) if b.order == (0, 1) else (1, b.columns)
         left = (*mask.compressed[:2], _stored_rows_at(a, mask), *kernel_operands(a))
-        kernels.masked_by_dense(*left, dense, *steps, as_operand(out))
-    return Cells(mask).filled(out, None)
+        kernels.masked_by_dense(*left, dense, *steps, as_operand(out), semiring.ring)
+    return Cells(mask).filled(out, semiring.fill(2))
 
 
-def _batched(a: Block, b: Block, mask: Block) -> Block:
+def _batched(a: Block, b: Block, mask: Block, semiring: Semiring) -> Block:
     """As one product of matrices, in which neither side is repeated along a batch axis."""
     *batch, row, column = range(mask.ndim)
     shared = tuple(axis for axis in batch if min(a.shape[axis], b.shape[axis]) > 1)
     left = tuple(axis for axis in batch if b.shape[axis] == 1)
     right = tuple(axis for axis in batch if axis not in shared + left)
-    x = to_matrix(a, (*shared, *left, *right, row), (column,))
-    y = to_matrix(b, (*shared, row), (*left, *right, column))
+    x = semiring.with_fill(to_matrix(a, (*shared, *left, *right, row), (column,)))
+    y = semiring.with_fill(to_matrix(b, (*shared, row), (*left, *right, column)))
     if shared:
         x = block_diagonal(x, math.prod(a.shape[axis] for axis in shared))
     sides = (*shared, *left, row), (*right, column)
-    return reformat(from_matrix(masked_product(x, y, to_matrix(mask, *sides)), mask.shape, *sides))
+    product = semiring.without_fill(masked_product(x, y, to_matrix(mask, *sides), semiring))
+    return reformat(semiring.with_fill(from_matrix(product, mask.shape, *sides)))
 
 
 def _stored_rows_at(a: Block, mask: Block) -> Array:
@@ -79,15 +83,15 @@ def _contiguous_rows(matrix: Block, picks: Array) -> tuple[Array, Array]:
     return columns_as_rows(dense_view(matrix).T, used), positions
 
 
-def _dense_by_dense(a: Block, b: Block, mask: Block, out: Array) -> None:
+def _dense_by_dense(a: Block, b: Block, mask: Block, out: Array, semiring: Semiring) -> None:
     indptr, indices, _ = mask.compressed
     left, rows = _contiguous_rows(a, mask.stored_row_ids())
     right, columns = _contiguous_rows(b.transpose((1, 0)), indices)
     dense = (as_operand(left), as_operand(right), as_operand(out))
-    kernels.masked_dense(indptr, columns, rows.astype(INT64), *dense)
+    kernels.masked_dense(indptr, columns, rows.astype(INT64), *dense, semiring.ring)
 
 
-def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array) -> None:
+def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array, semiring: Semiring) -> None:
     rows, (indptr, indices, _) = _stored_rows_at(a, mask), mask.compressed
     a_entries = float(row_lengths(a)[rows[(rows >= 0) & (row_lengths(mask) > 0)]].sum())
     inner, columns = (min(size, b.entries) for size in b.shape)
@@ -110,8 +114,8 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array) -> None:
         if not table_pays(b.columns, a.entries + b.entries):
             b, used = compact_columns(b)
             a = join(a, used)
-        multiply, work = kernels.masked_by_columns, as_operand(np.zeros(b.columns, b.dtype))
+        multiply = kernels.masked_by_columns
+        work = as_operand(semiring.zeros(b.columns, b.dtype, "A row of a matrix"))
     if a.entries and b.entries:
-        multiply(
-            indptr, indices, rows, *kernel_operands(a), *kernel_operands(b), work, as_operand(out)
-        )
+        sides = (*kernel_operands(a), *kernel_operands(b))
+        multiply(indptr, indices, rows, *sides, work, as_operand(out), semiring.ring)

@@ -13,6 +13,7 @@ from dsparse_blocks.core.formats import convert, reformat
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import from_matrix, to_matrix, view_as_matrix
 from dsparse_blocks.core.rows import compress, entry_rows, keep_entries
+from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
 from dsparse_blocks.products.dense import (
     THIN,
     dense_times_dense,
@@ -53,20 +54,21 @@ def cast_sides(a: Block, b: Block, dtype: DType) -> tuple[Block, Block]:
     return cast(a, dtype), cast(b, dtype)
 
 
-def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
-    """For sides from `cast_sides`, with no fill. Zero contributes nothing, even against NaN.
+def matmul(a: Block, b: Block, is_gram: bool = False, semiring: Semiring = PLUS_TIMES) -> Block:
+    """For sides from `cast_sides`, whose fill is the semiring's zero, as the result's is.
 
-    `is_gram` promises that `a` is the transpose of the matrix `b`.
+    That zero contributes nothing, even against NaN. `is_gram` promises that `a` is the transpose
+    of the matrix `b`.
     """
     shape = product_shape(a.shape, b.shape)
     if a.is_zero or b.is_zero:
         return Block.empty(shape, a.dtype)
     if a.ndim == b.ndim == 2:
-        return reformat(multiply(a, b, is_gram))
+        return reformat(multiply(a, b, is_gram, semiring))
     if is_matrix_times_vector(a, b):
-        vector, any_nan = matrix_times_vector(a, b)
+        vector, any_nan = matrix_times_vector(a, b, semiring)
         if not any_nan:  # else `multiply` tells true NaNs from those of stored zeros
-            return reformat(vector)
+            return reformat(semiring.with_fill(vector))
     a, b = (reformat(side) if side.ndim == 1 else side for side in (a, b))  # perhaps uncounted
 
     # A batch axis that only A spans joins its rows, and one that only B spans joins its columns.
@@ -88,15 +90,17 @@ def matmul(a: Block, b: Block, is_gram: bool = False) -> Block:
     b_columns = side_axes(left + right, in_b) + ((b.ndim - 1,) if b.ndim > 1 else ())
     if not shared:
         x, y = view_as_matrix(a, a_rows, (a.ndim - 1,)), view_as_matrix(b, b_rows, b_columns)
-    elif (batched := _batched_blas(a, b, shape)) is not None:
+    elif not semiring.ring and (batched := _batched_blas(a, b, shape)) is not None:
         return batched
     else:
         batches = math.prod(shape[axis] for axis in shared)
-        x = block_diagonal(to_matrix(a, a_rows, (a.ndim - 1,)), batches)
+        x = block_diagonal(semiring.with_fill(to_matrix(a, a_rows, (a.ndim - 1,))), batches)
         y = to_matrix(b, b_rows, b_columns)
     rows = shared + left + ((rank,) if a.ndim > 1 else ())
     columns = right + ((len(shape) - 1,) if b.ndim > 1 else ())
-    return reformat(from_matrix(multiply(x, y), shape, rows, columns))
+    product = multiply(semiring.with_fill(x), semiring.with_fill(y), False, semiring)
+    stored = from_matrix(semiring.without_fill(product), shape, rows, columns)
+    return reformat(semiring.with_fill(stored))
 
 
 def _batched_blas(a: Block, b: Block, shape: Shape) -> Block | None:
@@ -118,8 +122,10 @@ def block_diagonal(matrix: Block, batches: int) -> Block:
     return matrix.replace(shape=(matrix.rows, batches * matrix.columns), indices=indices)
 
 
-def multiply(a: Block, b: Block, is_gram: bool = False) -> Block:
-    """`matmul` for matrices with no fill. The caller picks the result's format."""
+def multiply(a: Block, b: Block, is_gram: bool = False, semiring: Semiring = PLUS_TIMES) -> Block:
+    """`matmul` for matrices. The caller picks the result's format."""
+    if semiring.ring:
+        return semiring.with_fill(_multiply_stored(a, b, False, semiring)[0])
     if a.is_compressed and b.is_compressed and blas_pays(_density(a), _density(b), a.dtype):
         right = convert(b, "dense")
         a, b = right.transpose((1, 0)) if is_gram else convert(a, "dense"), right
@@ -157,17 +163,20 @@ def _split_finite(matrix: Block) -> tuple[Block, Block]:
     return matrix.replace(values=np.where(finite, matrix.values, 0)), nonfinite
 
 
-def _multiply_stored(a: Block, b: Block, is_gram: bool = False) -> tuple[Block, bool]:
+def _multiply_stored(
+    a: Block, b: Block, is_gram: bool = False, semiring: Semiring = PLUS_TIMES
+) -> tuple[Block, bool]:
     """The product of the stored values, zeros included, and whether it holds a NaN."""
     if a.is_zero or b.is_zero:
         return Block.empty((a.shape[0], b.shape[1]), a.dtype), False
     if a.is_compressed and b.is_compressed:
-        return (gram(b) if is_gram else None) or sparse_times_sparse(a, b), False
+        return (gram(b) if is_gram else None) or sparse_times_sparse(a, b, semiring), False
     if a.is_compressed:
-        return sparse_times_dense(a, b)
+        return sparse_times_dense(a, b, semiring)
     if b.is_compressed:
-        product, any_nan = sparse_times_dense(b.transpose((1, 0)), a.transpose((1, 0)))
+        product, any_nan = sparse_times_dense(b.transpose((1, 0)), a.transpose((1, 0)), semiring)
         return product.transpose((1, 0)), any_nan
-    if a.dtype.kind in "fc" or min(a.shape[0], b.shape[1]) <= THIN:
+    if not semiring.ring and (a.dtype.kind in "fc" or min(a.shape[0], b.shape[1]) <= THIN):
         return dense_times_dense(a, b)
-    return sparse_times_dense(compress(a), b)  # BLAS has no integers, and NumPy's loop is slow
+    # BLAS has no integers and no other semirings, and NumPy's loop is slow.
+    return sparse_times_dense(compress(a), b, semiring)

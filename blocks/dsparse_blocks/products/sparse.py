@@ -6,7 +6,6 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import INT64, Array, as_operand, index_dtype
 from dsparse_blocks.core.ids import compact, match, sieve_pays, table_pays
 from dsparse_blocks.core.memory import (
-    aligned,
     allocate_entries,
     available_bytes,
     fits_on_every_core,
@@ -21,6 +20,7 @@ from dsparse_blocks.core.rows import (
     stored_matrix,
     take_rows,
 )
+from dsparse_blocks.core.semiring import Semiring
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
 from dsparse_blocks.kernels.base.marks import MARK_FANOUT
 from dsparse_blocks.kernels.base.ranking import RANK_LANES
@@ -86,14 +86,14 @@ def compact_columns(matrix: Block) -> tuple[Block, Array]:
     return matrix.replace(shape=(matrix.rows, len(ids)), indices=positions), ids
 
 
-def sparse_times_sparse(a: Block, b: Block) -> Block:
-    """a @ b for compressed matrices, each stored by rows or by columns."""
+def sparse_times_sparse(a: Block, b: Block, semiring: Semiring) -> Block:
+    """a @ b for compressed matrices, each stored by rows or by columns. The result has no fill."""
     if goes_by_columns(a.order == (1, 0), a.entries, b.order == (1, 0), b.entries):
-        return _by_rows(b.transpose((1, 0)), a.transpose((1, 0))).transpose((1, 0))
-    return _by_rows(a, b)
+        return _by_rows(b.transpose((1, 0)), a.transpose((1, 0)), semiring).transpose((1, 0))
+    return _by_rows(a, b, semiring)
 
 
-def _by_rows(a: Block, b: Block) -> Block:
+def _by_rows(a: Block, b: Block, semiring: Semiring) -> Block:
     shape = (a.shape[0], b.shape[1])
     a, b = (reorder(side, (0, 1), keep_compressed=True) for side in (a, b))
     if a.entries < _MOSTLY_EMPTY * a.stored_rows:
@@ -132,12 +132,11 @@ def _by_rows(a: Block, b: Block) -> Block:
     else:
         indices, values = np.empty(room, index_dtype(b.columns)), np.empty(room, a.dtype)
     out = (indptr, indices, as_operand(values))
-    if not multiplied_in_bundles(a, b, offsets, out):
+    if semiring.ring or not multiplied_in_bundles(a, b, offsets, out):
         short = _short_rows(b, offsets[-1]) if has_table else (_SHORT_ROW_IF_WIDE,) * 2
-        work = _workspace(b, accumulates=longest > min(short))
-        multiply_compressed(
-            *kernel_operands(a), *kernel_operands(b), offsets, short[0], short[1], *work, *out
-        )
+        work = _workspace(b, semiring, accumulates=longest > min(short))
+        sides = (*kernel_operands(a), *kernel_operands(b))
+        multiply_compressed(*sides, offsets, short[0], short[1], *work, *out, semiring.ring)
     indices, values = shrink(indices, indptr[-1]), shrink(values, indptr[-1])
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]
@@ -152,13 +151,14 @@ def _short_rows(b: Block, products: int) -> tuple[int, int]:
     return if_colliding, _SHORT_ROW if is_cached else _SHORT_ROW_IF_WIDE
 
 
-def _workspace(b: Block, accumulates: bool) -> tuple[Array, Array, Array, Array, Array]:
-    _, indices, values = kernel_operands(b)
+def _workspace(
+    b: Block, semiring: Semiring, accumulates: bool
+) -> tuple[Array, Array, Array, Array, Array]:
     groups = -(-b.columns // GROUP) * accumulates
     leaves, twigs = (
         np.zeros(-(-groups // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2)
     )
-    lists = np.zeros((4, BATCH + RANK_LANES), indices.dtype)
-    terms = np.zeros((2, BATCH + RANK_LANES), values.dtype)
-    sums = aligned(groups * GROUP, values.dtype, "The sums of a row of a product", zeros=True)
-    return lists, terms, sums, leaves, twigs
+    lists = np.zeros((4, BATCH + RANK_LANES), b.compressed[1].dtype)
+    terms = semiring.zeros((2, BATCH + RANK_LANES), b.dtype, "Some products")
+    sums = semiring.aligned_zeros(groups * GROUP, b.dtype, "The sums of a row of a product")
+    return lists, as_operand(terms), as_operand(sums), leaves, twigs

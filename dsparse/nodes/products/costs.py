@@ -4,6 +4,7 @@ from dsparse.plan.costs import SORT_ENTRY, unless_self_shared
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType
 from dsparse_blocks.core.export import entries
+from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
 from dsparse_blocks.products.dense import is_matrix_times_vector
 
 _SPARSE_PRODUCT = 1.5e-9  # one multiplication of compressed rows
@@ -26,12 +27,17 @@ def blas_seconds(products: float, result_bytes: float, dtype: DType) -> float:
 
 
 def kernel_seconds(
-    is_dense: tuple[bool, bool], products: float, kept: float, result_bytes: float, dtype: DType
+    is_dense: tuple[bool, bool],
+    products: float,
+    kept: float,
+    result_bytes: float,
+    dtype: DType,
+    semiring: Semiring,
 ) -> float:
     """The arithmetic and the result, which has `kept` entries. Visits come on top."""
     if not any(is_dense):
         return products * _SPARSE_PRODUCT + kept * _SPARSE_RESULT
-    if all(is_dense) and dtype.kind in "fc":
+    if all(is_dense) and dtype.kind in "fc" and not semiring.ring:
         return blas_seconds(products, result_bytes, dtype)
     return products * dtype.itemsize * _MIXED_BYTE + result_bytes * WRITE_BYTE
 
@@ -50,9 +56,12 @@ def undivided_seconds(width: float, dtype: DType) -> float:
     return nbytes * _MIXED_BYTE if nbytes < _SHORT_LINE_BYTES else 0
 
 
-def block_seconds(a: Block, b: Block, dtype: DType) -> float:
+def block_seconds(a: Block, b: Block, dtype: DType, semiring: Semiring = PLUS_TIMES) -> float:
     """For matrices or vectors, from counts that are upper bounds."""
-    if is_matrix_times_vector(a, b):
+    has_fill = not (semiring.is_fill_of(a) and semiring.is_fill_of(b))
+    if semiring.ring:  # whose zero, in a dense side, is found by one pass
+        has_fill = not all(x.format == "dense" or semiring.is_fill_of(x) for x in (a, b))
+    if not has_fill and is_matrix_times_vector(a, b):
         matrix = a if a.ndim == 2 else b
         return unless_self_shared(
             len(matrix.values) * (_VECTOR_VISIT + dtype.itemsize * _MIXED_BYTE)
@@ -61,7 +70,7 @@ def block_seconds(a: Block, b: Block, dtype: DType) -> float:
     rows, columns = a.shape[0] if a.ndim == 2 else 1, b.shape[1] if b.ndim == 2 else 1
     is_dense = not a.is_compressed, not b.is_compressed
     products = min(sizes[0] * min(columns, sizes[1]), sizes[1] * min(rows, sizes[0]))
-    if a.fill is not None or b.fill is not None:  # which may be materialised
+    if has_fill:  # which may be materialised
         products, visits = rows * inner * columns, 0.0
     elif any(is_dense):
         side = is_dense[0]
@@ -76,4 +85,4 @@ def block_seconds(a: Block, b: Block, dtype: DType) -> float:
             lines, indptr = entries(small)[0][-1 if small is a else 0], large.compressed[0]
             products = int((indptr[1:].take(lines) - indptr.take(lines)).sum())
     kept = min(products, rows * columns)
-    return visits + kernel_seconds(is_dense, products, kept, kept * dtype.itemsize, dtype)
+    return visits + kernel_seconds(is_dense, products, kept, kept * dtype.itemsize, dtype, semiring)

@@ -11,26 +11,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse.model.grid import Cuts, Index, cell_shape, count_cells, ravel_cell
+from dsparse.model.grid import Cuts, Grid, Index, cell_shape, count_cells, ravel_cell
 from dsparse.model.machine import Machine
 from dsparse.model.part import Part, estimated_part, new_task, shared_value
 from dsparse.model.sample import refine, work_shares
-from dsparse.nodes.products.job import ProductJob
-from dsparse.nodes.products.tasks import finish_sum, kept_of, multiply_tiles
+from dsparse.nodes.products.job import ProductJob, has_other_fill
+from dsparse.nodes.products.tasks import contributing_tiles, finish_sum, kept_of, multiply_tiles
 from dsparse.plan.costs import SORT_ENTRY, WIRE_BYTE, Cost, Job, Operand, Split, cost_of
 from dsparse.plan.exchange import Producer, exchange
 from dsparse.plan.lowering import prepared_tiles
-from dsparse.plan.tiles import cut_tiles, lasting_tiles, spans_of
+from dsparse.plan.tiles import Spans, cut_tiles, lasting_tiles, spans_of
 from dsparse.run.exchange.spool import Inbox
 from dsparse.run.fusion import recomputed
-from dsparse_blocks.arrays.elementwise import sum_blocks
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.arrays.reshape import reshape
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype
+from dsparse_blocks.core.semiring import Semiring
 from dsparse_blocks.exchange import rows
 from dsparse_blocks.exchange.parcels import Batch
 from dsparse_blocks.products.matmul import product_shape
+from dsparse_blocks.products.semirings import semiring_sum
 
 FETCH = "fetch"
 
@@ -49,6 +50,7 @@ class _Rows(NamedTuple):
     dtype: DType
     as_dense: bool
     max_bytes: int  # that a task should hold
+    semiring: Semiring
 
     @property
     def matrix(self) -> Shape:
@@ -63,12 +65,13 @@ class _Rows(NamedTuple):
         return index_dtype(self.shape[0]).itemsize
 
 
-def _request(a: Block, stripes: tuple[Array, Array]) -> Iterator[Batch]:
-    yield rows.request_rows(a, *stripes)
+def _request(a: Block, stripes: tuple[Array, Array], semiring: Semiring) -> Iterator[Batch]:
+    yield rows.request_rows(a, *stripes, semiring)
 
 
 def _serve(inbox: Inbox, stripe: Block, first_row: int, b: _Rows) -> Iterator[Batch]:
-    stripe = rows.by_rows(reshape(stripe, (stripe.shape[0], b.matrix[1])), b.as_dense)
+    stripe = b.semiring.operand(reshape(stripe, (stripe.shape[0], b.matrix[1])), b.dtype)
+    stripe = rows.by_rows(stripe, b.as_dense)
     max_entries = max(b.max_bytes // (2 * _REPLY_COPIES * b.entry_bytes), 1)
     max_requests = b.max_bytes / _REQUEST_BYTES * b.id_bytes
     for requests in inbox.read_in_batches([index_dtype(b.shape[0])], max_requests):
@@ -76,18 +79,25 @@ def _serve(inbox: Inbox, stripe: Block, first_row: int, b: _Rows) -> Iterator[Ba
 
 
 def _multiply(
-    inbox: Inbox, a: Block, b: _Rows, mask: Block | None, pruning: Pruning | None, dtype: DType
+    inbox: Inbox,
+    a: Block,
+    b: _Rows,
+    mask: Block | None,
+    pruning: Pruning | None,
+    dtype: DType,
+    is_complement: bool,
 ) -> Block:
     """A hub in A may name more rows than a task can hold, and then sums the batches' products."""
     is_whole = inbox.nbytes <= b.max_bytes / 2 or (
-        pruning is not None and a.values.size > _FEW_USES * len(rows.used_rows(a))
+        pruning is not None and a.values.size > _FEW_USES * len(rows.used_rows(a, b.semiring))
     )
     max_bytes, total = math.inf if is_whole else b.max_bytes / 4, None
     for replies in inbox.read_in_batches(rows.reply_dtypes(b.matrix, b.dtype), max_bytes):
-        fetched = rows.join_rows(replies, b.matrix, b.as_dense)
-        term = multiply_tiles(a, fetched, mask, pruning if is_whole else None, dtype)
+        fetched = b.semiring.with_fill(rows.join_rows(replies, b.matrix, b.as_dense))
+        rules = (pruning if is_whole else None, dtype, b.semiring, is_complement)
+        term = multiply_tiles(a, fetched, mask, *rules)
         del replies, fetched
-        total = term if total is None else sum_blocks([total, term])
+        total = term if total is None else semiring_sum([total, term], b.semiring)
         del term
     assert total is not None
     total = total if is_whole else finish_sum(total, dtype, pruning)
@@ -95,11 +105,13 @@ def _multiply(
 
 
 def may_fetch(product: ProductJob, split: str, machine: Machine) -> bool:
-    """A fill would name, or be in, every row. A batch of matrices has no single set of rows."""
+    """A fill other than the zero would name every row. A batch has no single set of rows."""
     a, b = product.sides
     is_large = b.nbytes > _MIN_TASK_SHARE * machine.task_memory
     is_wanted = split == FETCH or (split == "auto" and is_large and not product.job.fixed)
     has_fill = a.statistics.has_fill or b.statistics.has_fill
+    if product.semiring.ring:
+        has_fill = any(has_other_fill(side, product.semiring) for side in product.sides)
     return is_wanted and not has_fill and len(a.shape) >= 2 >= len(b.shape)
 
 
@@ -107,7 +119,10 @@ class Fetch:
     def __init__(self, product: ProductJob, machine: Machine) -> None:
         self._product, self._machine = product, machine
         self._a, self._b = _, b = product.sides
-        self._rows = _Rows(b.shape, b.dtype, product.is_dense[1], machine.piece_bytes)
+        dtype = product.dtype if product.semiring.ring else b.dtype  # in which it has that zero
+        self._rows = _Rows(
+            b.shape, dtype, product.is_dense[1], machine.piece_bytes, product.semiring
+        )
         self.split = Split((product.rows,), (product.rows,), self._price)
 
     @cached_property
@@ -166,18 +181,22 @@ class Fetch:
             own.pieces + served.pieces,
         )
 
+    def _stripes(self, grid: Grid, spans: Spans) -> dict[Index, Part]:
+        tiles = lasting_tiles(grid, spans, tuple(range(len(grid.shape))), self._machine)
+        return contributing_tiles(tiles, spans, grid.dtype, self._product.semiring)
+
     def parts(self, cuts: Cuts) -> dict[Index, Part]:
         product, machine = self._product, self._machine
         left, _, *masks = product.job.operands
-        a_order = tuple(range(len(self._a.shape)))
-        a_tiles = lasting_tiles(self._a, left.spans(cuts), a_order, machine)
+        a_tiles = self._stripes(self._a, left.spans(cuts))
         # B adds an uncut axis to the result, unless it is a vector.
         tiles = {(*i[:-1], 0)[: len(cuts) - 1]: a_tiles[i] for i in sorted(a_tiles)}
         mask_tiles: dict[Index, Part] = {}
         for mask in masks:
             mask_tiles = cut_tiles(mask.grid, mask.spans(cuts), machine)
-            tiles = {index: tile for index, tile in tiles.items() if index in mask_tiles}
-            mask_tiles = prepared_tiles(mask, mask_tiles, list(tiles), mask.grid.dtype)
+            masked = {index: tile for index, tile in tiles.items() if index in mask_tiles}
+            tiles = tiles if product.is_complement else masked
+            mask_tiles = prepared_tiles(mask, mask_tiles, list(masked), mask.grid.dtype)
         if not tiles:
             return {}
         tiles = prepared_tiles(left, tiles, list(tiles), self._a.dtype)
@@ -191,12 +210,19 @@ class Fetch:
         for (index, tile), inbox, share in zip(tiles.items(), inboxes, shares, strict=True):
             arguments = (self._rows, mask_tiles.get(index), product.pruning, product.dtype)
             stripe = tile if tile.source.inputs else tile.inlined()  # made where the inbox is
-            source = new_task("matmul", _multiply, inbox, stripe, *arguments)
+            source = new_task("matmul", _multiply, inbox, stripe, *arguments, product.is_complement)
             shape = cell_shape(cuts[:-1], index)
             entries = kept_of(product, product.entries * share, shape)
             bounds = (*tile.occupied()[:-1], (0, shape[-1]))[: len(shape)]
             order = tuple(range(len(shape)))
-            part = estimated_part(source, shape, order, product.dtype, entries, bounds)
+            part = estimated_part(
+                source,
+                shape,
+                order,
+                product.dtype,
+                entries,
+                None if product.semiring.zero else bounds,
+            )
             part.scratch = min(self._held(fetched * share, part.nbytes), machine.piece_bytes)
             parts[index] = part
         return parts
@@ -204,14 +230,14 @@ class Fetch:
     def _replies(self, tiles: dict[int, Part], requests: float, fetched: float) -> list[Part]:
         """The inbox of each numbered stripe of A, with the rows that it asked for."""
         a, b, machine, cuts = self._a, self._b, self._machine, self._b_cuts
-        order = tuple(range(len(b.shape)))
-        stripes = lasting_tiles(b, [spans_of(axis_cuts) for axis_cuts in cuts], order, machine)
+        stripes = self._stripes(b, [spans_of(axis_cuts) for axis_cuts in cuts])
         stripes = prepared_tiles(Operand(b, ()), stripes, sorted(stripes), b.dtype)
         numbers, is_served = [index[0] for index in stripes], np.zeros(len(cuts[0]) - 1, bool)
         is_served[numbers] = True
         shared, asking = shared_value("cuts", (np.array(cuts[0], INT64), is_served)), {}
         for number, tile in tiles.items():
-            source = new_task("request", _request, recomputed(tile), shared, is_fusible=True)
+            request = (recomputed(tile), shared, self._rows.semiring)
+            source = new_task("request", _request, *request, is_fusible=True)
             sent = requests * tile.entries / max(a.entries, 1) * self._rows.id_bytes
             asking[number] = Producer(source, sent, tile.nbytes + _REPLY_COPIES * sent)
         inboxes, serving = exchange("request", asking, numbers, machine), {}

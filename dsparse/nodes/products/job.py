@@ -21,6 +21,7 @@ from dsparse.plan.estimate import ProductEstimate, is_dense
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.block import BUFFERS, Block, Order
 from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
 from dsparse_blocks.products.gram import gram_pays
 from dsparse_blocks.products.matmul import blas_pays
 from dsparse_blocks.products.sparse import goes_by_columns
@@ -52,6 +53,17 @@ def are_transposes(a: Block, b: Block) -> bool:
     return is_shared and a.fill is None and a.ndim == b.ndim == 2 and a.order != b.order
 
 
+def has_other_fill(grid: Grid, semiring: Semiring) -> bool:
+    """Whether many unstored cells are likely to hold something else than the semiring's zero."""
+    if semiring.zero is not None and len(grid.parts) < grid.cells:
+        return True
+    if grid.largest is None or is_dense(grid):
+        return False
+    if (block := grid.largest.example) is not None:
+        return block.format != "dense" and not semiring.is_fill_of(block)
+    return grid.statistics.has_fill == (semiring.zero is None)
+
+
 class ProductJob:
     """A product's estimates and its `Job`. `inputs` are the two sides, and perhaps a mask."""
 
@@ -63,11 +75,14 @@ class ProductJob:
         pruning: Pruning | None,
         is_auto: bool,
         machine: Machine,
+        semiring: Semiring = PLUS_TIMES,
+        is_complement: bool = False,
     ) -> None:
         a, b, *masks = inputs
         self.sides, self.dtype, self.pruning = (a, b), dtype, pruning
         self.is_filtered = bool(masks or pruning)
-        self.is_gram = not self.is_filtered and _is_gram(a, b)
+        self.semiring, self.is_complement = semiring, is_complement
+        self.is_gram = not (self.is_filtered or semiring.ring) and _is_gram(a, b)
         task_products = machine.piece_bytes / (_COPIES_IN_TASK * (dtype.itemsize + 4))
         self.estimate = estimate = ProductEstimate(a, b, shape, task_products)
         self.products, self.entries = estimate.products, estimate.entries
@@ -80,13 +95,13 @@ class ProductJob:
 
         self.occupied_rows = min(math.prod(shape[:-1]), a.entries / a.row_length)
         self.kept: float = kept_entries(self.entries, self.occupied_rows, self.pruning)
-        if masks and not masks[0].statistics.has_fill:
+        if masks and masks[0].statistics.has_fill == is_complement:
             share = min(masks[0].entries / max(self.entries, 1), 1)
             self.kept, self.entries = min(self.kept, masks[0].entries), self.entries * share
             self.products *= share if any(self.is_dense) else 1
 
         densities = [side.entries / math.prod(side.shape) for side in self.sides]
-        is_sparse_pair = not (self.is_filtered or any(self.is_dense))
+        is_sparse_pair = not (self.is_filtered or semiring.ring or any(self.is_dense))
         self.uses_blas = is_sparse_pair and blas_pays(densities[0], densities[1], dtype)
 
         flipped = self.is_flipped(1, 1)
@@ -102,7 +117,9 @@ class ProductJob:
         if self.uses_blas:
             seconds = blas_seconds(math.prod(self.sizes), kept_bytes, dtype)
         else:
-            seconds = kernel_seconds(self.is_dense, self.products, self.kept, kept_bytes, dtype)
+            seconds = kernel_seconds(
+                self.is_dense, self.products, self.kept, kept_bytes, dtype, semiring
+            )
         is_symmetric = self.is_gram and gram_pays(self.sizes[0], self.products)
         self.job = Job(
             self.sizes,
@@ -169,8 +186,10 @@ class ProductJob:
         return (1, 0) if flipped else (0, 1)
 
     def wanted_dtype(self, side: int) -> DType:
-        """A dense side that is scattered keeps its dtype, since kernels cast it as they read it."""
+        """A side keeps its dtype if the product casts it itself, or only the lines that it reads."""
+        is_vector = math.prod(self.sides[1 - side].shape) == self.sizes[-1]
         is_kept = self._is_scattered(side) and self.dtype.kind == "f"
+        is_kept = is_kept or bool(self.semiring.ring) or (is_vector and not any(self.is_dense))
         return self.sides[side].dtype if is_kept else self.dtype
 
     def _is_scattered(self, side: int) -> bool:

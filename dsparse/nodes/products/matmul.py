@@ -7,12 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from dsparse.common.arguments import within_limits
-from dsparse.model.grid import Grid, derived
+from dsparse.model.grid import Cuts, Grid, Index, cell_shape, derived, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
+from dsparse.model.part import Part, estimated_part, new_task, zero_part
 from dsparse.nodes.products.costs import block_seconds
 from dsparse.nodes.products.fetch import FETCH, Fetch, may_fetch
-from dsparse.nodes.products.job import ProductJob, are_transposes
+from dsparse.nodes.products.job import ProductJob, are_transposes, has_other_fill
 from dsparse.nodes.products.pruning import NOTHING, best_of_rows
 from dsparse.nodes.products.tasks import multiply_tiles, product_parts
 from dsparse.plan.choose import all_zeros, choose_cuts
@@ -21,6 +22,7 @@ from dsparse.plan.probe import can_probe, min_entries
 from dsparse_blocks.arrays.pruning import Pruning
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
 from dsparse_blocks.products.matmul import product_shape
 
 SPLITS = ("rows", "columns", "inner", "grid", FETCH)
@@ -42,10 +44,13 @@ def result_shape(a: Shape, b: Shape) -> Shape:
 
 
 class Matmul(Node):
-    """A mask is boolean and has the result's shape. Vector sides allow no mask or pruning."""
+    """A mask has the result's shape. It keeps the cells where it is not zero, or else the others.
+
+    Vector sides allow no mask or pruning, and only plus_times allows pruning.
+    """
 
     op = "matmul"
-    plan_fields = ("split", "pruning")
+    plan_fields = ("split", "pruning", "semiring", "is_complement")
 
     def __init__(
         self,
@@ -55,38 +60,77 @@ class Matmul(Node):
         split: str,
         mask: Node | None = None,
         pruning: Pruning | None = None,
+        semiring: Semiring = PLUS_TIMES,
+        is_complement: bool = False,
     ) -> None:
         super().__init__(result_shape(a.shape, b.shape), dtype, a, b, *([mask] if mask else []))
         self.split, self.pruning = split, pruning
+        self.semiring, self.is_complement = semiring, is_complement
         self.work_and_entries: tuple[float, float] | None = None  # cached by chain reordering
+
+    @property
+    def is_ordinary(self) -> bool:
+        """Whether it is just a @ b, which rewrites may regroup or mask."""
+        return (self.split, self.pruning, self.semiring.ring, len(self.inputs)) == (
+            "auto",
+            None,
+            (),
+            2,
+        )
+
+    @property
+    def fill_remedy(self) -> str:
+        return self.semiring.remedy if self.semiring.ring else ""
 
     def seconds(self, *blocks: Block) -> float:
         is_plain = self.split == "auto" and blocks[0].ndim <= 2 and blocks[1].ndim <= 2
         if not is_plain or self.pruning == NOTHING:
             return math.inf
-        return block_seconds(blocks[0], blocks[1], self.dtype)
+        return block_seconds(blocks[0], blocks[1], self.dtype, self.semiring)
 
     def run(self, *blocks: Block) -> Block:
         a, b, mask = blocks[0], blocks[1], blocks[2] if blocks[2:] else None
-        is_gram = mask is None and self.pruning is None and are_transposes(a, b)
-        return multiply_tiles(None if is_gram else a, b, mask, self.pruning, self.dtype)
+        left = None if are_transposes(a, b) and self.is_ordinary else a
+        return multiply_tiles(
+            left, b, mask, self.pruning, self.dtype, self.semiring, self.is_complement
+        )
 
     def stores_fill(self, *inputs: Grid) -> bool:
         a, b, *masks = inputs
-        if self.pruning in (None, NOTHING) or (masks and not masks[0].statistics.has_fill):
+        if self.semiring.ring:
+            return has_other_fill(a, self.semiring) or has_other_fill(b, self.semiring)
+        is_sparse_mask = masks and masks[0].statistics.has_fill == self.is_complement
+        if self.pruning in (None, NOTHING) or is_sparse_mask:
             return False
         return a.has_unstored_fill or b.has_unstored_fill
 
     def fill_axes(self, *inputs: set[int]) -> set[int]:
-        return set(range(len(self.shape)))
+        return set() if self.semiring.ring else set(range(len(self.shape)))
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        a, b = inputs[:2]
+        semiring, sides, masks = self.semiring, inputs[:2], inputs[2:]
+        if semiring.zero is not None:
+            sides = tuple(map(_with_a_part, sides))
+        if self.is_complement and not masks[0].parts:
+            masks = ()
+        (a, b), inputs = sides, (*sides, *masks)
         if not all(grid.parts for grid in inputs) or self.pruning == NOTHING:
-            split = SPLITS[0] if self.split == "auto" else self.split
-            return all_zeros(self.shape, self.dtype, split)
+            grid = all_zeros(
+                self.shape, self.dtype, SPLITS[0] if self.split == "auto" else self.split
+            )
+            statistics = replace(grid.statistics, has_fill=semiring.zero is not None)
+            return replace(grid, parts=self._completed({}, grid.cuts), statistics=statistics)
         is_auto = self.split == "auto"
-        product = ProductJob(inputs, self.shape, self.dtype, self.pruning, is_auto, machine)
+        product = ProductJob(
+            inputs,
+            self.shape,
+            self.dtype,
+            self.pruning,
+            is_auto,
+            machine,
+            semiring,
+            self.is_complement,
+        )
         job, split, fetch = product.job, self.split, None
         if may_fetch(product, self.split, machine):
             fetch = Fetch(product, machine)
@@ -105,16 +149,38 @@ class Matmul(Node):
 
         def min_bytes() -> float:
             is_known = all(can_probe(x) and np.can_cast(x.dtype, self.dtype) for x in inputs)
-            is_known = is_known and not product.is_filtered
+            is_known = is_known and not (product.is_filtered or semiring.ring)
             return min_entries(a, b) * self.dtype.itemsize if is_known else 0
 
+        has_fill = not product.is_filtered and (a.statistics.has_fill or b.statistics.has_fill)
         statistics = derived(
             inputs,
             basis="at most" if product.kept < product.entries else product.estimate.basis,
             expected_row_length=max(product.kept / max(product.occupied_rows, 1), 1),
             min_bytes=min_bytes,
             mesh_dimension=None if product.is_filtered else product.estimate.mesh_dimension,
-            has_fill=not product.is_filtered and (a.statistics.has_fill or b.statistics.has_fill),
+            has_fill=semiring.zero is not None if semiring.ring else has_fill,
             has_user_cuts=bool(product.job.fixed),
         )
+        parts = self._completed(parts, result_cuts)
         return Grid(self.shape, self.dtype, result_cuts, parts, statistics, choice=choice)
+
+    def _completed(self, parts: dict[Index, Part], cuts: Cuts) -> dict[Index, Part]:
+        """A grid cell with no part would hold the number 0, and not the semiring's zero."""
+        if self.semiring.zero is None or 0 in self.shape:
+            return parts
+
+        def empty(shape: Shape) -> Part:
+            source = new_task("matmul", Semiring.empty, self.semiring, shape, self.dtype)
+            return estimated_part(source, shape, tuple(range(len(shape))), self.dtype, 0)
+
+        cells = np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts))
+        return {cell: parts.get(cell) or empty(cell_shape(cuts, cell)) for cell in cells}
+
+
+def _with_a_part(grid: Grid) -> Grid:
+    """A side of all zeros still contributes, where the semiring's zero is another number."""
+    if grid.parts or 0 in grid.shape:
+        return grid
+    parts = {(0,) * len(grid.shape): zero_part(grid.shape, grid.dtype)}
+    return Grid(grid.shape, grid.dtype, uncut(grid.shape), parts)

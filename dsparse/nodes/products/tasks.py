@@ -3,35 +3,76 @@
 import math
 from collections import Counter, defaultdict
 
+import numpy as np
+
 from dsparse.model.grid import Cuts, Index, cell_shape
 from dsparse.model.machine import Machine
-from dsparse.model.part import Part, estimated_part, new_task
+from dsparse.model.part import Part, estimated_part, new_task, zero_part
 from dsparse.model.sample import work_shares
 from dsparse.nodes.products.job import ProductJob
 from dsparse.nodes.products.pruning import kept_entries
+from dsparse.plan.costs import Operand
 from dsparse.plan.estimate import Axes
 from dsparse.plan.lowering import prepared_tiles, tree_sum
-from dsparse.plan.tiles import cut_tiles
+from dsparse.plan.tiles import Spans, cut_tiles
+from dsparse_blocks.arrays.elementwise import SimpleFormula, apply
 from dsparse_blocks.arrays.pruning import Pruning, prune
 from dsparse_blocks.arrays.reducers import wide_dtype
-from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.block import Block, Order, box_shape
 from dsparse_blocks.core.dtypes import DType, Shape
 from dsparse_blocks.core.export import cast
+from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
 from dsparse_blocks.products import with_fill
+from dsparse_blocks.products.frontier import frontier_side, looked_up, touched_lines
 from dsparse_blocks.products.matmul import cast_sides
 from dsparse_blocks.products.pruned import pruned_matmul
+from dsparse_blocks.products.semirings import semiring_matmul
 
 
 def multiply_tiles(
-    a: Block | None, b: Block, mask: Block | None, pruning: Pruning | None, dtype: DType
+    a: Block | None,
+    b: Block,
+    mask: Block | None,
+    pruning: Pruning | None,
+    dtype: DType,
+    semiring: Semiring = PLUS_TIMES,
+    is_complement: bool = False,
 ) -> Block:
-    """Without `a`, the left side is the right's transpose."""
+    """Without `a`, the left side is the right's transpose. The rest is as in `Matmul`."""
     if a is None:
         b = cast(b, dtype)
         return with_fill.matmul(b.transpose((1, 0)), b, is_gram=True)
+    is_cast = not a.dtype == b.dtype == dtype
+    if (is_cast or mask is not None) and (side := frontier_side(a, b, semiring)) is not None:
+        if (b, a)[side].dtype != dtype:
+            a, b = (touched_lines(a, b), b) if side else (a, touched_lines(b, a))
+        if mask is not None:
+            product = multiply_tiles(a, b, None, None, dtype, semiring)
+            product = looked_up(product, mask, is_complement)
+            return product if pruning is None else prune(product, pruning)
+    if mask is not None and (is_complement or mask.dtype != bool):
+        is_kept = SimpleFormula(lambda values: (values != 0) != is_complement, np.dtype(bool))
+        mask = apply(is_kept, [mask], mask.shape)
+    if semiring.ring:
+        return semiring_matmul(a, b, mask, dtype, semiring)
     if mask is None and pruning is None:
         return with_fill.matmul(*cast_sides(a, b, dtype))
     return pruned_matmul(cast(a, dtype), cast(b, dtype), mask, pruning)
+
+
+def contributing_tiles(
+    tiles: dict[Index, Part], spans: Spans, dtype: DType, semiring: Semiring
+) -> dict[Index, Part]:
+    """A missing tile holds the number 0, which counts wherever that is not the semiring's zero."""
+    if semiring.zero is None:
+        return tiles
+
+    def zeros(index: Index) -> Part:
+        return zero_part(
+            box_shape(tuple(x[i].tolist() for x, i in zip(spans, index, strict=True))), dtype
+        )
+
+    return {index: tiles.get(index) or zeros(index) for index in np.ndindex(*map(len, spans))}
 
 
 def finish_sum(total: Block, dtype: DType, pruning: Pruning | None) -> Block:
@@ -49,8 +90,13 @@ def product_parts(
     flipped = product.is_flipped(row_pieces, column_pieces)
     order = product.order(flipped)
     a_order, b_order = (product.wanted_order(side, flipped) for side in (0, 1))
-    a_tiles = cut_tiles(left.grid, left.spans(cuts), machine, a_order)
-    b_tiles = cut_tiles(right.grid, right.spans(cuts), machine, b_order)
+    semiring = product.semiring
+
+    def tiles_of(side: Operand, order: Order | None) -> dict[Index, Part]:
+        tiles = cut_tiles(side.grid, spans := side.spans(cuts), machine, order)
+        return contributing_tiles(tiles, spans, side.grid.dtype, semiring)
+
+    a_tiles, b_tiles = tiles_of(left, a_order), tiles_of(right, b_order)
     pairs = _matching_tiles(a_tiles, left.axes, b_tiles, right.axes)
     if not pairs:
         return {}
@@ -61,9 +107,11 @@ def product_parts(
     mask_tiles: dict[Index, Part] = {}
     for mask in masks:
         mask_tiles = cut_tiles(mask.grid, mask.spans(cuts), machine)
-        pairs = [pair for pair, cell in zip(pairs, cells, strict=True) if cell[:-1] in mask_tiles]
-        cells = [cell for cell in cells if cell[:-1] in mask_tiles]
-        mask_tiles = prepared_tiles(mask, mask_tiles, (c[:-1] for c in cells), mask.grid.dtype)
+        masked = [cell for cell in cells if cell[:-1] in mask_tiles]
+        if not product.is_complement:
+            pairs = [x for x, cell in zip(pairs, cells, strict=True) if cell[:-1] in mask_tiles]
+            cells = masked
+        mask_tiles = prepared_tiles(mask, mask_tiles, (c[:-1] for c in masked), mask.grid.dtype)
         if not pairs:
             return {}
     is_gram = product.is_gram and all(len(axis_cuts) == 2 for axis_cuts in cuts[:-1])
@@ -82,7 +130,7 @@ def product_parts(
 
     # Partial sums of centred data may nearly cancel, so they are added in a wider dtype.
     has_fill = any(side.statistics.has_fill for side in product.sides)
-    may_cancel = product.dtype.kind in "fc" and has_fill
+    may_cancel = product.dtype.kind in "fc" and has_fill and not semiring.ring
     sum_dtype = wide_dtype(product.dtype) if may_cancel else product.dtype
     terms, counts = defaultdict(list), Counter(cell[:-1] for cell in cells)
     for (a_index, b_index), cell, share in zip(pairs, cells, shares, strict=True):
@@ -91,10 +139,11 @@ def product_parts(
         shape, is_partial = cell_shape(cuts[:-1], index), counts[index] > 1
         dtype, pruning = (sum_dtype, None) if is_partial else (product.dtype, product.pruning)
         arguments = (None if is_gram else a, b, mask_tiles.get(index), pruning, dtype)
-        source = new_task("matmul", multiply_tiles, *arguments, runs_anywhere=runs_anywhere)
+        rules = (semiring, product.is_complement)
+        source = new_task("matmul", multiply_tiles, *arguments, *rules, runs_anywhere=runs_anywhere)
         entries = kept_of(product, entries, shape) if pruning else entries
         occupied = (*a.occupied(), *b.occupied(), (0, 1))
-        bounds = tuple([occupied[place] for place in places[:-1]])
+        bounds = None if semiring.zero else tuple([occupied[place] for place in places[:-1]])
         terms[index].append(estimated_part(source, shape, order, dtype, entries, bounds))
 
     parts = {}
@@ -102,7 +151,7 @@ def product_parts(
     in_one_task = product.pruning is not None and len(terms) >= 2 * machine.threads
     for index, addends in terms.items():
         entries = product.entries * block_shares[index]
-        total = tree_sum(addends, sum_dtype, entries, machine, in_one_task)
+        total = tree_sum(addends, sum_dtype, entries, machine, in_one_task, semiring)
         if len(addends) > 1 and (product.pruning or sum_dtype != product.dtype):
             source = new_task("sum", finish_sum, total.inlined(), product.dtype, product.pruning)
             shape, box, scratch = total.shape, total.bounds, total.working_bytes()

@@ -1,30 +1,36 @@
 """Compressed rows times dense rows. Dense operands are flat, with `columns` values to a row.
 
-These kernels multiply the zeros of the dense side too, so a NaN that they give may be spurious.
+Sums, products and zeros are those of the semiring `ring`. In plus_times these kernels multiply the
+zeros of the dense side too, so a NaN that they give may be spurious.
 """
 
 from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
 from dsparse_blocks.kernels.base.lanes import (
     Width,
-    add_scaled,
     count_bits,
     differing,
     load,
-    no_lanes,
     store,
 )
 from dsparse_blocks.kernels.base.machine import (
     CACHE_LINE,
     CACHED_BYTES,
-    multiply_add,
     prefetch,
     size_of,
-    zero_of,
+)
+from dsparse_blocks.kernels.base.semirings import (
+    Ring,
+    ring_add,
+    ring_add_scaled,
+    ring_multiply_add,
+    ring_zero,
+    ring_zeros,
 )
 from dsparse_blocks.kernels.base.transpose import STRIP, transpose_strip
 
 _ENTRIES_AHEAD = 512
 _ROWS_AHEAD = 20
+_WORD_BITS = 64
 
 
 @inlined
@@ -38,10 +44,10 @@ def _prefetch_entries(indices: Array, values: Array, position: int) -> None:
 
 @kernel
 def gather_vector(
-    indptr: Array, indices: Array, values: Array, vector: Array, out: Array
+    indptr: Array, indices: Array, values: Array, vector: Array, out: Array, ring: Ring
 ) -> tuple[int, bool]:
     """out[i] = sum over k of A[i, k] * vector[k]. Returns (non-zero count, whether any is NaN)."""
-    zero = zero_of(values)
+    zero = ring_zero(values, ring)
     entries, has_nan = 0, False
     p, one, two = at(indptr[0]), at(1), at(2)
     is_streamed = len(values) * size_of(values) > 4 * CACHED_BYTES
@@ -50,14 +56,13 @@ def gather_vector(
         if is_streamed:
             _prefetch_entries(indices, values, p)
         while p + one < stop:  # in pairs, which LLVM does not turn into slow gathers
-            total = multiply_add(total, values[p], vector[at(indices[p])])
-            other = multiply_add(other, values[p + one], vector[at(indices[p + one])])
+            total = ring_multiply_add(total, values[p], vector[at(indices[p])], ring)
+            other = ring_multiply_add(other, values[p + one], vector[at(indices[p + one])], ring)
             p += two
         if p < stop:
-            total = multiply_add(total, values[p], vector[at(indices[p])])
+            total = ring_multiply_add(total, values[p], vector[at(indices[p])], ring)
             p = stop
-        out[i] = total + other
-        total = out[i]  # in the dtype of `out`, where Numba would widen an integer sum
+        out[i] = total = ring_add(total, other, ring)
         entries += total != zero
         has_nan |= total != total
     return entries, has_nan
@@ -72,9 +77,10 @@ def gather_rows(
     columns: int,
     width: Width,
     out: Array,
+    ring: Ring,
 ) -> tuple[int, bool]:
     """out[i, :] = sum over k of A[i, k] * dense[k, :]. Returns the same as `gather_vector`."""
-    zeros = no_lanes(values, width)
+    zeros = ring_zeros(values, width, ring)
     last = len(indices) - 1
     entries = nans = 0
     for i in range(len(indptr) - 1):
@@ -89,16 +95,21 @@ def gather_rows(
             total = zeros
             for p in range(indptr[i] + 0, indptr[i + 1] + 0):
                 row = load(dense, indices[at(p)] * columns + first, width, count)
-                total = add_scaled(total, values[at(p)], row)
+                total = ring_add_scaled(total, values[at(p)], row, ring)
             store(out, i * columns + first, total, count)
-            entries += count_bits(differing(total, zeros))
+            nonzero = differing(total, zeros)
+            if len(ring):  # lanes past the row were loaded as 0, which need not be the zero
+                nonzero <<= _WORD_BITS - count
+            entries += count_bits(nonzero)
             nans |= differing(total, total)
             first += len(width)
     return entries, nans != 0
 
 
 @kernel
-def scatter_vector(indptr: Array, indices: Array, values: Array, vector: Array, out: Array) -> None:
+def scatter_vector(
+    indptr: Array, indices: Array, values: Array, vector: Array, out: Array, ring: Ring
+) -> None:
     """out[j] += sum over k of A[k, j] * vector[k]"""
     is_streamed = len(values) * size_of(values) > 4 * CACHED_BYTES
     for k in range(len(vector)):
@@ -107,7 +118,7 @@ def scatter_vector(indptr: Array, indices: Array, values: Array, vector: Array, 
             _prefetch_entries(indices, values, at(indptr[k]))
         for p in range(at(indptr[k]), at(indptr[k + 1])):
             j = at(indices[p])
-            out[j] = multiply_add(out[j], values[p], factor)
+            out[j] = ring_multiply_add(out[j], values[p], factor, ring)
 
 
 @inlined
@@ -120,6 +131,7 @@ def _scatter_rows(
     width: Width,
     pitch: int,
     out: Array,
+    ring: Ring,
 ) -> None:
     line = CACHE_LINE // size_of(values)
     last = len(indices) - 1
@@ -135,7 +147,7 @@ def _scatter_rows(
                     for offset in range(0, len(width), line):
                         prefetch(out, ahead + min(offset, count - 1))
                 target = indices[at(p)] * pitch + first
-                total = add_scaled(load(out, target, width, count), values[at(p)], row)
+                total = ring_add_scaled(load(out, target, width, count), values[at(p)], row, ring)
                 store(out, target, total, count)
             first += len(width)
 
@@ -150,9 +162,10 @@ def scatter_rows(
     width: Width,
     pitch: int,
     out: Array,
+    ring: Ring,
 ) -> None:
     """out[j, :] += sum over k of A[k, j] * dense[k, :]. Rows of `out` have `pitch` >= `columns`."""
-    _scatter_rows(indptr, indices, values, dense, columns, width, pitch, out)
+    _scatter_rows(indptr, indices, values, dense, columns, width, pitch, out, ring)
 
 
 @kernel
@@ -168,6 +181,7 @@ def scatter_columns(
     work: Array,
     work_cast: Array,
     out: Array,
+    ring: Ring,
 ) -> None:
     """As `scatter_rows`, for row k = dense[:, picked[k]].
 
@@ -179,4 +193,4 @@ def scatter_columns(
             for place in range(len(work)):
                 work_cast[place] = work[place]
         strip = indptr[first : first + STRIP + 1]
-        _scatter_rows(strip, indices, values, work_cast, columns, width, pitch, out)
+        _scatter_rows(strip, indices, values, work_cast, columns, width, pitch, out, ring)

@@ -1,12 +1,17 @@
 """out[p] = sum over k of A[i, k] * B[k, j], for each entry p = (i, j) of a mask's sorted rows.
 
 Row i of the mask goes with row a_rows[i] of A, or with none if that is -1. `out` starts zeroed.
-A zero factor contributes nothing.
+A zero factor contributes nothing. Sums, products and zeros are those of the semiring `ring`.
 """
 
 from dsparse_blocks.kernels.base.bisection import lower_bound
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
-from dsparse_blocks.kernels.base.machine import either, multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.base.machine import either, prefetch
+from dsparse_blocks.kernels.base.semirings import (
+    Ring,
+    ring_multiply_add,
+    ring_zero,
+)
 
 _SEARCH_STEPS = 48  # a binary search takes as long as walking past this many entries
 
@@ -24,6 +29,7 @@ def masked_by_rows(
     b_values: Array,
     work_slots: Array,
     out: Array,
+    ring: Ring,
 ) -> None:
     """Walks B's rows, multiplying only the mask's columns. `work_slots` has a zero per column.
 
@@ -46,7 +52,7 @@ def masked_by_rows(
                 for t in range(at(first), at(end)):
                     low = lower_bound(b_indices, low, high, indices[t])
                     if low < high and b_indices[at(low)] == indices[t]:
-                        out[t] = multiply_add(out[t], a, b_values[at(low)])
+                        out[t] = ring_multiply_add(out[t], a, b_values[at(low)], ring)
                 continue
             for q in range(at(low), at(high)):
                 if b_indices[q] > max_column:
@@ -54,7 +60,7 @@ def masked_by_rows(
                 slot = work_slots[at(b_indices[q])]
                 if slot:
                     target = at(first + slot - 1)
-                    out[target] = multiply_add(out[target], a, b_values[q])
+                    out[target] = ring_multiply_add(out[target], a, b_values[q], ring)
         for p in range(first, end):
             work_slots[at(indices[at(p)])] = 0
 
@@ -72,12 +78,13 @@ def masked_by_columns(
     b_values: Array,
     work_row: Array,
     out: Array,
+    ring: Ring,
 ) -> None:
     """A dot product for each entry, with B stored by columns. `work_row` has a zero for each k.
 
     A column of B that is far longer than A's row is searched, and not walked.
     """
-    zero, last = zero_of(out), len(indices) - 1
+    zero, last = ring_zero(out, ring), len(indices) - 1
     for i in range(len(a_rows)):
         row = a_rows[i]
         if indptr[i] == indptr[i + 1] or row < 0:
@@ -96,11 +103,11 @@ def masked_by_columns(
                 for t in range(at(first), at(end)):
                     low = lower_bound(b_indices, low, high, a_indices[t])
                     if low < high and b_indices[at(low)] == a_indices[t]:
-                        total = multiply_add(total, a_values[t], b_values[at(low)])
+                        total = ring_multiply_add(total, a_values[t], b_values[at(low)], ring)
             else:
                 for q in range(at(low), at(high)):
                     a = work_row[at(b_indices[q])]
-                    total = multiply_add(total, a, either(a != zero, b_values[q], zero))
+                    total = ring_multiply_add(total, a, either(a != zero, b_values[q], zero), ring)
             out[at(p)] = total
         for t in range(at(first), at(end)):
             work_row[at(a_indices[t])] = zero
@@ -118,9 +125,10 @@ def masked_by_dense(
     row_step: int,
     column_step: int,
     out: Array,
+    ring: Ring,
 ) -> None:
     """A has compressed rows, and B[k, j] is dense[k * row_step + j * column_step]."""
-    zero = zero_of(out)
+    zero = ring_zero(out, ring)
     for i in range(len(a_rows)):
         row = a_rows[i]
         if row < 0:
@@ -129,16 +137,16 @@ def masked_by_dense(
             total, column = zero, indices[p] * column_step
             for q in range(at(a_indptr[at(row)]), at(a_indptr[at(row + 1)])):
                 b = dense[at(a_indices[q] * row_step + column)]
-                total = multiply_add(total, either(b != zero, a_values[q], zero), b)
+                total = ring_multiply_add(total, either(b != zero, a_values[q], zero), b, ring)
             out[p] = total
 
 
 @kernel
 def masked_dense(
-    indptr: Array, indices: Array, a_rows: Array, a: Array, b_columns: Array, out: Array
+    indptr: Array, indices: Array, a_rows: Array, a: Array, b_columns: Array, out: Array, ring: Ring
 ) -> None:
     """A and B are both dense, with B stored by columns."""
-    zero, inner, last = zero_of(out), a.shape[1], len(indices) - 1
+    zero, inner, last = ring_zero(out, ring), a.shape[1], len(indices) - 1
     for i in range(len(a_rows)):
         if a_rows[i] < 0:
             continue
@@ -147,10 +155,10 @@ def masked_dense(
             prefetch(b_columns, indices[at(min(p + 4, last))] * inner)
             j, total = at(indices[at(p)]), zero
             for k in range(at(inner)):
-                total = multiply_add(total, a[row, k], b_columns[j, k])
+                total = ring_multiply_add(total, a[row, k], b_columns[j, k], ring)
             if total != total:
                 total = zero
                 for k in range(at(inner)):
                     if a[row, k] != zero and b_columns[j, k] != zero:
-                        total = multiply_add(total, a[row, k], b_columns[j, k])
+                        total = ring_multiply_add(total, a[row, k], b_columns[j, k], ring)
             out[at(p)] = total

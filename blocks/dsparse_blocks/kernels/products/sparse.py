@@ -1,19 +1,28 @@
-"""Compressed rows times compressed rows, with each result row sorted as it is made."""
+"""Compressed rows times compressed rows, with each result row sorted as it is made.
+
+Sums, products and zeros are those of the semiring `ring`.
+"""
 
 from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
 from dsparse_blocks.kernels.base.lanes import (
-    add_scaled,
     count_bits,
     counting,
     differing,
     load,
-    no_lanes,
     store,
 )
-from dsparse_blocks.kernels.base.machine import lowest_bit, multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.base.machine import lowest_bit, prefetch
 from dsparse_blocks.kernels.base.marks import MARK_BITS, marked
 from dsparse_blocks.kernels.base.packing import store_chosen
 from dsparse_blocks.kernels.base.ranking import rank
+from dsparse_blocks.kernels.base.semirings import (
+    Ring,
+    ring_add,
+    ring_add_scaled,
+    ring_multiply_add,
+    ring_zero,
+    ring_zeros,
+)
 
 Rows = tuple[Array, Array, Array]  # indptr, indices and values
 
@@ -92,10 +101,12 @@ def count_cells(
 
 
 @inlined
-def _list_products(a: Rows, b: Rows, top: int, bottom: int, columns: Array, terms: Array) -> None:
+def _list_products(
+    a: Rows, b: Rows, top: int, bottom: int, columns: Array, terms: Array, ring: Ring
+) -> None:
     """List the column and value of each product of A[top:bottom]. Needs GROUP spare slots."""
     (a_indptr, a_indices, a_values), (b_indptr, b_indices, b_values) = a, b
-    n, last, zeros = 0, len(a_indices) - 1, no_lanes(b_values, _GROUP_WIDTH)
+    n, last, zeros = 0, len(a_indices) - 1, ring_zeros(b_values, _GROUP_WIDTH, ring)
     for p in range(a_indptr[at(top)] + 0, a_indptr[at(bottom)] + 0):
         prefetch(b_indptr, a_indices[at(min(p + _POINTERS_AHEAD, last))])
         ahead = b_indptr[at(a_indices[at(min(p + _ROWS_AHEAD, last))])]
@@ -108,28 +119,36 @@ def _list_products(a: Rows, b: Rows, top: int, bottom: int, columns: Array, term
         while q < stop:
             count = min(len(b_indices) - q, GROUP)
             store(columns, q + shift, load(b_indices, q, _GROUP_WIDTH, count), GROUP)
-            scaled = add_scaled(zeros, factor, load(b_values, q, _GROUP_WIDTH, count))
+            scaled = ring_add_scaled(zeros, factor, load(b_values, q, _GROUP_WIDTH, count), ring)
             store(terms, q + shift, scaled, GROUP)
             q += GROUP
 
 
 @inlined
 def _rank_rows(
-    a: Rows, b: Rows, offsets: Array, top: int, bottom: int, lists: Array, terms: Array, c: Rows
+    a: Rows,
+    b: Rows,
+    offsets: Array,
+    top: int,
+    bottom: int,
+    lists: Array,
+    terms: Array,
+    c: Rows,
+    ring: Ring,
 ) -> None:
     """Rows `top` to `bottom` of C, by listing their products and ranking them by column."""
     columns, keys, ranks, ranked = lists[0], lists[1], lists[2], lists[3]
-    products, totals, zero = terms[0], terms[1], zero_of(terms)
+    products, totals, zero = terms[0], terms[1], ring_zero(terms, ring)
     indptr, indices, values = c
     base, start, kept = offsets[at(top)], indptr[at(top)], 0
     listed = offsets[at(bottom)] - base
-    _list_products(a, b, top, bottom, columns, products)
+    _list_products(a, b, top, bottom, columns, products, ring)
     for i in range(top, bottom):
         rank(columns, offsets[at(i)] - base, offsets[at(i + 1)] - offsets[at(i)], keys, ranks)
     for t in range(listed):  # equal columns have equal ranks, so they add up
         slot = at(ranks[t])
         ranked[slot] = columns[t]
-        totals[slot] += products[t]
+        totals[slot] = ring_add(totals[slot], products[t], ring)
     for t in range(listed):
         total = totals[t]
         totals[t], ranks[t] = zero, kept
@@ -141,9 +160,9 @@ def _rank_rows(
 
 
 @inlined
-def _drain(sums: Array, group: int, indices: Array, values: Array, count: int) -> int:
+def _drain(sums: Array, group: int, indices: Array, values: Array, count: int, ring: Ring) -> int:
     """Append a group's non-zero sums at `count`, and clear them. Returns the new count."""
-    first, zeros = group << _GROUP_BITS, no_lanes(sums, _GROUP_WIDTH)
+    first, zeros = group << _GROUP_BITS, ring_zeros(sums, _GROUP_WIDTH, ring)
     totals = load(sums, first, _GROUP_WIDTH, GROUP)
     store(sums, first, zeros, GROUP)
     nonzero = differing(totals, zeros)
@@ -154,7 +173,15 @@ def _drain(sums: Array, group: int, indices: Array, values: Array, count: int) -
 
 @inlined
 def _accumulate_row(
-    a: Rows, b: Rows, i: int, products: int, sums: Array, leaves: Array, twigs: Array, c: Rows
+    a: Rows,
+    b: Rows,
+    i: int,
+    products: int,
+    sums: Array,
+    leaves: Array,
+    twigs: Array,
+    c: Rows,
+    ring: Ring,
 ) -> None:
     """Row `i` of C, by adding its products up by column and draining the sums in order."""
     (a_indptr, a_indices, a_values), (b_indptr, b_indices, b_values) = a, b
@@ -178,7 +205,7 @@ def _accumulate_row(
         k, factor = at(a_indices[at(p)]), a_values[at(p)]
         for q in range(at(b_indptr[k]), at(b_indptr[k + at(1)])):
             j = at(b_indices[q])
-            sums[j] = multiply_add(sums[j], factor, b_values[q])
+            sums[j] = ring_multiply_add(sums[j], factor, b_values[q], ring)
             if marks_groups:
                 leaves[j >> at(_GROUP_BITS)] = 1
                 if marks_twigs:
@@ -188,7 +215,7 @@ def _accumulate_row(
     count = indptr[at(i)] + 0
     if not marks_groups:
         for group in range(low >> _GROUP_BITS, (high >> _GROUP_BITS) + 1):
-            count = _drain(sums, group, indices, values, count)
+            count = _drain(sums, group, indices, values, count, ring)
     else:
         low, high = low >> _TWIG_BITS, high >> _TWIG_BITS
         if not marks_twigs:
@@ -203,7 +230,7 @@ def _accumulate_row(
                 while groups:
                     group = (node << MARK_BITS) + lowest_bit(groups)
                     groups &= groups - 1
-                    count = _drain(sums, group, indices, values, count)
+                    count = _drain(sums, group, indices, values, count, ring)
     indptr[at(i + 1)] = count
 
 
@@ -226,6 +253,7 @@ def multiply_compressed(
     out_indptr: Array,
     out_indices: Array,
     out_values: Array,
+    ring: Ring,
 ) -> None:
     """C[i, j] = sum over k of A[i, k] * B[k, j], given `offsets` from `count_products`.
 
@@ -247,10 +275,10 @@ def multiply_compressed(
                 break
             bottom += 1
         if bottom > top:
-            _rank_rows(a, b, offsets, top, bottom, work_lists, work_terms, c)
+            _rank_rows(a, b, offsets, top, bottom, work_lists, work_terms, c, ring)
         else:
             bottom, products = top + 1, offsets[at(top + 1)] - base
-            _accumulate_row(a, b, top, products, work_sums, work_leaves, work_twigs, c)
+            _accumulate_row(a, b, top, products, work_sums, work_leaves, work_twigs, c, ring)
         entries = out_indptr[at(bottom)] - out_indptr[at(top)]
         longest = short_if_colliding if offsets[at(bottom)] - base > _COLLIDING * entries else short
         top = bottom
