@@ -85,7 +85,7 @@ async def _all_succeed(futures: Sequence[Any]) -> None:
 
 
 @contextmanager
-def _leaving_thread_free() -> Iterator[None]:
+def leaving_thread_free() -> Iterator[None]:
     """A worker's task that waits must not hold a thread that the awaited tasks need."""
     with ExitStack() as stack:
         # Outside a task, or in one that has seceded already, there is nothing to leave.
@@ -98,7 +98,7 @@ def _leaving_thread_free() -> Iterator[None]:
 def _wait_for(client: Any, coroutine: Coroutine[Any, Any, Any]) -> Any:
     outcome = asyncio.run_coroutine_threadsafe(coroutine, client.loop.asyncio_loop)
     try:
-        with _leaving_thread_free():
+        with leaving_thread_free():
             while not concurrent.futures.wait([outcome], _WAKE_SECONDS).done:
                 pass
         return outcome.result()

@@ -111,3 +111,16 @@ def test_only_a_graph_that_the_cluster_runs_sends_between_workers(client):
     assert type(client.get(graph, route)).__name__ == "PeerRoute"
     task = cloudpickle.dumps(graph[route])
     assert client.submit(lambda: cloudpickle.loads(task)()).result(60) is None
+
+
+@pytest.mark.slow
+def test_tasks_that_take_turns_at_one_file(tmp_path):
+    def add_layer(tensor, number):
+        (tensor * number).write(path, key=f"layers/times{number}", overwrite=True)
+
+    stripes().write(path := tmp_path / "a.h5ad")
+    with local_cluster(1) as cluster, distributed.Client(cluster) as client:
+        held = (stripes() * 1).persist()
+        distributed.wait([client.submit(add_layer, held, number) for number in (2, 3)], 25)
+    for number in (2, 3):
+        assert_same(ds.read(path, key=f"layers/times{number}"), DENSE * number)

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import filelock
 
+from dsparse.run.futures import leaving_thread_free
+
 LOCK = ".lock"
 _POLL_SECONDS = 0.005
 
@@ -52,7 +54,10 @@ def _acquire(file: Path, wait: bool) -> int | None:
         handle = os.open(file, os.O_RDONLY | create, 0o666)
     try:
         try:
-            is_held = filelock.lock_descriptor(handle, blocking=wait, poll_interval=_POLL_SECONDS)
+            is_held = filelock.lock_descriptor(handle, blocking=False)
+            if wait and not is_held:
+                with leaving_thread_free():  # the holder may be waiting for tasks on this worker
+                    is_held = filelock.lock_descriptor(handle, poll_interval=_POLL_SECONDS)
         except OSError:
             is_held = wait
         if not is_held:
