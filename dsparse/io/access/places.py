@@ -112,7 +112,7 @@ class Place:
 
     def _info_of(self, fields: Mapping[str, Any]) -> Info:
         etag = fields.get("ETag") if self.is_s3 else None
-        version = repr([fields[name] for name in _VERSION_FIELDS if name in fields])
+        version = " ".join(repr(fields[name]) for name in _VERSION_FIELDS if name in fields)
         return Info(fields["type"] == "directory", fields["size"], version, etag)
 
     def _raise_unless_listed(self) -> None:
@@ -148,8 +148,10 @@ class Place:
                 self.request(add_remote)
                 return found
             for name in os.listdir(self.url):
+                path = os.path.join(self.url, name)
                 with suppress(FileNotFoundError):  # another writer has just removed it
-                    found[name] = (self / name).info()
+                    # A broken link is listed too, since it may stand for data that is missing.
+                    found[name] = _local_info(os.stat(path, follow_symlinks=os.path.exists(path)))
         return found
 
     def files(self, skips: Callable[[str], bool] = lambda name: False) -> list[str]:

@@ -24,10 +24,14 @@ def local_draft(target: Place, check: Callable[[], None], is_update: bool) -> It
     with ExitStack() as stack, naming(target.url):
         turn = partial(locked, final.with_name(_draft_prefix(final) + "turn"))
         final.parent.mkdir(parents=True, exist_ok=True)
-        if is_update:  # from start to end, or it would undo a write that came in between
+        try:
             stack.enter_context(turn())
-        with nullcontext() if is_update else turn():
-            check()
+        except OSError:
+            check()  # in a read-only folder, that the target exists comes first
+            raise
+        check()
+        if not is_update:  # which keeps its turn, or it would undo a write that came in between
+            stack.close()
         with draft_folder(final) as folder:
             new = folder / final.name
             yield Place(str(new), True)

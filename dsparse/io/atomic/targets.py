@@ -1,5 +1,6 @@
 """What a write may replace."""
 
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -60,13 +61,15 @@ def check_target(
 ) -> None:
     if (info := target.info_or_none()) is None:
         return
+    is_replaceable = not target.is_local or os.path.isfile(target.url)  # so no pipe or device
     if info.is_folder:
         names = target.listing().keys() - {own_marker}
         if format and all(map(is_marker, names)):
             return
-        if not (format and (any(map(is_marker, names)) or format.recognises(names))):
-            raise FileExistsError(
-                f"{target.name} exists and is not in the format being written, so it is left alone"
-            )
+        is_replaceable = bool(format and (any(map(is_marker, names)) or format.recognises(names)))
+    if not is_replaceable:
+        raise FileExistsError(
+            f"{target.name} exists and is not in the format being written, so it is left alone"
+        )
     if not overwrite:
         raise FileExistsError(f"{target.name} exists; pass overwrite=True to replace it")
