@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dsparse.io.access import downloads
+from dsparse.io.access import downloads, urls
 from dsparse.io.access.places import Place
 
 _MAX_READ_AHEAD = 1 << 22
@@ -44,12 +44,18 @@ class File:
 
     def open(self) -> io.BufferedReader:
         """For use in a `with` block."""
-        if self.has_ranges:
-            info = self.place.info()
-            # Each worker may have a separate copy of a local file, so only its size has to agree.
-            if info.size != self.size or info.etag not in (None, self.version):
-                raise self.changed()
-        return open(self.place.url, "rb") if self.place.is_local else _Remote(_Ranges(self))
+        edition = self.edition() if self.has_ranges else ""
+        if self.place.is_local:
+            return open(self.place.url, "rb")
+        return _Remote(_Ranges(self, edition))
+
+    def edition(self) -> str:
+        """Which content is there now, or "" if nothing tells. Raises if it cannot be this file."""
+        info = self.place.info()
+        # Each worker may have a separate copy of a local file, so only its size has to agree.
+        if info.size != self.size or info.etag not in (None, self.version):
+            raise self.changed()
+        return info.etag or info.version
 
     def changed(self) -> ValueError:
         return ValueError(f"{self.path} has changed since dsparse.read() opened it")
@@ -58,8 +64,8 @@ class File:
 class _Ranges(io.RawIOBase):
     """Reads by byte ranges. fsspec's files read far ahead, and some are shared between threads."""
 
-    def __init__(self, file: File) -> None:
-        self.file, self.position = file, 0
+    def __init__(self, file: File, edition: str) -> None:
+        self.file, self.edition, self.position = file, edition, 0
         self.run_start = 0  # where reading began to go straight on
         self.failure: OSError | None = None
 
@@ -88,7 +94,8 @@ class _Ranges(io.RawIOBase):
         ahead = min((start - self.run_start) // 4, _MAX_READ_AHEAD)
         try:
             if file.has_ranges:
-                content = downloads.part(file.place, file.version, file.size, start, stop, ahead)
+                version = f"{file.version} {self.edition}"  # so that no older page is mixed in
+                content = downloads.part(file.place, version, file.size, start, stop, ahead)
             else:
                 whole = downloads.whole(file.place, file.version)
                 content = whole[start:stop] if len(whole) == file.size else b""
@@ -110,3 +117,7 @@ class _Remote(io.BufferedReader):
         super().__exit__(*fault)
         if self.raw.failure and not isinstance(fault[1], KeyboardInterrupt | GeneratorExit):
             raise self.raw.failure from None
+        file, edition = self.raw.file, self.raw.edition
+        is_web = file.place.protocol in urls.WEB  # whose replies may differ each time
+        if fault[1] is None and edition and not is_web and file.edition() != edition:
+            raise file.changed()

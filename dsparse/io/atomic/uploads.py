@@ -109,13 +109,16 @@ def upload_folder(target: Place, check: Check, format: FolderFormat) -> Iterator
                         marker.is_torn = False
                 raise
             marker.is_torn = False
-    except OSError as error:
-        if not marker.is_torn:
-            raise
-        raise OSError(
-            f"{target.name} is half replaced, and unreadable until it is written again. All of "
-            f"the new folder is at {draft.name}. The cause: {error}"
-        ) from error
+    except BaseException as error:
+        if marker.is_torn:
+            state = (
+                f"{target.name} is half replaced, and unreadable until it is written again. All of "
+                f"the new folder is at {draft.name}."
+            )
+            if isinstance(error, OSError):
+                raise OSError(f"{state} The cause: {error}") from error
+            error.add_note(state)
+        raise
     finally:
         if not marker.is_torn:
             draft.discard()

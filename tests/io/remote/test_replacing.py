@@ -20,6 +20,7 @@ from remote import DENSE, FILES, FOLDERS, WRITTEN, read, save, write
 from servers import s3_error
 
 import dsparse as ds
+from dsparse.io.access.places import Place
 from dsparse.io.access.requests import request
 from dsparse.io.atomic import markers
 
@@ -124,6 +125,34 @@ def test_a_folder_that_fails_while_it_is_published(s3, name, tmp_path):
     s3.intercept = lambda request: None
     write(ds.asarray(NEW * 2), s3, name, overwrite=True)
     assert_same(read(s3, name), NEW * 2)
+
+
+def test_an_interrupt_while_a_folder_is_published_tells_where_the_data_is(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    ds.asarray(OLD).write(url := f"memory://{uuid.uuid4().hex}/t.parquet/")
+    monkeypatch.setattr(Place, "copy_files", interrupt)
+    with pytest.raises(KeyboardInterrupt, match="half replaced") as caught:
+        ds.asarray(NEW).write(url, overwrite=True)
+    kept = caught.value.__notes__[0].partition("is at ")[2].removesuffix(".")
+    assert_same(ds.read(kept, format="parquet"), NEW)
+
+
+def test_what_was_fetched_of_a_replaced_file_is_not_mixed_with_the_new():
+    ds.asarray(np.ones((200, 200))).write(url := f"memory://{uuid.uuid4().hex}/x.npy")
+    opened = ds.read(url)
+    ds.asarray(np.full((200, 200), 2.0)).write(url, overwrite=True)
+    assert_same(opened, np.full((200, 200), 2.0))
+
+
+def test_a_file_that_is_replaced_while_a_task_reads_it(s3, tmp_path):
+    old, new = (save(tmp_path, f"{n}.npy", np.full((200, 200), n)) for n in (1.0, 2.0))
+    s3.upload(old, "x.npy")
+    opened = read(s3, "x.npy", chunks=-1)
+    s3.intercept = lambda request: s3.upload(new, "x.npy") if request.method == "GET" else None
+    with pytest.raises(ValueError, match="has changed"):
+        opened.compute()
 
 
 def test_a_killed_writers_marker_is_waited_out(s3, monkeypatch):
