@@ -3,7 +3,9 @@
 import errno
 import os
 import sys
+from contextlib import nullcontext
 
+import dask.array as da
 import pytest
 from reference import assert_same
 from remote import DENSE, WRITTEN
@@ -61,3 +63,25 @@ def test_a_read_only_folder_tells_first_that_the_file_exists(tmp_path, name, mon
         with pytest.raises(OSError, match=f"Read-only.*{name.rstrip('/')}'"):
             ds.eye(2).write(path, overwrite=True)
     assert_same(ds.read(path), DENSE)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("name", ["x.dsparse", "x.zarr", "x.npy"])
+def test_a_link_that_is_repointed_during_a_write(tmp_path, name, fails):
+    first, second, latest = (tmp_path / f"{stem}{name}" for stem in ("1", "2", ""))
+    ds.asarray(DENSE).write(first)
+    ds.asarray(DENSE * 2).write(second)
+    latest.symlink_to(first)
+
+    def repoint(block):
+        latest.unlink()
+        latest.symlink_to(second)
+        if fails:
+            raise ZeroDivisionError
+        return block
+
+    new = ds.asarray(da.from_array(DENSE * 3).map_blocks(repoint, meta=DENSE[:0, :0]))
+    with pytest.raises(ZeroDivisionError) if fails else nullcontext():
+        new.write(latest, overwrite=True)
+    assert_same(ds.read(first), DENSE if fails else DENSE * 3)
+    assert_same(ds.read(second), DENSE * 2)

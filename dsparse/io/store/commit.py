@@ -104,8 +104,8 @@ def _local(store: Place, name: str, overwrite: bool) -> Iterator[tuple[Place, Pu
     target = Path(os.path.realpath(store.url))
 
     def is_needed(data: str) -> bool:
+        current = _current_data(Place(str(target), True))  # a link may lead elsewhere by now
         # If the manifest is unreadable, another write's data may be all that is left.
-        current = _current_data(store)
         return data == current or (current is None and data != name)
 
     def publish(content: bytes) -> None:
