@@ -131,9 +131,10 @@ def _stop(client: Any, futures: Sequence[Any]) -> None:
         replies = client.run(_has_active_task, set(keys), on_error="ignore")
         return any(replies.values())
 
-    try:
-        wait_while(is_on_its_way)  # or the graph would seem to be gone before it had arrived
-    finally:
-        release(futures)
-    wait_while(lambda seconds: not states(seconds).isdisjoint(UNFINISHED))
-    wait_while(is_on_a_worker)
+    with leaving_thread_free():  # another task may hold the same keys, and need a thread to end
+        try:
+            wait_while(is_on_its_way)  # or the graph would seem to be gone before it had arrived
+        finally:
+            release(futures)
+        wait_while(lambda seconds: not states(seconds).isdisjoint(UNFINISHED))
+        wait_while(is_on_a_worker)

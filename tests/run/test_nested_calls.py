@@ -13,6 +13,7 @@ from clusters import DENSE, exchanged, local_cluster, stripes
 from reference import assert_same
 
 import dsparse as ds
+from dsparse.run import futures
 
 for module in (sys.modules[__name__], clusters):  # workers cannot import these files
     cloudpickle.register_pickle_by_value(module)
@@ -124,3 +125,17 @@ def test_tasks_that_take_turns_at_one_file(tmp_path):
         distributed.wait([client.submit(add_layer, held, number) for number in (2, 3)], 25)
     for number in (2, 3):
         assert_same(ds.read(path, key=f"layers/times{number}"), DENSE * number)
+
+
+@pytest.mark.slow
+def test_tasks_whose_writes_fail_on_the_same_blocks(tmp_path):
+    def write(tensor, path):
+        with pytest.raises(ZeroDivisionError):
+            tensor.write(path)
+
+    failing = da.from_array(DENSE, 60).map_blocks(lambda block: 1 / 0, meta=DENSE[:0, :0])
+    with local_cluster(1) as cluster, distributed.Client(cluster) as client:
+        client.run(lambda: setattr(futures, "_MAX_STOPPING_SECONDS", 3600))  # a stall is a hang
+        calls = [client.submit(write, ds.asarray(failing), tmp_path / f"{n}.npz") for n in "abc"]
+        assert [call.result(60) for call in calls] == [None] * 3
+    assert not list(tmp_path.iterdir())
