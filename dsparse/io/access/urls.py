@@ -11,8 +11,12 @@ S3 = ("s3", "s3a")
 # Their folders are only prefixes of names, and asking for one may create a bucket.
 OBJECT_STORES = (*S3, "gs", "gcs", "abfs", "abfss", "az", "oss", "oci")
 
-# A password may hold slashes, as AWS's keys do, but a port is no password.
-_USER = re.compile(r"(?<=://)([^/?]*|[^/:@?\[]*:(?!\d+[/?]|:)[^@]*)@")
+# A password may hold slashes, as AWS's keys do, but a port is no password. A bucket has no port.
+_USER = re.compile(
+    r"(?<=://)([^/?]*|[^/:@?\[]*:(?!\d+[/?]|:)[^@]*|(?:(?<=s3://)|(?<=s3a://))\w+:\d[^@]*)@"
+)
+# What pathlib makes of a URL.
+_ONE_SLASH = re.compile(rf"(?:\w+::)*({'|'.join((*WEB, *OBJECT_STORES, 'memory', 'zip'))}):[/\\]")
 _QUERY = re.compile(r"\?(.*?)(?=::\w+://|$)", re.DOTALL)
 _URL_IN_TEXT = re.compile(r"""\w+://\S*[^\s'":,;.)]""")
 _SECRET_OPTION = re.compile("key|secret|token|pass|auth|cookie|credential|connection", re.I)
@@ -44,9 +48,18 @@ def joined(url: str, name: str) -> str:
     return f"{head}{path}/{quote(name) if protocols(head)[0] in WEB else name}{tail}"
 
 
+def _is_url(path: str) -> bool:
+    if "://" not in path and (match := _ONE_SLASH.match(path)):
+        raise ValueError(
+            f"The path has {match[1]}:/ in place of {match[1]}://, as when pathlib.Path is given a "
+            "URL. Pass a URL as a string, and a local path of that name with ./ before it."
+        )
+    return "://" in path
+
+
 def local_path(path: str) -> str | None:
     """The path on this machine, or None for a URL that leads elsewhere."""
-    if "://" not in path:
+    if not _is_url(path):
         return path
     if not path.startswith("file://") or protocols(path) != ["file"]:
         return None
@@ -71,7 +84,7 @@ def without_caches(url: str) -> str:
 
 def named_path(path: str) -> str:
     """The part that names the file, without a trailing slash."""
-    return (split(path).path if "://" in path else path).rstrip("/\\")
+    return (split(path).path if _is_url(path) else path).rstrip("/\\")
 
 
 def bare_name(path: str) -> str:

@@ -129,6 +129,7 @@ def test_the_command_line_shows_no_token(web, monkeypatch):
         ("https://token@host/a@b.csv", "https://host/a@b.csv"),
         ("https://host:80/a@b.csv?to=c@d", "https://host:80/a@b.csv"),
         ("s3://KEY:se/cr+et@bucket/a.csv", "s3://bucket/a.csv"),
+        ("s3://KEY:12/cr+et@bucket/a.csv", "s3://bucket/a.csv"),
         ("zip://a.csv::https://me:pw@host/a.zip?sig=x::y", "zip://a.csv::https://host/a.zip"),
         ("/data/what?.csv", "/data/what?.csv"),
     ],
@@ -172,3 +173,14 @@ def test_the_extra_is_named(web, monkeypatch):
     monkeypatch.setitem(sys.modules, "aiohttp", None)
     with pytest.raises(ImportError, match="the 'http' extra"):
         read(web, "x.dsparse")
+
+
+@pytest.mark.parametrize("format", [None, "dsparse", "csv"])
+@pytest.mark.parametrize("url", ["s3://bucket/x.dsparse", f"https://host/x.csv?token={TOKEN}"])
+def test_a_url_in_a_path_object_is_not_taken_for_a_local_path(url, format, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for call in (ds.read, ds.asarray(DENSE).write):
+        with pytest.raises(ValueError, match="Pass a URL as a string") as caught:
+            call(Path(url), format=format)
+        assert TOKEN not in printed(caught.value)
+    assert not list(tmp_path.iterdir())
