@@ -6,12 +6,14 @@ Every call to fsspec goes through `Place.request`. None relies on fsspec's `exis
 
 import errno
 import io
+import operator
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import IO, Any, NamedTuple, Self, cast
 
 from dsparse.common.extras import optional_module
@@ -178,7 +180,7 @@ class Place:
         return content
 
     def write(self, content: bytes) -> None:
-        self.request(lambda filesystem, path: filesystem.pipe_file(path, content))
+        self._change([lambda: self.request(lambda fs, path: fs.pipe_file(path, content))])
 
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
@@ -190,7 +192,7 @@ class Place:
         file = self.request(lambda filesystem, path: filesystem.open(path, "wb"))
         try:
             yield cast(IO[bytes], _Upload(self, file))
-            request(file.close, self.url, self.options)
+            self._change([partial(request, file.close, self.url, self.options)])
         except BaseException:
             with suppress(Exception):
                 if self.is_s3:
@@ -213,22 +215,27 @@ class Place:
         def copy(path: str) -> None:
             (self / path).request(lambda fs, source: fs.cp_file(source, f"{root}/{path}"))
 
-        self._each(copy, paths)
+        self._change(partial(copy, path) for path in paths)
 
     def remove_files(self, paths: Iterable[str]) -> None:
         def remove(path: str) -> None:
             with suppress(FileNotFoundError):
                 (self / path).request(lambda filesystem, file: filesystem.rm_file(file))
 
-        self._each(remove, list(paths))
+        self._change(partial(remove, path) for path in paths)
 
-    def _each(self, call: Callable[[str], None], paths: list[str]) -> None:
-        if len(paths) > 1 and self.protocol in urls.OBJECT_STORES:
+    def _change(self, calls: Iterable[Callable[[], object]]) -> None:
+        """Make requests that change files, in any order.
+
+        An object store's client carries on with a request after an interrupt, so it could arrive
+        after the cleaning up. The pool holds the interrupt back until those under way have ended.
+        """
+        if self.protocol in urls.OBJECT_STORES:
             with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
-                list(pool.map(call, paths))
+                list(pool.map(operator.call, calls))
         else:
-            for path in paths:
-                call(path)
+            for call in calls:
+                call()
 
     def discard(self) -> None:
         """Remove a file or folder that nothing refers to, as far as that can be done."""

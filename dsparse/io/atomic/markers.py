@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from dsparse.io.access import urls
 from dsparse.io.access.places import Place
 from dsparse.io.atomic.locks import unique_name
 from dsparse.io.atomic.targets import UNFINISHED, is_marker
@@ -31,6 +32,22 @@ class Marker:
     def _beat(self) -> None:
         (self.folder / self.name).write(b"%s%d\n" % (_ABANDONED, next(self._beats)))
 
+    def require_removable(self) -> None:
+        """Many a bucket may be added to but not deleted from, and there a marker would stay."""
+        if self.folder.protocol in urls.OBJECT_STORES:
+            try:
+                self.folder.remove_files([self.name])
+            except PermissionError as error:
+                cause = f"Writing a folder needs permission to delete ({error.strerror})"
+                raise PermissionError(error.errno, cause, self.folder.name) from None
+
+    def _remove(self) -> None:
+        try:
+            self.folder.remove_files([self.name])
+        except OSError as error:
+            error.strerror = f"{error.strerror}. The folder is blocked until this file is deleted"
+            raise
+
     def _rivals(self) -> set[str]:
         return set(filter(is_marker, self.folder.listing())) - self.dead - {self.name}
 
@@ -40,7 +57,7 @@ class Marker:
         while True:
             rivals = self._rivals()
             if is_placed and rivals and min(rivals) < self.name:
-                self.folder.remove_files([self.name])
+                self._remove()
                 is_placed = False
             elif is_placed or not rivals:
                 self._beat()
@@ -89,4 +106,4 @@ class Marker:
                 with suppress(OSError):  # then it only takes longer to be found dead
                     (self.folder / self.name).write(_ABANDONED)
             else:
-                self.folder.remove_files([self.name])
+                self._remove()

@@ -88,6 +88,7 @@ def upload_folder(target: Place, check: Check, format: FolderFormat) -> Iterator
             if info.is_folder:
                 (target / name).discard()
 
+    marker.require_removable()
     try:
         draft.make_folder()
         yield draft

@@ -79,8 +79,8 @@ def _remote(store: Place, name: str, overwrite: bool) -> Iterator[tuple[Place, P
             file.write(content)
 
     store.make_folder()
-    (store / (name + LOCK)).write(b"")
     try:
+        (store / (name + LOCK)).write(b"")
         folder.make_folder()
         yield folder, publish
     except BaseException:

@@ -2,7 +2,10 @@
 
 import itertools
 import shutil
+import signal
+import sys
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -286,3 +289,60 @@ def test_racing_overwrites_on_s3(s3, name):
     assert not [
         key for key in s3.objects() if key[0] == "." or ".lock" in key or "unfinished" in key
     ]
+
+
+@pytest.mark.parametrize("name", ["x.zarr", "parts.parquet/"])
+def test_credentials_that_cannot_delete_leave_a_folder_as_it_was(s3, name):
+    write(ds.asarray(OLD), s3, name)
+    before = s3.objects()
+
+    def intercept(request):
+        if request.method == "DELETE" or "delete" in request.args:
+            return s3_error(403, "AccessDenied")
+
+    s3.intercept = intercept
+    for target in (name, f"new/{name}"):
+        with pytest.raises(PermissionError, match="permission to delete"):
+            write(ds.asarray(NEW), s3, target, overwrite=True)
+    assert s3.objects() == before
+
+
+def test_a_marker_that_cannot_be_removed_is_named(s3):
+    def intercept(request):
+        if request.method == "DELETE" and any("unfinished" in key for key in s3.objects()):
+            return s3_error(400, "OperationAborted")
+
+    s3.intercept = intercept
+    with pytest.raises(OSError, match="until this file is deleted") as caught:
+        write(ds.asarray(NEW), s3, "t.parquet/")
+    s3.boto.delete_object(Bucket=s3.name, Key=caught.value.filename.removeprefix(s3.url("")))
+    assert_same(read(s3, "t.parquet"), NEW)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a thread cannot be sent a signal")
+@pytest.mark.parametrize("has_old", [False, True], ids=["new", "overwrite"])
+@pytest.mark.parametrize("name", ["x.dsparse", "parts.parquet/"])
+def test_an_interrupted_upload_does_not_arrive_after_the_cleaning_up(s3, name, has_old):
+    def interrupt_at(step):
+        uploads, arrived = itertools.count(), threading.Event()
+
+        def intercept(request):
+            if request.method == "PUT" and next(uploads) == step:
+                time.sleep(0.05)  # until the writer is waiting for the reply
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                time.sleep(0.3)
+                reply = s3.reply(request)
+                arrived.set()
+                return reply
+
+        s3.intercept = intercept
+        with pytest.raises(KeyboardInterrupt):
+            write(ds.asarray(NEW), s3, name, overwrite=True)
+        assert arrived.wait(30)
+
+    if has_old:
+        write(ds.asarray(OLD), s3, name)
+    before = s3.objects()
+    for step in range(2):  # a block, and the lock or the marker
+        interrupt_at(step)
+        assert s3.objects() == before
