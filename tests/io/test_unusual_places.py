@@ -85,3 +85,13 @@ def test_a_link_that_is_repointed_during_a_write(tmp_path, name, fails):
         new.write(latest, overwrite=True)
     assert_same(ds.read(first), DENSE if fails else DENSE * 3)
     assert_same(ds.read(second), DENSE * 2)
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_a_name_that_looks_like_a_chain_of_urls(tmp_path, name):
+    (tmp_path / "run").mkdir()
+    (notes := tmp_path / "run" / "notes").touch()
+    for scale in (1, 2):
+        ds.asarray(DENSE * scale).write(path := f"{tmp_path}/run::1/{name}", overwrite=True)
+    assert_same(ds.read(path), DENSE * 2)
+    assert list(notes.parent.iterdir()) == [notes]

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from dsparse.common.blame import blaming
@@ -30,7 +31,8 @@ def open_zarr(place: Place, mode: str, version: str | None = None, **options: An
     zarr = library_for("zarr")
     from dsparse.io.access.zarr_store import PlaceStore  # which imports zarr
 
-    store = place.url if place.is_local else PlaceStore(place, version)
+    # Zarr takes a string with :: in it for a chain of URLs, and would clear another folder.
+    store = Path(place.url) if place.is_local else PlaceStore(place, version)
     # Consolidated metadata is only a copy, and goes stale when a program adds an array.
     return zarr.open_group(store, mode=mode, use_consolidated=False, **options)
 
