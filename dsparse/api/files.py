@@ -7,7 +7,8 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
-from dsparse.io.registry import format_of, handler
+from dsparse.common.fill_values import FillValue, as_fill_value, refuse_fill_value
+from dsparse.io.registry import format_of, handler, keywords_of
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.dtypes import Array, value_dtype
 
@@ -16,6 +17,7 @@ def read(
     path: str | os.PathLike[str],
     *,
     format: str | None = None,
+    fill_value: FillValue = 0,
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
     storage_options: Mapping[str, Any] | None = None,
@@ -24,6 +26,8 @@ def read(
     """Return a lazy tensor of the file or store at `path`, which may be an fsspec URL.
 
     format, options: see docs/files.md. By default the format follows the name.
+    fill_value: the value of the cells that the file does not list. A dense file or a store, which
+        gives every cell, refuses any but 0.
     dtype, chunks: as in `asarray`.
     storage_options: passed to fsspec. On a cluster, every worker must see the same path.
 
@@ -35,8 +39,13 @@ def read(
            [1., 1.]])
     """
     name, dtype = os.fsdecode(path), None if dtype is None else value_dtype(dtype)
+    format, fill_value = format_of(name, format), as_fill_value(fill_value)
     common = {"dtype": dtype, "chunks": chunks, "storage_options": storage_options}
-    return Tensor(handler("open_tensor", format_of(name, format), common, options)(name))
+    if fill_value:
+        if "fill_value" not in keywords_of("open_tensor", format):
+            refuse_fill_value(fill_value, f"the {format} format")
+        options["fill_value"] = fill_value
+    return Tensor(handler("open_tensor", format, common, options)(name))
 
 
 def read_labels(

@@ -10,6 +10,7 @@ import dask.threaded
 
 from dsparse.api.array_like import ArrayLike
 from dsparse.common.arguments import as_axes
+from dsparse.common.fill_values import FillValue
 from dsparse.display.explain import explain
 from dsparse.display.facts import tensor_text
 from dsparse.display.plan import Plan
@@ -210,32 +211,40 @@ class Tensor(ArrayLike):
         """
         return export.to_numpy(self._node)
 
-    def to_scipy(self) -> Any:
+    def to_scipy(self, *, fill_value: FillValue = 0) -> Any:
         """Compute now, and return a canonical SciPy `csr_array`, with int32 indices if they fit.
+
+        fill_value: it stores the cells that differ from this, zeros among them.
 
         >>> matrix = ds.eye(3, k=1).to_scipy()
         >>> matrix.indptr.tolist(), matrix.indices.tolist()
         ([0, 1, 2, 2], [1, 2])
         """
-        return export.to_scipy(self._node)
+        return export.to_scipy(self._node, fill_value)
 
-    def to_coo(self) -> tuple[Array, Array]:
+    def to_coo(self, *, fill_value: FillValue = 0) -> tuple[Array, Array]:
         """Compute now, and return the n non-zeros in C order: NumPy (ndim, n) coords and values.
+
+        fill_value: list the cells that differ from this instead. NaN counts as equal to NaN.
 
         >>> coords, values = ds.asarray([[0, 0, 5.0], [7, 0, 0]]).to_coo()
         >>> coords.tolist(), values.tolist()
         ([[0, 1], [2, 0]], [5.0, 7.0])
+        >>> ds.asarray([np.inf, 0, 3]).to_coo(fill_value=np.inf)
+        (array([[1, 2]]), array([0., 3.]))
         """
-        return export.to_coo(self._node)
+        return export.to_coo(self._node, fill_value)
 
-    def to_sites(self) -> tuple[Array, Array]:
+    def to_sites(self, *, fill_value: FillValue = 0) -> tuple[Array, Array]:
         """Compute now, and return NumPy coords and features of non-zero sites; see `from_sites`.
+
+        fill_value: list the sites in which some cell differs from this instead.
 
         >>> coords, features = ds.asarray([[0, 0], [0, 5.0], [0, 0]]).to_sites()
         >>> coords.tolist(), features.tolist()
         ([[1]], [[0.0, 5.0]])
         """
-        return export.to_sites(self._node)
+        return export.to_sites(self._node, fill_value)
 
     def to_dask(self, chunk_type: Literal["numpy", "scipy", "sparse"] = "numpy") -> Any:
         """Return a lazy `dask.array`. `chunk_type` is "numpy", "scipy" or "sparse" (pydata's).

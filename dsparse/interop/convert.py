@@ -7,30 +7,54 @@ import numpy as np
 
 from dsparse.common.arguments import within_limits
 from dsparse.common.callers import detached
+from dsparse.common.fill_values import FillValue, as_fill, dtype_with_fill, refuse_fill_value
 from dsparse_blocks.core import build
-from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.block import Block, differs
 from dsparse_blocks.core.dtypes import Array, DType, Shape, value_dtype
 from dsparse_blocks.core.export import cast
+from dsparse_blocks.core.memory import require
 
-Converted = tuple[Block, list[Array]]  # a block, and the arrays whose memory it may share
+Converted = tuple[
+    Block, list[Array]
+]  # a block or a listing, and the arrays whose memory it may share
 
 
 def is_a(obj: Any, module: str, name: str) -> bool:
     return isinstance(obj, getattr(sys.modules.get(module), name, ()))
 
 
-def to_block(obj: Any, dtype: DType | None, copy: bool) -> Block:
+def lists_entries(obj: Any) -> bool:
+    """Whether `obj` is a sparse array that may store zeros, and names no value for other cells."""
+    if is_a(obj, "torch", "Tensor"):
+        return bool(obj.layout != sys.modules["torch"].strided)
+    return is_a(obj, "scipy.sparse", "sparray") or is_a(obj, "scipy.sparse", "spmatrix")
+
+
+def check_fill_value(obj: Any, fill_value: FillValue, what: str) -> None:
+    """Refuse a `fill_value` that `obj` has no use for, unless it is what `obj` has already."""
+    if lists_entries(obj):
+        return
+    if is_a(obj, "sparse", "SparseArray"):
+        own = np.asarray(obj.fill_value, value_dtype(obj.dtype))
+        if not differs(own, as_fill(fill_value, own.dtype, ())):
+            return
+        what = f"a pydata/sparse array, whose own fill_value is {own},"
+    refuse_fill_value(fill_value, what)
+
+
+def to_block(obj: Any, dtype: DType | None, copy: bool, fill_value: FillValue = 0) -> Block:
+    if fill_value:
+        check_fill_value(obj, fill_value, f"a dense {type(obj).__name__}")
     if type(obj) is np.ndarray:
         block, sources = _from_dense(obj, dtype)
-    elif is_a(obj, "scipy.sparse", "sparray") or is_a(obj, "scipy.sparse", "spmatrix"):
-        block, sources = _from_scipy(obj, dtype)
+    elif lists_entries(obj):
+        block, sources = _from_sparse(obj, dtype, fill_value)
     elif is_a(obj, "sparse", "SparseArray"):
         coo = obj.asformat("coo")
-        block, sources = _from_coordinates(coo.coords, coo.data, coo.shape, dtype, coo.fill_value)
-    elif is_a(obj, "torch", "Tensor") and obj.layout != sys.modules["torch"].strided:
-        block, sources = _from_sparse_torch(detached(obj), dtype)
+        listing, sources = _list_coordinates(coo.coords, coo.data, coo.shape, dtype)
+        block = build.from_listing(listing, np.full((1,) * coo.ndim, coo.fill_value, listing.dtype))
     elif is_a(obj, "pandas", "DataFrame") and hasattr(obj, "sparse") and _fills_are_zero(obj):
-        block, sources = _from_scipy(obj.sparse.to_coo(), dtype)
+        block, sources = _from_sparse(obj.sparse.to_coo(), dtype, 0)
     elif is_a(obj, "pyarrow", "Table") and b"shape" in (obj.schema.metadata or {}):
         raise TypeError("obj is a table of coordinates, as to_arrow() gives; use from_arrow()")
     else:
@@ -44,6 +68,21 @@ def _from_dense(obj: Any, dtype: DType | None) -> Converted:
     array = as_numbers(obj, "obj", dtype)
     within_limits(array.shape)
     return build.from_dense(array, value_dtype(array.dtype) if dtype is None else dtype), [array]
+
+
+def _from_sparse(obj: Any, dtype: DType | None, fill_value: FillValue) -> Converted:
+    is_torch = is_a(obj, "torch", "Tensor")
+    if fill_value:
+        given = _torch_values(sys.modules["torch"].zeros(0, dtype=obj.dtype)) if is_torch else obj
+        dtype = dtype_with_fill(value_dtype(given.dtype), dtype, fill_value)
+    list_stored = _list_torch if is_torch else _list_scipy
+    listing, sources = list_stored(obj, dtype, keeps_zeros=bool(fill_value))
+    values = listing.values
+    if dtype is not None and dtype != values.dtype:
+        require(values.size * dtype.itemsize, f"A block as {dtype}")
+        values = values.astype(dtype)
+    fill = as_fill(fill_value, values.dtype, listing.shape)
+    return build.from_listing(listing, fill, values), sources
 
 
 def _fills_are_zero(frame: Any) -> bool:
@@ -73,9 +112,7 @@ def _widened(values: Array, dtype: DType | None) -> Array:
     return values.astype(dtype if is_wider else value_dtype(values.dtype), copy=False)
 
 
-def _from_coordinates(
-    coords: Any, values: Array, shape: Shape, dtype: DType | None, fill: Any = 0
-) -> Converted:
+def _list_coordinates(coords: Any, values: Array, shape: Shape, dtype: DType | None) -> Converted:
     shape = within_limits(tuple(map(int, shape)))
     if len(coords) != len(shape) or any(axis.shape != values.shape for axis in coords):
         raise ValueError(
@@ -86,32 +123,35 @@ def _from_coordinates(
         build.check_range(axis, size, f"coords[{number}]")
         for number, (axis, size) in enumerate(zip(coords, shape, strict=True))
     ]
-    widened = _widened(values, dtype)
-    fill_array = np.full((1,) * len(shape), fill, widened.dtype)
-    return build.from_entries(checked, widened, shape, "wrap", fill_array), [*coords, values]
+    return build.list_entries(checked, _widened(values, dtype), shape, "wrap"), [*coords, values]
 
 
-def _from_compressed(
+def _list_compressed(
     shape: Shape, by_columns: bool, dtype: DType | None, *arrays: Array
 ) -> Converted:
     indptr, indices, values = map(np.asarray, arrays)
     shape = within_limits(tuple(map(int, shape)))
     order = (1, 0) if by_columns else tuple(range(len(shape)))
-    return build.from_compressed(shape, order, indptr, indices, _widened(values, dtype)), [*arrays]
+    return build.list_compressed(shape, order, indptr, indices, _widened(values, dtype)), [*arrays]
 
 
-def _from_scipy(matrix: Any, dtype: DType | None) -> Converted:
+def _places(values: Array, keeps_zeros: bool) -> tuple[Array, ...]:
+    """The coordinates of the values to list, of a dense part of a sparse array."""
+    return np.nonzero(np.ones(values.shape, bool) if keeps_zeros else values)
+
+
+def _list_scipy(matrix: Any, dtype: DType | None, keeps_zeros: bool) -> Converted:
     if matrix.format in ("csr", "csc"):
         arrays = (matrix.indptr, matrix.indices, matrix.data)
-        return _from_compressed(matrix.shape, matrix.format == "csc", dtype, *arrays)
+        return _list_compressed(matrix.shape, matrix.format == "csc", dtype, *arrays)
     if matrix.format == "dia":  # SciPy's tocoo() would allocate in proportion to the shape
-        diagonals, columns = np.nonzero(matrix.data[:, : matrix.shape[1]])
+        diagonals, columns = _places(matrix.data[:, : matrix.shape[1]], keeps_zeros)
         rows = columns - matrix.offsets[diagonals]
         inside = (rows >= 0) & (rows < matrix.shape[0])
         values = matrix.data[diagonals, columns][inside]
-        return _from_coordinates((rows[inside], columns[inside]), values, matrix.shape, dtype)
+        return _list_coordinates((rows[inside], columns[inside]), values, matrix.shape, dtype)
     coo = matrix.tocoo(copy=False)
-    return _from_coordinates(coo.coords, coo.data, coo.shape, dtype)
+    return _list_coordinates(coo.coords, coo.data, coo.shape, dtype)
 
 
 def _torch_values(tensor: Any) -> Array:
@@ -123,17 +163,17 @@ def _torch_values(tensor: Any) -> Array:
     return np.asarray(detached(tensor).resolve_conj().resolve_neg().numpy())
 
 
-def _from_sparse_torch(tensor: Any, dtype: DType | None) -> Converted:
-    torch = sys.modules["torch"]
+def _list_torch(tensor: Any, dtype: DType | None, keeps_zeros: bool) -> Converted:
+    torch, tensor = sys.modules["torch"], detached(tensor)
     if tensor.layout in (torch.sparse_csr, torch.sparse_csc) and tensor.ndim == 2:
         by_columns = tensor.layout == torch.sparse_csc
         indptr = tensor.ccol_indices() if by_columns else tensor.crow_indices()
         indices = tensor.row_indices() if by_columns else tensor.col_indices()
         arrays = map(_torch_values, (indptr, indices, tensor.values()))
-        return _from_compressed(tensor.shape, by_columns, dtype, *arrays)
+        return _list_compressed(tensor.shape, by_columns, dtype, *arrays)
     coo = tensor.to_sparse_coo()
     coords, values = list(_torch_values(coo._indices())), _torch_values(coo._values())
     if values.ndim > 1:  # each coordinate holds a dense slab
-        slab, *within = np.nonzero(values)
+        slab, *within = _places(values, keeps_zeros)
         coords, values = [*(axis[slab] for axis in coords), *within], values[slab, *within]
-    return _from_coordinates(coords, values, coo.shape, dtype)
+    return _list_coordinates(coords, values, coo.shape, dtype)

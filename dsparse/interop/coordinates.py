@@ -35,10 +35,10 @@ from dsparse_blocks.core.block import Block, Box, box_shape, slab_shape
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.core.survey import strata
 from dsparse_blocks.exchange.entries import (
-    block_of_entries,
     entry_bytes,
     entry_dtypes,
     entry_fields,
+    listing_of_entries,
 )
 from dsparse_blocks.exchange.parcels import Batch
 
@@ -78,10 +78,15 @@ def _send_chunk(
 
 
 def _build_block(
-    inbox: Inbox, shape: Shape, box: Box, dtype: DType, duplicates: build.Duplicates
+    inbox: Inbox,
+    shape: Shape,
+    box: Box,
+    dtype: DType,
+    duplicates: build.Duplicates,
+    fill: Array | None,
 ) -> Block:
     values, *coords = (field.values for field in inbox.read(entry_dtypes(shape, dtype)).fields)
-    return block_of_entries(coords, values, box, duplicates)
+    return build.from_listing(listing_of_entries(coords, values, box, duplicates), fill)
 
 
 def _sample_chunk(shape: Shape, count: int, *axes: Array) -> Array:
@@ -101,11 +106,12 @@ class FromLazyCoo(Node):
         dtype: DType,
         duplicates: build.Duplicates,
         chunking: Chunking,
+        fill: Array | None = None,
     ) -> None:
         import dask.array as da
 
         super().__init__(chunking.shape, dtype)
-        self.duplicates, self.chunking = duplicates, chunking
+        self.duplicates, self.chunking, self.fill = duplicates, chunking, fill
         arrays = (values, *axes)
         self.lengths = next((a.chunks[0] for a in arrays if is_dask_array(a) and a.ndim), (-1,))
         is_known = not any(map(math.isnan, self.lengths))
@@ -179,10 +185,11 @@ class FromLazyCoo(Node):
         inboxes, parts = exchange("send", producers, range(len(cells)), machine), {}
         for number, index in enumerate(cells):
             box, entries = cell_box(cuts, index), total / len(cells)
-            arguments = (inboxes[number], shape, box, dtype, self.duplicates)
+            arguments = (inboxes[number], shape, box, dtype, self.duplicates, self.fill)
             source = new_task("from-coo", _build_block, *arguments)
             source.is_repeatable = source.pin is not None
             known = (entries, None, entries * listed * JOINING_COPIES)
             parts[index] = estimated_part(source, box_shape(box), order, dtype, *known)
-        grid = Grid(shape, dtype, cuts, parts, Statistics("at most", sample=sample))
+        statistics = Statistics("at most", sample=sample, has_fill=self.fill is not None)
+        grid = Grid(shape, dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)

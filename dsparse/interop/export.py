@@ -15,6 +15,7 @@ from dask.task_spec import Task
 
 from dsparse.common.arguments import one_of
 from dsparse.common.extras import optional_module
+from dsparse.common.fill_values import FillValue, as_fill, as_fill_value
 from dsparse.engine.compute import compute_nodes
 from dsparse.engine.handover import plan_without_waiting
 from dsparse.interop.arrow import names_to_write, to_table
@@ -30,7 +31,7 @@ from dsparse_blocks.core.block import Block, box_slices, slab_shape
 from dsparse_blocks.core.combine import assemble
 from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
 from dsparse_blocks.core.export import dense_view, entries, write_dense
-from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.fills import checked_refill, materialize_fill
 from dsparse_blocks.core.formats import convert
 from dsparse_blocks.core.ids import unravel
 from dsparse_blocks.core.memory import TooLargeError, allocate, allocate_entries, require
@@ -60,14 +61,23 @@ def _assembled(node: Node) -> tuple[Block, list[Block]]:
     return assemble(node.shape, node.dtype, origins, blocks), shared
 
 
-def gather(node: Node) -> tuple[Block, list[Block]]:
-    """Like `_assembled`, but in C order and with the fill materialised."""
+def gather(node: Node, fill_value: FillValue = 0) -> tuple[Block, list[Block]]:
+    """Like `_assembled`, but in C order and with `fill_value` as the fill."""
+    fill = as_fill(as_fill_value(fill_value), node.dtype, node.shape)
     block, sources = _assembled(node)
-    return _in_c_order(block), sources
+    return _in_c_order(block, fill), sources
 
 
-def _in_c_order(block: Block) -> Block:
-    return reorder(materialize_fill(block), tuple(range(block.ndim)))
+def _in_c_order(block: Block, fill: Array | None = None) -> Block:
+    if block.fill is not None or fill is not None:
+        asked, own = (0 if x is None else x.flat[0] for x in (fill, block.fill))
+        unstored = "zeros" if block.fill is None else "non-zero fill"
+        what = f"Listing the {unstored} of a {block.shape} tensor, as cells that are not {asked},"
+        remedy = "Slice or reduce it first."
+        if block.fill is None or block.fill.size == 1:
+            remedy += f" Or to leave those cells out, use to_coo(fill_value={own})."
+        block = checked_refill(block, fill, what, remedy)
+    return reorder(block, tuple(range(block.ndim)))
 
 
 def _writable_unshared(array: Array, blocks: Sequence[Block]) -> Array:
@@ -100,17 +110,18 @@ def _check_matrix(shape: Shape, caller: str, ranks: Sequence[int]) -> None:
         raise ValueError(f"{caller} needs a matrix, but the tensor has shape {shape}; use to_coo()")
 
 
-def to_scipy(node: Node) -> Any:
+def to_scipy(node: Node, fill_value: FillValue = 0) -> Any:
     _check_matrix(node.shape, "to_scipy()", (1, 2))
+    fill = as_fill(as_fill_value(fill_value), node.dtype, node.shape)
     pointers = math.prod(node.shape[:-1]) * index_dtype(max(node.shape)).itemsize
     require(pointers, f"A csr_array of shape {node.shape}", _STAY_SPARSE)
     origins, blocks, shared = _placed_blocks(node)
-    if len(blocks) > 1 and _are_csr_stripes(node.shape, blocks):
+    if len(blocks) > 1 and fill is None and _are_csr_stripes(node.shape, blocks):
         in_order = sorted(zip(origins, blocks, strict=True), key=lambda placed: placed[0])
         return _csr_array(_stacked_stripes([block for _, block in in_order]), node.shape)
     block = assemble(node.shape, node.dtype, origins, blocks)
     with IdleThreads(local_threads()):
-        return _scipy_of(_in_c_order(block), shared)
+        return _scipy_of(_in_c_order(block, fill), shared)
 
 
 def _are_csr_stripes(shape: Shape, blocks: Sequence[Block]) -> bool:
@@ -165,14 +176,14 @@ def _coo_of(block: Block, sources: Sequence[Block]) -> tuple[Array, Array]:
     return _stacked(coords, len(values)), _writable_unshared(values, sources)
 
 
-def to_coo(node: Node) -> tuple[Array, Array]:
-    return _coo_of(*gather(node))
+def to_coo(node: Node, fill_value: FillValue = 0) -> tuple[Array, Array]:
+    return _coo_of(*gather(node, fill_value))
 
 
-def to_sites(node: Node) -> tuple[Array, Array]:
+def to_sites(node: Node, fill_value: FillValue = 0) -> tuple[Array, Array]:
     if not node.shape:
         raise ValueError("to_sites() needs a last axis of features, but the tensor has shape ()")
-    block, sources = gather(node)
+    block, sources = gather(node, fill_value)
     block = expand(drop_empty_rows(block))
     coords = unravel(block.stored_row_ids(), block.row_shape)
     return _stacked(coords, block.stored_rows), _writable_unshared(block.values, sources)

@@ -10,6 +10,7 @@ from typing import Any
 import dask
 import numpy as np
 
+from dsparse.common.fill_values import FillValue, refuse_fill_value
 from dsparse.engine.compute import compute_nodes
 from dsparse.interop.convert import to_block
 from dsparse.interop.export import gather
@@ -37,12 +38,13 @@ def graph_of(array: Any) -> tuple[str, dict[Any, Any]]:
     return optimised.name, dict(optimised.__dask_graph__()) | futures_in(array.__dask_graph__())
 
 
-def chunk_to_block(chunk: Any, shape: Shape, dtype: DType) -> Block:
+def chunk_to_block(chunk: Any, shape: Shape, dtype: DType, fill_value: FillValue = 0) -> Block:
     if isinstance(node := getattr(chunk, "_node", None), Node):  # a Tensor, from the layer above
+        refuse_fill_value(fill_value, "a tensor")
         (computed,) = compute_nodes([node], {"scheduler": "sync"}).results
         block = cast(gather(computed)[0], dtype)
     else:
-        block = to_block(chunk, dtype, copy=False)
+        block = to_block(chunk, dtype, copy=False, fill_value=fill_value)
     if block.shape != shape:
         raise ValueError(f"A chunk has shape {block.shape}, but should have {shape}")
     return block
@@ -51,10 +53,10 @@ def chunk_to_block(chunk: Any, shape: Shape, dtype: DType) -> Block:
 class FromDask(Node):
     op = "from dask"
 
-    def __init__(self, array: Any, dtype: DType, chunking: Chunking) -> None:
+    def __init__(self, array: Any, dtype: DType, chunking: Chunking, fill_value: FillValue) -> None:
         super().__init__(chunking.shape, dtype)
         # A copy, since assigning to a Dask array changes it in place.
-        self.array, self.chunking = array.copy(), chunking
+        self.array, self.chunking, self.fill_value = array.copy(), chunking, fill_value
 
     @cached_property
     def futures(self) -> Collection[Any]:
@@ -69,14 +71,15 @@ class FromDask(Node):
         for grid_cell in itertools.product(*map(enumerate, nonempty)):
             shape = tuple(size for _, (_, size) in grid_cell)
             key: Any = (name, *(position for _, (position, _) in grid_cell))
-            source = new_task("from-dask", chunk_to_block, foreign_part(key, graph), shape, dtype)
+            arguments = (foreign_part(key, graph), shape, dtype, self.fill_value)
+            source = new_task("from-dask", chunk_to_block, *arguments)
             parts[tuple(index for index, _ in grid_cell)] = (
                 estimated_part(source, shape, order, dtype, math.prod(shape))
                 if is_dense
                 else part_of_unknown_size(source, shape, dtype)
             )
         cuts = tuple((0, *itertools.accumulate([n for _, n in axis] or [0])) for axis in nonempty)
-        statistics = Statistics("a guess", has_user_cuts=is_dense)
+        statistics = Statistics("a guess", has_fill=bool(self.fill_value), has_user_cuts=is_dense)
         grid = Grid(self.shape, self.dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)
 

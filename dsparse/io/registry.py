@@ -6,7 +6,8 @@ A format's module is imported when it is first used. It defines any of these fun
     write_tensor(node, path, *, overwrite, storage_options, <format options>) -> None
     read_labels(path, *, storage_options, <format options>) -> an array or None for each axis
 
-`path` is a string, and `dtype` a supported dtype or None.
+`path` is a string, and `dtype` a supported dtype or None. A format that lists entries takes
+`fill_value=0` as an option.
 """
 
 import importlib

@@ -53,7 +53,8 @@ def are_too_fine(grid: Grid, cuts: Cuts) -> bool:
         return False
     counts = tile_ranges(grid.bounds, [spans_of(axis_cuts) for axis_cuts in cuts])[1]
     blocks = float(counts.prod(axis=1, dtype=float).sum())
-    if grid.cells == 1 and grid.largest.block:  # in memory, so empty grid cells can be left out
+    block = grid.largest.block
+    if grid.cells == 1 and block and block.fill is None:  # so empty grid cells can be left out
         blocks = min(blocks, grid.entries, 1 / grid.sample.heaviest_share(cuts))
     if blocks > MAX_AUTOMATIC_BLOCKS:
         return grid.entries < _MIN_ENTRIES * blocks

@@ -79,21 +79,38 @@ def from_entries(
     fill: Array | None = None,
 ) -> Block:
     """From coordinates known to be in range. The block may share memory with the arguments."""
+    return from_listing(list_entries(coords, values, shape, duplicates), fill)
+
+
+def from_listing(listing: Block, fill: Array | None, values: Array | None = None) -> Block:
+    """The block with `fill` in the cells that are not listed. `values` may replace the listed ones.
+
+    A listing is sorted compressed rows with no duplicates. Unlike a block it may store any value,
+    so a zero stays until the fill, in the final dtype, says what can be dropped.
+    """
+    if fill is not None or (values is not None and values is not listing.values):
+        listing = listing.replace(values=listing.values if values is None else values, fill=fill)
+    return reformat(drop_fill_entries(listing)) if listing.values.size else reformat(listing)
+
+
+def list_entries(
+    coords: Sequence[Array], values: Array, shape: Shape, duplicates: Duplicates
+) -> Block:
+    """A listing from coordinates known to be in range. It may share memory with the arguments."""
     count = len(values)
     if not count:
-        return Block.empty(shape, values.dtype, fill)
+        return Block.empty(shape, values.dtype)
     rows, columns = ravel(coords[:-1], shape[:-1], count), ravel(coords[-1:], shape[-1:], count)
-    block = sort_entries(shape, tuple(range(len(shape))), rows, columns, values)
-    return _canonical(block.replace(fill=fill), duplicates)
+    return _merged(sort_entries(shape, tuple(range(len(shape))), rows, columns, values), duplicates)
 
 
-def from_compressed(
+def list_compressed(
     shape: Shape, order: Order, indptr: Array, indices: Array, values: Array
 ) -> Block:
-    """From CSR or CSC arrays, which are checked. The block may share memory with them."""
+    """A listing from CSR or CSC arrays, which are checked. It may share memory with them."""
     rows = shape[order[0]] if len(shape) == 2 else 1
     indices = check_compressed(rows, shape[order[-1]], indptr, indices, values)
-    return _canonical(Block(shape, order, values[: len(indices)], indptr, indices), "wrap")
+    return _merged(Block(shape, order, values[: len(indices)], indptr, indices), "wrap")
 
 
 def check_compressed(rows: int, columns: int, indptr: Array, indices: Array, data: Array) -> Array:
@@ -119,11 +136,15 @@ def check_compressed(rows: int, columns: int, indptr: Array, indices: Array, dat
 
 
 def from_rows(
-    coords: Sequence[Array], features: Array, shape: Shape, duplicates: Duplicates = "sum"
+    coords: Sequence[Array],
+    features: Array,
+    shape: Shape,
+    duplicates: Duplicates = "sum",
+    fill: Array | None = None,
 ) -> Block:
     """From whole rows at coordinates known to be in range. The block may share their memory."""
     if not features.size:
-        return Block.empty(shape, features.dtype)
+        return Block.empty(shape, features.dtype, fill)
     row_ids = ravel(coords, shape[:-1], len(features))
 
     def site_at(place: int) -> tuple[int, ...]:
@@ -136,17 +157,15 @@ def from_rows(
         if len(starts) < len(row_ids):
             features = _merge_runs(features, starts, duplicates, site_at)
             row_ids = row_ids[starts]
-    return reformat(Block(shape, tuple(range(len(shape))), features, row_ids=row_ids))
+    return reformat(Block(shape, tuple(range(len(shape))), features, row_ids=row_ids, fill=fill))
 
 
-def _canonical(block: Block, duplicates: Duplicates) -> Block:
+def _merged(block: Block, duplicates: Duplicates) -> Block:
     state = row_order(*block.compressed[:2])
     if state == UNSORTED:
         block = sort_rows(block)
         state = row_order(*block.compressed[:2])
-    if state != CANONICAL:
-        block = _merge_duplicates(block, duplicates)
-    return reformat(drop_fill_entries(block))
+    return block if state == CANONICAL else _merge_duplicates(block, duplicates)
 
 
 def _merge_duplicates(block: Block, duplicates: Duplicates) -> Block:

@@ -77,5 +77,7 @@ def cast(block: Block, dtype: DType) -> Block:
 
 def drop_fill_entries(block: Block) -> Block:
     """Compressed rows without the stored values that equal the fill."""
-    fill = None if block.fill is None else _fill_at(block.fill, entries(block)[0])
+    fill = block.fill
+    if fill is not None:
+        fill = fill.ravel() if fill.size == 1 else _fill_at(fill, entries(block)[0])
     return keep_entries(block, differs(block.values, fill))

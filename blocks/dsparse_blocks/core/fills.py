@@ -51,15 +51,22 @@ def materialize_fill(block: Block) -> Block:
     """The same values with no fill, for operations that cannot handle a fill."""
     if block.fill is None:
         return block
-    cells = int(np.count_nonzero(block.fill)) * (math.prod(block.shape) // block.fill.size)
-    require(
-        cells * block.dtype.itemsize * (block.format != "dense"),
-        f"Storing the non-zero fill of a {block.shape} block, as x + 1 or a bias gives,",
+    return checked_refill(
+        block,
+        None,
+        f"Storing the non-zero fill of a {block.shape} block, as x + 1 or fill_value= gives,",
         "Slice or reduce it first, or use smaller chunks on workers with room for them.",
     )
+
+
+def checked_refill(block: Block, fill: Array | None, what: str, remedy: str) -> Block:
+    """As `refill`, for a fill of one value, after counting whether the result can fit."""
+    is_stored = differs(fill_array(block), fill)
+    cells = int(np.count_nonzero(is_stored)) * (math.prod(block.shape) // is_stored.size)
+    require(cells * block.dtype.itemsize * (block.format != "dense"), what, remedy)
     if cells >= DENSE_FROM * math.prod(block.shape):
         block = convert(block, "dense")
-    return refill(block, None)
+    return refill(block, fill)
 
 
 def subtract_fill(block: Block) -> Block:

@@ -34,10 +34,10 @@ def entry_fields(
     return cells, [Field(array, edges) for array in (values, *coords)]
 
 
-def block_of_entries(
+def listing_of_entries(
     coords: Sequence[Array], values: Array, box: Box, duplicates: build.Duplicates
 ) -> Block:
-    """The block at `box` of a tensor, from entries in the tensor's coordinates."""
+    """The listing at `box` of a tensor, from entries in the tensor's coordinates."""
     require(len(values) * (values.itemsize + 4 * len(box)), "Sorting the entries of a block")
     relative = [
         (axis - axis.dtype.type(start) if start else axis).astype(
@@ -46,8 +46,8 @@ def block_of_entries(
         for axis, (start, stop) in zip(coords, box, strict=True)
     ]
     try:
-        return build.from_entries(relative, values, box_shape(box), duplicates)
+        return build.list_entries(relative, values, box_shape(box), duplicates)
     except ValueError:
         pass
     # Again, so that the error names the cell as the user knows it.
-    return build.from_entries(coords, values, tuple(stop for _, stop in box), duplicates)
+    return build.list_entries(coords, values, tuple(stop for _, stop in box), duplicates)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from dsparse.api.sources.coordinates import from_coo
 from dsparse.api.tensor import Tensor
 from dsparse.common.blame import blaming
+from dsparse.common.fill_values import FillValue
 from dsparse.interop import arrow
 from dsparse.interop.convert import is_a
 from dsparse.io.common.casting import checked_cast
@@ -24,6 +25,7 @@ def from_arrow(
     columns: Sequence[str | int] | None = None,
     index_base: int = 0,
     duplicates: Literal["sum", "min", "max", "mean", "error"] = "sum",
+    fill_value: FillValue = 0,
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
@@ -32,7 +34,7 @@ def from_arrow(
     table: a column for each axis, then the values. Two columns alone are a graph with values of 1.
     shape: by default what `to_arrow` recorded, or else the smallest that fits, square for a graph.
     columns, index_base: the columns to use, by name or position; the coordinate that means 0.
-    duplicates, dtype, chunks: as in `from_coo`.
+    duplicates, fill_value, dtype, chunks: as in `from_coo`.
 
     >>> import pyarrow as pa
     >>> ds.from_arrow(pa.table({"from": [0, 0], "to": [1, 0], "cost": [5, 7]})).to_numpy()
@@ -63,7 +65,13 @@ def from_arrow(
     assert layout.shape is not None
     coord_arrays = coords or np.empty((0, len(values)), int)
     return from_coo(
-        coord_arrays, values, layout.shape, duplicates=duplicates, dtype=dtype, chunks=chunks
+        coord_arrays,
+        values,
+        layout.shape,
+        duplicates=duplicates,
+        fill_value=fill_value,
+        dtype=dtype,
+        chunks=chunks,
     )
 
 

@@ -10,7 +10,14 @@ from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_shape, within_limits
-from dsparse.interop.convert import to_block
+from dsparse.common.fill_values import (
+    FillValue,
+    as_fill,
+    as_fill_value,
+    dtype_with_fill,
+    refuse_fill_value,
+)
+from dsparse.interop.convert import check_fill_value, to_block
 from dsparse.interop.from_dask import FromDask, FromDelayed, is_dask_array
 from dsparse.model.node import Node
 from dsparse.model.settings import task_memory_setting
@@ -25,20 +32,33 @@ _UNCOUNTED_BYTES = 2 << 20
 
 
 def asarray(
-    obj: Any, *, dtype: DTypeLike | None = None, chunks: Chunks = "auto", copy: bool = True
+    obj: Any,
+    *,
+    fill_value: FillValue = 0,
+    dtype: DTypeLike | None = None,
+    chunks: Chunks = "auto",
+    copy: bool = True,
 ) -> Tensor:
     """Return a tensor of `obj`: a snapshot of data in memory, or lazy for a `dask.array`.
 
     obj: lists, a tensor, or a NumPy, SciPy, pydata/sparse, torch or Dask array.
-    dtype: the dtype of the values; by default the data's.
+    fill_value: the value of the cells that a SciPy or torch sparse array, or a Dask array of SciPy
+        chunks, does not store. If it is not 0, stored zeros are kept.
+    dtype: the dtype of the values; by default the data's, promoted if it cannot hold `fill_value`.
     chunks: as in `dask.array`, but "auto" and sizes such as "32 MiB" count stored bytes.
     copy: False borrows memory where it can, and the caller must then leave the data unchanged.
 
     >>> ds.asarray([[0, 1.5], [0, 0]]).nnz
     1
+    >>> import scipy.sparse
+    >>> edges = scipy.sparse.coo_array(([0, 4], ([0, 1], [1, 0])))
+    >>> ds.asarray(edges, fill_value=np.inf).to_numpy()
+    array([[inf,  0.],
+           [ 4., inf]])
     """
-    target = None if dtype is None else value_dtype(dtype)
+    target, fill_value = None if dtype is None else value_dtype(dtype), as_fill_value(fill_value)
     if isinstance(obj, Tensor):
+        refuse_fill_value(fill_value, "a tensor")
         node = obj._node if target is None else cast(obj._node, target)
         chunking = parse_chunks(chunks, node.shape)
         return Tensor(node if chunking.is_automatic else Rechunk(node, chunking))
@@ -47,8 +67,12 @@ def asarray(
             raise ValueError(f"obj has shape {obj.shape}; call its compute_chunk_sizes() first")
         shape = within_limits(tuple(map(int, obj.shape)))
         out_dtype = value_dtype(obj.dtype) if target is None else target
-        return Tensor(FromDask(obj, out_dtype, parse_chunks(chunks, shape)))
-    block = to_block(obj, target, copy)
+        if fill_value:
+            check_fill_value(obj._meta, fill_value, "a Dask array of dense chunks")
+            out_dtype = dtype_with_fill(out_dtype, target, fill_value)
+            as_fill(fill_value, out_dtype, shape)  # so that it is the call that raises
+        return Tensor(FromDask(obj, out_dtype, parse_chunks(chunks, shape), fill_value))
+    block = to_block(obj, target, copy, fill_value)
     return Tensor(in_memory_node(block, chunks))
 
 

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_duplicates, as_shape, merged_dtype
+from dsparse.common.fill_values import FillValue, as_fill, as_fill_value, dtype_with_fill
 from dsparse.interop.convert import as_numbers
 from dsparse.interop.coordinates import FromLazyCoo, check_in_range, check_lengths, checked_entries
 from dsparse.interop.from_dask import is_dask_array
@@ -24,6 +25,7 @@ def from_coo(
     shape: int | Sequence[int],
     *,
     duplicates: Literal["sum", "min", "max", "mean", "error"] = "sum",
+    fill_value: FillValue = 0,
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
@@ -32,25 +34,30 @@ def from_coo(
     coords, values: (ndim, n) or an array for each axis, in any order; n values or a scalar.
     duplicates: "sum", "min", "max", "mean" or "error". An integer sum that overflows raises, and
         means of integers are float64.
+    fill_value: the value of all other cells, which is not stored and joins no duplicates.
     dtype, chunks: as in `asarray`.
 
     >>> ds.from_coo([[0, 1, 0], [2, 0, 2]], [1, 5, 1], shape=(2, 3)).to_numpy()
     array([[0, 0, 2],
            [5, 0, 0]])
+    >>> ds.from_coo([[0, 2]], [0, 7], shape=4, fill_value=np.inf).to_numpy()
+    array([ 0., inf,  7., inf])
     """
     sizes = as_shape(shape)
     chunking, target = parse_chunks(chunks, sizes), None if dtype is None else value_dtype(dtype)
     axes = _coordinate_arrays(coords, len(sizes), sizes)
     values = values if is_dask_array(values) else as_numbers(values, "values", target)
     out_dtype = merged_dtype(duplicates, value_dtype(values.dtype), target)
+    out_dtype = dtype_with_fill(out_dtype, target, fill_value := as_fill_value(fill_value))
+    fill = as_fill(fill_value, out_dtype, sizes)
     check_lengths(axes, values)
     as_duplicates(duplicates, out_dtype)
     if any(map(is_dask_array, (*axes, values))):
-        return Tensor(FromLazyCoo(axes, values, out_dtype, duplicates, chunking))
+        return Tensor(FromLazyCoo(axes, values, out_dtype, duplicates, chunking, fill))
     count = np.shape(coords)[-1] if not axes and np.ndim(coords) == 2 else 1
     numbers = values if axes else np.broadcast_to(values, count)
     checked, numbers = checked_entries(sizes, out_dtype, numbers, *axes)
-    block = build.from_entries(checked, numbers, sizes, duplicates)
+    block = build.from_entries(checked, numbers, sizes, duplicates, fill)
     return Tensor(in_memory_node(build.copy_shared(block, [*axes, values]), chunking))
 
 
@@ -59,12 +66,14 @@ def from_sites(
     features: Any,
     shape: Sequence[int],
     *,
+    fill_value: FillValue = 0,
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
 ) -> Tensor:
     """Return an in-memory tensor of `shape` with a row along its last axis at each site.
 
     coords, features: the sites, (ndim - 1, n), and their rows, (n, shape[-1]). Duplicates add.
+    fill_value: the value of every cell of all other sites.
     dtype, chunks: as in `asarray`.
 
     >>> ds.from_sites([[2]], [[1.0, 2.0]], shape=(3, 2)).to_numpy()
@@ -83,8 +92,10 @@ def from_sites(
         raise ValueError(
             f"features has shape {rows.shape}, but coords and shape {sizes} need {expected}"
         )
-    numbers = rows.astype(value_dtype(rows.dtype) if target is None else target, copy=False)
-    block = build.from_rows(check_in_range(axes, sizes), numbers, sizes)
+    out_dtype = value_dtype(rows.dtype) if target is None else target
+    out_dtype = dtype_with_fill(out_dtype, target, fill_value := as_fill_value(fill_value))
+    numbers, fill = rows.astype(out_dtype, copy=False), as_fill(fill_value, out_dtype, sizes)
+    block = build.from_rows(check_in_range(axes, sizes), numbers, sizes, fill=fill)
     return Tensor(in_memory_node(build.copy_shared(block, [*axes, rows]), chunking))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.common.arguments import as_shape
+from dsparse.common.fill_values import FillValue, dtype_with_fill
 from dsparse.io.common.casting import checked_cast
 from dsparse.io.common.containers import Container, clean_key, is_array, text_of, vector
 from dsparse.io.common.entries import Entries, Outline, Reader, Span
@@ -108,6 +109,7 @@ def open_tensor(
     dtype: DType | None,
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
+    fill_value: FillValue = 0,
     key: str = "",
 ) -> Node:
     container, key = Container.at(path, "cool", storage_options), clean_key(key)
@@ -125,9 +127,10 @@ def open_tensor(
         mode = text_of(cooler.attrs.get("storage-mode", "symmetric-upper"))
         if mode not in ("symmetric-upper", "square"):
             raise ValueError(f"its storage-mode is {mode!r}, not 'symmetric-upper' or 'square'")
-        dtype = value_dtype(counts.dtype) if dtype is None else dtype
+        if dtype is None:
+            dtype = dtype_with_fill(value_dtype(counts.dtype), None, fill_value)
     reader = _Reader(container.path, shape, dtype, "sum", container, key, mode != "square")
-    return Shuffled(reader, _Outline(reader, total), dtype, chunks)
+    return Shuffled(reader, _Outline(reader, total), dtype, chunks, fill_value)
 
 
 def read_labels(

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from dsparse.common.arguments import as_base, as_duplicates, as_shape
+from dsparse.common.fill_values import FillValue
 from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.options import as_flag, as_sizes
 from dsparse.io.formats.tables.recognise import NumberOptions, Options, recognise
@@ -28,6 +29,7 @@ def open_tensor(
     dtype: DType | None,
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
+    fill_value: FillValue = 0,
     **options: Unpack[NumberOptions],
 ) -> Node:
     duplicates = as_duplicates(options.get("duplicates", "sum"))
@@ -47,7 +49,7 @@ def open_tensor(
         raise text.error(text.start, 0, cause)
     parsed = parsed_dtype(scan.dtype, dtype)
     reader = ScannedReader(text.path, sizes or extent, parsed, duplicates, text, parser, scan.base)
-    return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks)
+    return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks, fill_value)
 
 
 def _seems_an_axis(scan: Scan, shape: Shape) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dsparse.common.arguments import as_base
+from dsparse.common.fill_values import FillValue
 from dsparse.io.common.entries import BATCH_BYTES
 from dsparse.io.common.options import as_flag, as_sizes
 from dsparse.io.streaming.shuffle import Shuffled
@@ -100,6 +101,7 @@ def open_tensor(
     dtype: DType | None,
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
+    fill_value: FillValue = 0,
     shape: Any = None,
     index_base: int | None = None,
 ) -> Node:
@@ -116,7 +118,7 @@ def open_tensor(
     # Integers are parsed as such where they are wanted, so that all 64 bits are kept.
     parsed = FLOAT64 if dtype is None or dtype.kind not in "iu" or dtype.itemsize < 8 else dtype
     reader = ScannedReader(text.path, sizes, parsed, "sum", text, parser, scan.base)
-    return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks)
+    return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks, fill_value)
 
 
 def read_labels(

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse.io.common.casting import checked_cast_block, summing_dtype
+from dsparse.common.blame import blaming
+from dsparse.io.common.casting import checked_cast, summing_dtype
 from dsparse.io.common.entries import Entries, Reader, Span
 from dsparse.run.exchange.spool import Inbox
 from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block, Box
-from dsparse_blocks.core.dtypes import INT64, Array, DType
-from dsparse_blocks.exchange.entries import block_of_entries, entry_dtypes, entry_fields
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
+from dsparse_blocks.exchange.entries import entry_dtypes, entry_fields, listing_of_entries
 from dsparse_blocks.exchange.parcels import Batch, Field
 
 _BYTE = np.dtype(np.uint8)
@@ -88,7 +89,7 @@ def _joined(arrays: Sequence[Array]) -> Array:
     return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
 
-def build_block(inbox: Inbox, reader: Reader, box: Box, dtype: DType) -> Block:
+def build_block(inbox: Inbox, reader: Reader, box: Box, dtype: DType, fill: Array | None) -> Block:
     dtypes = entry_dtypes(reader.shape, summing_dtype(reader.dtype, dtype))
     notes, faults, values, *axes = inbox.read([INT64, _BYTE, *dtypes]).fields
     if len(faults.values):
@@ -96,12 +97,19 @@ def build_block(inbox: Inbox, reader: Reader, box: Box, dtype: DType) -> Block:
     (kinds, records), coords = notes.values.reshape(-1, 2).T, [axis.values for axis in axes]
     reader.check(int(records.sum()), _by_kind(coords, values, kinds))
     try:
-        block = block_of_entries(coords, values.values, box, reader.duplicates)
+        listing = listing_of_entries(coords, values.values, box, reader.duplicates)
     except build.SumOverflowError as error:
         raise build.SumOverflowError(f"{reader.path}: {error}") from None
     except ValueError:
         raise reader.repeated(repeated_cell(coords) or ()) from None
-    return checked_cast_block(block, dtype, reader.path)
+    with blaming(reader.path):
+        cast = checked_cast(listing.values, dtype)
+    return build.from_listing(listing, fill, cast)
+
+
+def unlisted_block(shape: Shape, fill: Array) -> Block:
+    """For a grid cell that no span reaches. A task of `Block.empty` would be taken for zeros."""
+    return Block.empty(shape, fill.dtype, fill)
 
 
 def _by_kind(coords: list[Array], values: Field, kinds: Array) -> list[Entries]:

@@ -13,10 +13,20 @@ from dataclasses import replace
 import numpy as np
 
 from dsparse.common.arguments import merged_dtype, within_limits
+from dsparse.common.fill_values import FillValue, as_fill, dtype_with_fill
 from dsparse.io.common.entries import BATCH_BYTES, Outline, Reader, Span
 from dsparse.io.streaming import partitioning
 from dsparse.io.streaming.partitioning import Settings
-from dsparse.model.grid import Cuts, Grid, cell_box, count_cells, even_sample, uncut, unravel_cell
+from dsparse.model.grid import (
+    Cuts,
+    Grid,
+    cell_box,
+    cell_shape,
+    count_cells,
+    even_sample,
+    uncut,
+    unravel_cell,
+)
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, bytes_for, estimated_part, new_task, opaque_part, shared_value
@@ -56,13 +66,20 @@ class Shuffled(Node):
     op = "read"
 
     def __init__(
-        self, reader: Reader, outline: Outline, dtype: DType | None, chunks: Chunks
+        self,
+        reader: Reader,
+        outline: Outline,
+        dtype: DType | None,
+        chunks: Chunks,
+        fill_value: FillValue,
     ) -> None:
         try:
             shape = within_limits(reader.shape)
         except ValueError as error:
             raise ValueError(f"{reader.path}: {error}") from None
-        super().__init__(shape, merged_dtype(reader.duplicates, reader.dtype, dtype))
+        merged = merged_dtype(reader.duplicates, reader.dtype, dtype)
+        super().__init__(shape, dtype_with_fill(merged, dtype, fill_value))
+        self.fill = as_fill(fill_value, self.dtype, shape)
         self.reader, self.outline, self.chunking = reader, outline, parse_chunks(chunks, shape)
 
     def _cuts(self, machine: Machine) -> tuple[Cuts, Sample | None]:
@@ -132,26 +149,35 @@ class Shuffled(Node):
         shares = [1.0] * len(cells)
         if sample is not None and cells:
             shares = work_shares(sample, cuts, cells, shares)
-        parts = {}
+        parts, fill = {}, self.fill
         for number, index, share in zip(numbers, cells, shares, strict=True):
             box, entries = cell_box(cuts, index), self.outline.entries * share
-            source = new_task("read", partitioning.build_block, inboxes[number], reader, box, dtype)
+            arguments = (inboxes[number], reader, box, dtype, fill)
+            source = new_task("read", partitioning.build_block, *arguments)
             source.is_repeatable = source.pin is not None
             known = (
                 entries,
-                bounds.within(number, box),
+                bounds.within(number, box) if fill is None else None,
                 self._listed_bytes * share * JOINING_COPIES,
             )
             parts[index] = estimated_part(source, box_shape(box), order, dtype, *known)
+        for number in () if fill is None else np.flatnonzero(~is_reached).tolist():
+            sizes = cell_shape(cuts, index := unravel_cell(number, counts))
+            source = new_task("fill", partitioning.unlisted_block, sizes, fill)
+            parts[index] = estimated_part(source, sizes, order, dtype, 0)
         row_length = max(self.outline.entries / max(math.prod(shape[:-1]), 1), 1)
-        statistics = Statistics(self.outline.basis, row_length, sample=sample)
+        statistics = Statistics(
+            self.outline.basis, row_length, sample=sample, has_fill=fill is not None
+        )
         grid = Grid(shape, dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)
 
 
-def reversed_axes(reader: Reader, outline: Outline, dtype: DType | None, chunks: Chunks) -> Node:
+def reversed_axes(
+    reader: Reader, outline: Outline, dtype: DType | None, chunks: Chunks, fill_value: FillValue
+) -> Node:
     """The transpose of what the reader gives, for a file in column-major order."""
-    node = Shuffled(reader, outline, dtype, "auto")
+    node = Shuffled(reader, outline, dtype, "auto", fill_value)
     chunking = parse_chunks(chunks, node.shape[::-1])
     node.chunking = replace(chunking, shape=node.shape, axes=chunking.axes[::-1])
     return transposed(node, tuple(range(len(node.shape)))[::-1])

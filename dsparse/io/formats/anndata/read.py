@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsparse.common.fill_values import FillValue, as_fill, dtype_with_fill, refuse_fill_value
 from dsparse.io.common.casting import checked_cast
 from dsparse.io.common.containers import Container, clean_key
 from dsparse.io.formats.anndata.layout import Header, find_matrix
@@ -54,7 +55,7 @@ def _read_slab(matrix: _Matrix, box: Box, dtype: DType) -> Block:
         return build.from_dense(checked_cast(np.asarray(member[box_slices(box)]), dtype), dtype)
 
 
-def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType) -> Block:
+def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType, fill: Array | None) -> Block:
     """Rows of a csr matrix, or columns of a csc one as rows."""
     header, what = matrix.header, f"A block of {matrix.container.path}"
     require((stop - start) * INT64.itemsize, what)
@@ -67,15 +68,18 @@ def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType) -> Block:
         indices = build.check_range(member["indices"][run], width, name)
         values = checked_cast(member["data"][run], dtype)
         shape = stop - start, width
-        return build.from_compressed(shape, (0, 1), indptr - run.start, indices, values)
+        listing = build.list_compressed(shape, (0, 1), indptr - run.start, indices, values)
+        return build.from_listing(listing, fill)
 
 
 class AnnDataMatrix(Node):
     op = "read"
 
-    def __init__(self, matrix: _Matrix, dtype: DType, chunking: Chunking) -> None:
+    def __init__(
+        self, matrix: _Matrix, dtype: DType, chunking: Chunking, fill: Array | None
+    ) -> None:
         super().__init__(chunking.shape, dtype)
-        self.matrix, self.chunking = matrix, chunking
+        self.matrix, self.chunking, self.fill = matrix, chunking, fill
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         layout = self.matrix.header.layout
@@ -105,7 +109,7 @@ class AnnDataMatrix(Node):
         return np.append(np.arange(0, lines, step), lines), np.append(before, header.stored)
 
     def _stripes(self, machine: Machine) -> Grid:
-        header, dtype = self.matrix.header, self.dtype
+        header, dtype, fill = self.matrix.header, self.dtype, self.fill
         lines, width = header.shape[:: -1 if header.layout == "csc" else 1]
         marks, before = np.array([0, lines]), np.array([0, header.stored])
         entry_bytes = dtype.itemsize + 4
@@ -119,11 +123,12 @@ class AnnDataMatrix(Node):
         parts: dict[Index, Part] = {}
         for at, entries in enumerate(np.diff(before).tolist()):
             start, stop = cuts[at : at + 2]
-            if header.stored:
-                source = new_task("read", _read_stripe, self.matrix, start, stop, dtype)
+            if header.stored or fill is not None:
+                source = new_task("read", _read_stripe, self.matrix, start, stop, dtype, fill)
                 sizes, scratch = (stop - start, width), entries * entry_bytes
                 parts[at, 0] = estimated_part(source, sizes, (0, 1), dtype, entries, None, scratch)
-        statistics = Statistics("at most", max(header.stored / max(lines, 1), 1))
+        row_length = max(header.stored / max(lines, 1), 1)
+        statistics = Statistics("at most", row_length, has_fill=fill is not None)
         return Grid((lines, width), dtype, (cuts, (0, width)), parts, statistics)
 
 
@@ -134,10 +139,15 @@ def open_tensor(
     dtype: DType | None,
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
+    fill_value: FillValue = 0,
     key: str = "X",
 ) -> Node:
     container, key = Container.at(path, format, storage_options), clean_key(key)
     with container.root() as root:
         header = find_matrix(root, key)[1]
-        dtype = value_dtype(header.dtype) if dtype is None else dtype
-    return AnnDataMatrix(_Matrix(container, key, header), dtype, parse_chunks(chunks, header.shape))
+        if dtype is None:
+            dtype = dtype_with_fill(value_dtype(header.dtype), None, fill_value)
+    if header.layout == "dense":
+        refuse_fill_value(fill_value, f"the dense matrix {key!r} in {container.path}")
+    chunking, fill = parse_chunks(chunks, header.shape), as_fill(fill_value, dtype, header.shape)
+    return AnnDataMatrix(_Matrix(container, key, header), dtype, chunking, fill)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dsparse.common.fill_values import FillValue, refuse_fill_value
 from dsparse.io.common.entries import BATCH_BYTES, Entries, Outline, Reader, Span
 from dsparse.io.formats.matrix_market.header import Header, read_header
 from dsparse.io.streaming.partitioning import repeated_cell
@@ -33,17 +34,26 @@ _PROBES, _PROBE_BYTES = 128, 256
 
 
 def open_tensor(
-    path: str, *, dtype: DType | None, chunks: Chunks, storage_options: Mapping[str, Any] | None
+    path: str,
+    *,
+    dtype: DType | None,
+    chunks: Chunks,
+    storage_options: Mapping[str, Any] | None,
+    fill_value: FillValue = 0,
 ) -> Node:
     whole = Text.at(path, storage_options)
     header, text = read_header(whole)
+    if header.dense:
+        refuse_fill_value(fill_value, f"{text.path}, in the array layout,")
     parsed = parsed_dtype(header.dtype, dtype)
     if parsed.kind == "u" and header.symmetry == "skew-symmetric":
         parsed = header.dtype
     # An array runs down its columns, so it is read as the rows of its transpose.
     shape = header.shape[::-1] if header.dense else header.shape
     reader = _Reader(text.path, shape, parsed, "sum", text, whole.start, header)
-    return (reversed_axes if header.dense else Shuffled)(reader, _Outline(reader), dtype, chunks)
+    return (reversed_axes if header.dense else Shuffled)(
+        reader, _Outline(reader), dtype, chunks, fill_value
+    )
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.common.arguments import as_shape
+from dsparse.common.fill_values import FillValue, refuse_fill_value
 from dsparse.io.access.files import File
 from dsparse.io.common.entries import Entries, Outline, Reader, Span
 from dsparse.io.formats.npz.archive import Archive, Member
@@ -31,13 +32,16 @@ def open_tensor(
     dtype: DType | None,
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
+    fill_value: FillValue = 0,
     key: str | None = None,
 ) -> Node:
     with Archive(File.at(path, storage_options)) as archive:
         prefix, dense = _find(archive, key)
+        if dense:
+            refuse_fill_value(fill_value, f"the dense array {dense!r} in {archive.path}")
         reader, is_reversed = _dense(archive, dense) if dense else _sparse(archive, prefix)
         outline = _Outline(reader, archive)
-    return (reversed_axes if is_reversed else Shuffled)(reader, outline, dtype, chunks)
+    return (reversed_axes if is_reversed else Shuffled)(reader, outline, dtype, chunks, fill_value)
 
 
 def _find(archive: Archive, key: Any) -> tuple[str, str | None]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dsparse.common.arguments import as_duplicates, merged_dtype
 from dsparse.common.blame import blaming
+from dsparse.common.fill_values import FillValue, dtype_with_fill
 from dsparse.interop import arrow
 from dsparse.interop.arrow import ColumnRoles, Heading
 from dsparse.io.access.places import Place
@@ -159,6 +160,7 @@ def open_tensor(
     dtype: DType | None,
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
+    fill_value: FillValue = 0,
     shape: int | Sequence[int] | None = None,
     columns: Sequence[str | int] | None = None,
     index_base: int = 0,
@@ -170,7 +172,8 @@ def open_tensor(
     footers = [footer for footer in footers if footer.ranges] or footers[:1]  # skip empty files
     roles = _common_roles(footers)
     ranges = {group: stated for footer in footers for group, stated in footer.ranges.items()}
-    dtype = merged_dtype(rule, np.result_type(*{footer.dtype for footer in footers}), dtype)
+    merged = merged_dtype(rule, np.result_type(*{footer.dtype for footer in footers}), dtype)
+    dtype = dtype_with_fill(merged, dtype, fill_value)
     with blaming(name):
         if (sizes := roles.shape) is None:
             ranges = _scanned(ranges, roles)
@@ -185,4 +188,4 @@ def open_tensor(
     reader = _Reader(name, sizes, dtype, rule, roles._replace(shape=sizes), *files)
     boxes = [_box(stated, sizes, roles.index_base) for stated in ranges.values()]
     outline = _Outline(reader, [group.rows for group in ranges], boxes)
-    return Shuffled(reader, outline, dtype, chunks)
+    return Shuffled(reader, outline, dtype, chunks, fill_value)

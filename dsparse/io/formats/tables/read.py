@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dsparse.common.arguments import as_base, as_duplicates, as_shape
+from dsparse.common.fill_values import FillValue
 from dsparse.io.common.options import as_sizes
 from dsparse.io.formats.tables.labels import in_order
 from dsparse.io.formats.tables.recognise import Options, recognise
@@ -27,11 +28,12 @@ def open_tensor(
     dtype: DType | None,
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
+    fill_value: FillValue = 0,
     **options: Unpack[Options],
 ) -> Node:
     scan, reader = _open(path, format, storage_options, options)
     reader = replace(reader, dtype=parsed_dtype(reader.dtype, dtype))
-    return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks)
+    return Shuffled(reader, ScannedOutline(scan, reader), dtype, chunks, fill_value)
 
 
 def read_labels(
