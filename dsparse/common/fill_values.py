@@ -8,11 +8,13 @@ from dsparse_blocks.core.dtypes import Array, DType, Shape, value_dtype
 
 FillValue = complex | np.number[Any] | np.bool_
 
+_NUMBERS = (int, float, complex, np.inexact, np.integer, np.bool_)
+
 
 def as_fill_value(fill_value: Any) -> FillValue:
     if isinstance(fill_value, np.ndarray) and not fill_value.ndim:
         fill_value = fill_value[()]
-    if not isinstance(fill_value, int | float | complex | np.inexact | np.integer | np.bool_):
+    if not isinstance(fill_value, _NUMBERS):
         raise TypeError(f"fill_value must be one number, such as 0 or np.inf, not {fill_value!r}")
     return fill_value
 

@@ -44,7 +44,7 @@ def check_fill_value(obj: Any, fill_value: FillValue, what: str) -> None:
 
 def to_block(obj: Any, dtype: DType | None, copy: bool, fill_value: FillValue = 0) -> Block:
     if fill_value:
-        check_fill_value(obj, fill_value, f"a dense {type(obj).__name__}")
+        check_fill_value(obj, fill_value, f"an input of type {type(obj).__name__}")
     if type(obj) is np.ndarray:
         block, sources = _from_dense(obj, dtype)
     elif lists_entries(obj):

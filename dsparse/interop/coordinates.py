@@ -190,6 +190,6 @@ class FromLazyCoo(Node):
             source.is_repeatable = source.pin is not None
             known = (entries, None, entries * listed * JOINING_COPIES)
             parts[index] = estimated_part(source, box_shape(box), order, dtype, *known)
-        statistics = Statistics("at most", sample=sample, has_fill=self.fill is not None)
+        statistics = Statistics("at most", sample=sample).with_fill(self.fill)
         grid = Grid(shape, dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)

@@ -10,7 +10,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from dsparse.common.fill_values import FillValue, refuse_fill_value
+from dsparse.common.fill_values import FillValue, as_fill, refuse_fill_value
 from dsparse.engine.compute import compute_nodes
 from dsparse.interop.convert import to_block
 from dsparse.interop.export import gather
@@ -57,6 +57,7 @@ class FromDask(Node):
         super().__init__(chunking.shape, dtype)
         # A copy, since assigning to a Dask array changes it in place.
         self.array, self.chunking, self.fill_value = array.copy(), chunking, fill_value
+        self.fill = as_fill(fill_value, dtype, self.shape)
 
     @cached_property
     def futures(self) -> Collection[Any]:
@@ -79,7 +80,7 @@ class FromDask(Node):
                 else part_of_unknown_size(source, shape, dtype)
             )
         cuts = tuple((0, *itertools.accumulate([n for _, n in axis] or [0])) for axis in nonempty)
-        statistics = Statistics("a guess", has_fill=bool(self.fill_value), has_user_cuts=is_dense)
+        statistics = Statistics("a guess", has_user_cuts=is_dense).with_fill(self.fill)
         grid = Grid(self.shape, self.dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)
 

@@ -220,7 +220,13 @@ class Grid:
 
 def measured(parts: dict[Index, Part], **known: Any) -> Statistics:
     """The statistics of a source whose blocks exist or have been summarised."""
-    return Statistics(has_fill=any(part.has_fill for part in parts.values()), **known)
+    fills = [part.nonfinite_fill for part in parts.values() if part.has_fill]
+    return Statistics(has_fill=bool(fills), nonfinite_fill=_agreed(fills), **known)
+
+
+def _agreed(fills: Sequence[float]) -> float:
+    """Their one value, or 0 if they differ. They are compared as text, so that NaN equals NaN."""
+    return fills[0] if fills and fills[0] and len(set(map(str, fills))) == 1 else 0
 
 
 def derived(inputs: Sequence[Grid], **known: Any) -> Statistics:
@@ -229,6 +235,8 @@ def derived(inputs: Sequence[Grid], **known: Any) -> Statistics:
         "has_fill": any(grid.statistics.has_fill for grid in inputs),
         "has_user_cuts": any(grid.statistics.has_user_cuts for grid in inputs),
     }
+    if inherited["has_fill"] and known.get("has_fill", True):
+        inherited["nonfinite_fill"] = _agreed([x.statistics.nonfinite_fill for x in inputs])
     return Statistics(**inherited | known)
 
 

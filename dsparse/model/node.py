@@ -64,7 +64,8 @@ class Node:
         By default a fill keeps its axis, and an input that is broadcast becomes fill.
         """
         if not inputs:
-            blocks = [part.example for part in self.planned.parts.values() if part.has_fill]
+            parts = self.planned.parts.values()
+            blocks = [part.example for part in parts if part.has_fill and not part.nonfinite_fill]
             shapes = (self.shape if x is None or x.fill is None else x.fill.shape for x in blocks)
             return {axis for shape in shapes for axis in long_axes(shape)}
         axes: set[int] = set()

@@ -16,7 +16,7 @@ from dsparse_blocks.core.block import Block, Box, Order, inverse, whole_box
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.core.formats import expected_bytes
-from dsparse_blocks.core.survey import Summary, sample_points, subsample
+from dsparse_blocks.core.survey import Summary, nonfinite_value, sample_points, subsample
 
 # A Dask key: the name of a group of tasks, and an id within it. Dask names a barrier by a string.
 Key = tuple[str, Any] | str
@@ -98,8 +98,15 @@ class Part:
     def has_fill(self) -> bool:
         """Whether the block is known to have a non-zero fill."""
         if self.summary is not None:
-            return self.summary.nnz != self.summary.entries
+            return self.summary.nnz != self.summary.entries or bool(self.summary.nonfinite_fill)
         return getattr(self.source.value, "fill", None) is not None
+
+    @property
+    def nonfinite_fill(self) -> float:
+        """The block's fill if that is infinite or NaN. The block must be held or summarised."""
+        if self.summary is not None:
+            return self.summary.nonfinite_fill
+        return nonfinite_value(self.source.value.fill)
 
     @property
     def nnz(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from dsparse.model.sample import Sample
 from dsparse_blocks.core.block import Order
 from dsparse_blocks.core.dtypes import Array, Shape
+from dsparse_blocks.core.survey import nonfinite_value
 
 
 class SiteBoxes(NamedTuple):
@@ -43,7 +44,16 @@ class Statistics:
     # Where the entries of a file or a list lie, as seen before any block is made.
     sample: Sample | None = None
     has_fill: bool = False  # whether blocks are likely to have a non-zero fill
+    # That fill, if it is likely to be infinite or NaN, and else 0. Such a fill absorbs what is
+    # added to it, so that `a + row + column` is planned as sparse.
+    nonfinite_fill: float = 0
     has_user_cuts: bool = False  # whether the cuts are the chunks of a user's dense Dask array
+
+    def with_fill(self, fill: Array | None) -> "Statistics":
+        """For a source that gives all its blocks this fill of one value."""
+        if fill is None:
+            return self
+        return replace(self, has_fill=True, nonfinite_fill=nonfinite_value(fill))
 
     def transpose(self, axes: Order) -> "Statistics":
         if self.sketch is None and self.proxy is None and self.sample is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsparse_blocks.core.block import Block, Box, Format, Order, inverse, whole_box
-from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.dtypes import INT64, Array, Shape, is_finite
 from dsparse_blocks.core.export import count_nonzero
 from dsparse_blocks.core.ids import locate, match, offsets, unravel
 from dsparse_blocks.core.rows import row_lengths
@@ -30,13 +30,23 @@ class Summary(NamedTuple):
     occupied_rows: int
     bounds: Box  # holds every non-zero
     points: Array  # (ndim, n) coordinates of an even sample of the stored values
+    nonfinite_fill: float = 0  # the fill if it is infinite or NaN, and else 0
+
+
+def nonfinite_value(fill: Array | None) -> float:
+    """A fill that is one real number, if that is infinite or NaN. Else 0."""
+    if fill is None or fill.size != 1 or fill.dtype.kind != "f" or is_finite(fill):
+        return 0
+    return float(fill.item())
 
 
 def summarize(block: Block) -> Summary:
     occupied = np.count_nonzero(row_lengths(block)) if block.is_compressed else block.stored_rows
     counts = (block.entries, count_nonzero(block), block.nbytes, int(occupied))
     points = sample_points(block, _SUMMARY_POINTS)
-    return Summary(block.format, block.order, *counts, bounds(block), points)
+    return Summary(
+        block.format, block.order, *counts, bounds(block), points, nonfinite_value(block.fill)
+    )
 
 
 def bounds(block: Block) -> Box:

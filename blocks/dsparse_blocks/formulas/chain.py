@@ -92,6 +92,19 @@ class Chain:
     def is_likely_zero(self, zeros: Iterable[int]) -> bool:
         return _outcomes(self, frozenset(zeros)) == {0}
 
+    def likely_constant(self, fills: Mapping[int, float]) -> Array | None:
+        """The result where these operands hold their fills, if a few trials give only one."""
+        arrays = [
+            np.full(1, fills[number], dtype) if number in fills else _probes(number, dtype)
+            for number, dtype in enumerate(self.operand_dtypes)
+        ]
+        try:
+            with np.errstate(all="ignore"):
+                values = without_repeats(self(*arrays))
+        except (ValueError, OverflowError):
+            return None
+        return values if values.size == 1 else None
+
     def axes_varied_by(self, vectors: Mapping[int, Array], zeros: Container[int]) -> set[int]:
         """The axes along which the odd values of these vectors make the result vary, at `zeros`."""
         if not vectors:

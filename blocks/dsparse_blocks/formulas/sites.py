@@ -18,6 +18,7 @@ from dsparse_blocks.core.rows import drop_empty_rows, expand, store_rows
 from dsparse_blocks.formulas.chain import Chain
 
 _MAX_WASTE = 4  # cells visited for each value of the largest operand
+_MAX_CHANNELS = 1 << 14  # of a row of fills that is made although no row is stored
 
 
 def is_masked_by_rows(blocks: Sequence[Block], shape: Shape) -> bool:
@@ -39,6 +40,8 @@ def is_masked_by_rows(blocks: Sequence[Block], shape: Shape) -> bool:
             if not is_flags or block.format == "dense" or fill_array(block).size > 1:
                 return False
             rows, has_mask = max(rows, block.entries), True
+    if not rows and shape[column] > _MAX_CHANNELS:
+        return False
     return has_mask and rows * shape[column] <= _MAX_WASTE * max(x.values.size for x in spanning)
 
 

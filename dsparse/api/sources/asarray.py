@@ -12,7 +12,6 @@ from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_shape, within_limits
 from dsparse.common.fill_values import (
     FillValue,
-    as_fill,
     as_fill_value,
     dtype_with_fill,
     refuse_fill_value,
@@ -70,7 +69,6 @@ def asarray(
         if fill_value:
             check_fill_value(obj._meta, fill_value, "a Dask array of dense chunks")
             out_dtype = dtype_with_fill(out_dtype, target, fill_value)
-            as_fill(fill_value, out_dtype, shape)  # so that it is the call that raises
         return Tensor(FromDask(obj, out_dtype, parse_chunks(chunks, shape), fill_value))
     block = to_block(obj, target, copy, fill_value)
     return Tensor(in_memory_node(block, chunks))

@@ -52,7 +52,10 @@ def encode(manifest: Manifest) -> bytes:
     for index, (file, summary) in manifest.blocks.items():
         points = subsample(summary.points, count * summary.entries // entries)
         location = {"index": index, "file": file.name, "size": file.size, "crc32": file.crc32}
-        blocks.append(location | summary._asdict() | {"points": points.tolist()})
+        block = location | summary._asdict() | {"points": points.tolist()}
+        if fill := block.pop("nonfinite_fill"):
+            block["nonfinite_fill"] = str(fill)  # JSON has no such numbers
+        blocks.append(block)
     fields = {
         "format": FORMAT,
         "version": VERSION,
@@ -115,7 +118,9 @@ def _decode(fields: dict[str, Any]) -> Manifest:
         are_possible = all(0 <= n <= limit for n, limit in zip(counts, limits, strict=True))
         _expect(are_possible, f"block {index} has wrong counts")
         points = np.array(block["points"], INT64).reshape(len(shape), -1 if shape else 0)
-        summary = Summary._make((block["format"], order, *counts, bounds, points))
+        fill = block.get("nonfinite_fill", 0)
+        _expect(fill in (0, "inf", "-inf", "nan"), f"block {index} has a wrong nonfinite_fill")
+        summary = Summary._make((block["format"], order, *counts, bounds, points, float(fill)))
         blocks[index] = BlockFile(block["file"], int(block["size"]), int(block["crc32"])), summary
     listed = fields.get("sketch")
     sketch = None if listed is None else np.array(listed, INT64).reshape(len(shape), BUCKETS)

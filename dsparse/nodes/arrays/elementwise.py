@@ -29,8 +29,9 @@ from dsparse.plan.lowering import bounding_box, prepared_tiles
 from dsparse.plan.tiles import cut_tiles
 from dsparse.run.warn import warn_once
 from dsparse_blocks.core.block import Block, Order, long_axes, slab_shape
-from dsparse_blocks.core.dtypes import INT64, DType, Shape
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.core.export import dense_view
+from dsparse_blocks.core.survey import nonfinite_value
 from dsparse_blocks.formulas import functions
 from dsparse_blocks.formulas.chain import Chain, one_step
 from dsparse_blocks.formulas.evaluate import evaluate
@@ -120,7 +121,7 @@ class Elementwise(Node):
         # A fill whose axis is not known is taken to be a number.
         fills = {n: axes for n in spanning if len(axes := possible_fill_axes(self.inputs[n])) == 1}
         varied = {axis for x in plain if x.shape != self.shape for axis in long_axes(x.shape)}
-        if len(varied.union(*fills.values())) < 2:
+        if len(varied.union(*fills.values())) < 2 or self._absorbed_fill() is not None:
             return False
         masks = {n for n, x in enumerate(plain) if n not in spanning and _is_sparse_array(x)}
         if not self.chain.is_likely_constant(zeros := set(spanning) - set(fills) | masks):
@@ -186,13 +187,14 @@ class Elementwise(Node):
         )
         may_fill = not keeps_zero or any(grid.statistics.has_fill for grid in inputs)
         has_fill = may_fill and not is_gated
+        fill = {"has_fill": has_fill, "nonfinite_fill": nonfinite_value(self._absorbed_fill())}
         fine_cuts = requested_cuts if requested_cuts != cuts else None
         if pattern.shape == shape:
             fine_cuts = pattern.fine_cuts or fine_cuts
-            statistics = derived_like(pattern, parts, inputs, has_fill=has_fill)
+            statistics = derived_like(pattern, parts, inputs, **fill)
         else:
             basis = pattern.statistics.basis or "at most"
-            statistics = derived(inputs, basis=basis, has_fill=has_fill)
+            statistics = derived(inputs, basis=basis, **fill)
         return Grid(shape, self.dtype, cuts, parts, statistics, choice=choice, fine_cuts=fine_cuts)
 
     def _side_operands(self, sides: Sequence[Grid]) -> list[Operand]:
@@ -207,7 +209,20 @@ class Elementwise(Node):
         """Whether broadcast operands probably make the result vary along several axes at once."""
         varied = {axis for x in operands if x.shape != shape for axis in long_axes(x.shape)}
         spanning = frozenset(n for n, operand in enumerate(operands) if operand.shape == shape)
-        return len(varied) > 1 and not self.chain.is_likely_constant(spanning)
+        is_spread = len(varied) > 1 and not self.chain.is_likely_constant(spanning)
+        return is_spread and self._absorbed_fill() is None
+
+    def _absorbed_fill(self) -> Array | None:
+        """The result's likely fill, if an infinite or NaN fill decides it, as in inf + row."""
+        plain = self.inputs[: self.chain.operands - len(self.products)]
+        fills = {
+            number: fill
+            for number, child in enumerate(plain)
+            if (fill := child.planned.statistics.nonfinite_fill)
+            and child.shape == self.shape
+            and child.dtype.kind == "f"
+        }
+        return self.chain.likely_constant(fills) if fills else None
 
     def _cut_to_fit(self, cuts: Cuts, inputs: Sequence[Grid], machine: Machine) -> Cuts:
         """More cuts where broadcasting makes blocks far larger than their operands."""

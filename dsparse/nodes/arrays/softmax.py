@@ -50,5 +50,6 @@ class Softmax(Node):
             expected_row_length=length,
             site_boxes=grid.statistics.site_boxes,
             has_fill=True,
+            nonfinite_fill=0,
         )
         return Grid(self.shape, self.dtype, cuts, parts, statistics)

@@ -119,7 +119,7 @@ class GridTemplate:
         self.shape, self.dtype, self.cuts = grid.shape, grid.dtype, grid.cuts
         self.fine_cuts, self.site_boxes = grid.fine_cuts, grid.statistics.site_boxes
         self.cells = [(index, part.source.key, part.axes) for index, part in grid.parts.items()]
-        self._has_fill = grid.statistics.has_fill
+        self._fill = grid.statistics.has_fill, grid.statistics.nonfinite_fill
         self._estimates = [
             (x.shape, x.order, x.entries, x.nbytes, x.bounds) for x in grid.parts.values()
         ]
@@ -151,7 +151,8 @@ class GridTemplate:
         """Of blocks that are known only by the estimates of the plan that made them."""
         cells = zip(self.cells, sources, self._estimates, strict=True)
         parts = {i: Part(source, *known, axes=axes) for (i, _, axes), source, known in cells}
-        return self.grid(parts, Statistics("at most", has_fill=self._has_fill))
+        has_fill, fill = self._fill
+        return self.grid(parts, Statistics("at most", has_fill=has_fill, nonfinite_fill=fill))
 
     def source_shape(self, index: Index, axes: Order | None) -> Shape:
         shape = cell_shape(self.cuts, index)

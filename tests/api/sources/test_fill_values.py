@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 import sparse
 from reference import any_tensor, assert_same, assert_tensor, random_chunks, random_dense
+from saving import tiny_tasks
 
 import dsparse as ds
 
@@ -51,8 +52,6 @@ def test_from_coo(fill_value, dtype, is_lazy):
 
 
 def test_lazy_coordinates_through_an_exchange(anywhere):
-    from saving import tiny_tasks
-
     rng, shape = np.random.default_rng(1), (90, 50)
     coords, values = rng.integers(0, 40, (2, 900)), rng.integers(0, 2, 900)
     with tiny_tasks(4000):
@@ -127,7 +126,7 @@ def test_torch_keeps_its_zeros():
     assert_tensor(ds.asarray(coo.to(torch.bfloat16), fill_value=INF), COSTS.astype("f4"))
     hybrid = torch.sparse_coo_tensor([[1]], [[0.0, 3]], (2, 2))
     assert_tensor(ds.asarray(hybrid, fill_value=INF), np.array([[INF, INF], [0, 3]], "f4"))
-    with pytest.raises(TypeError, match="a dense Tensor gives every cell"):
+    with pytest.raises(TypeError, match="type Tensor gives every cell"):
         ds.asarray(coo.to_dense(), fill_value=INF)
 
 
@@ -142,8 +141,8 @@ def test_dask_chunks_of_scipy_keep_their_zeros(anywhere):
 @pytest.mark.parametrize(
     ("obj", "cause"),
     [
-        (COSTS, "a dense ndarray"),
-        ([1.0], "a dense list"),
+        (COSTS, "type ndarray"),
+        ([1.0], "type list"),
         (ds.eye(2), "a tensor"),
         (da.ones(3), "a Dask array of dense chunks"),
         (sparse.COO(COSTS), "whose own fill_value is 0.0"),

@@ -127,8 +127,7 @@ class AnnDataMatrix(Node):
                 source = new_task("read", _read_stripe, self.matrix, start, stop, dtype, fill)
                 sizes, scratch = (stop - start, width), entries * entry_bytes
                 parts[at, 0] = estimated_part(source, sizes, (0, 1), dtype, entries, None, scratch)
-        row_length = max(header.stored / max(lines, 1), 1)
-        statistics = Statistics("at most", row_length, has_fill=fill is not None)
+        statistics = Statistics("at most", max(header.stored / max(lines, 1), 1)).with_fill(fill)
         return Grid((lines, width), dtype, (cuts, (0, width)), parts, statistics)
 
 
