@@ -19,8 +19,6 @@ Placed = list[tuple[Block, Shape]]  # blocks with the coordinates of their first
 # If the blocks' edges make more grid cells than this, gaps are not listed and the fill is zero.
 _MAX_GAP_CELLS = 1 << 20
 
-_SLICE_FIRST = "Slice or reduce it first, or use smaller chunks on workers with room for them."
-
 
 def crop_fill(fill: Array | None, box: Box) -> Array | None:
     if fill is None:
@@ -49,21 +47,26 @@ def _where_different(first: Array, second: Array, shape: Shape) -> Block:
     return apply_outer(differs, blocks, shape, may_fill=False)
 
 
-def materialize_fill(block: Block, new: Array | None = None, remedy: str = _SLICE_FIRST) -> Block:
-    """The same values with no fill, or with the number `new`, for operations that need that."""
-    if block.fill is None and new is None:
+def materialize_fill(block: Block) -> Block:
+    """The same values with no fill, for operations that cannot handle a fill."""
+    if block.fill is None:
         return block
-    old = fill_array(block)
-    cells = int(np.count_nonzero(differs(old, new))) * (math.prod(block.shape) // old.size)
-    what = f"Storing the non-zero fill of a {block.shape} block, as x + 1 or a bias gives,"
-    require(
-        cells * block.dtype.itemsize * (block.format != "dense"),
-        what if new is None else f"Storing every cell of a {block.shape} block",
-        remedy,
+    return checked_refill(
+        block,
+        None,
+        f"Storing the non-zero fill of a {block.shape} block, as x + 1 or fill_value= gives,",
+        "Slice or reduce it first, or use smaller chunks on workers with room for them.",
     )
+
+
+def checked_refill(block: Block, fill: Array | None, what: str, remedy: str) -> Block:
+    """As `refill`, for a fill of one value, after counting whether the result can fit."""
+    is_stored = differs(fill_array(block), fill)
+    cells = int(np.count_nonzero(is_stored)) * (math.prod(block.shape) // is_stored.size)
+    require(cells * block.dtype.itemsize * (block.format != "dense"), what, remedy)
     if cells >= DENSE_FROM * math.prod(block.shape):
         block = convert(block, "dense")
-    return refill(block, new)
+    return refill(block, fill)
 
 
 def subtract_fill(block: Block) -> Block:

@@ -9,7 +9,7 @@ from dsparse_blocks.core.block import Block, differs
 from dsparse_blocks.core.cells import Cells, fill_array
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 from dsparse_blocks.core.export import cast
-from dsparse_blocks.core.fills import materialize_fill
+from dsparse_blocks.core.fills import checked_refill, materialize_fill
 from dsparse_blocks.core.memory import aligned, allocate
 from dsparse_blocks.core.rows import compress
 from dsparse_blocks.kernels.base.semirings import NAMES as NAMES
@@ -75,7 +75,9 @@ class Semiring(NamedTuple):
             return materialize_fill(block)
         if self.is_fill_of(block):
             return block.replace(fill=fill, entries=block.known_entries)
-        return materialize_fill(block, fill, self.remedy)
+        return checked_refill(
+            block, fill, f"Storing every cell of a {block.shape} block", self.remedy
+        )
 
     def _keeps_numbers(self, dtype: DType) -> bool:
         """Whether values of `dtype` are cast as plain numbers, since none stands for infinity."""

@@ -1,7 +1,7 @@
 """Products in which a side has dense rows.
 
 Each returns the product and whether it holds a NaN, which a stored zero may have caused. The
-operands' fill is the zero of the semiring, if one is given. The product's fill is left to the caller.
+operands' fill is the semiring's zero. Giving the product that fill is left to the caller.
 """
 
 from typing import NamedTuple

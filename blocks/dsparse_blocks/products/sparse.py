@@ -20,7 +20,7 @@ from dsparse_blocks.core.rows import (
     stored_matrix,
     take_rows,
 )
-from dsparse_blocks.core.semiring import Semiring
+from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
 from dsparse_blocks.kernels.base.marks import MARK_FANOUT
 from dsparse_blocks.kernels.base.ranking import RANK_LANES
@@ -86,7 +86,7 @@ def compact_columns(matrix: Block) -> tuple[Block, Array]:
     return matrix.replace(shape=(matrix.rows, len(ids)), indices=positions), ids
 
 
-def sparse_times_sparse(a: Block, b: Block, semiring: Semiring) -> Block:
+def sparse_times_sparse(a: Block, b: Block, semiring: Semiring = PLUS_TIMES) -> Block:
     """a @ b for compressed matrices, each stored by rows or by columns. The result has no fill."""
     if goes_by_columns(a.order == (1, 0), a.entries, b.order == (1, 0), b.entries):
         return _by_rows(b.transpose((1, 0)), a.transpose((1, 0)), semiring).transpose((1, 0))

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from dsparse.model.grid import Grid
 from dsparse.model.machine import Machine
 from dsparse.model.part import Part, bytes_for
@@ -61,6 +63,8 @@ def has_other_fill(grid: Grid, semiring: Semiring) -> bool:
         return False
     if (block := grid.largest.example) is not None:
         return block.format != "dense" and not semiring.is_fill_of(block)
+    if fill := grid.statistics.nonfinite_fill:
+        return semiring.zero is None or np.sign(fill) != np.sign(semiring.zero)
     return grid.statistics.has_fill == (semiring.zero is None)
 
 
@@ -186,7 +190,7 @@ class ProductJob:
         return (1, 0) if flipped else (0, 1)
 
     def wanted_dtype(self, side: int) -> DType:
-        """A side keeps its dtype if the product casts it itself, or only the lines that it reads."""
+        """A side keeps its dtype if the product has a way of its own to cast what it reads."""
         is_vector = math.prod(self.sides[1 - side].shape) == self.sizes[-1]
         is_kept = self._is_scattered(side) and self.dtype.kind == "f"
         is_kept = is_kept or bool(self.semiring.ring) or (is_vector and not any(self.is_dense))

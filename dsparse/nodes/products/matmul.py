@@ -118,7 +118,7 @@ class Matmul(Node):
             grid = all_zeros(
                 self.shape, self.dtype, SPLITS[0] if self.split == "auto" else self.split
             )
-            statistics = replace(grid.statistics, has_fill=semiring.zero is not None)
+            statistics = grid.statistics.with_fill(semiring.fill(0))
             return replace(grid, parts=self._completed({}, grid.cuts), statistics=statistics)
         is_auto = self.split == "auto"
         product = ProductJob(
@@ -152,16 +152,16 @@ class Matmul(Node):
             is_known = is_known and not (product.is_filtered or semiring.ring)
             return min_entries(a, b) * self.dtype.itemsize if is_known else 0
 
-        has_fill = not product.is_filtered and (a.statistics.has_fill or b.statistics.has_fill)
+        has_fill = a.statistics.has_fill or b.statistics.has_fill
         statistics = derived(
             inputs,
             basis="at most" if product.kept < product.entries else product.estimate.basis,
             expected_row_length=max(product.kept / max(product.occupied_rows, 1), 1),
             min_bytes=min_bytes,
             mesh_dimension=None if product.is_filtered else product.estimate.mesh_dimension,
-            has_fill=semiring.zero is not None if semiring.ring else has_fill,
+            has_fill=has_fill and not (product.is_filtered or semiring.ring),
             has_user_cuts=bool(product.job.fixed),
-        )
+        ).with_fill(semiring.fill(0))
         parts = self._completed(parts, result_cuts)
         return Grid(self.shape, self.dtype, result_cuts, parts, statistics, choice=choice)
 
