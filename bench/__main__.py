@@ -11,12 +11,12 @@ from pathlib import Path
 from bench import example_jobs, examples, speed
 
 SUITES = """
-loops formulas arrays jobs files huge splits scaling overhead estimates growth cliff traffic
-out_of_core networks tiles modelled sweep startup examples
+loops formulas arrays graphs stored_graph jobs files huge splits scaling overhead estimates growth
+cliff traffic out_of_core networks tiles modelled sweep startup examples
 """.split()
 _PACKAGES = """
 dask numba numpy scipy python-graphblas mkl sparse-dot-topn sparse spconv torch sparse-convolution
-systemds
+systemds networkit igraph graphblas-algorithms
 """.split()
 
 

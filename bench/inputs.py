@@ -1,8 +1,11 @@
 """Generated matrices and images."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.io
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
@@ -81,3 +84,20 @@ def contact_map(side: int, entries: int, seed: int = 0) -> Any:
         rng, rows, np.where(rng.random(half) < 0.6, rng.integers(0, side, half), near), (side, side)
     )
     return upper + upper.T
+
+
+def public(name: str) -> Any:
+    """A matrix or an edge list from the folder that DSPARSE_DATA names, in float64."""
+    (path,) = Path(os.environ["DSPARSE_DATA"], "matrices").glob(f"{name}.*")
+    if path.name.endswith(".mtx.gz"):
+        return sp.csr_array(scipy.io.mmread(path), dtype=float)
+    edges = np.loadtxt(path, np.int32).T
+    return sp.csr_array((np.ones(edges.shape[1]), tuple(edges)))
+
+
+def with_lengths(graph: Any) -> Any:
+    """The same edges with random lengths, which are equal both ways."""
+    rng, ends = np.random.default_rng(0), sp.coo_array(graph).coords
+    phases = rng.random(graph.shape[0])
+    lengths = 0.01 + (phases[ends[0]] + phases[ends[1]]) * 1000 % 1
+    return sp.csr_array((lengths, graph.indices, graph.indptr), graph.shape)

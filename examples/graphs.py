@@ -8,29 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 import command
 import dsparse as ds
 import generated
 
 TRICKLE = 2**-6.5  # flow below this fraction of a node's largest is dropped; smaller is slower
-
-
-def pagerank(edges: ds.Tensor, damping: float = 0.85) -> Any:
-    n = edges.shape[0]
-    walk = ds.normalize(edges, axis=1, ord=1).persist()
-    ranks, change = np.full(n, 1 / n), 1.0
-    while change > 1e-9:
-        passed = damping * (ranks @ walk).to_numpy()
-        passed += (1 - passed.sum()) / n  # from random jumps, and from nodes with no out-edge
-        ranks, change = passed, np.abs(passed - ranks).sum()
-    return ranks
-
-
-def count_triangles(links: ds.Tensor) -> int:
-    lower = ds.tril(links, -1).persist()
-    return int(ds.matmul(lower, lower, mask=lower, dtype="int64").sum())
 
 
 def markov_clusters(links: ds.Tensor, rounds: int = 30) -> Any:
@@ -41,7 +24,7 @@ def markov_clusters(links: ds.Tensor, rounds: int = 30) -> Any:
         before, flow = flow, ds.normalize(spread**2, axis=1, ord=1).persist()
         if abs(flow - before).max() < 1e-6:
             break
-    return connected_components(flow.to_scipy(), directed=False)[1]
+    return ds.graph.connected_components(flow)
 
 
 def main(words: list[str] | None = None) -> None:
@@ -57,8 +40,8 @@ def main(words: list[str] | None = None) -> None:
             raise SystemExit(f"A graph's matrix must be square, but has shape {edges.shape}.")
         edges, nodes = ds.compact(edges.persist(), axis=(0, 1))
         edges, nodes = edges.persist(), nodes if labels is None else np.array([*labels[nodes]])
-        links = (edges | edges.T).persist()
-        ranks, triangles, clusters = pagerank(edges), count_triangles(links), markov_clusters(links)
+        ranks, triangles = ds.graph.pagerank(edges, tol=1e-9), ds.graph.triangles(edges).sum() // 3
+        clusters = markov_clusters(edges | edges.T)
     np.savez(
         args.into / "graph.npz", nodes=nodes, ranks=ranks, triangles=triangles, clusters=clusters
     )

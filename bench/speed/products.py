@@ -3,11 +3,9 @@
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
 import scipy.sparse as sp
 
 import dsparse as ds
@@ -73,13 +71,6 @@ def _square(make: Callable[[], Any], with_slow_peers: bool = False) -> Case:
             "SystemDS": partial(systemds.seconds_of, "A %*% B", {"A": a, "B": a}, total),
         }
     return case
-
-
-def _public(path: Path) -> Any:
-    if path.name.endswith(".mtx.gz"):
-        return sp.csr_array(scipy.io.mmread(path), dtype=float)
-    edges = np.loadtxt(path, np.int32).T
-    return sp.csr_array((np.ones(edges.shape[1]), tuple(edges)))
 
 
 def _hypersparse() -> Case:
@@ -180,6 +171,37 @@ def _triangles() -> Case:
     return Case(check, entrants, 2 * _bytes_of(lower), _products(lower, lower), float)
 
 
+def _min_plus(make: Callable[[], Any]) -> Case:
+    m = inputs.with_lengths(make())
+    picks = np.arange(0, m.shape[0], m.shape[0] // 200)
+    pattern = peers.scipy(m, m).run()
+
+    def least_sums(row: Any) -> Any:
+        met, least = m[row.indices], np.full(m.shape[0], np.inf)
+        np.minimum.at(least, met.indices, np.repeat(row.data, np.diff(met.indptr)) + met.data)
+        return least[least < np.inf]
+
+    expected = np.concatenate([least_sums(m[[row]]) for row in picks])
+
+    def check(result: Any) -> bool:
+        is_placed = np.array_equal(result.indices, pattern.indices)
+        return is_placed and np.array_equal(result[picks].data, expected)
+
+    def ours() -> Entrant:
+        a = ds.asarray(m, fill_value=np.inf)
+        convert = partial(ds.Tensor.to_scipy, fill_value=np.inf)
+        return Entrant(lambda: ds.matmul(a, a, semiring="min_plus").compute(), convert, (a,))
+
+    def graphblas() -> Entrant:
+        import graphblas
+
+        a, ring = peers.in_graphblas(m), graphblas.semiring.min_plus
+        return Entrant(lambda: a.mxm(a, ring).new().wait("materialize"), peers.from_graphblas)
+
+    sizes = _bytes_of(m, pattern), 2 * _products(m, m)
+    return Case(check, {OURS: ours, "GraphBLAS": graphblas}, *sizes, float)
+
+
 def _names() -> Case:
     x = inputs.tf_idf(inputs.names(50_000))
     columns, best = sp.csr_array(x.T), np.sort((x[::500] @ x.T).toarray())[:, -10:]
@@ -210,8 +232,7 @@ def workloads() -> Iterator[Workload]:
     for place, (name, make) in enumerate(generated.items()):
         yield Workload(SQUARES, name, 1.2, partial(_square, make, not place))
     for name in _PUBLIC if "DSPARSE_DATA" in os.environ else ():
-        (path,) = Path(os.environ["DSPARSE_DATA"], "matrices").glob(f"{name}.*")
-        yield Workload(SQUARES, name, 1.2, partial(_square, partial(_public, path)), False)
+        yield Workload(SQUARES, name, 1.2, partial(_square, partial(inputs.public, name)), False)
     thin = partial(sp.random_array, (10**6, 10**6), density=3e-7, format="csr", rng=0)
     yield Workload(
         "ultra-sparse", "1M square, 300,000 entries", 1, partial(_square, thin, True), False
@@ -226,3 +247,7 @@ def workloads() -> Iterator[Workload]:
     yield Workload("Gram", "X.T @ X, 100,000 x 2,000 at 5%", 3, _gram, False)
     yield Workload("masked", "triangles of R-MAT 16", 1.2, _triangles)
     yield Workload("top 10", "50,000 names", 2, _names)
+    yield Workload("min_plus", "R-MAT 15", 2, partial(_min_plus, partial(inputs.rmat, 15)))
+    if "DSPARSE_DATA" in os.environ:
+        roads = partial(_min_plus, partial(inputs.public, "usroads"))
+        yield Workload("min_plus", "usroads", 2, roads, False)

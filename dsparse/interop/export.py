@@ -55,16 +55,16 @@ def _placed_blocks(node: Node) -> tuple[list[Shape], list[Block], list[Block]]:
     return origins, list(result.blocks.values()), shared
 
 
-def _assembled(node: Node) -> tuple[Block, list[Block]]:
+def assembled(node: Node) -> tuple[Block, list[Block]]:
     """The tensor as one block, and the other tensors' blocks that may share its memory."""
     origins, blocks, shared = _placed_blocks(node)
     return assemble(node.shape, node.dtype, origins, blocks), shared
 
 
 def gather(node: Node, fill_value: FillValue = 0) -> tuple[Block, list[Block]]:
-    """Like `_assembled`, but in C order and with `fill_value` as the fill."""
+    """Like `assembled`, but in C order and with `fill_value` as the fill."""
     fill = as_fill(as_fill_value(fill_value), node.dtype, node.shape)
-    block, sources = _assembled(node)
+    block, sources = assembled(node)
     return _in_c_order(block, fill), sources
 
 
@@ -197,7 +197,7 @@ def to_arrow(node: Node, names: Sequence[str] | None) -> Any:
 
 def to_pydata(node: Node) -> Any:
     optional_module("sparse", "to_pydata()")
-    block, sources = _assembled(node)
+    block, sources = assembled(node)
     if block.fill is not None and block.fill.size > 1:  # pydata/sparse has only a scalar fill
         block = materialize_fill(block)
     return _pydata_of(reorder(block, tuple(range(block.ndim))), sources)

@@ -12,15 +12,15 @@ from dsparse.api.sources.asarray import as_node, asarray
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import integer
 from dsparse.engine.direct import run_directly
-from dsparse.engine.planning import placed, plan_node
-from dsparse.model.machine import current_machine, local_threads
+from dsparse.engine.keeping import kept_for_passes
+from dsparse.model.machine import local_threads
 from dsparse.model.node import bottom_up
 from dsparse.nodes.products.costs import block_seconds
 from dsparse.run.execute import may_bypass_dask
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, inexact_dtype, real_dtype
 from dsparse_blocks.core.export import dense_view
-from dsparse_blocks.core.memory import fits, require
+from dsparse_blocks.core.memory import require
 from dsparse_blocks.core.threads import IdleThreads
 from dsparse_blocks.products.with_fill import matmul
 
@@ -39,13 +39,7 @@ def _as_matrix(a: Any, call: str) -> Tensor:
 
 
 def _persisted(matrix: Tensor, dtype: DType) -> Tensor:
-    """`matrix` in `dtype`, persisted for many passes unless it is too large for this process."""
-    node = asarray(matrix, dtype=dtype)._node
-    with placed([node], {}):
-        on_cluster = current_machine().on_cluster
-    if on_cluster or (not node.is_resident and fits(2 * plan_node(node).nbytes)):
-        return Tensor(node).persist()
-    return Tensor(node)
+    return Tensor(kept_for_passes(asarray(matrix, dtype=dtype)._node))
 
 
 def _apply(product: Callable[[Tensor], Tensor], x: Array) -> Array:

@@ -13,6 +13,7 @@ RECORDS = {"Plan": type(_plan), "Step": type(_plan.steps[0])}
 
 PUBLIC = {
     **_members(ds, "ds"),
+    **_members(ds.graph, "ds.graph"),
     **_members(ds.linalg, "ds.linalg"),
     **_members(ds.Tensor, "Tensor"),
     **RECORDS,

@@ -134,8 +134,8 @@ class Matmul(Node):
         job, split, fetch = product.job, self.split, None
         if may_fetch(product, self.split, machine):
             fetch = Fetch(product, machine)
-            sides = product.rows, product.columns
-            more = {_PANELS: Split(sides, sides), FETCH: fetch.split}
+            axes = product.rows, product.columns
+            more = {_PANELS: Split(axes, axes), FETCH: fetch.split}
             job = replace(job, splits=job.splits | more)
         elif split == FETCH:
             split = "rows"

@@ -1,0 +1,1 @@
+"""Graph algorithms on one square block whose compressed entries are the edges."""

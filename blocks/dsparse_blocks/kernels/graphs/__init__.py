@@ -1,0 +1,1 @@
+"""Kernels that walk a graph. Row u of `indptr` and `indices` lists the ends of its edges."""
