@@ -8,6 +8,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -121,27 +122,34 @@ def _reset_peak() -> int:
     return _status("VmRSS")
 
 
-def _stored(path: Path) -> str:
+def stored_size(path: Path) -> str:
     return format_bytes(sum(file.stat().st_size for file in path.rglob("*.arrow")))
+
+
+@contextmanager
+def small_workers() -> Iterator[Any]:
+    """The scheduler is a client of two small workers, neither of which may be restarted."""
+    with two_workers(memory_limit=_WORKER_BYTES) as client, dask.config.set(scheduler=client):
+        workers = client.run(os.getpid)
+        yield client
+        expect(client.run(os.getpid) == workers, "a worker was restarted")
 
 
 def _measure(case: Case, share: float, folder: Path) -> list[object]:
     source, result = folder / "input.dsparse", folder / "result.dsparse"
-    with two_workers(memory_limit=_WORKER_BYTES) as client, dask.config.set(scheduler=client):
-        workers = client.run(os.getpid)
+    with small_workers() as client:
         for size in (share / 50, share):  # the first run loads the kernels
             case.make(size).write(source, overwrite=True)
             idle, start = client.run(_reset_peak), time.perf_counter()
             job = case.job(ds.read(source))
             job.write(result, overwrite=True)
         seconds, peaks = time.perf_counter() - start, client.run(_status, "VmHWM")
-        expect(client.run(os.getpid) == workers, "a worker was restarted")
     expect(
         np.allclose(*case.agreeing(ds.read(source), ds.read(result)), rtol=1e-5), "a wrong result"
     )
     plan, growth = job.explain(), max(peaks[name] - idle[name] for name in peaks)
     return [
-        f"{_stored(source)} -> {_stored(result)}",
+        f"{stored_size(source)} -> {stored_size(result)}",
         plan.steps[-1].split or "",
         f"{seconds:.1f} s",
         format_bytes(max(peaks.values())),
