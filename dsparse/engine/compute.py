@@ -86,9 +86,11 @@ def _without_planning(roots: Sequence[Node], options: Options) -> Computed | Non
     if Slice in map(type, nodes) and any(map(_slices_a_result, nodes)):
         roots = [rewrite(root)[0] for root in roots]  # which may leave far less to do
         nodes = bottom_up(roots)
-    # On small inputs, a look-up would cost more than the steps that a failed attempt wastes.
-    # A convolution makes small inputs large.
-    is_small = nbytes < _SMALL_BYTES and Conv not in map(type, nodes)
+    # On small inputs or one step, a look-up would cost more than the steps that a failed
+    # attempt wastes. A convolution makes small inputs large.
+    is_small = len(nodes) == len(inputs) + 1 or (
+        nbytes < _SMALL_BYTES and Conv not in map(type, nodes)
+    )
     if is_small and (results := run_directly(nodes, roots, SHARING_SECONDS)):
         return Computed(results, inputs)
     signature = signature_of(nodes, roots)

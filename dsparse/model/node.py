@@ -50,6 +50,10 @@ class Node:
         """A cautious estimate of the time of `run`, if a plan could shorten it. Else zero."""
         return math.inf
 
+    def shares_itself(self, *blocks: Block) -> bool:
+        """Whether `run` keeps every thread busy however long it takes, and its result will fit."""
+        return False
+
     def run(self, *blocks: Block) -> Block:
         """The result from each input as one block, by the function that the node's tasks call."""
         raise TypeError(f"{type(self).__name__} runs only through a plan")

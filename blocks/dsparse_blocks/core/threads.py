@@ -25,6 +25,7 @@ Team = Callable[[Callable[[], None]], None]
 
 _MIN_SPAN_NANOSECONDS = 90_000  # a span must outlast waking a thread
 _FINE_SPAN_NANOSECONDS, _MAX_ROUNDS = 100_000, 4
+_PIECE_NANOSECONDS = 1_000_000
 _ROW_ENTRIES = 6  # a row's mispredicted end takes as long as this many entries
 
 _helpers = ContextVar("dsparse_helpers", default=0)
@@ -87,6 +88,11 @@ def run_on_helper(job: Callable[[], Any], helpers: int) -> None:
         threading.Thread(target=pool.serve, name="dsparse-helper", daemon=True).start()
 
 
+def runs_alone() -> bool:
+    """Whether the caller has said so with `IdleThreads`, and has helpers."""
+    return _helpers.get() > 0
+
+
 def span_count(nanoseconds: float) -> int:
     """How many threads should share a pass that would take one this long."""
     if nanoseconds < 2 * _MIN_SPAN_NANOSECONDS:
@@ -100,6 +106,22 @@ def fine_span_count(nanoseconds: float) -> int:
         return 1
     rounds = min(int(nanoseconds / threads // _FINE_SPAN_NANOSECONDS), _MAX_ROUNDS)
     return threads * max(rounds, 1)
+
+
+def piece_count(nanoseconds: float) -> int:
+    """As `fine_span_count`, for work that is uneven, or whose output should stay in the cache."""
+    count = fine_span_count(nanoseconds)
+    return 1 if count == 1 else max(count, int(nanoseconds // _PIECE_NANOSECONDS))
+
+
+def work_spans(work_before: Array, count: int) -> list[Span]:
+    """Up to `count` spans of rows with about as much work each, given the work before each row."""
+    rows = len(work_before) - 1
+    if count == 1:
+        return [(0, rows)]
+    first, total = int(work_before[0]), int(work_before[-1] - work_before[0])
+    marks = np.array([first + total * n // count for n in range(1, count)], work_before.dtype)
+    return list(itertools.pairwise(sorted({0, *work_before.searchsorted(marks).tolist(), rows})))
 
 
 def even_spans(length: int, count: int) -> list[Span]:

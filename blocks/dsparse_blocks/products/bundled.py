@@ -1,9 +1,13 @@
 """Multiplying compressed rows in bundles, if a trial on a few bundles shows that it is faster."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
+from dsparse_blocks.core.appending import Workspaces
 from dsparse_blocks.core.block import Block
-from dsparse_blocks.core.dtypes import INT64, Array
+from dsparse_blocks.core.dtypes import INT64, Array, DType
 from dsparse_blocks.core.memory import aligned, fits_on_every_core
 from dsparse_blocks.core.rows import kernel_operands
 from dsparse_blocks.kernels.base.marks import MARK_FANOUT
@@ -21,32 +25,48 @@ _BUNDLE_CYCLES = (100, 5, 30, 3)  # per row of B, entry of B, result column and 
 _ROW_CYCLES = (2.2, 5)  # without bundles: per product and per result entry
 
 
-def multiplied_in_bundles(a: Block, b: Block, offsets: Array, out: tuple[Array, ...]) -> bool:
-    """Whether `out` now holds A @ B. offsets[i] is the number of products before row i."""
+def bundle_workspaces(
+    a: Block, b: Block, offsets: Array, out: tuple[Array, ...]
+) -> Workspaces[tuple[Array, ...]] | None:
+    """None unless bundles pay. offsets[i] products precede row i. Trials write to `out`."""
     products, rows, dtype = int(offsets[-1]), a.stored_rows, out[2].dtype
     if products < max(_MIN_PRODUCTS, _PER_ENTRY * a.entries, _PER_COLUMN * b.columns):
-        return False
+        return None
     if rows < 8 * _TRIALS * BUNDLE or not fits_on_every_core(b.columns * BUNDLE * dtype.itemsize):
-        return False
+        return None
     tops = [rows * (2 * n + 1) // (2 * _TRIALS * BUNDLE) * BUNDLE for n in range(_TRIALS)]
     tried = [int(offsets[top + BUNDLE] - offsets[top]) for top in tops]
     if sum(tried) < _TYPICAL * _TRIALS * BUNDLE * products / rows:
-        return False
-    inputs = (*kernel_operands(a), *kernel_operands(b))
-    work = (
+        return None
+    a_indptr, *sides = (*kernel_operands(a), *kernel_operands(b))
+    workspaces, saved = Workspaces(partial(_workspace, b, dtype)), 0.0
+    with workspaces.borrowed() as work:
+        for top, count in zip(tops, tried, strict=True):
+            *visited, _ = multiply_bundles(a_indptr[top : top + BUNDLE + 1], *sides, *work, *out)
+            unbundled = np.dot((count, out[0][BUNDLE]), _ROW_CYCLES)
+            saved += unbundled - np.dot(visited, _BUNDLE_CYCLES)
+            if saved < 0:
+                return None
+    return workspaces
+
+
+def _workspace(b: Block, dtype: DType) -> tuple[Array, ...]:
+    return (
         np.empty((2, BUNDLE), INT64),
         np.empty(BUNDLE, dtype),
         aligned(b.columns * BUNDLE, dtype, "The sums of some rows of a product", zeros=True),
         np.zeros(-(-b.columns // MARK_FANOUT) * MARK_FANOUT, np.uint8),
         np.empty(b.columns, b.compressed[1].dtype),
     )
-    indptr, saved = out[0], 0.0
-    for top, count in zip(tops, tried, strict=True):
-        indptr[top] = 0
-        *visited, _ = multiply_bundles(*inputs, top, top + BUNDLE, *work, *out)
-        unbundled = np.dot((count, indptr[top + BUNDLE]), _ROW_CYCLES)
-        saved += unbundled - np.dot(visited, _BUNDLE_CYCLES)
-        if saved < 0:
-            return False
-    indptr[0] = 0
-    return not multiply_bundles(*inputs, 0, rows, *work, *out)[-1]
+
+
+def multiplied_in_bundles(
+    a_indptr: Array,
+    sides: Sequence[Array],
+    workspaces: Workspaces[tuple[Array, ...]],
+    indptr: Array,
+    entries: Sequence[Array],
+) -> bool:
+    """Whether `indptr` and `entries` now hold A @ B. A NaN sends it to the ordinary kernel."""
+    with workspaces.borrowed() as work:
+        return not multiply_bundles(a_indptr, *sides, *work, indptr, *entries)[-1]

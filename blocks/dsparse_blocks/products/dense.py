@@ -35,6 +35,7 @@ from dsparse_blocks.kernels.products.dense import (
     scatter_vector,
 )
 from dsparse_blocks.products.sparse import compact_columns, join
+from dsparse_blocks.products.tiled import tiles_for_use
 
 # With at most this many dense columns, multiplying by zeros costs less than skipping them.
 THIN = 4
@@ -119,8 +120,12 @@ def matrix_times_vector(a: Block, b: Block, semiring: Semiring) -> tuple[Block, 
     matrix, vector, inner = (a, b, 1) if a.ndim == 2 else (b, a, 0)
     indptr, indices, values = kernel_operands(matrix)
     length, gathers = matrix.shape[1 - inner], matrix.order[1] == inner
-    ring, result = semiring.ring, (allocate if gathers else semiring.zeros)(length, a.dtype, _WHAT)
+    ring, tiles = semiring.ring, None if semiring.ring else tiles_for_use(matrix)
+    result = (allocate if gathers and not tiles else semiring.zeros)(length, a.dtype, _WHAT)
     factors, out = as_operand(dense_view(vector)), as_operand(result)
+    if tiles:
+        tiles.multiply(factors, gathers, out)
+        return Block((length,), (0,), result[None]), has_nan(result)
 
     def gather(first: int, stop: int) -> tuple[int, bool]:
         rows = indptr[first : stop + 1]
@@ -164,14 +169,19 @@ def _gather(a: Block, side: _DenseSide, shape: Shape, semiring: Semiring) -> tup
         a = drop_empty_rows(a)
     dense = as_operand(side.take_rows(used)).ravel()
     out = allocate((a.stored_rows, columns), a.dtype, _WHAT)
-    flat = as_operand(out).ravel()
-    if columns == 1:
-        entries, any_nan = gather_vector(*kernel_operands(a), dense, flat, semiring.ring)
-    else:
-        width = width_for(columns, a.dtype.itemsize)
-        entries, any_nan = gather_rows(
-            *kernel_operands(a), dense, columns, width, flat, semiring.ring
-        )
+    (indptr, indices, values), ring = kernel_operands(a), semiring.ring
+    width = width_for(columns, a.dtype.itemsize)
+
+    def gather(first: int, stop: int) -> tuple[int, bool]:
+        sides = indptr[first : stop + 1], indices, values, dense
+        flat = as_operand(out[first:stop]).ravel()
+        if columns == 1:
+            return gather_vector(*sides, flat, ring)
+        return gather_rows(*sides, columns, width, flat, ring)
+
+    count = fine_span_count(a.entries * (1 + out.itemsize * columns / 32) + out.nbytes / 8)
+    counts, nans = zip(*map_spans(gather, row_spans(indptr, count)), strict=True)
+    entries, any_nan = sum(counts), any(nans)
     product = _DenseSide(out, a.row_ids, side.column_ids)
     return product.as_block(shape, entries, semiring.fill(2)), any_nan
 

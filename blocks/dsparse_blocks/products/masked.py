@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from dsparse_blocks.core.appending import Workspaces
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.cells import Cells
 from dsparse_blocks.core.dtypes import INT64, Array, as_operand
@@ -20,6 +22,7 @@ from dsparse_blocks.core.rows import (
     stored_matrix,
 )
 from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
+from dsparse_blocks.core.threads import map_spans, piece_count, work_spans
 from dsparse_blocks.kernels.products import masked as kernels
 from dsparse_blocks.products.matmul import block_diagonal
 from dsparse_blocks.products.sparse import compact_columns, join, through_rows
@@ -98,12 +101,13 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array, semiring: Sem
     by_rows = a_entries * b.entries / inner + _SORT_STEPS * b.entries * (b.order != (0, 1))
     by_columns = mask.entries * b.entries / columns + _SORT_STEPS * b.entries * (b.order == (0, 1))
     multiply: Callable[..., None]
+    work: Callable[[], Array]
     if by_rows <= by_columns:
         a, b = through_rows(a, reorder(b, (0, 1), keep_compressed=True))
         if not table_pays(b.columns, b.entries + mask.entries):
             used, indices = compact(indices, b.columns)
             b = join(b, used)
-        multiply, work = kernels.masked_by_rows, np.zeros(b.columns, indptr.dtype)
+        multiply, work = kernels.masked_by_rows, partial(np.zeros, b.columns, indptr.dtype)
     else:
         b = reorder(b.transpose((1, 0)), (0, 1), keep_compressed=True)
         if b.row_ids is not None:  # columns that B does not store map to an extra, empty column
@@ -115,7 +119,18 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array, semiring: Sem
             b, used = compact_columns(b)
             a = join(a, used)
         multiply = kernels.masked_by_columns
-        work = as_operand(semiring.zeros(b.columns, b.dtype, "A row of a matrix"))
-    if a.entries and b.entries:
-        sides = (*kernel_operands(a), *kernel_operands(b))
-        multiply(indptr, indices, rows, *sides, work, as_operand(out), semiring.ring)
+        work = partial(_row_of_zeros, b, semiring)
+    if not (a.entries and b.entries):
+        return
+    sides, workspaces = (*kernel_operands(a), *kernel_operands(b)), Workspaces(work)
+
+    def run(first: int, stop: int) -> None:
+        with workspaces.borrowed() as scratch:
+            cells = indptr[first : stop + 1], indices, rows[first:stop]
+            multiply(*cells, *sides, scratch, as_operand(out), semiring.ring)
+
+    map_spans(run, work_spans(indptr, piece_count(min(by_rows, by_columns) + 20 * mask.entries)))
+
+
+def _row_of_zeros(b: Block, semiring: Semiring) -> Array:
+    return as_operand(semiring.zeros(b.columns, b.dtype, "A row of a matrix"))

@@ -1,7 +1,10 @@
 """Compressed rows times compressed rows: joining, counting and allocating around the kernel."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from dsparse_blocks.core.appending import Workspaces, append_pieces
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import INT64, Array, as_operand, index_dtype
 from dsparse_blocks.core.ids import compact, match, sieve_pays, table_pays
@@ -21,6 +24,7 @@ from dsparse_blocks.core.rows import (
     take_rows,
 )
 from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
+from dsparse_blocks.core.threads import map_spans, piece_count, row_spans, span_count, work_spans
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
 from dsparse_blocks.kernels.base.marks import MARK_FANOUT
 from dsparse_blocks.kernels.base.ranking import RANK_LANES
@@ -29,9 +33,10 @@ from dsparse_blocks.kernels.products.sparse import (
     GROUP,
     count_cells,
     count_products,
+    count_widest,
     multiply_compressed,
 )
-from dsparse_blocks.products.bundled import multiplied_in_bundles
+from dsparse_blocks.products.bundled import bundle_workspaces, multiplied_in_bundles
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.
@@ -50,6 +55,8 @@ _MOSTLY_EMPTY = 0.5
 
 # A result stored by rows is more useful, so it is preferred unless it costs this many times more.
 _ROW_PREFERENCE = 4
+
+_COUNTED_AT_ONCE = 2048  # entries, whose totals stay in the first cache
 
 _REMEDY = "Multiply fewer rows at a time, or give the job a cluster with more memory."
 
@@ -99,10 +106,7 @@ def _by_rows(a: Block, b: Block, semiring: Semiring) -> Block:
     if a.entries < _MOSTLY_EMPTY * a.stored_rows:
         a = drop_empty_rows(a)
     a, b = through_rows(a, b)
-    offsets = np.empty(a.stored_rows + 1, INT64)
-    min_cells, max_cells, longest = count_products(
-        *a.compressed[:2], b.compressed[0], b.columns, offsets
-    )
+    offsets, max_cells, longest = products_before_rows(a, b)
     if not max_cells:
         return Block.empty(shape, a.dtype)
 
@@ -113,7 +117,7 @@ def _by_rows(a: Block, b: Block, semiring: Semiring) -> Block:
     what = f"A block of shape {shape} of a product"
     column_ids = None
     if must_count:
-        require(min_cells * entry_bytes, what, _REMEDY)
+        require(count_widest(*a.compressed[:2], b.compressed[0]) * entry_bytes, what, _REMEDY)
     has_table = table_pays(b.columns * a.dtype.itemsize // 2, min(max_cells, b.entries))
     if not has_table and (longest > _SHORT_ROW_IF_WIDE or must_count):
         a, used = compact_columns(a)
@@ -131,16 +135,64 @@ def _by_rows(a: Block, b: Block, semiring: Semiring) -> Block:
         indices, values = allocate_entries(room, index_dtype(b.columns), a.dtype, what)
     else:
         indices, values = np.empty(room, index_dtype(b.columns)), np.empty(room, a.dtype)
-    out = (indptr, indices, as_operand(values))
-    if semiring.ring or not multiplied_in_bundles(a, b, offsets, out):
-        short = _short_rows(b, offsets[-1]) if has_table else (_SHORT_ROW_IF_WIDE,) * 2
-        work = _workspace(b, semiring, accumulates=longest > min(short))
-        sides = (*kernel_operands(a), *kernel_operands(b))
-        multiply_compressed(*sides, offsets, short[0], short[1], *work, *out, semiring.ring)
+    short = _short_rows(b, offsets[-1]) if has_table else (_SHORT_ROW_IF_WIDE,) * 2
+    _multiply(a, b, offsets, short, longest > min(short), semiring, indptr, indices, values)
     indices, values = shrink(indices, indptr[-1]), shrink(values, indptr[-1])
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]
     return Block(shape, (0, 1), values, indptr, indices, a.row_ids)
+
+
+def products_before_rows(a: Block, b: Block) -> tuple[Array, int, int]:
+    """Before each row of a @ b and after the last; then as `count_products` returns."""
+    (indptr, indices, _), offsets = a.compressed, np.empty(a.stored_rows + 1, INT64)
+    b_indptr, offsets[0] = b.compressed[0], 0
+
+    def count(first: int, stop: int) -> tuple[int, int]:
+        work, out = np.empty(_COUNTED_AT_ONCE, INT64), offsets[first + 1 : stop + 1]
+        return count_products(indptr[first : stop + 1], indices, b_indptr, b.columns, work, out)
+
+    spans = row_spans(indptr, span_count(len(indices) + a.stored_rows))
+    cells, longest = zip(*map_spans(count, spans), strict=True)
+    for first, stop in spans[1:]:
+        offsets[first + 1 : stop + 1] += offsets[first]
+    return offsets, sum(cells), max(longest)
+
+
+def _multiply(
+    a: Block,
+    b: Block,
+    offsets: Array,
+    short: tuple[int, int],
+    accumulates: bool,
+    semiring: Semiring,
+    indptr: Array,
+    indices: Array,
+    values: Array,
+) -> None:
+    """Fills the last three with a @ b, in pieces of rows if there are idle threads."""
+    a_indptr, *sides = (*kernel_operands(a), *kernel_operands(b))
+    outs, products = (indices, as_operand(values)), int(offsets[-1])
+    bundles = None if semiring.ring else bundle_workspaces(a, b, offsets, (indptr, *outs))
+    workspaces = Workspaces(lambda: _workspace(b, semiring, accumulates))
+    spans = work_spans(offsets, piece_count((1 if bundles else 4) * products + 10 * a.entries))
+
+    def make(piece: int, arrays: Sequence[Array]) -> int:
+        first, stop = spans[piece]
+        rows = slice(first, stop + 1)
+        ends = np.empty(stop - first + 1, indptr.dtype) if piece else indptr[rows]
+        if not (bundles and multiplied_in_bundles(a_indptr[rows], sides, bundles, ends, arrays)):
+            with workspaces.borrowed() as work:
+                rest = (*short, *work, ends, *arrays, semiring.ring)
+                multiply_compressed(a_indptr[rows], *sides, offsets[rows], *rest)
+        if piece:
+            indptr[first + 1 : stop + 1] = ends[1:]
+        return int(ends[-1])
+
+    room = max(min(offsets[stop] - offsets[first], len(indices)) for first, stop in spans)
+    starts = append_pieces(make, len(spans), int(room) + GROUP, outs)
+    for (first, stop), start in zip(spans[1:], starts[1:], strict=False):
+        indptr[first + 1 : stop + 1] += start
 
 
 def _short_rows(b: Block, products: int) -> tuple[int, int]:

@@ -11,19 +11,16 @@ import numpy as np
 from dsparse_blocks.arrays.elementwise import masked
 from dsparse_blocks.arrays.reducers import wide_dtype
 from dsparse_blocks.core.block import Block, box_slices, boxes, slab_shape, whole_box
-from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, as_operand, is_finite
+from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, is_finite
 from dsparse_blocks.core.export import cast, dense_view, drop_fill_entries, write_dense
 from dsparse_blocks.core.fills import materialize_fill, subtract_fill
-from dsparse_blocks.core.formats import convert, reformat
+from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import locate, match, union
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.reorder import reorder, to_matrix
 from dsparse_blocks.core.rows import compress, drop_empty_rows, entry_rows, expand, take_rows
 from dsparse_blocks.core.sorting import sort_entries
-from dsparse_blocks.core.threads import even_spans, fine_span_count, map_spans
 from dsparse_blocks.kernels.base.lanes import width_for
-from dsparse_blocks.kernels.windows.gather import convolve_sites, convolve_taps
-from dsparse_blocks.kernels.windows.scatter import CACHED_SITES, scatter_sites
 from dsparse_blocks.products.matmul import multiply
 from dsparse_blocks.windows.channel_fill import (
     border_sites,
@@ -31,16 +28,12 @@ from dsparse_blocks.windows.channel_fill import (
     has_channel_fill,
     tap_sums,
 )
+from dsparse_blocks.windows.direct import MANY_CHANNELS, convolve_directly, has_long_lines
 from dsparse_blocks.windows.im2col import dense_patches, dense_patches_at, sparse_patches
 from dsparse_blocks.windows.map_filter import filter_map, is_map, map_costs
 from dsparse_blocks.windows.masks import at_sites, masked_sites
-from dsparse_blocks.windows.panels import Panels, sorting_room
 from dsparse_blocks.windows.sites import (
-    can_scatter,
-    neighbours,
-    reached_sites,
     read_sites,
-    scatter_targets,
 )
 from dsparse_blocks.windows.window import Window
 
@@ -54,15 +47,6 @@ GATHERED_SHARE = 0.1
 
 # If active sites have more cells per entry than this, a mask does not favour the direct method.
 MAX_EXPANDED = 64
-
-# Sorting pairs by tap pays where each pair has much to multiply, and each tap has many pairs.
-_MANY_CHANNELS, _FEW_TAPS = 8, 128
-
-# With few channels, the image is made dense once an output reads this many active sites on average:
-# finding them costs more than multiplying zeros. Counting only a few taps bounds the memory.
-_DENSE_FROM_READS, _MAX_COUNTED_TAPS = 1.2, 9
-
-_SPAN_OVERHEAD = 4  # a span of outputs runs this many times the Python of most passes' spans
 
 _WHAT = "A block of a convolution"
 
@@ -91,7 +75,7 @@ def method_costs(
     per_entry = 0.02 * filters * size if dense_filters else 4 * per_row
     per_cell = 0.006 * filters * size if dense_filters and dtype.kind in "fc" else 6 + per_entry
     writing = 0.25 * filters * size
-    per_byte = 0.004 if channels >= _MANY_CHANNELS * groups else 0.008
+    per_byte = 0.004 if channels >= MANY_CHANNELS * groups else 0.008
     patches = min(finding + 30 * pairs + 4 * entries * reads, 120 * entries * min(weights, reads))
     costs: dict[Method, float] = {
         "direct": finding
@@ -105,6 +89,9 @@ def method_costs(
         + 2e3 * taps
         + 0.1 * size * weights,
     }
+    if sites >= math.prod(shape[:-1]) and has_long_lines(shape[1:-1], window):
+        along_lines = cells * (taps * span * padded * 0.005 * size + writing) + 5e4
+        costs["direct"] = min(costs["direct"], along_lines + 4 * taps * span * padded)
     if is_map(channels, filters, window):
         costs["direct"] = min(map_costs(entries, cells, window, size)) + 1e5 + 4 * taps
     return costs
@@ -186,7 +173,7 @@ def _convolve_stored(
         return _add_bias(filter_map(x, dense_view(weight), window), fill)
     x = reorder(x, order)
     if method == "direct":
-        y, has_nan = _direct(x, dense_view(weight), fill, window, groups, targets)
+        y, has_nan = convolve_directly(x, dense_view(weight), fill, window, groups, targets)
         if not has_nan or are_finite():
             return y
     matrix = _filter_matrix(weight, groups)
@@ -238,57 +225,6 @@ def _add_fill_term(
         kept, positions = match(sites, y.stored_row_ids())
         values[positions] += y.values if kept is None else y.values[kept]
     return Block(y.shape, tuple(range(y.ndim)), values, row_ids=sites, fill=fill)
-
-
-def _direct(
-    x: Block, weight: Array, bias: Array | None, window: Window, groups: int, targets: Array | None
-) -> tuple[Block, bool]:
-    """The result, and whether it holds a NaN."""
-    x = convert(x, "rowsparse") if x.is_compressed else x
-    by_taps = weight.shape[-2] >= _MANY_CHANNELS and window.taps <= _FEW_TAPS
-    reads = x.stored_rows * min(window.taps, _MAX_COUNTED_TAPS)
-    if not by_taps and targets is None and reads >= _DENSE_FROM_READS * x.rows:
-        x = convert(x, "dense")
-    sites, sizes, filters = x.stored_row_ids(), x.shape[1:-1], weight.shape[-1]
-    shape = (x.shape[0], *window.outputs(sizes), filters)
-    scatters = targets is None and x.row_ids is not None and can_scatter(x.shape[0], sizes, window)
-    weight = weight.reshape(window.taps, -1, filters)
-    panels = Panels(weight.shape, x.dtype, groups, registers=2 if by_taps or scatters else 4)
-    shared = (as_operand(x.values), *panels.operands(weight, bias))
-    if scatters:
-        reached, firsts, places = scatter_targets(sites, sizes, window)
-        out = allocate((len(reached) + 1, filters), x.dtype, _WHAT)
-        buffer = np.empty((2, CACHED_SITES), INT64)
-        counts, out = [scatter_sites(firsts, places, *shared, buffer, as_operand(out))], out[:-1]
-    else:
-        if targets is not None:
-            reached = targets
-        elif x.row_ids is None:
-            reached = np.arange(math.prod(shape[:-1]))
-        else:
-            reached = reached_sites(sites, sizes, window)
-        out = allocate((len(reached), filters), x.dtype, _WHAT)
-
-        def gather(first: int, stop: int) -> list[tuple[int, bool]]:
-            span, work = as_operand(out)[first:stop], sorting_room(window.taps * by_taps)
-            return [
-                convolve_taps(indptr, taps, sources, *shared, *work, span[rows])
-                if by_taps
-                else convolve_sites(indptr, taps, sources, *shared, span[rows])
-                for rows, indptr, taps, sources in neighbours(
-                    sites, reached[first:stop], sizes, window
-                )
-            ]
-
-        nanoseconds = len(reached) * (4 * window.taps + weight.nbytes * 0.001)
-        spans = even_spans(len(reached), fine_span_count(nanoseconds / _SPAN_OVERHEAD))
-        counts = [count for span_counts in map_spans(gather, spans) for count in span_counts]
-    # The kernels count values that differ from the bias. Those are the entries if it is the fill.
-    is_counted = bias is None or (targets is None and is_finite(bias))
-    entries = sum(count for count, _ in counts) if is_counted else None
-    fill = bias if targets is None else None
-    y = Block(shape, tuple(range(x.ndim)), out, row_ids=reached, fill=fill, entries=entries)
-    return y, any(has_nan for _, has_nan in counts)
 
 
 def _filter_matrix(weight: Block, groups: int) -> Block:

@@ -10,18 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT, Array, Shape, index_dtype
-from dsparse_blocks.core.ids import ravel, union, unravel
-from dsparse_blocks.core.memory import allocate, shrink
+from dsparse_blocks.core.dtypes import INT64, Array, Shape
+from dsparse_blocks.core.ids import union, unravel
+from dsparse_blocks.core.memory import shrink
 from dsparse_blocks.kernels.windows.gather import find_neighbours, shift_sites
-from dsparse_blocks.kernels.windows.scatter import merge_runs, reframe
 from dsparse_blocks.windows.window import Window
 
 # Pairs are found and used in batches that stay in the second-level cache.
 _BATCH_PAIRS = 1 << 15
-
-_MAX_STREAMS = 9  # the most shifted copies of the sites that `merge_runs` merges quickly
-_WHAT = "The sites of a convolution"
 
 
 class Pairs(NamedTuple):
@@ -89,7 +85,7 @@ def _union_of(stream: Callable[[int], Array], taps: range) -> Array:
     return union([_union_of(stream, taps[:middle]), _union_of(stream, taps[middle:])])
 
 
-def _run_length(window: Window) -> int:
+def run_length(window: Window) -> int:
     """How many consecutive taps read neighbouring sites."""
     return window.kernel[-1] if window.dilation[-1] == 1 else 1
 
@@ -97,7 +93,7 @@ def _run_length(window: Window) -> int:
 def neighbours(sites: Array, targets: Array, sizes: Shape, window: Window) -> Iterator[Pairs]:
     """The pairs of all `targets`, in batches. Each batch overwrites the one before."""
     geometry = np.array([sizes, window.outputs(sizes), window.stride], INT64)
-    run = _run_length(window)
+    run = run_length(window)
     firsts = np.stack(unravel(np.arange(0, window.taps, run), window.kernel), axis=1)
     offsets = firsts * np.array(window.dilation) - [low for low, _ in window.padding]
     cursors, lines = np.zeros((2, len(offsets)), INT64)
@@ -111,32 +107,3 @@ def neighbours(sites: Array, targets: Array, sizes: Shape, window: Window) -> It
         pairs = indptr[rows]
         yield Pairs(slice(done, done + rows), indptr[: rows + 1], taps[:pairs], sources[:pairs])
         done += rows
-
-
-def can_scatter(images: int, sizes: Shape, window: Window) -> bool:
-    """Whether `scatter_targets` applies, and its merge has few enough streams to be quick."""
-    padded = math.prod(size + sum(pads) for size, pads in zip(sizes, window.padding, strict=True))
-    is_plain = max(window.stride) == 1 and images * padded <= MAX_EXTENT // 2
-    return is_plain and window.taps // _run_length(window) <= _MAX_STREAMS
-
-
-def scatter_targets(sites: Array, sizes: Shape, window: Window) -> tuple[Array, Array, Array]:
-    """The output sites, and the `firsts` and `places` with which `scatter_sites` reaches them."""
-    run, outputs = _run_length(window), window.outputs(sizes)
-    padded = tuple(size + sum(pads) for size, pads in zip(sizes, window.padding, strict=True))
-    lows, max_ids = [low for low, _ in window.padding], len(sites) * window.taps
-    taps = unravel(np.arange(0, window.taps, run), window.kernel)
-    reach = [tap.astype(INT64) * step for tap, step in zip(taps, window.dilation, strict=True)]
-    offsets = ravel(reach, padded, len(reach[0])).astype(INT64) + (run - 1)
-
-    index = index_dtype(max_ids)
-    moved = np.empty(len(sites) + 1, INT64)
-    firsts = allocate((len(offsets), len(sites)), index, _WHAT)
-    reframe(sites, np.array([sizes, padded, lows], INT64), moved, firsts[0])
-    heads, cursors = np.empty((2, len(offsets)), INT64)
-    ids = allocate(max_ids + 1, INT64, _WHAT)
-    count = merge_runs(moved[:-1], offsets, run, heads, cursors, ids, firsts)
-    places = np.empty(count, index)
-    # In place: no id is written before it has been read.
-    kept = reframe(ids[:count], np.array([padded, outputs, [0] * len(sizes)], INT64), ids, places)
-    return shrink(ids, kept), firsts, places

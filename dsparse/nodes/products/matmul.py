@@ -16,6 +16,7 @@ from dsparse.nodes.products.fetch import FETCH, Fetch, may_fetch
 from dsparse.nodes.products.job import ProductJob, are_transposes, has_other_fill
 from dsparse.nodes.products.pruning import NOTHING, best_of_rows
 from dsparse.nodes.products.tasks import multiply_tiles, product_parts
+from dsparse.nodes.products.whole import product_shares_itself
 from dsparse.plan.choose import all_zeros, choose_cuts
 from dsparse.plan.costs import Split
 from dsparse.plan.probe import can_probe, min_entries
@@ -87,6 +88,12 @@ class Matmul(Node):
         if not is_plain or self.pruning == NOTHING:
             return math.inf
         return block_seconds(blocks[0], blocks[1], self.dtype, self.semiring)
+
+    def shares_itself(self, *blocks: Block) -> bool:
+        if self.split != "auto" or self.pruning or self.is_complement:
+            return False
+        a, b, mask = blocks[0], blocks[1], blocks[2] if blocks[2:] else None
+        return product_shares_itself(a, b, mask, self.dtype, self.semiring)
 
     def run(self, *blocks: Block) -> Block:
         a, b, mask = blocks[0], blocks[1], blocks[2] if blocks[2:] else None

@@ -31,6 +31,7 @@ from dsparse_blocks.core.block import Block, box_shape
 from dsparse_blocks.core.dtypes import INT64, Array, Shape, is_finite
 from dsparse_blocks.core.export import cast
 from dsparse_blocks.core.formats import DENSE_FROM
+from dsparse_blocks.core.memory import fits_on_every_core
 from dsparse_blocks.windows.conv import GATHERED_SHARE, MAX_EXPANDED, Method, convolve, method_costs
 from dsparse_blocks.windows.map_filter import is_map
 from dsparse_blocks.windows.window import Window
@@ -110,6 +111,17 @@ class Conv(Node):
             return seconds
         is_shared = is_by_site and mask.entries <= sites * self.window.taps
         return 0 if is_shared and seconds < _SELF_SHARED_SECONDS else seconds
+
+    def shares_itself(self, *blocks: Block) -> bool:
+        x, weight = blocks[:2]
+        is_plain = not self.is_masked and x.order[-1] == x.ndim - 1 and not x.is_compressed
+        if not is_plain or self.seconds(*blocks) == math.inf or self._is_map:
+            return False
+        counts = (x.stored_rows, x.entries, self.shape[-1], weight.entries)
+        costs = method_costs(x.shape, *counts, self.window, self.groups, self.dtype)
+        reached = min(x.stored_rows * self.window.taps, math.prod(self.shape[:-1]))
+        nbytes = reached * (self.shape[-1] * self.dtype.itemsize + 4 * INT64.itemsize)
+        return costs["direct"] == min(costs.values()) and fits_on_every_core(nbytes)
 
     def run(self, *blocks: Block) -> Block:
         x, weight, *bias = (cast(x, self.dtype) for x in blocks[: len(blocks) - self.is_masked])

@@ -49,8 +49,6 @@ def multiply_bundles(
     b_indptr: Array,
     b_indices: Array,
     b_values: Array,
-    top: int,
-    bottom: int,
     work_cursors: Array,
     work_factors: Array,
     work_sums: Array,
@@ -60,7 +58,7 @@ def multiply_bundles(
     out_indices: Array,
     out_values: Array,
 ) -> tuple[int, int, int, int, bool]:
-    """C[i, j] = sum over k of A[i, k] * B[k, j], for top <= i < bottom, from out_indptr[top] on.
+    """C[i, j] = sum over k of A[i, k] * B[k, j]
 
     Rows of C come out sorted and without zeros; its entries need one spare slot. `work_cursors` is
     (2, BUNDLE) and `work_factors` is (BUNDLE,). Each column of B has BUNDLE zeros in `work_sums`, a
@@ -70,8 +68,9 @@ def multiply_bundles(
     and whether C has a NaN. A NaN may be spurious, as absent entries of A are multiplied as zeros.
     """
     zero, zeros = zero_of(a_values), no_lanes(a_values, _WIDTH)
-    count, visits, products, cells, nodes, nans = out_indptr[top] + 0, 0, 0, 0, 0, 0
-    for first_row in range(top, bottom, BUNDLE):
+    count, visits, products, cells, nodes, nans = 0, 0, 0, 0, 0, 0
+    bottom, out_indptr[0] = len(a_indptr) - 1, 0
+    for first_row in range(0, bottom, BUNDLE):
         low, high, n = _NO_COLUMN, -1, 0
         k = _start(a_indptr, a_indices, first_row, work_cursors)
         while k != _NO_COLUMN:

@@ -48,30 +48,42 @@ _COLLIDING = 1.5
 
 @kernel
 def count_products(
-    a_indptr: Array, a_indices: Array, b_indptr: Array, columns: int, out_offsets: Array
-) -> tuple[int, int, int]:
-    """out_offsets[i + 1] - out_offsets[i] = sum of len(B[k]) over the entries (i, k) of A.
+    a_indptr: Array, a_indices: Array, b_indptr: Array, columns: int, work: Array, out: Array
+) -> tuple[int, int]:
+    """out[i] = sum of len(B[k]) over the entries (h, k) of A, for all rows h up to i.
 
-    Returns lower and upper bounds on the cells of A @ B that get a product, and the largest number
-    of products in one row.
+    Returns an upper bound on the cells of A @ B that get a product, and the most products in a row.
+    Running totals pass through `work`, so that no loop ends with a row, which is hard to predict.
     """
-    min_cells = max_cells = max_products = total = 0
-    out_offsets[0] = 0
+    max_cells = max_products = total = before = i = 0
+    first, last = a_indptr[0] + 0, a_indptr[len(out)] + 0
+    while i < len(out):
+        stop = min(first + len(work) - 1, last)
+        work[0] = total
+        for p in range(at(first), at(stop)):
+            k = at(a_indices[p])
+            total += b_indptr[k + at(1)] - b_indptr[k]
+            work[p - at(first) + at(1)] = total
+        while i < len(out) and a_indptr[at(i + 1)] <= stop:
+            out[at(i)] = after = work[at(a_indptr[at(i + 1)] - first)]
+            max_cells += min(after - before, columns)
+            max_products = max(max_products, after - before)
+            before, i = after, i + 1
+        first = stop
+    return max_cells, max_products
+
+
+@kernel
+def count_widest(a_indptr: Array, a_indices: Array, b_indptr: Array) -> int:
+    """The sum over i of the longest B[k] with an entry (i, k) in A: the fewest cells of A @ B."""
+    cells = 0
     for i in range(len(a_indptr) - 1):
-        products = widest = 0
+        widest = 0
         for p in range(at(a_indptr[i]), at(a_indptr[i + 1])):
             k = at(a_indices[p])
-            length = b_indptr[k + at(1)] - b_indptr[k]
-            if length < 0:  # never true, but an early exit stops LLVM emitting slow gathers
-                break
-            products += length
-            widest = max(widest, length)
-        min_cells += widest
-        max_cells += min(products, columns)
-        max_products = max(max_products, products)
-        total += products
-        out_offsets[i + 1] = total
-    return min_cells, max_cells, max_products
+            widest = max(widest, b_indptr[k + at(1)] - b_indptr[k])
+        cells += widest
+    return cells
 
 
 @kernel
@@ -190,7 +202,7 @@ def _accumulate_row(
     for p in range(start, stop):
         k = at(a_indices[at(p)])
         first, end = at(b_indptr[k]), at(b_indptr[k + at(1)])
-        if first > end:  # never true, as in `count_products`
+        if first > end:  # never true, but an early exit stops LLVM emitting slow gathers
             break
         if first < end:
             low, high = min(low, b_indices[first]), max(high, b_indices[end - at(1)])
@@ -255,7 +267,7 @@ def multiply_compressed(
     out_values: Array,
     ring: Ring,
 ) -> None:
-    """C[i, j] = sum over k of A[i, k] * B[k, j], given `offsets` from `count_products`.
+    """C[i, j] = sum over k of A[i, k] * B[k, j], with offsets[i] products before row i.
 
     Rows of C come out sorted and without zeros; its entries need GROUP spare slots. A row of up to
     `short` products (`short_if_colliding` if the last rows' products collided) is ranked in the 4
