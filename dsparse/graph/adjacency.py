@@ -1,6 +1,8 @@
 """A user's matrix as a graph: its checks, its edges, and its rows if they are in this process."""
 
+import math
 import warnings
+from collections.abc import Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,9 @@ import numpy as np
 from dsparse.api.arrays.elementwise import where
 from dsparse.api.sources.asarray import asarray
 from dsparse.api.tensor import Tensor
+from dsparse.common.blame import blaming
 from dsparse.common.callers import outside_level
-from dsparse.common.fill_values import FillValue, as_fill_value
+from dsparse.common.fill_values import FillValue, as_fill, as_fill_value, dtype_with_fill
 from dsparse.engine.keeping import kept_for_passes
 from dsparse.engine.planning import plan_node
 from dsparse.interop.convert import lists_entries
@@ -26,6 +29,11 @@ from dsparse_blocks.core.memory import fits, require
 from dsparse_blocks.core.rows import compress
 
 _BYTES_A_NODE = 64  # about what an algorithm holds in this process
+_FEWER_IDS = (
+    "To drop unused ids, take `_, ids = ds.compact(a != no_edge, axis=(0, 1))` and pass "
+    "`a[ids][:, ids]`."
+)
+_FEW_LISTED = 0.05  # below this share of the cells, a tensor's zeros are its background
 
 
 def kept(tensor: Tensor) -> Tensor:
@@ -39,21 +47,23 @@ class Adjacency:
     def __init__(self, a: Any, no_edge: FillValue, call: str) -> None:
         self.no_edge = _as_no_edge(no_edge)
         is_listed = lists_entries(a._meta if is_dask_array(a) else a)
-        matrix = asarray(a, fill_value=self.no_edge if is_listed else 0, copy=False)
+        with blaming(f"{call}(a, no_edge={no_edge})"):
+            matrix = asarray(a, fill_value=self.no_edge if is_listed else 0, copy=False)
+            as_fill(self.no_edge, dtype_with_fill(matrix.dtype, None, self.no_edge), ())
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"{call} needs a square matrix, but a has shape {matrix.shape}")
         if matrix.dtype.kind == "c":
             raise TypeError(f"{call} needs real weights, not {matrix.dtype}")
         self.nodes: int = matrix.shape[0]
         what = f"Holding values for each of {self.nodes:,} nodes"
-        require(_BYTES_A_NODE * self.nodes, what, "compact(a, axis=(0, 1)) drops unused ids.")
+        require(_BYTES_A_NODE * self.nodes, what, _FEWER_IDS)
         self.block = self._block_here(matrix)
         if self.block is None:
             matrix = kept(matrix)
             self.block = self._block_here(matrix)
         self.matrix = matrix
         if self.block is None:
-            self._warn_of_background()
+            self._warn_of_background(isinstance(a, Tensor))
         self.least_weight = self._least_weight()
         if np.isnan(self.least_weight):
             raise ValueError(
@@ -85,7 +95,7 @@ class Adjacency:
     @property
     def is_edge(self) -> Tensor:
         matrix = self.matrix
-        return matrix == matrix if np.isnan(self.no_edge) else matrix != self.no_edge
+        return matrix == matrix if math.isnan(self.no_edge) else matrix != self.no_edge
 
     def weights(self, absent: float) -> Tensor:
         """In float64, with `absent` where there is no edge."""
@@ -94,20 +104,24 @@ class Adjacency:
 
     def as_nodes(self, ids: Any, name: str) -> Array:
         """One node or a list of them, as sorted distinct ids."""
-        array = np.atleast_1d(list(ids) if isinstance(ids, set | frozenset) else ids)
+        is_unindexed = isinstance(ids, Set | Iterator)
+        array = np.atleast_1d(np.asarray(list(ids) if is_unindexed else ids))
         if array.ndim > 1:
             raise ValueError(
                 f"{name} must be a node or a list of nodes, not of shape {array.shape}"
             )
         return np.unique(check_range(array, self.nodes, name)).astype(INT64)
 
-    def _warn_of_background(self) -> None:
-        """A tensor made with `fill_value=np.inf` is easily passed without its `no_edge`."""
-        background = plan_node(self.matrix._node).statistics.nonfinite_fill
-        if np.isinf(background) and background != self.no_edge:
+    def _warn_of_background(self, is_tensor: bool) -> None:
+        """A tensor's `fill_value` and its `no_edge` are easily given one without the other."""
+        grid = plan_node(self.matrix._node)
+        background = grid.statistics.nonfinite_fill
+        is_mostly_zero = not grid.statistics.has_fill and grid.entries < _FEW_LISTED * self.nodes**2
+        if background != self.no_edge and (np.isinf(background) or (is_tensor and is_mostly_zero)):
+            other = "" if background else f", or make the tensor with fill_value={self.no_edge}"
             message = (
                 f"The unlisted cells of a hold {background}, and count as edges because no_edge is "
-                f"{self.no_edge}. If they are not edges, pass no_edge={background}."
+                f"{self.no_edge}. If they are not edges, pass no_edge={background}{other}."
             )
             warnings.warn(message, stacklevel=outside_level())
 

@@ -160,6 +160,24 @@ def test_a_long_path_past_cycles_of_length_zero_is_no_negative_cycle():
     assert_array_equal(ds.graph.shortest_paths(a, 0), -np.arange(70.0))
 
 
+@pytest.mark.parametrize("n", [3, 100])
+def test_rounding_makes_no_negative_cycle(n):
+    there_and_back = [[0, 1, 2], [1, 2, 1]]
+    a = ds.from_coo(there_and_back, [0.1, 0.7, -0.7], (n, n))
+    assert_allclose(ds.graph.shortest_paths(a, 0)[:3], [0, 0.1, 0.8], rtol=1e-14)
+    with pytest.raises(ValueError, match="negative cycle"):
+        ds.graph.shortest_paths(ds.from_coo(there_and_back, [0.1, 0.7, -0.7 - 1e-14], (n, n)), 0)
+
+
+def test_differences_of_heights_add_up_to_the_climb():
+    rng = np.random.default_rng(0)
+    heights, nodes = rng.normal(size=60) * 100, np.arange(59)
+    rises = np.diff(heights)
+    coords = [[*nodes, *nodes + 1], [*nodes + 1, *nodes]]
+    a = ds.from_coo(coords, [*rises, *-rises], (60, 60))
+    assert_allclose(ds.graph.shortest_paths(a, 30), heights - heights[30], rtol=0, atol=1e-11)
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_bad_graphs(way, name):
     call, rest = getattr(ds.graph, name), CALLS[name]
@@ -174,6 +192,32 @@ def test_bad_graphs(way, name):
         call([[1]], *rest, no_edge="inf")
     with pytest.raises(ds.TooLargeError, match="compact"):
         call(ds.zeros((2**40, 2**40)), *rest)
+
+
+@pytest.mark.parametrize("call", [ds.graph.bfs_levels, ds.graph.shortest_paths])
+def test_any_collection_of_sources(call):
+    for source in {2, 0}, {0: 1, 2: 1}.keys(), iter([0, 2]), range(0, 3, 2), ds.asarray([2, 0]):
+        assert call(ds.eye(4, k=1), source).tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array, ds.asarray])
+@pytest.mark.parametrize(("dtype", "no_edge"), [("u1", -1), ("i1", 1000), ("f4", 1e300)])
+def test_a_no_edge_that_no_cell_can_hold(form, dtype, no_edge):
+    with pytest.raises(ValueError, match=r"no_edge=.*does not fit"):
+        ds.graph.bfs_levels(form(np.eye(2, dtype=dtype)), 0, no_edge=no_edge)
+
+
+def test_a_no_edge_beyond_int64(way):
+    assert ds.graph.bfs_levels(sp.eye_array(3, k=1), 1, no_edge=10**30).tolist() == [-1, 0, 1]
+
+
+def test_the_remedy_for_too_many_ids_works_with_any_no_edge():
+    no_edge = INF
+    a = ds.from_coo([[5, 10**11], [10**11, 7]], [0.0, 2.0], (10**12,) * 2, fill_value=no_edge)
+    with pytest.raises(ds.TooLargeError, match=r"compact\(a != no_edge"):
+        ds.graph.shortest_paths(a, 5, no_edge=no_edge)
+    _, ids = ds.compact(a != no_edge, axis=(0, 1))
+    assert ds.graph.shortest_paths(a[ids][:, ids], 0, no_edge=no_edge).tolist() == [0, 2, 0]
 
 
 @pytest.mark.parametrize("call", [ds.graph.bfs_levels, ds.graph.shortest_paths])
@@ -214,3 +258,8 @@ def test_an_infinite_background_without_its_no_edge_warns():
     a = ds.from_coo([[0], [1]], [2.0], (50, 50), fill_value=INF)
     with pytest.warns(UserWarning, match="no_edge=inf"):
         assert ds.graph.bfs_levels(a, 0).tolist() == [0] + [1] * 49
+
+
+def test_a_no_edge_without_its_background_warns():
+    with pytest.warns(UserWarning, match="no_edge=0, or make the tensor with fill_value=inf"):
+        assert ds.graph.bfs_levels(ds.eye(50, k=1), 0, no_edge=INF).tolist() == [0] + [1] * 49
