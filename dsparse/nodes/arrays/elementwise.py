@@ -237,6 +237,8 @@ class Elementwise(Node):
     def _entries(self, operands: Sequence[Grid | Part], shape: Shape) -> float:
         """An estimate of the result's entries. One broadcast vector is assumed to become fill."""
         cells = math.prod(shape)
+        if cells > 1 and not any(long_axes(operand.shape) for operand in operands):
+            return 0  # one value, which is the fill
         densities = [operand.entries / math.prod(operand.shape) for operand in operands]
         if gating := [densities[n] for n in self.chain.likely_gates if n < len(operands)]:
             is_spanned = any(operand.shape == shape for operand in operands)

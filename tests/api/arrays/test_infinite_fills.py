@@ -26,6 +26,7 @@ OPERATIONS = {
     "columns": lambda a: a[:, ORDER],
     "cells": lambda a: a[ORDER, ORDER[::-1]],
     "concatenate": lambda a: np.concatenate([a[:7], a.T]),
+    "pad": lambda a: np.pad(a, (2, 3), constant_values=INF),
     "stack": lambda a: np.stack([a, a.T], axis=-1),
     "reshape": lambda a: a.T.reshape(a.shape[0], -1, 4),
     "flatten": lambda a: a.reshape(-1),
