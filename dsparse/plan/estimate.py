@@ -99,7 +99,8 @@ def _from_counts(
         partners = (survey.low_discrepancy(len(k), 2) * len(b.sample.weights)).astype(INT64)
     else:
         lengths, partners = _rows_around(k, b.sample.points[b_axes.index(inner)], b.sample.weights)
-    lengths = np.maximum(lengths / shared, b.row_length)
+    is_vector = math.prod(b.shape) == shape[inner]  # so most entries of A may meet nothing
+    lengths = np.maximum(lengths / shared, 0 if is_vector else b.row_length)
 
     points = np.zeros((len(shape), len(k)), INT64)
     for axes, side_points in ((b_axes, b.sample.points[:, partners]), (a_axes, a.sample.points)):

@@ -50,9 +50,7 @@ class Semiring(NamedTuple):
         """Whether the unstored cells hold the zero, as it is in the block's own dtype."""
         if self.zero is None and block.fill is None:
             return True
-        zero = (
-            self.fill(0) if self._keeps_numbers(block.dtype) else _zero_of(self.name, block.dtype)
-        )
+        zero = self.fill(0) if self.keeps_numbers(block.dtype) else _zero_of(self.name, block.dtype)
         return not differs(fill_array(block), zero).any()
 
     def with_fill(self, stored: Block) -> Block:
@@ -79,13 +77,13 @@ class Semiring(NamedTuple):
             block, fill, f"Storing every cell of a {block.shape} block", self.remedy
         )
 
-    def _keeps_numbers(self, dtype: DType) -> bool:
+    def keeps_numbers(self, dtype: DType) -> bool:
         """Whether values of `dtype` are cast as plain numbers, since none stands for infinity."""
         return dtype.kind == "b" or self.name.endswith("times") or not _zero_of(self.name, dtype)
 
     def _cast(self, block: Block, dtype: DType) -> Block:
         """A cell with no entry stays one, though its number may change with the dtype."""
-        if block.dtype == dtype or self._keeps_numbers(block.dtype):
+        if block.dtype == dtype or self.keeps_numbers(block.dtype):
             return cast(block, dtype)
         zero = _zero_of(self.name, block.dtype)
 

@@ -12,7 +12,7 @@ from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, broadcasts_to, integer, one_of
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.elementwise import Elementwise, cast
-from dsparse.nodes.arrays.reshape import reshaped, with_rank
+from dsparse.nodes.arrays.reshape import Reshape, reshaped, with_rank
 from dsparse.nodes.arrays.transpose import transposed
 from dsparse.nodes.products.matmul import SPLITS, Matmul, result_shape
 from dsparse.nodes.products.pruning import Prune, parse_pruning
@@ -94,6 +94,8 @@ def as_mask(mask: Any, shape: Shape) -> Node:
 def _mask_source(mask: Node) -> tuple[Node, bool]:
     """The tensor whose non-zeros a mask marks, and whether it marks its zeros instead."""
     is_complement = False
+    while type(mask) is Reshape and not mask.is_shown:  # the caller gives it its shape again
+        mask = mask.inputs[0]
     while type(mask) is Elementwise and [x.shape for x in mask.inputs] == [mask.shape]:
         formula = mask.chain.steps[0].formula
         is_test = mask.op in ("equal", "not_equal") and any(x == 0 for x in formula.template)
@@ -106,6 +108,14 @@ def _mask_source(mask: Node) -> tuple[Node, bool]:
             break
         mask, is_complement = mask.inputs[0], is_complement != (is_not or mask.op == "equal")
     return mask, is_complement
+
+
+def _masked_side(side: Node, mask: Node, dtype: DType, semiring: Semiring) -> Node:
+    """Outside the mask, it holds what the product's cast to `dtype` makes the semiring's zero."""
+    if semiring.zero is not None and semiring.keeps_numbers(side.dtype):
+        side = cast(side, dtype)
+    zero = semiring_of(semiring.name, side.dtype).zero or 0
+    return where(Tensor(mask), Tensor(side), side.dtype.type(zero))._node
 
 
 def _filtered_product(
@@ -132,10 +142,10 @@ def _filtered_product(
             mask, is_complement = _mask_source(mask)
         mask = reshaped(mask, tuple(sizes))
         # A mask of whole rows or columns can be applied to an operand instead.
-        if sizes[-1] == 1 < full[-1] and (a.dtype == dtype or not semiring.ring):
-            a, mask = where(Tensor(mask), Tensor(a), a.dtype.type(semiring.zero or 0))._node, None
-        elif sizes[-2] == 1 < full[-2] and (b.dtype == dtype or not semiring.ring):
-            b, mask = where(Tensor(mask), Tensor(b), b.dtype.type(semiring.zero or 0))._node, None
+        if sizes[-1] == 1 < full[-1]:
+            a, mask = _masked_side(a, mask, dtype, semiring), None
+        elif sizes[-2] == 1 < full[-2]:
+            b, mask = _masked_side(b, mask, dtype, semiring), None
         elif mask.shape != full:
             mask = broadcast_to(Tensor(mask), full)._node
     # If `b` is a vector, pruning runs across rows. The unpruned product is no larger than `a`.

@@ -63,6 +63,9 @@ def has_other_fill(grid: Grid, semiring: Semiring) -> bool:
         return False
     if (block := grid.largest.example) is not None:
         return block.format != "dense" and not semiring.is_fill_of(block)
+    summary = grid.largest.summary
+    if summary and summary.format != "dense" and grid.dtype.kind == "f" and semiring.zero:
+        return bool(np.sign(summary.nonfinite_fill) != np.sign(semiring.zero))
     if fill := grid.statistics.nonfinite_fill:
         return semiring.zero is None or np.sign(fill) != np.sign(semiring.zero)
     return grid.statistics.has_fill == (semiring.zero is None)
@@ -158,14 +161,25 @@ class ProductJob:
             "inner": Split((inner, rows) if self.pruning else (inner,), (inner,)),
             "grid": Split((rows, columns, inner), (rows, columns)),
         }
+        for side, matrix in enumerate(self.sides):
+            if is_auto and self._is_frontier(1 - side) and matrix.joined.cells > 1:
+                # The matrix's own cuts. Others may copy blocks, of which few lines are read.
+                spans = zip(self.axes[side], matrix.joined.cuts, strict=True)
+                groups = tuple((x,) for x, cuts in spans if x is not None and len(cuts) > 2)
+                splits["grid"] = Split(groups, ())
         first = "columns" if flipped else "rows"
         return {first: splits[first]} | splits, {}
+
+    def _is_frontier(self, side: int) -> bool:
+        """Whether it is a sparse vector, opposite a sparse matrix."""
+        is_vector = math.prod(self.sides[side].shape) == self.sizes[-1]
+        return is_vector and len(self.sides[1 - side].shape) == 2 and not any(self.is_dense)
 
     def is_flipped(self, row_pieces: int, column_pieces: int) -> bool:
         """Whether kernels compute (B.T @ A.T).T, going through B entry by entry instead of A."""
         (a, b), (a_dense, b_dense) = self.sides, self.is_dense
         if self.is_filtered:
-            return False
+            return self.pruning is None and self._is_frontier(1) and self.by_columns[0]
         if a_dense or b_dense:
             return a_dense and not b_dense
         flipped = goes_by_columns(self.by_columns[0], a.entries, self.by_columns[1], b.entries)

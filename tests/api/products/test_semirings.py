@@ -175,6 +175,35 @@ def test_other_cells_that_are_not_the_zero_are_explained_and_refused():
     assert "fill_value" not in str(ds.matmul(b, b, semiring="min_plus").explain())
 
 
+@pytest.mark.parametrize("fill", [999, np.nan, -INF, INF])
+def test_the_fill_of_a_store_is_explained_unless_it_is_the_zero(tmp_path, fill):
+    edges(np.random.default_rng(2), 100, 2, fill).write(path := tmp_path / "a.dsparse")
+    plan = ds.matmul(ds.read(path), ds.read(path), semiring="min_plus").explain()
+    assert ("fill_value=inf" in str(plan)) == (fill != INF)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float32"])
+def test_a_mask_of_lines_costs_the_entries_of_a_side_that_is_cast(dtype):
+    def product(n, is_left):
+        zero, coords = zero_of("min_plus", np.dtype(dtype)), [[0, 1, 2], [1, 2, 0]]
+        wide = ds.from_coo(coords, [0.0, 2.0, 3.0], (n, n), fill_value=INF)
+        narrow = ds.from_coo(coords, np.array([0, 1, 0], dtype), (n, n), fill_value=zero)
+        kept = ~ds.from_coo([[1]], [True], (n,))
+        sides, mask = ((narrow, wide), kept[:, None]) if is_left else ((wide, narrow), kept)
+        x, y = (side[:4, :4].to_numpy() for side in sides)
+        x, y = (np.where(z == 127, INF, z).astype(float) for z in (x, y))
+        expected = np.where(mask[:4].to_numpy(), reference(x, y, "min_plus"), INF)
+        return ds.matmul(*sides, mask=mask, semiring="min_plus"), expected
+
+    for is_left in True, False:
+        assert_tensor(*product(4, is_left))
+        if dtype != "bool":  # whose True is the number 1, and so no infinity
+            huge, expected = product(10**7, is_left)
+            result, peak = peak_of(huge.compute)
+            assert_same(result[:4, :4], expected)
+            assert peak < 10**6
+
+
 def test_max_times_can_be_pruned():
     a = np.random.default_rng(3).permutation(36).reshape(6, 6) * 1.0
     product = reference(a, a, "max_times")
@@ -210,10 +239,10 @@ def test_a_mask_from_outside_never_turns_the_zero_into_0():
 
 
 @pytest.mark.parametrize("semiring", ["plus_times", "min_plus"])
-@pytest.mark.parametrize("blocks", [1, 4])
+@pytest.mark.parametrize("blocks", [(1, 1), (4, 1), (1, 4), (3, 4)])
 def test_a_sparse_vector_costs_the_rows_that_it_touches(semiring, blocks):
     n, fill = 1_000_000, INF if semiring == "min_plus" else 0
-    a = edges(np.random.default_rng(5), n, 2, fill).rechunk((n // blocks, -1)).compute()
+    a = edges(np.random.default_rng(5), n, 2, fill).rechunk(tuple(n // x for x in blocks)).compute()
     rows = [7, n // 2, n - 1]
     frontier = ds.from_coo([rows], [1.0, 2.0, 3.0], (n,), fill_value=fill).compute()
     touched = a[rows].to_numpy()
@@ -224,10 +253,9 @@ def test_a_sparse_vector_costs_the_rows_that_it_touches(semiring, blocks):
     is_visited = np.arange(n) % 2 == 0
     visited = ds.asarray(is_visited)
     for negate in (lambda x: x), np.logical_not, (lambda x: x == 0):
-
-        def step(negate=negate):
-            return ds.matmul(frontier, a, mask=negate(visited), semiring=semiring).compute()
-
-        result, peak = peak_of(step)
-        assert_same(result, np.where(negate(is_visited), product, fill))
-        assert peak < n / 4
+        for sides in (frontier, a), (a.T, frontier), (frontier[None], a):
+            result, peak = peak_of(
+                ds.matmul(*sides, mask=negate(visited), semiring=semiring).compute
+            )
+            assert_same(result.ravel(), np.where(negate(is_visited), product, fill))
+            assert peak < n / 4
