@@ -1,6 +1,5 @@
 """PageRank by the power method: each step multiplies the ranks by the weights."""
 
-from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
@@ -45,6 +44,9 @@ def pagerank(
             f"pagerank takes weights as chances, but one {cause}. Pass `a != 0` to ignore the "
             "weights, or no_edge= if that value means no edge."
         )
+    if totals.min(initial=1, where=totals > 0) < np.finfo(float).tiny:  # whose inverse overflows
+        weights = kept(weights / np.where(totals > 0, totals, 1)[:, None])
+        totals = np.sign(totals)
     shares = np.divide(damping, totals, out=np.zeros_like(totals), where=totals > 0)
     ranks = jumps
     for _ in range(steps):
@@ -70,15 +72,19 @@ def _number(value: Any, name: str, most: float) -> float:
 def _jump_chances(graph: Adjacency, personalization: Any) -> Array:
     if personalization is None:
         return np.full(graph.nodes, 1 / max(graph.nodes, 1))
-    if isinstance(personalization, Mapping):
-        nodes, weights = graph.as_nodes(list(personalization), "personalization"), personalization
-        personalization = np.zeros(graph.nodes)
-        personalization[nodes] = [weights[node] for node in nodes.tolist()]
-    chances = as_numbers(personalization, "personalization").astype(float, casting="same_kind")
+    is_by_node = hasattr(personalization, "items")  # as a dict or a pandas Series is
+    by_node = dict(personalization.items()) if is_by_node else {}
+    nodes = graph.as_nodes(list(by_node), "personalization")
+    weights = [by_node[node] for node in nodes.tolist()] if is_by_node else personalization
+    chances = as_numbers(weights, "personalization")
+    if chances.dtype.kind == "c":
+        raise TypeError(f"personalization must be real, not {chances.dtype}")
+    chances = np.bincount(nodes, chances, graph.nodes) if is_by_node else chances.astype(float)
     if chances.shape != (graph.nodes,):
         raise ValueError(
             f"personalization has shape {chances.shape}, but the graph has {graph.nodes} nodes"
         )
-    if graph.nodes and not (chances.min() >= 0 and 0 < chances.sum() < np.inf):
+    if graph.nodes and not (chances.min() >= 0 and 0 < chances.max() < np.inf):
         raise ValueError("personalization must be finite, never negative, and not all zero")
+    chances = chances / chances.max(initial=0)  # so that their sum is finite
     return np.asarray(chances / chances.sum())

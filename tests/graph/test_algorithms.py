@@ -4,6 +4,7 @@ import dask
 import dask.array as da
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -263,3 +264,13 @@ def test_an_infinite_background_without_its_no_edge_warns():
 def test_a_no_edge_without_its_background_warns():
     with pytest.warns(UserWarning, match="no_edge=0, or make the tensor with fill_value=inf"):
         assert ds.graph.bfs_levels(ds.eye(50, k=1), 0, no_edge=INF).tolist() == [0] + [1] * 49
+
+
+def test_pagerank_takes_weights_of_any_size_and_a_series_by_its_index():
+    a = np.array([[0, 1, 3], [0, 0, 1], [0, 0, 0]])
+    expected = list(nx.pagerank(nx.DiGraph(a), personalization={0: 1, 2: 1}, tol=1e-13).values())
+    for scale, jumps in (2.0**-1060, [1e308, 0, 1e308]), (1, pd.Series({2: 1, 0: 1})):
+        assert_allclose(ds.graph.pagerank(a * scale, personalization=jumps), expected, atol=1e-9)
+    for jumps in [1j, 0, 0], {0: "much"}:
+        with pytest.raises(TypeError, match="personalization"):
+            ds.graph.pagerank(a, personalization=jumps)

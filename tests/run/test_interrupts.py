@@ -36,11 +36,11 @@ def slow(log, fails=False):
     def logged(values, *coords):
         is_first = not log.exists()
         with log.open("a", buffering=1) as file:
-            file.write("start\n")
-            try:
-                time.sleep(0.1)
-            finally:  # the interrupted thread may be running a task
-                file.write("end\n")
+            # An interrupt ends a task of the main thread at any line, so its end is logged at once.
+            is_main = threading.current_thread() is threading.main_thread()
+            file.write("start\n" + "end\n" * is_main)
+            time.sleep(0.1)
+            file.write("end\n" * (not is_main))
         if fails and is_first:
             raise KeyError("wrong")
         return values
