@@ -90,7 +90,8 @@ def _networkit(m: Any, source: int) -> Entrants:
             lambda: nk.components.ConnectedComponents(g).run(),
             lambda found: found.getPartition().getVector(),
         ),
-        "PageRank": Entrant(ranks, lambda found: found.scores()),
+        # It drops what reaches an isolated node, which only scales the ranks.
+        "PageRank": Entrant(ranks, lambda found: np.divide(found.scores(), sum(found.scores()))),
         "triangles": Entrant(
             lambda: nk.centrality.LocalClusteringCoefficient(g, turbo=True).run(),
             lambda found: np.rint(found.scores() * degrees * (degrees - 1) / 2),

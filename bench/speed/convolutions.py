@@ -204,16 +204,16 @@ def workloads() -> Iterator[Workload]:
         sites = partial(inputs.scattered_sites, shape, int(np.prod(shape) * 1e-5))
         name = f"{shape[0]} x {shape[1]:,}^2 at 1e-5, 1 -> 16"
         yield Workload(
-            "conv2d, ultra-sparse", name, 10, partial(_case, sites, shape, 1, 16), shape[0] == 1
+            "conv2d, ultra-sparse", name, 15, partial(_case, sites, shape, 1, 16), shape[0] == 1
         )
-    for kind in ("ordinary", "submanifold"):
+    for kind, target in (("ordinary", 10), ("submanifold", 5)):
         make = partial(
             _case, partial(_tracks, 2048, 0.01), (1, 2048, 2048), 16, 32, kind != "ordinary"
         )
-        yield Workload("conv2d, tracks", f"2,048^2 at 1%, 16 -> 32, {kind}", 8, make)
+        yield Workload("conv2d, tracks", f"2,048^2 at 1%, 16 -> 32, {kind}", target, make)
     shape = (16, 480, 640)
     make = partial(_case, partial(_events, shape, 0.03), shape, 2, 16)
-    yield Workload("conv2d, events", "16 x 480 x 640 at 3%, 2 -> 16", 2, make)
+    yield Workload("conv2d, events", "16 x 480 x 640 at 3%, 2 -> 16", 6, make)
     make = partial(_case, partial(_every_site, (8, 256, 256)), (8, 256, 256), 32, 32)
-    yield Workload("conv2d, dense", "8 x 256^2, 32 -> 32", 0.5, make)
+    yield Workload("conv2d, dense", "8 x 256^2, 32 -> 32", 0.9, make)
     yield Workload("map filter", "11 x 11 over 4,000^2 at 1e-3", 3, _map)

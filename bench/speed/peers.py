@@ -1,15 +1,19 @@
 """The product of SciPy or NumPy operands in each library. Sparse results have sorted rows."""
 
+import ctypes
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import scipy.sparse as sp
 
 import dsparse as ds
+from bench.harness import expect
 from bench.speed.case import Entrant
 
 
@@ -48,6 +52,10 @@ def mkl_module() -> Any:
     return sparse_dot_mkl
 
 
+class _Description(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int) for name in ("type", "mode", "diag")]
+
+
 class _MklMatrix:
     """A matrix kept inside MKL. sparse_dot_mkl's public calls would copy it out to SciPy."""
 
@@ -76,6 +84,44 @@ def mkl(a: Any, b: Any, is_sorted: bool = True) -> Entrant:
         return product
 
     return Entrant(multiply, lambda c: c.to_scipy() if is_sorted else _sorted(c.to_scipy()))
+
+
+def mkl_optimized(a: Any, vector: Any) -> Entrant:
+    """A float64 matrix times a vector, after telling MKL to expect many such products."""
+    calls = mkl_module()._sparse_sparse
+    matrix, library = _MklMatrix(calls._create_mkl_sparse(a)[0]), ctypes.CDLL(os.environ["MKL_RT"])
+    general, plain = _Description(20, 0, 0), 10  # MKL's constants for no structure, no transpose
+    failed = library.mkl_sparse_set_mv_hint(matrix.handle, plain, general, 10_000)
+    expect(not (failed or library.mkl_sparse_optimize(matrix.handle)), "MKL did not optimize")
+
+    def multiply() -> Any:
+        out, one, zero = np.empty(a.shape[0]), ctypes.c_double(1), ctypes.c_double(0)
+        library.mkl_sparse_d_mv(plain, one, matrix.handle, general, vector.ctypes, zero, out.ctypes)
+        return out
+
+    return Entrant(multiply)
+
+
+def torch_sparse(a: Any, b: Any) -> Entrant:
+    """`torch.sparse.mm`, with CSR operands. Its sparse results have unsorted rows."""
+    import torch
+
+    def resident(x: Any) -> Any:
+        if not sp.issparse(x):
+            return torch.from_numpy(x)
+        return torch.sparse_csr_tensor(
+            *map(torch.from_numpy, (x.indptr, x.indices, x.data)), x.shape
+        )
+
+    def convert(y: Any) -> Any:
+        if y.layout == torch.strided:
+            return y.numpy()
+        arrays = (y.values(), y.col_indices(), y.crow_indices())
+        return _sorted(sp.csr_array(tuple(array.numpy() for array in arrays), tuple(y.shape)))
+
+    with warnings.catch_warnings(action="ignore"):  # that CSR is in beta
+        x, y = resident(a), resident(b)
+    return Entrant(lambda: torch.sparse.mm(x, y), convert)
 
 
 def in_graphblas(matrix: Any) -> Any:

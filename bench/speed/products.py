@@ -51,6 +51,7 @@ def _case(a: Any, b: Any, *names: str) -> Case:
         "GraphBLAS": peers.graphblas,
         "MKL": peers.mkl,
         "SciPy": peers.scipy,
+        "PyTorch": peers.torch_sparse,
     }
     entrants: Any = {name: partial(known[name], a, b) for name in (OURS, *names)}
     sizes = _bytes_of(a, *([] if b is a else [b]), expected), 2 * _products(a, b)
@@ -64,6 +65,7 @@ def _square(make: Callable[[], Any], with_slow_peers: bool = False) -> Case:
     case.beside = {"dsparse, SciPy in and out": partial(peers.ours_from_scipy, a, b)}
     for name, enter in (("GraphBLAS", peers.graphblas), ("MKL", peers.mkl), ("SciPy", peers.scipy)):
         case.beside[f"{name}, unsorted"] = partial(enter, a, b, is_sorted=False)
+    case.beside["PyTorch, unsorted"] = partial(peers.torch_sparse, a, b)
     if with_slow_peers:
         total = float(a.sum(axis=0) @ a.sum(axis=1))
         case.apart = {
@@ -108,7 +110,7 @@ def _small_by_large() -> Case:
 
 def _by_dense(columns: int) -> Case:
     a = inputs.uniform(200_000, 200_000, 10)
-    return _case(a, inputs.dense(200_000, columns), "MKL", "SciPy")
+    return _case(a, inputs.dense(200_000, columns), "MKL", "SciPy", "PyTorch")
 
 
 def _dense_by_sparse() -> Case:
@@ -117,6 +119,20 @@ def _dense_by_sparse() -> Case:
 
 def _by_vector() -> Case:
     return _case(inputs.uniform(10**6, 10**6, 10), inputs.dense(10**6), "MKL", "SciPy")
+
+
+def _by_vector_again() -> Case:
+    a, vector = inputs.uniform(5 * 10**6, 5 * 10**6, 10), inputs.dense(5 * 10**6)
+
+    def ours() -> Entrant:
+        entrant = peers.ours(a, vector)
+        for _ in range(10):
+            entrant.run()
+        return entrant
+
+    case = _case(a, vector, "SciPy")
+    case.entrants |= {OURS: ours, "MKL, optimized": partial(peers.mkl_optimized, a, vector)}
+    return case
 
 
 def _gram() -> Case:
@@ -230,23 +246,24 @@ def workloads() -> Iterator[Workload]:
         "27-point stencil, 60^3": partial(inputs.stencil, 60),
     }
     for place, (name, make) in enumerate(generated.items()):
-        yield Workload(SQUARES, name, 1.2, partial(_square, make, not place))
+        yield Workload(SQUARES, name, 1.5, partial(_square, make, not place))
     for name in _PUBLIC if "DSPARSE_DATA" in os.environ else ():
-        yield Workload(SQUARES, name, 1.2, partial(_square, partial(inputs.public, name)), False)
+        yield Workload(SQUARES, name, 1.5, partial(_square, partial(inputs.public, name)), False)
     thin = partial(sp.random_array, (10**6, 10**6), density=3e-7, format="csr", rng=0)
     yield Workload(
         "ultra-sparse", "1M square, 300,000 entries", 1, partial(_square, thin, True), False
     )
-    yield Workload("hypersparse", "2^40 square, 1M entries", 2, _hypersparse)
+    yield Workload("hypersparse", "2^40 square, 1M entries", 5, _hypersparse)
     yield Workload("small x large", "100 entries x 10M", 1, _small_by_large)
     for columns in (8, 32, 128):
         name = f"200,000 square, 10 a row, x {columns} columns"
-        yield Workload("sparse x dense", name, 1.5, partial(_by_dense, columns), columns == 32)
+        yield Workload("sparse x dense", name, 1.2, partial(_by_dense, columns), columns == 32)
     yield Workload("dense x sparse", "32 rows x 200,000 square", 1.5, _dense_by_sparse)
     yield Workload("sparse x vector", "1M square, 10 a row", 1, _by_vector)
-    yield Workload("Gram", "X.T @ X, 100,000 x 2,000 at 5%", 3, _gram, False)
-    yield Workload("masked", "triangles of R-MAT 16", 1.2, _triangles)
-    yield Workload("top 10", "50,000 names", 2, _names)
+    yield Workload("sparse x vector", "5M square, in a loop", 1.5, _by_vector_again, False)
+    yield Workload("Gram", "X.T @ X, 100,000 x 2,000 at 5%", 6, _gram, False)
+    yield Workload("masked", "triangles of R-MAT 16", 2, _triangles)
+    yield Workload("top 10", "50,000 names", 4, _names)
     yield Workload("min_plus", "R-MAT 15", 2, partial(_min_plus, partial(inputs.rmat, 15)))
     if "DSPARSE_DATA" in os.environ:
         roads = partial(_min_plus, partial(inputs.public, "usroads"))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dsparse.model.machine import local_threads
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.elementwise import Elementwise
-from dsparse.nodes.sources.resident import InMemory, in_memory_node
+from dsparse.nodes.sources.resident import InMemory
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.threads import IdleThreads
@@ -49,7 +49,7 @@ def run_directly(
                 if last_consumers[child] is node:
                     values.pop(child, None)
     return [
-        in_memory_node(values[x], "auto") if x in long_nodes else InMemory.of_block(values[x])
+        (InMemory.of_large_block if x in long_nodes else InMemory.of_block)(values[x])
         for x in roots
     ]
 

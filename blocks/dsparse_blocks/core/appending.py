@@ -5,8 +5,7 @@ reused, and is copied while it is still in the cache. So no second copy of the r
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -18,7 +17,10 @@ Workspace = TypeVar("Workspace")
 
 
 class Workspaces(Generic[Workspace]):
-    """Scratch arrays for pieces that run at once. One is made only if none is free."""
+    """Scratch arrays for pieces that run at once. One is made only if none is free.
+
+    A piece that fails does not give its workspace back, since that may be left unclean.
+    """
 
     def __init__(self, make: Callable[[], Workspace]) -> None:
         self._make = make
@@ -32,11 +34,6 @@ class Workspaces(Generic[Workspace]):
 
     def give_back(self, workspace: Workspace) -> None:
         self._free.append(workspace)
-
-    @contextmanager
-    def borrowed(self) -> Iterator[Workspace]:
-        yield (workspace := self.take())
-        self.give_back(workspace)
 
 
 def append_pieces(

@@ -6,7 +6,8 @@ import numpy as np
 
 from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
 from dsparse_blocks.core.memory import allocate, shrink
-from dsparse_blocks.kernels.arrays.ids import find_ids, merge_ids
+from dsparse_blocks.core.threads import even_spans, map_spans, span_count
+from dsparse_blocks.kernels.arrays.ids import bucket_ids, find_ids, merge_ids
 from dsparse_blocks.kernels.arrays.search import sift
 
 # A look-up table with a slot for every id is used while it has at most this many slots per key.
@@ -86,7 +87,16 @@ def locate(ids: Array, keys: Array) -> Array:
     # Bucketing reads every id, which a few keys do not repay.
     buckets = 2 * len(ids) if table_pays(len(ids), 4 * len(keys)) else 1
     shift = (span // buckets).bit_length()
-    find_ids(ids, keys, shift, np.zeros((span >> shift) + 2, INT64), positions)
+    starts = np.zeros((span >> shift) + 2, INT64)
+    if len(starts) == 2:
+        starts[1] = len(ids)
+    else:
+        bucket_ids(ids, shift, starts)
+
+    def find(first: int, stop: int) -> None:
+        find_ids(ids, keys[first:stop], shift, starts, positions[first:stop])
+
+    map_spans(find, even_spans(len(keys), span_count(5 * len(keys))))
     return positions
 
 

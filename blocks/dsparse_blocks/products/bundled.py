@@ -40,13 +40,14 @@ def bundle_workspaces(
         return None
     a_indptr, *sides = (*kernel_operands(a), *kernel_operands(b))
     workspaces, saved = Workspaces(partial(_workspace, b, dtype)), 0.0
-    with workspaces.borrowed() as work:
-        for top, count in zip(tops, tried, strict=True):
-            *visited, _ = multiply_bundles(a_indptr[top : top + BUNDLE + 1], *sides, *work, *out)
-            unbundled = np.dot((count, out[0][BUNDLE]), _ROW_CYCLES)
-            saved += unbundled - np.dot(visited, _BUNDLE_CYCLES)
-            if saved < 0:
-                return None
+    work = workspaces.take()
+    for top, count in zip(tops, tried, strict=True):
+        *visited, _ = multiply_bundles(a_indptr[top : top + BUNDLE + 1], *sides, *work, *out)
+        unbundled = np.dot((count, out[0][BUNDLE]), _ROW_CYCLES)
+        saved += unbundled - np.dot(visited, _BUNDLE_CYCLES)
+        if saved < 0:
+            return None
+    workspaces.give_back(work)
     return workspaces
 
 
@@ -68,5 +69,7 @@ def multiplied_in_bundles(
     entries: Sequence[Array],
 ) -> bool:
     """Whether `indptr` and `entries` now hold A @ B. A NaN sends it to the ordinary kernel."""
-    with workspaces.borrowed() as work:
-        return not multiply_bundles(a_indptr, *sides, *work, indptr, *entries)[-1]
+    work = workspaces.take()
+    *_, has_nan = multiply_bundles(a_indptr, *sides, *work, indptr, *entries)
+    workspaces.give_back(work)
+    return not has_nan

@@ -9,7 +9,7 @@ import numpy as np
 from dsparse_blocks.core.appending import Workspaces
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.cells import Cells
-from dsparse_blocks.core.dtypes import INT64, Array, as_operand
+from dsparse_blocks.core.dtypes import INT64, Array, DType, as_operand
 from dsparse_blocks.core.export import dense_view
 from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import compact, locate, table_pays
@@ -27,6 +27,7 @@ from dsparse_blocks.kernels.products import masked as kernels
 from dsparse_blocks.products.matmul import block_diagonal
 from dsparse_blocks.products.sparse import compact_columns, join, through_rows
 
+_HITS_AT_ONCE = 1024
 _SORT_STEPS = 12  # moving an entry into another order takes as long as this many look-ups
 
 
@@ -101,13 +102,13 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array, semiring: Sem
     by_rows = a_entries * b.entries / inner + _SORT_STEPS * b.entries * (b.order != (0, 1))
     by_columns = mask.entries * b.entries / columns + _SORT_STEPS * b.entries * (b.order == (0, 1))
     multiply: Callable[..., None]
-    work: Callable[[], Array]
+    work: Callable[[], tuple[Array, ...]]
     if by_rows <= by_columns:
         a, b = through_rows(a, reorder(b, (0, 1), keep_compressed=True))
         if not table_pays(b.columns, b.entries + mask.entries):
             used, indices = compact(indices, b.columns)
             b = join(b, used)
-        multiply, work = kernels.masked_by_rows, partial(np.zeros, b.columns, indptr.dtype)
+        multiply, work = kernels.masked_by_rows, partial(_slots_and_hits, b, indptr.dtype)
     else:
         b = reorder(b.transpose((1, 0)), (0, 1), keep_compressed=True)
         if b.row_ids is not None:  # columns that B does not store map to an extra, empty column
@@ -125,12 +126,16 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array, semiring: Sem
     sides, workspaces = (*kernel_operands(a), *kernel_operands(b)), Workspaces(work)
 
     def run(first: int, stop: int) -> None:
-        with workspaces.borrowed() as scratch:
-            cells = indptr[first : stop + 1], indices, rows[first:stop]
-            multiply(*cells, *sides, scratch, as_operand(out), semiring.ring)
+        cells, scratch = (indptr[first : stop + 1], indices, rows[first:stop]), workspaces.take()
+        multiply(*cells, *sides, *scratch, as_operand(out), semiring.ring)
+        workspaces.give_back(scratch)
 
     map_spans(run, work_spans(indptr, piece_count(min(by_rows, by_columns) + 20 * mask.entries)))
 
 
-def _row_of_zeros(b: Block, semiring: Semiring) -> Array:
-    return as_operand(semiring.zeros(b.columns, b.dtype, "A row of a matrix"))
+def _slots_and_hits(b: Block, index: DType) -> tuple[Array, ...]:
+    return np.zeros(b.columns, index), np.empty(_HITS_AT_ONCE, INT64)
+
+
+def _row_of_zeros(b: Block, semiring: Semiring) -> tuple[Array, ...]:
+    return (as_operand(semiring.zeros(b.columns, b.dtype, "A row of a matrix")),)

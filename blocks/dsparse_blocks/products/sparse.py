@@ -1,12 +1,13 @@
 """Compressed rows times compressed rows: joining, counting and allocating around the kernel."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 
 import numpy as np
 
 from dsparse_blocks.core.appending import Workspaces, append_pieces
 from dsparse_blocks.core.block import Block
-from dsparse_blocks.core.dtypes import INT64, Array, as_operand, index_dtype
+from dsparse_blocks.core.dtypes import INT64, Array, DType, as_operand, index_dtype
 from dsparse_blocks.core.ids import compact, match, sieve_pays, table_pays
 from dsparse_blocks.core.memory import (
     allocate_entries,
@@ -174,7 +175,8 @@ def _multiply(
     a_indptr, *sides = (*kernel_operands(a), *kernel_operands(b))
     outs, products = (indices, as_operand(values)), int(offsets[-1])
     bundles = None if semiring.ring else bundle_workspaces(a, b, offsets, (indptr, *outs))
-    workspaces = Workspaces(lambda: _workspace(b, semiring, accumulates))
+    kinds = b.compressed[1].dtype, b.dtype, semiring
+    workspaces = _workspaces(b.columns, *kinds) if accumulates else _ranking_workspaces(*kinds)
     spans = work_spans(offsets, piece_count((1 if bundles else 4) * products + 10 * a.entries))
 
     def make(piece: int, arrays: Sequence[Array]) -> int:
@@ -182,14 +184,15 @@ def _multiply(
         rows = slice(first, stop + 1)
         ends = np.empty(stop - first + 1, indptr.dtype) if piece else indptr[rows]
         if not (bundles and multiplied_in_bundles(a_indptr[rows], sides, bundles, ends, arrays)):
-            with workspaces.borrowed() as work:
-                rest = (*short, *work, ends, *arrays, semiring.ring)
-                multiply_compressed(a_indptr[rows], *sides, offsets[rows], *rest)
+            work = workspaces.take()
+            rest = (*short, *work, ends, *arrays, semiring.ring)
+            multiply_compressed(a_indptr[rows], *sides, offsets[rows], *rest)
+            workspaces.give_back(work)
         if piece:
             indptr[first + 1 : stop + 1] = ends[1:]
         return int(ends[-1])
 
-    room = max(min(offsets[stop] - offsets[first], len(indices)) for first, stop in spans)
+    room = min(max([offsets[stop] - offsets[first] for first, stop in spans]), len(indices))
     starts = append_pieces(make, len(spans), int(room) + GROUP, outs)
     for (first, stop), start in zip(spans[1:], starts[1:], strict=False):
         indptr[first + 1 : stop + 1] += start
@@ -203,14 +206,21 @@ def _short_rows(b: Block, products: int) -> tuple[int, int]:
     return if_colliding, _SHORT_ROW if is_cached else _SHORT_ROW_IF_WIDE
 
 
-def _workspace(
-    b: Block, semiring: Semiring, accumulates: bool
-) -> tuple[Array, Array, Array, Array, Array]:
-    groups = -(-b.columns // GROUP) * accumulates
-    leaves, twigs = (
-        np.zeros(-(-groups // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2)
-    )
-    lists = np.zeros((4, BATCH + RANK_LANES), b.compressed[1].dtype)
-    terms = semiring.zeros((2, BATCH + RANK_LANES), b.dtype, "Some products")
-    sums = semiring.aligned_zeros(groups * GROUP, b.dtype, "The sums of a row of a product")
-    return lists, as_operand(terms), as_operand(sums), leaves, twigs
+def _workspaces(
+    columns: int, index: DType, dtype: DType, semiring: Semiring
+) -> Workspaces[tuple[Array, ...]]:
+    def make() -> tuple[Array, ...]:
+        groups = -(-columns // GROUP)
+        leaves, twigs = (
+            np.zeros(-(-groups // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2)
+        )
+        lists = np.zeros((4, BATCH + RANK_LANES), index)
+        terms = semiring.zeros((2, BATCH + RANK_LANES), dtype, "Some products")
+        sums = semiring.aligned_zeros(groups * GROUP, dtype, "The sums of a row of a product")
+        return lists, as_operand(terms), as_operand(sums), leaves, twigs
+
+    return Workspaces(make)
+
+
+# With no accumulator a workspace is small enough to keep, which small products notice.
+_ranking_workspaces = cache(partial(_workspaces, 0))

@@ -15,7 +15,7 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import INT64, Array, as_operand
 from dsparse_blocks.core.memory import allocate_entries, fits
 from dsparse_blocks.core.rows import kernel_operands
-from dsparse_blocks.core.threads import even_spans, map_spans, runs_alone
+from dsparse_blocks.core.threads import even_spans, map_spans, runs_alone, span_count
 from dsparse_blocks.kernels.base.machine import CACHE_LINE
 from dsparse_blocks.kernels.products.tiled import (
     PANEL_BITS,
@@ -26,7 +26,7 @@ from dsparse_blocks.kernels.products.tiled import (
 )
 
 _MIN_VECTOR_BYTES = 16 << 20  # a shorter one mostly stays in the last cache
-_USES_BEFORE_TILING = 4  # which together take about as long as making the copy
+_USES_BEFORE_TILING = 4  # making the copy takes as long as a few
 _MIN_TILE_ENTRIES = 64
 _SAMPLED_ENTRIES = 1 << 16
 _ROOM = 3  # copies that must fit in the available memory
@@ -51,7 +51,7 @@ class Tiles(NamedTuple):
         if gathers:
             map_spans(gather, even_spans(stripes, stripes))
         else:
-            map_spans(scatter, even_spans(panels, (panels >> STRIPE_BITS - PANEL_BITS) + 1))
+            map_spans(scatter, even_spans(panels, min(span_count(len(self.cells)), panels)))
 
 
 @dataclass

@@ -82,7 +82,9 @@ def block_seconds(a: Block, b: Block, dtype: DType, semiring: Semiring = PLUS_TI
         visits = min(sizes) * (ROW_VISIT + SORT_ENTRY) + max(sizes) * ROW_VISIT * (not is_indexed)
         is_countable = is_indexed and large.format == "csr" and min(sizes) < _MAX_COUNTED_ENTRIES
         if is_countable and products > _UNCOUNTED_PRODUCTS:
-            lines, indptr = entries(small)[0][-1 if small is a else 0], large.compressed[0]
+            inner_axis, indptr = a.ndim - 1 if small is a else 0, large.compressed[0]
+            is_listed = small.order[-1] == inner_axis
+            lines = small.compressed[1] if is_listed else entries(small)[0][inner_axis]
             products = int((indptr[1:].take(lines) - indptr.take(lines)).sum())
     kept = min(products, rows * columns)
     return visits + kernel_seconds(is_dense, products, kept, kept * dtype.itemsize, dtype, semiring)

@@ -43,6 +43,7 @@ class InMemory(Node):
     whole: Block | None = None  # all the values as one block, of which `blocks` are views
     fine_cuts: Cuts | None = None  # see `Grid`
     site_boxes: SiteBoxes | None = None  # see `Statistics`
+    _cutting_machine: Machine
 
     def __init__(
         self, shape: Shape, dtype: DType, cuts: Cuts, blocks: dict[Index, Block], **fields: Any
@@ -64,6 +65,27 @@ class InMemory(Node):
     @staticmethod
     def of_block(block: Block) -> "InMemory":
         return InMemory(block.shape, block.dtype, uncut(block.shape), {(0,) * block.ndim: block})
+
+    @staticmethod
+    def of_large_block(block: Block) -> "InMemory":
+        """In automatic chunks, which are found only when a plan needs them."""
+        node = InMemory.of_block(block)
+        if node.blocks and block.nbytes > (machine := current_machine()).block_bytes:
+            node._cutting_machine = machine
+            del node.cuts, node.blocks
+        return node
+
+    @cached_property
+    def cuts(self) -> Cuts:
+        assert self.whole is not None
+        whole, single = self.whole, InMemory.of_block(self.whole)
+        chunking, machine = parse_chunks("auto", self.shape), self._cutting_machine
+        return chunking.cuts(whole.nbytes, whole.order, lambda: single.grid.sample, machine)
+
+    @cached_property
+    def blocks(self) -> dict[Index, Block]:
+        assert self.whole is not None
+        return {index: x for index, x in split(self.whole, self.cuts) if not x.is_zero}
 
     @cached_property
     def name(self) -> str:

@@ -1,6 +1,7 @@
 """Sets of ids, held as ascending int64 arrays without repeats."""
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.machine import prefetch
 
 
 @kernel
@@ -22,26 +23,29 @@ def merge_ids(left: Array, right: Array, out: Array) -> int:
 
 
 @kernel
-def find_ids(ids: Array, keys: Array, shift: int, work_starts: Array, out: Array) -> None:
+def bucket_ids(ids: Array, shift: int, out_starts: Array) -> None:
+    """out_starts[b] = how many ids have (id - ids[0]) >> shift below b. It starts as zeros."""
+    for p in range(len(ids)):
+        out_starts[at(((ids[p] - ids[0]) >> shift) + 1)] += 1
+    for bucket in range(1, len(out_starts)):
+        out_starts[bucket] += out_starts[bucket - 1]
+
+
+@kernel
+def find_ids(ids: Array, keys: Array, shift: int, starts: Array, out: Array) -> None:
     """ids[out[p]] = keys[p], or out[p] = -1. `ids` is not empty; `keys` are in any order.
 
-    Ids are bucketed by `(id - ids[0]) >> shift`, so evenly spread ids leave little to bisect.
-    `work_starts` holds zeros, one more than there are buckets.
+    `starts` is from `bucket_ids`, so evenly spread ids leave little to bisect.
     """
-    low, high = ids[0], ids[len(ids) - 1]
-    if len(work_starts) == 2:
-        work_starts[1] = len(ids)
-    else:
-        for p in range(len(ids)):
-            work_starts[at(((ids[p] - low) >> shift) + 1)] += 1
-        for bucket in range(1, len(work_starts)):
-            work_starts[bucket] += work_starts[bucket - 1]
+    low, high, last = ids[0], ids[len(ids) - 1], len(keys) - 1
     for p in range(len(keys)):
+        prefetch(starts, (keys[at(min(p + 16, last))] - low) >> shift)
+        prefetch(ids, starts[at((min(max(keys[at(min(p + 8, last))], low), high) - low) >> shift)])
         key = keys[p]
         position = -1
         if low <= key <= high:
             bucket = (key - low) >> shift
-            first, span = work_starts[at(bucket)], work_starts[at(bucket + 1)]
+            first, span = starts[at(bucket)], starts[at(bucket + 1)]
             span -= first
             while span > 1:
                 half = span >> 1

@@ -28,12 +28,14 @@ def masked_by_rows(
     b_indices: Array,
     b_values: Array,
     work_slots: Array,
+    work_hits: Array,
     out: Array,
     ring: Ring,
 ) -> None:
     """Walks B's rows, multiplying only the mask's columns. `work_slots` has a zero per column.
 
     A row of B that is far longer than the mask's is searched instead, so a hub costs its logarithm.
+    `work_hits` is int64, of any length.
     """
     last = len(a_indices) - 1
     for i in range(len(a_rows)):
@@ -54,13 +56,19 @@ def masked_by_rows(
                     if low < high and b_indices[at(low)] == indices[t]:
                         out[t] = ring_multiply_add(out[t], a, b_values[at(low)], ring)
                 continue
-            for q in range(at(low), at(high)):
-                if b_indices[q] > max_column:
-                    break
-                slot = work_slots[at(b_indices[q])]
-                if slot:
-                    target = at(first + slot - 1)
-                    out[target] = ring_multiply_add(out[target], a, b_values[q], ring)
+            while low < high and b_indices[at(low)] <= max_column:
+                # Hits are listed with no branch, which would often be mispredicted.
+                hits, stop = at(0), min(low + len(work_hits), high)
+                for q in range(at(low), at(stop)):
+                    if b_indices[q] > max_column:
+                        break
+                    work_hits[hits] = q
+                    hits += at(work_slots[at(b_indices[q])] != 0)
+                for t in range(hits):
+                    hit = at(work_hits[t])
+                    target = at(first + work_slots[at(b_indices[hit])] - 1)
+                    out[target] = ring_multiply_add(out[target], a, b_values[hit], ring)
+                low = stop
         for p in range(first, end):
             work_slots[at(indices[at(p)])] = 0
 

@@ -4,11 +4,11 @@ A tile is where a stripe of rows meets a panel of columns. Its entries are a run
 `cells`, which pack the row within the stripe above the column within the panel.
 """
 
-from dsparse_blocks.kernels.base.jit import Array, at, kernel
+from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
 from dsparse_blocks.kernels.base.machine import multiply_add, prefetch
 
 STRIPE_BITS, PANEL_BITS = 18, 14
-_AHEAD = 24  # entries
+_FRACTION_BITS = 8
 
 
 @kernel
@@ -38,17 +38,25 @@ def sort_into_tiles(
             out_starts[cursor] += 1
 
 
+@inlined
+def _next_panel(panel: int, entries: int) -> tuple[int, int]:
+    """A start and a step, in fixed point, that sweep the next panel during this tile's entries.
+
+    Its reads will come in no order, so the hardware cannot fetch it ahead.
+    """
+    bits = PANEL_BITS + _FRACTION_BITS
+    return (panel + 1) << bits, (1 << bits) // max(entries, 1)
+
+
 @kernel
 def gather_stripe(starts: Array, cells: Array, values: Array, vector: Array, out: Array) -> None:
     """out[i] += sum over k of A[i, k] * vector[k], for the stripe whose tiles have these starts."""
-    last = len(cells) - 1
     for t in range(len(starts) - 1):
-        first = at(t << PANEL_BITS)
-        for p in range(starts[t], starts[t + 1]):
-            prefetch(out, cells[at(min(p + _AHEAD, last))] >> PANEL_BITS)
-            cell = cells[at(p)]
-            i, k = at(cell >> PANEL_BITS), first + at(cell & ((1 << PANEL_BITS) - 1))
-            out[i] = multiply_add(out[i], values[at(p)], vector[k])
+        first, (ahead, step) = at(t << PANEL_BITS), _next_panel(t, starts[t + 1] - starts[t])
+        for p in range(at(starts[t]), at(starts[t + 1])):
+            prefetch(vector, ahead >> _FRACTION_BITS)
+            i, k = at(cells[p] >> PANEL_BITS), first + at(cells[p] & ((1 << PANEL_BITS) - 1))
+            out[i], ahead = multiply_add(out[i], values[p], vector[k]), ahead + step
 
 
 @kernel
@@ -59,8 +67,10 @@ def scatter_panels(
     for stripe in range(len(starts)):
         top = at(stripe << STRIPE_BITS)
         for t in range(low, high):
-            first = at(t << PANEL_BITS)
-            for p in range(at(starts[stripe, t]), at(starts[stripe, t + 1])):
+            start, stop = starts[stripe, t], starts[stripe, t + 1]
+            first, (ahead, step) = at(t << PANEL_BITS), _next_panel(t, stop - start)
+            for p in range(at(start), at(stop)):
+                prefetch(out, ahead >> _FRACTION_BITS)
                 k = top + at(cells[p] >> PANEL_BITS)
                 j = first + at(cells[p] & ((1 << PANEL_BITS) - 1))
-                out[j] = multiply_add(out[j], values[p], vector[k])
+                out[j], ahead = multiply_add(out[j], values[p], vector[k]), ahead + step

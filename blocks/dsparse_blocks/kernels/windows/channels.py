@@ -67,9 +67,28 @@ def add_tap(
     For start <= q < stop. A target that repeats gets a wrong sum, so only a discarded row may.
     """
     _, window, span, _ = weights.shape
+    lanes, left = len(width), panel * len(width)
+    pairs, rows = (sites, targets, start, stop), ((panel * window + tap) * span, span)
+    if out.shape[1] - left >= lanes:  # compiled apart, with no masks to take up registers
+        _add_pairs(pairs, features, first, weights, rows, left, lanes, width, out)
+    else:
+        _add_pairs(pairs, features, first, weights, rows, left, out.shape[1] - left, width, out)
+
+
+@inlined
+def _add_pairs(
+    pairs: tuple[Array, Array, int, int],
+    features: Array,
+    first: int,
+    weights: Array,
+    rows: tuple[int, int],
+    left: int,
+    count: int,
+    width: Width,
+    out: Array,
+) -> None:
+    (sites, targets, start, stop), (row, span) = pairs, rows
     lanes, filters, last = len(width), out.shape[1], stop - 1
-    left, row = panel * lanes, (panel * window + tap) * span
-    count = min(lanes, filters - left)
     for q in range(start, stop, SITES_AT_ONCE):
         # A short final batch repeats its last site, which stores the same sum again.
         q0, q1, q2 = at(q), at(min(q + 1, last)), at(min(q + 2, last))
