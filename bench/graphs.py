@@ -121,7 +121,8 @@ def _graphblas(m: Any, source: int) -> Entrants:
     """It keeps what it derives from a graph, such as degrees, between calls."""
     import graphblas_algorithms as ga
 
-    g = ga.Graph(in_graphblas(m))
+    # Its PageRank fails on what its paths have cached, so that has a graph of its own.
+    g, ranked = (ga.Graph(in_graphblas(m)) for _ in range(2))
 
     def entrant(run: Callable[[], Any], fill: float) -> Entrant:
         return Entrant(lambda: run().wait(), lambda found: found.to_dense(fill))
@@ -129,7 +130,7 @@ def _graphblas(m: Any, source: int) -> Entrants:
     return {
         "levels": entrant(lambda: ga.single_source_shortest_path_length(g, source), -1),
         "paths": entrant(lambda: ga.single_source_bellman_ford_path_length(g, source), np.inf),
-        "PageRank": entrant(lambda: ga.pagerank(g, tol=_TOL / m.shape[0], max_iter=1000), 0),
+        "PageRank": entrant(lambda: ga.pagerank(ranked, tol=_TOL / m.shape[0], max_iter=1000), 0),
         "triangles": entrant(lambda: ga.triangles(g), 0),
     }
 

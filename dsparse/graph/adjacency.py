@@ -28,7 +28,7 @@ from dsparse_blocks.core.dtypes import INT64, Array
 from dsparse_blocks.core.memory import fits, require
 from dsparse_blocks.core.rows import compress
 
-_BYTES_A_NODE = 64  # about what an algorithm holds in this process
+_BYTES_A_NODE = 128  # about what an algorithm holds in this process
 _FEWER_IDS = (
     "To drop unused ids, take `_, ids = ds.compact(a != no_edge, axis=(0, 1))` and pass "
     "`a[ids][:, ids]`."

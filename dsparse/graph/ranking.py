@@ -7,8 +7,11 @@ import numpy as np
 
 from dsparse.common.arguments import integer
 from dsparse.graph.adjacency import Adjacency, kept
+from dsparse.graph.extrapolation import Extrapolation
 from dsparse.interop.convert import as_numbers
 from dsparse_blocks.core.dtypes import Array
+
+_PLAIN_STEPS = 8  # after which only slow parts of the error are left, if any
 
 
 def pagerank(
@@ -48,13 +51,20 @@ def pagerank(
         weights = kept(weights / np.where(totals > 0, totals, 1)[:, None])
         totals = np.sign(totals)
     shares = np.divide(damping, totals, out=np.zeros_like(totals), where=totals > 0)
-    ranks = jumps
-    for _ in range(steps):
+    ranks, least, extrapolation = jumps, np.inf, Extrapolation(graph.nodes)
+    for step in range(steps):
         passed = ((ranks * shares) @ weights).to_numpy()
         passed += max(1 - passed.sum(), 0) * jumps  # all that followed no edge
-        ranks, change = passed, np.abs(passed - ranks).sum()
-        if change <= tol:
-            return np.asarray(ranks)
+        moved = passed - ranks
+        if (change := np.abs(moved).sum()) <= tol:
+            return np.maximum(passed, 0)
+        if step < _PLAIN_STEPS or damping == 1:
+            ranks = best = passed
+        elif change < least:
+            ranks, best, least = extrapolation.next_input(passed, moved), passed, change
+        else:  # a plain step always comes nearer
+            ranks, least = best, np.inf
+            extrapolation.restart()
     raise RuntimeError(
         f"pagerank did not converge in maxiter={steps} steps: the last changed the ranks by "
         f"{change:.1e}, and tol is {tol}. Raise either, or lower damping."

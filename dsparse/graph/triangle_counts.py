@@ -8,7 +8,10 @@ from dsparse.api.compute import compute
 from dsparse.api.products.matmul import matmul
 from dsparse.api.sources.asarray import asarray
 from dsparse.graph.adjacency import Adjacency, kept
+from dsparse.model.machine import local_threads
 from dsparse_blocks.core.dtypes import Array
+from dsparse_blocks.core.threads import IdleThreads
+from dsparse_blocks.graphs.triangles import corners
 
 
 def triangles(a: Any, *, no_edge: float = 0) -> Array:
@@ -21,6 +24,9 @@ def triangles(a: Any, *, no_edge: float = 0) -> Array:
     array([1, 1, 1, 0])
     """
     graph = Adjacency(a, no_edge, "triangles")
+    if graph.block is not None:
+        with IdleThreads(local_threads()):
+            return corners(graph.block)
     edges = graph.is_edge
     degrees = (edges.sum(axis=0) + edges.sum(axis=1)).to_numpy()
     ranks = asarray(np.argsort(np.argsort(degrees, kind="stable")))
@@ -28,5 +34,5 @@ def triangles(a: Any, *, no_edge: float = 0) -> Array:
     up = kept((edges | edges.T) & (ranks[:, None] < ranks))
     # Of a triangle u < v < w, the first product counts the edge (u, w), and the second (v, w).
     outer, upper = (matmul(left, up, mask=up, dtype=np.int64) for left in (up, up.T))
-    corners = compute(outer.sum(axis=1), upper.sum(axis=1), outer.sum(axis=0))
-    return np.asarray(sum(corner.to_numpy() for corner in corners))
+    counts = compute(outer.sum(axis=1), upper.sum(axis=1), outer.sum(axis=0))
+    return np.asarray(sum(count.to_numpy() for count in counts))

@@ -274,3 +274,14 @@ def test_pagerank_takes_weights_of_any_size_and_a_series_by_its_index():
     for jumps in [1j, 0, 0], {0: "much"}:
         with pytest.raises(TypeError, match="personalization"):
             ds.graph.pagerank(a, personalization=jumps)
+
+
+@pytest.mark.parametrize("damping", [0.85, 0.97])
+def test_pagerank_of_graphs_that_mix_slowly_needs_no_more_steps_than_the_power_method(damping):
+    steps = int(np.log(1e-10 / 2) / np.log(damping)) + 2
+    for g in nx.cycle_graph(300, nx.DiGraph), nx.path_graph(300), nx.barbell_graph(20, 90):
+        a, jumps = nx.to_numpy_array(g), np.eye(len(g))[0]
+        walk = np.eye(len(g)) - damping * (a / a.sum(axis=1, keepdims=True)).T
+        ranks = ds.graph.pagerank(a, damping, jumps, maxiter=steps)
+        assert np.abs(ranks - np.linalg.solve(walk, (1 - damping) * jumps)).sum() < 1e-8
+        assert ranks.min() >= 0
