@@ -8,11 +8,15 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dsparse.common.arguments import check_device, one_of
 from dsparse_blocks.core.dtypes import Array
 from dsparse_blocks.core.memory import TooLargeError, format_bytes
 
 # Libraries call `np.asarray` on whatever they are given, so large tensors must refuse it.
 _MAX_IMPLICIT_BYTES = 256 << 20
+
+ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+_DLPACK_CPU = (1, 0)  # the type of the device, and its number
 
 _SomeTensor = TypeVar("_SomeTensor")
 
@@ -29,6 +33,7 @@ class ArrayLike:
     sum = prod = mean = var = std = min = max = argmin = argmax = any = all = _Attached()
     count_nonzero = astype = clip = round = conjugate = conj = dot = take = diagonal = _Attached()
     ravel = flatten = reshape = squeeze = swapaxes = map_entries = map_blocks = _Attached()
+    argsort = cumsum = cumprod = repeat = searchsorted = trace = multiply = power = _Attached()
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __getitem__ = _Attached()
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _Attached()
     __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __lt__ = __le__ = __gt__ = __ge__ = _Attached()
@@ -38,6 +43,7 @@ class ArrayLike:
     nonzero: ClassVar[Callable[..., tuple[Array, ...]]]
     real: Self
     imag: Self
+    at: Any
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     @property
@@ -48,6 +54,45 @@ class ArrayLike:
         1000000000000
         """
         return int(math.prod(self.shape))
+
+    @property
+    def device(self) -> Any:
+        """Return "cpu", the only device.
+
+        >>> ds.eye(2).device
+        'cpu'
+        """
+        return "cpu"
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Self:
+        """Return the tensor itself. `device` must be "cpu", and `stream` None.
+
+        >>> ds.eye(2).to_device("cpu").shape
+        (2, 2)
+        """
+        check_device(device)
+        if stream is not None:
+            raise ValueError(f"stream must be None, since the CPU has none, not {stream!r}")
+        return self
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None:
+            one_of(api_version, "api_version", ARRAY_API_VERSIONS)
+        return sys.modules["dsparse"]
+
+    def __dlpack__(self, /, *, copy: bool | None = None, **options: Any) -> Any:
+        if copy is False:
+            raise BufferError("A tensor cannot become a dense array without a copy")
+        return np.asarray(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TypeError(
+            "A tensor never changes, so it does not support item assignment. "
+            "t.at[index].set(value) and t.at[index].add(value) give a new one."
+        )
 
     def __len__(self: Any) -> int:
         if not self.shape:

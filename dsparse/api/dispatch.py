@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.api.arrays import reduction
-from dsparse.api.arrays.elementwise import call_ufunc, where
-from dsparse.api.arrays.indexing import nonzero
+from dsparse.api.arrays import cumulative, reduction
+from dsparse.api.arrays.elementwise import call_ufunc
 from dsparse.api.arrays.norms import norm
 from dsparse.api.products.matmul import matmul
+from dsparse.api.products.vectors import vecdot
 from dsparse.api.sources.asarray import asarray
 from dsparse.api.tensor import Tensor
 
@@ -22,6 +22,7 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.logical_or: reduction.any,
     np.logical_and: reduction.all,
 }
+_ACCUMULATIONS = {np.add: cumulative.cumsum, np.multiply: cumulative.cumprod}
 _ALIASES = {"amax": "max", "amin": "min", "around": "round"}
 
 # NumPy has these names too, but with other meanings.
@@ -33,10 +34,9 @@ _functions: dict[Any, Callable[..., Any]] = {
     np.ndim: operator.attrgetter("ndim"),
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
-    np.result_type: lambda *operands: np.result_type(
-        *(operand.dtype if isinstance(operand, Tensor) else operand for operand in operands)
-    ),
 }
+
+_MATRICES, _ROW_VECTOR = [(-2, -1)] * 3, [(-1,), (-2, -1), (-1,)]
 
 _OPERAND_TYPES = Tensor, float, int, complex, list, tuple, range
 
@@ -47,9 +47,32 @@ def is_operand(value: Any) -> bool:
     )
 
 
+def _into_arrays(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    """A ufunc whose results go to NumPy arrays, as in `w -= t`. They are dense already."""
+
+    def dense(value: Any) -> Any:
+        return np.asarray(value) if isinstance(value, Tensor) else value
+
+    if ufunc.signature is None:
+        return ufunc(*map(dense, inputs), **{key: dense(x) for key, x in options.items()})
+    # A product's operand may be far larger than its result. `w @= t` adds the default `axes`.
+    if ufunc is not np.matmul or options.get("axes", _MATRICES) not in (_MATRICES, _ROW_VECTOR):
+        return NotImplemented
+    (out,), product = options["out"], matmul(*inputs, dtype=options.get("dtype"))
+    if product.shape != out.shape:
+        raise ValueError(f"A product of shape {product.shape} does not fit out, of {out.shape}")
+    np.copyto(out, dense(product), options.get("casting", "same_kind"))
+    return out
+
+
 def apply_ufunc(tensor: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     if not all(map(is_operand, inputs)):
         return NotImplemented
+    outs = options.get("out", ())
+    if method == "__call__" and outs and all(isinstance(out, np.ndarray) for out in outs):
+        return _into_arrays(ufunc, inputs, options)
+    if ufunc is np.vecdot and method == "__call__" and options.keys() <= {"axis"}:
+        return vecdot(*inputs, **options)
     if ufunc is np.matmul and method == "__call__" and options.keys() <= {"dtype"}:
         return matmul(*inputs, **options)
     if ufunc.signature is None and method == "__call__":
@@ -57,6 +80,8 @@ def apply_ufunc(tensor: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **op
     if ufunc.signature is None and method == "outer":
         left, right = map(asarray, inputs)
         return call_ufunc(ufunc, left.reshape(left.shape + (1,) * right.ndim), right, **options)
+    if method == "accumulate" and ufunc in _ACCUMULATIONS:
+        return _ACCUMULATIONS[ufunc](*inputs, **{"axis": 0} | options)
     if method == "reduce" and ufunc in _REDUCTIONS:
         options = {key: val for key, val in options.items() if val is not None or key == "axis"}
         return _REDUCTIONS[ufunc](*inputs, **{"axis": 0} | options)
@@ -69,7 +94,6 @@ def register_functions(public: Mapping[str, Any]) -> None:
     for numpy_name, name in names.items():
         if hasattr(np, numpy_name):
             _functions[getattr(np, numpy_name)] = public[name]
-    _functions[np.where] = lambda *operands: (where if operands[1:] else nonzero)(*operands)
 
 
 def apply_function(

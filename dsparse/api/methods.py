@@ -1,6 +1,7 @@
 """The operators and methods of `Tensor` that are public functions, attached on import."""
 
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,15 +11,18 @@ from dsparse.api import dispatch
 from dsparse.api.arrays.elementwise import call_ufunc, elementwise, imag, real
 from dsparse.api.arrays.indexing import getitem
 from dsparse.api.arrays.reshape import reshape
+from dsparse.api.arrays.updates import at
 from dsparse.api.products.matmul import matmul
 from dsparse.api.tensor import Tensor
 from dsparse.api.torch_function import methods as torch_methods
 from dsparse.api.torch_function.mutable import MutableTensor
+from dsparse.common.callers import outside_level
 from dsparse.interop.convert import is_a
 
 _METHODS = """
 sum prod mean var std min max argmin argmax any all count_nonzero astype clip round conjugate conj
 dot nonzero ravel squeeze swapaxes take diagonal map_entries map_blocks
+argsort cumsum cumprod repeat searchsorted trace multiply power
 """.split()
 
 _ARITHMETIC = {
@@ -40,6 +44,11 @@ _COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.g
 _COMPARISONS |= {"eq": np.equal, "ne": np.not_equal}
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
+_ELEMENT_WISE = (
+    "* of a tensor and a SciPy matrix is element-wise, though that class means a matrix product by "
+    "it. Use @ for the product, or multiply() to say that element-wise is meant."
+)
+
 
 def _unary(ufunc: np.ufunc) -> Callable[[Tensor], Any]:
     return lambda self: elementwise(ufunc.__name__, ufunc, (self,))
@@ -51,8 +60,12 @@ def _binary(function: Any, reflected: bool = False) -> Callable[[Tensor, Any], A
     def method(self: Tensor, other: Any) -> Any:
         if not dispatch.is_operand(other):
             return NotImplemented
-        if reflected and function is np.multiply and is_a(other, "scipy.sparse", "spmatrix"):
-            raise TypeError("* of a SciPy matrix is ambiguous here; use @ or dsparse.multiply()")
+        if function is np.multiply and is_a(other, "scipy.sparse", "spmatrix"):
+            if reflected:
+                raise TypeError(
+                    "* of a SciPy matrix is ambiguous here; use @ or dsparse.multiply()"
+                )
+            warnings.warn(_ELEMENT_WISE, stacklevel=outside_level())
         operands = (other, self) if reflected else (self, other)
         if function is np.divmod:  # which gives a pair
             return call_ufunc(function, *operands)
@@ -84,7 +97,7 @@ def attach(public: Mapping[str, Any]) -> None:
     }
     members = {name: public[name] for name in _METHODS}
     members |= {"flatten": public["ravel"], "reshape": _reshape}
-    members |= {"real": property(real), "imag": property(imag)}
+    members |= {"real": property(real), "imag": property(imag), "at": property(at)}
     members |= {f"__{name}__": method for name, method in special.items()}
     for name, member in members.items():
         setattr(Tensor, name, member)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import dask.threaded
 
 from dsparse.api.array_like import ArrayLike
+from dsparse.api.scipy_like import ScipyLike
 from dsparse.common.arguments import as_axes
 from dsparse.display.explain import explain
 from dsparse.display.facts import tensor_text
@@ -34,7 +35,7 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, DType, Shape
 
 
-class Tensor(ArrayLike):
+class Tensor(ArrayLike, ScipyLike):
     """A lazy, immutable N-dimensional array in dense, sparse and ultra-sparse blocks.
 
     Make one with `asarray`, `from_coo`, `read` and the like. It is a Dask collection.

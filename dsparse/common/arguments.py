@@ -79,6 +79,16 @@ def as_reduced_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(axes)
 
 
+def axis_or_none(axis: Any, ndim: int) -> Any:
+    """`axis`, or None for the axis 0 or -1 that NumPy's reductions allow a single cell."""
+    return None if not ndim and isinstance(axis, int | np.integer) and axis in (0, -1) else axis
+
+
+def check_device(device: Any) -> None:
+    if device is not None and str(device) != "cpu":
+        raise ValueError(f"device must be 'cpu', the only one that a tensor has, not {device!r}")
+
+
 def flag(value: Any, name: str) -> bool:
     if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}")

@@ -1,19 +1,23 @@
 """What is known of a tensor without running any task, and its text form."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from dsparse.engine.planning import plan_node
-from dsparse.model.grid import Grid
+from dsparse.model.grid import Grid, cell_box
 from dsparse.model.node import Node, bottom_up
 from dsparse.model.part import Part
 from dsparse.run.execute import forbid_tasks
-from dsparse_blocks.core.block import Block
-from dsparse_blocks.core.export import count_nonzero
+from dsparse_blocks.core.block import Block, box_slices
+from dsparse_blocks.core.export import count_nonzero, write_dense
 from dsparse_blocks.core.memory import format_bytes
 
 _LISTED_CHUNKS = 4
+_MAX_SHOWN_CELLS = 400
 
 
 class BlockCounts(NamedTuple):
@@ -86,6 +90,18 @@ def format_formats(formats: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {format}" for format, count in sorted(formats.items()))
 
 
+def values_text(node: Node, grid: Grid | None) -> str:
+    """The cells as NumPy prints them, if they are few and in this process. Otherwise empty."""
+    if grid is None or not node.is_resident or not 0 < math.prod(node.shape) <= _MAX_SHOWN_CELLS:
+        return ""
+    dense = np.zeros(node.shape, node.dtype)
+    for index, part in grid.parts.items():
+        if part.example is None:
+            return ""
+        write_dense(part.example, dense[box_slices(cell_box(grid.cuts, index))])
+    return str(dense)
+
+
 def tensor_text(node: Node) -> str:
     grid = planned_grid(node)
     chunks = format_chunks(grid.chunks) if grid else "unknown"
@@ -93,4 +109,5 @@ def tensor_text(node: Node) -> str:
     if grid and (counts := counts_of(grid)):
         formats = format_formats(counts.formats)
         words.append(f"nnz={counts.nnz}, {format_bytes(counts.nbytes)} ({formats})")
-    return f"<dsparse.Tensor {', '.join(words)}>"
+    heading, values = f"<dsparse.Tensor {', '.join(words)}>", values_text(node, grid)
+    return f"{heading}\n{values}" if values else heading

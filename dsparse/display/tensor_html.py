@@ -45,6 +45,8 @@ def tensor_html(node: Node) -> str:
     sides = [table(*rows)]
     if grid and min(grid.shape, default=0):
         sides.append(_picture(grid, blocks))
+    if values := facts.values_text(node, grid):
+        sides.append(tag("pre", values))
     layout = "display:flex;flex-wrap:wrap;gap:8px 24px;align-items:flex-start;margin-top:4px"
     return str(tag("div", title, tag("div", *sides, style=layout), style=FONT))
 

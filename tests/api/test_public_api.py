@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from public import PUBLIC, RECORDS
+from public import CONSTANTS, PUBLIC, RECORDS
 
 import dsparse as ds
 import dsparse.pytorch
@@ -52,7 +52,7 @@ def sparse_layers():
 
 def test_the_listing_is_what_is_public():
     present = {described(name, member) for name, member in PUBLIC.items()} | set(file_options())
-    present |= set(sparse_layers())
+    present |= set(sparse_layers()) | set(CONSTANTS)
     listed = set(LISTING.read_text().splitlines())
     faults = [
         f"Changed or gone, which breaks programs: {line}" for line in sorted(listed - present)

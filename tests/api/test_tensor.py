@@ -204,7 +204,7 @@ def test_nothing_converts_to_dense_unasked():
     with pytest.raises(ds.TooLargeError, match=r"to_numpy\(\)"):
         np.asarray(ds.zeros((2**25 + 1,)))
     with pytest.raises(TypeError):
-        np.sort(ds.eye(2))
+        np.partition(ds.eye(2), 1)
 
 
 def test_an_error_waits_for_the_tasks_beside_it():

@@ -35,6 +35,15 @@ def clip(values: Array, *bounds: Any, sides: tuple[bool, bool]) -> Any:
     return np.clip(values, *(next(limits) if is_given else None for is_given in sides))
 
 
+def nan_as(values: Array, value: Any) -> Any:
+    return np.where(np.isnan(values), value, values) if has_nan(values) else values
+
+
+def are_far(a: Array, b: Array, rtol: Any, atol: Any, equal_nan: bool) -> Any:
+    """The opposite of `np.isclose`, since that is what is sparse."""
+    return np.logical_not(np.isclose(a, b, rtol, atol, equal_nan))
+
+
 def checked_count(count: Array, rough: Array) -> Array:
     if (rough >= 2.0**63).any():
         raise OverflowError(

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from numpy.typing import DTypeLike
+
+from dsparse.api.arrays.elementwise import broadcast_to
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, integer
@@ -31,6 +34,12 @@ def band(a: Any, low: int | None, high: int | None) -> Tensor:
     return Tensor(Band(node, first, last))
 
 
+def _as_rows(m: Any) -> Tensor:
+    """As in NumPy, a vector stands for the square matrix that has it in every row."""
+    tensor = Tensor(as_node(m))
+    return broadcast_to(tensor, tensor.shape * 2) if tensor.ndim == 1 else tensor
+
+
 def triu(m: Any, k: int = 0) -> Tensor:
     """Return a lazy tensor of `m` on and above diagonal `k`, and zero below.
 
@@ -38,7 +47,7 @@ def triu(m: Any, k: int = 0) -> Tensor:
     array([[0, 2],
            [0, 0]])
     """
-    return band(m, integer(k, "k"), None)
+    return band(_as_rows(m), integer(k, "k"), None)
 
 
 def tril(m: Any, k: int = 0) -> Tensor:
@@ -48,7 +57,7 @@ def tril(m: Any, k: int = 0) -> Tensor:
     array([[1, 0],
            [3, 4]])
     """
-    return band(m, None, integer(k, "k"))
+    return band(_as_rows(m), None, integer(k, "k"))
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
@@ -65,3 +74,16 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
         raise ValueError(f"axis1={axis1} and axis2={axis2} are the same axis")
     others = (axis for axis in range(len(node.shape)) if axis not in pair)
     return Tensor(Diagonal(transposed(node, (*others, *pair)), integer(offset, "offset")))
+
+
+def trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Tensor:
+    """Return a lazy tensor of the sums along a diagonal of `a`.
+
+    offset, axis1, axis2, dtype: as in `diagonal` and `sum`.
+
+    >>> ds.trace([[1, 2], [3, 4]]).compute()
+    np.int64(5)
+    """
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)

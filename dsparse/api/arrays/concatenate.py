@@ -22,7 +22,7 @@ from dsparse_blocks.core.dtypes import Array, value_dtype
 from dsparse_blocks.core.memory import require
 
 
-def _nodes_of(arrays: Any, call: str) -> list[Node]:
+def nodes_of(arrays: Any, call: str) -> list[Node]:
     if not is_sequence(arrays) and not isinstance(arrays, Tensor):
         raise TypeError(f"{call}() takes a list of tensors, not a {type(arrays).__name__}")
     if not len(arrays):
@@ -38,7 +38,7 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: DTypeLike | None = 
     >>> ds.concatenate([ds.eye(2), ds.zeros((2, 3))], axis=1).shape
     (2, 5)
     """
-    nodes = _nodes_of(arrays, "concatenate")
+    nodes = nodes_of(arrays, "concatenate")
     if axis is None:
         nodes, axis = [ravel(Tensor(node))._node for node in nodes], 0
     first = nodes[0].shape
@@ -60,7 +60,7 @@ def stack(arrays: Any, axis: int = 0, *, dtype: DTypeLike | None = None) -> Tens
     >>> ds.stack([ds.eye(2)] * 3, axis=-1).shape
     (2, 2, 3)
     """
-    nodes = _nodes_of(arrays, "stack")
+    nodes = nodes_of(arrays, "stack")
     if len(shapes := dict.fromkeys(node.shape for node in nodes)) > 1:
         raise ValueError(f"stack() needs one shape, but got {' and '.join(map(str, shapes))}")
     first = nodes[0].shape

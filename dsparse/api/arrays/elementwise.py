@@ -3,17 +3,17 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.api.sources.asarray import as_node, as_operand_node
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import as_shape, broadcasts_to, integer, within_limits
+from dsparse.common.arguments import as_shape, broadcasts_to, check_device, integer, within_limits
 from dsparse.nodes.arrays.elementwise import Elementwise, cast
 from dsparse.nodes.arrays.reshape import with_rank
-from dsparse_blocks.core.dtypes import Shape, value_dtype
+from dsparse_blocks.core.dtypes import Array, Shape, value_dtype
 from dsparse_blocks.formulas import functions
 from dsparse_blocks.formulas.chain import one_step
 from dsparse_blocks.formulas.formula import formula_of
@@ -86,13 +86,23 @@ def call_ufunc(ufunc: np.ufunc, *arguments: Any, **options: Any) -> Any:
     )
 
 
-def where(condition: Any, x: Any, y: Any, /) -> Tensor:
+@overload
+def where(condition: Any, /) -> tuple[Array, ...]: ...
+@overload
+def where(condition: Any, x: Any, y: Any, /) -> Tensor: ...
+def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     """Return a lazy tensor of `x` where `condition` is true, and `y` elsewhere.
+
+    With neither, compute now and return what `nonzero` does.
 
     >>> a = ds.asarray([1, -2, 0])
     >>> ds.where(a > 0, a, 0).to_numpy()
     array([1, 0, 0])
     """
+    if x is None and y is None:
+        return tuple(Tensor(as_node(condition)).to_coo()[0])
+    if x is None or y is None:
+        raise ValueError("where() takes both of x and y, or neither")
     gates = [0, 1] if _as_constant(y) == 0 else []
     return elementwise("where", functions.where, (condition, x, y), gates=gates)
 
@@ -114,12 +124,15 @@ def clip(
     return elementwise("clip", functions.clip, operands, sides=tuple(b is not None for b in bounds))
 
 
-def astype(a: Any, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+def astype(a: Any, dtype: DTypeLike, *, copy: bool = True, device: Any = None) -> Tensor:
     """Return a lazy tensor of `a` cast to `dtype`. `copy` has no effect: tensors never change.
+
+    device: None or "cpu".
 
     >>> ds.astype([0.5, 2.5], int).to_numpy()
     array([0, 2])
     """
+    check_device(device)
     node, target = as_node(a), value_dtype(dtype)
     if node.dtype.kind == "c" and target.kind in "iuf":
         message = f"Casting {node.dtype} to {target} discards the imaginary part"

@@ -3,15 +3,16 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsparse.api.arrays.reduction import any as any_nonzero
+from dsparse.api.arrays.reshape import flat_or_along
 from dsparse.api.compute import compute
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import as_axis, as_reduced_axes, within_limits
+from dsparse.common.arguments import as_reduced_axes, within_limits
 from dsparse.interop.from_dask import is_dask_array
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.indexing import Take, sliced
@@ -27,8 +28,7 @@ class _Mask:
 
     def __init__(self, mask: Any) -> None:
         self.shape: Shape = mask.shape
-        if not self.shape:
-            raise TypeError("A tensor cannot be indexed by a single True or False")
+        mask = mask if self.shape else mask.reshape(1)
         self.coords = list(mask.to_coo()[0] if isinstance(mask, Tensor) else np.nonzero(mask))
 
 
@@ -62,8 +62,20 @@ def _checked_positions(index: Any, axis: int, size: int) -> Any:
     return index + size * (index < 0) if min(ends, default=0) < 0 else index
 
 
-def _expand_index(index: Any, shape: Shape) -> tuple[list[Any], bool]:
-    """An item per axis, with None for each new axis; and whether advanced indices are adjacent."""
+class Expanded(NamedTuple):
+    """An index with every axis spelled out."""
+
+    shape: Shape  # of the tensor, with an axis of length one for each single True or False
+    items: list[Any]  # a slice, an int or an array for each of those axes, and None for a new one
+    start: int  # the axis of the result at which the arrays' common shape starts
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to one axis."""
+    return (*[slice(None)] * axis, item)
+
+
+def expand_index(index: Any, shape: Shape) -> Expanded:
     items = [_parse_item(item) for item in (index if isinstance(index, tuple) else (index,))]
     used = sum(
         len(item.shape) if isinstance(item, _Mask) else item is not None and item is not Ellipsis
@@ -77,23 +89,27 @@ def _expand_index(index: Any, shape: Shape) -> tuple[list[Any], bool]:
     if not any(item is Ellipsis for item in items):
         items.append(Ellipsis)
     expanded: list[Any] = []
-    axis = 0
+    axis, spare = 0, len(shape) - used
     for item in items:
-        if isinstance(item, _Mask):
+        if isinstance(item, _Mask) and not item.shape:
+            shape, axis_items = (*shape[:axis], 1, *shape[axis:]), item.coords
+        elif isinstance(item, _Mask):
             if item.shape != (sizes := shape[axis : axis + len(item.shape)]):
                 raise IndexError(
                     f"A mask of shape {item.shape} does not fit the axes of sizes {sizes}"
                 )
             axis_items = item.coords
         elif item is Ellipsis:
-            axis_items = [slice(None)] * (len(shape) - used)
+            axis_items = [slice(None)] * spare
         elif item is None or isinstance(item, slice):
             axis_items = [item]
         else:
             axis_items = [_checked_positions(item, axis, shape[axis])]
         expanded += axis_items
         axis += len(axis_items) * (item is not None)
-    return expanded, not advanced or advanced[-1] - advanced[0] < len(advanced)
+    are_adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
+    first = next((n for n, item in enumerate(expanded) if isinstance(item, int | np.ndarray)), 0)
+    return Expanded(shape, expanded, first * are_adjacent)
 
 
 def _as_slice(item: int | slice | Array) -> slice:
@@ -104,16 +120,20 @@ def _as_slice(item: int | slice | Array) -> slice:
 
 def getitem(a: Any, index: Any) -> Tensor:
     node = as_node(a)
-    items, are_adjacent = _expand_index(index, node.shape)
+    expanded = expand_index(index, node.shape)
+    return select(reshaped(node, expanded.shape), expanded)
+
+
+def select(node: Node, expanded: Expanded) -> Tensor:
+    items = expanded.items
     slices = [_as_slice(item) for item in items if item is not None]
     node = sliced(node, [range(size)[span] for span, size in zip(slices, node.shape, strict=True)])
     sizes = iter(node.shape)
     kept = [(item, 1 if item is None else next(sizes)) for item in items]
-    first_axis = next((n for n, item in enumerate(items) if isinstance(item, int | np.ndarray)), 0)
     kept = [(item, size) for item, size in kept if not isinstance(item, int)]
     node = reshaped(node, tuple(size for _, size in kept))
     arrays = {axis: item for axis, (item, _) in enumerate(kept) if isinstance(item, np.ndarray)}
-    return Tensor(_take_together(node, arrays, first_axis * are_adjacent) if arrays else node)
+    return Tensor(_take_together(node, arrays, expanded.start) if arrays else node)
 
 
 def _take_together(node: Node, arrays: dict[int, Array], start: int) -> Node:
@@ -159,12 +179,10 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
     array([[2, 2],
            [4, 4]])
     """
-    node = as_node(a)
-    if axis is None:
-        node, axis = reshaped(node, within_limits((math.prod(node.shape),)), is_shown=True), 0
+    tensor, axis = flat_or_along(Tensor(as_node(a)), axis)
     index = np.asarray(indices)
     index = index.astype(INT64) if index.dtype == bool or not index.size else index
-    return getitem(Tensor(node), (*[slice(None)] * as_axis(axis, len(node.shape)), index))
+    return getitem(tensor, along(axis, index))
 
 
 def nonzero(a: Any) -> tuple[Array, ...]:
@@ -174,6 +192,15 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     (array([1, 2]),)
     """
     return tuple(Tensor(as_node(a)).to_coo()[0])
+
+
+def argwhere(a: Any) -> Array:
+    """Compute now, and return a NumPy array with a row of coordinates for each non-zero of `a`.
+
+    >>> ds.argwhere([[0, 5], [7, 0]]).tolist()
+    [[0, 1], [1, 0]]
+    """
+    return Tensor(as_node(a)).to_coo()[0].T
 
 
 def compact(a: Any, axis: int | Sequence[int] = 0) -> tuple[Tensor, Array]:

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from dsparse.api.arrays.elementwise import broadcast_to, call_ufunc, elementwise
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import as_axis, as_reduced_axes, flag
+from dsparse.common.arguments import as_axis, as_reduced_axes, axis_or_none, flag
 from dsparse.common.callers import outside_level
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.elementwise import cast
@@ -31,7 +31,7 @@ def _count(node: Node, axis: Axis) -> int:
     return math.prod(node.shape[i] for i in as_reduced_axes(axis, len(node.shape)))
 
 
-def _reduced(
+def reduced(
     op: str,
     reducer: Reducer,
     node: Node,
@@ -41,6 +41,7 @@ def _reduced(
     empty: Any = None,
 ) -> Tensor:
     """`empty` is the result of reducing nothing, or None if that is an error."""
+    axis = axis_or_none(axis, len(node.shape))
     axes = as_reduced_axes(axis, len(node.shape))
     result = Reduce(op, reducer, node, axes, flag(keepdims, "keepdims"), dtype)
     if _count(node, axis):
@@ -86,7 +87,7 @@ def sum(
     array([ 6, -2])
     """
     node, out_dtype = _sum_operand(a, dtype)
-    return _reduced("sum", reducers.Sum(), node, axis, keepdims, out_dtype, 0)
+    return reduced("sum", reducers.Sum(), node, axis, keepdims, out_dtype, 0)
 
 
 def prod(
@@ -98,7 +99,7 @@ def prod(
     array([8, 0])
     """
     node, out_dtype = _sum_operand(a, dtype)
-    return _reduced("prod", reducers.Product(), node, axis, keepdims, out_dtype, 1)
+    return reduced("prod", reducers.Product(), node, axis, keepdims, out_dtype, 1)
 
 
 def mean(
@@ -118,17 +119,24 @@ def mean(
     wide = np.result_type(out_dtype, float)
     # A sum of booleans is exact, and a narrower result rounds away the error of its sum.
     if (count := _count(node, axis)) and terms.dtype.kind != "b" and out_dtype == wide:
-        return _reduced("mean", reducers.Mean(float(count)), terms, axis, keepdims, wide)
-    total = _reduced("sum", reducers.Sum(), terms, axis, keepdims, wide, 0)
+        return reduced("mean", reducers.Mean(float(count)), terms, axis, keepdims, wide)
+    total = reduced("sum", reducers.Sum(), terms, axis, keepdims, wide, 0)
     means = _divided(total, count, "Mean of empty slice")
     return Tensor(cast(means._node, out_dtype))
 
 
-def _variance(node: Node, axis: Axis, ddof: float, keepdims: bool) -> Tensor:
+def as_ddof(ddof: Any, correction: Any = None) -> float:
+    if correction is not None and ddof:
+        raise ValueError("ddof and correction are two names for one number; give only one")
+    ddof = ddof if correction is None else correction
     if not isinstance(ddof, int | float | np.integer | np.floating):
         raise TypeError(f"ddof must be a number, not {ddof!r}")
-    squares = _reduced("var", reducers.Deviation(), node, axis, keepdims, np.dtype(float), 0)
-    return _divided(squares, _count(node, axis) - float(ddof), "Degrees of freedom <= 0 for slice")
+    return float(ddof)
+
+
+def _variance(node: Node, axis: Axis, ddof: float, keepdims: bool) -> Tensor:
+    squares = reduced("var", reducers.Deviation(), node, axis, keepdims, np.dtype(float), 0)
+    return _divided(squares, _count(node, axis) - ddof, "Degrees of freedom <= 0 for slice")
 
 
 def var(
@@ -138,18 +146,20 @@ def var(
     *,
     ddof: float = 0,
     keepdims: bool = False,
+    correction: float | None = None,
 ) -> Tensor:
     """Return a lazy tensor of the variances of `a`, worked out about the mean in float64.
 
     That of equal, finite values is exactly zero, whatever the chunks.
     axis, dtype, keepdims: as in `sum`.
-    ddof: the divisor is the number of cells minus this.
+    ddof, correction: under either name, the divisor is the number of cells minus this.
 
     >>> ds.var([[1, 3], [0, 0]], axis=1, ddof=1).to_numpy()
     array([2., 0.])
     """
     node, out_dtype = _mean_operand(a, dtype)
-    return Tensor(cast(_variance(node, axis, ddof, keepdims)._node, real_dtype(out_dtype)))
+    variances = _variance(node, axis, as_ddof(ddof, correction), keepdims)
+    return Tensor(cast(variances._node, real_dtype(out_dtype)))
 
 
 def std(
@@ -159,16 +169,17 @@ def std(
     *,
     ddof: float = 0,
     keepdims: bool = False,
+    correction: float | None = None,
 ) -> Tensor:
     """Return a lazy tensor of the standard deviations of `a`.
 
-    axis, dtype, ddof, keepdims: as in `var`.
+    axis, dtype, ddof, keepdims, correction: as in `var`.
 
     >>> ds.std([[1, 3], [0, 0]], axis=1).to_numpy()
     array([1., 0.])
     """
     node, out_dtype = _mean_operand(a, dtype)
-    root = call_ufunc(np.sqrt, _variance(node, axis, ddof, keepdims))
+    root = call_ufunc(np.sqrt, _variance(node, axis, as_ddof(ddof, correction), keepdims))
     return Tensor(cast(root._node, real_dtype(out_dtype)))
 
 
@@ -181,7 +192,7 @@ def min(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     array([ 0, -2])
     """
     node = as_node(a)
-    return _reduced("min", reducers.Extreme(np.minimum), node, axis, keepdims, node.dtype)
+    return reduced("min", reducers.Extreme(np.minimum), node, axis, keepdims, node.dtype)
 
 
 def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
@@ -204,7 +215,7 @@ def max(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     array([5, 0])
     """
     node = as_node(a)
-    return _reduced("max", reducers.Extreme(np.maximum), node, axis, keepdims, node.dtype)
+    return reduced("max", reducers.Extreme(np.maximum), node, axis, keepdims, node.dtype)
 
 
 def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
@@ -219,12 +230,13 @@ def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor
 def _first_extreme(
     op: str, ufunc: np.ufunc, node: Node, axis: int | None, keepdims: bool
 ) -> Tensor:
+    axis = axis_or_none(axis, len(node.shape))
     axis = None if axis is None else as_axis(axis, len(node.shape))
     if _count(node, axis) >= 2**63:
         raise ValueError(
             f"A position among all cells of shape {node.shape} may not fit int64; give axis="
         )
-    return _reduced(op, reducers.FirstExtreme(ufunc), node, axis, keepdims, INT64)
+    return reduced(op, reducers.FirstExtreme(ufunc), node, axis, keepdims, INT64)
 
 
 def any(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
@@ -234,7 +246,7 @@ def any(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     array([ True,  True])
     """
     truths = cast(as_node(a), _BOOL)
-    return _reduced("any", reducers.Extreme(np.maximum), truths, axis, keepdims, _BOOL, False)
+    return reduced("any", reducers.Extreme(np.maximum), truths, axis, keepdims, _BOOL, False)
 
 
 def all(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
@@ -244,7 +256,7 @@ def all(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     array([ True, False])
     """
     truths = cast(as_node(a), _BOOL)
-    return _reduced("all", reducers.Extreme(np.minimum), truths, axis, keepdims, _BOOL, True)
+    return reduced("all", reducers.Extreme(np.minimum), truths, axis, keepdims, _BOOL, True)
 
 
 def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
@@ -254,7 +266,8 @@ def count_nonzero(a: Any, axis: Axis = None, *, keepdims: bool = False) -> Tenso
     array([2, 1])
     """
     truths = cast(as_node(a), _BOOL)
-    count = _reduced("count_nonzero", reducers.Sum(), truths, axis, keepdims, INT64, 0)
+    axis = axis_or_none(axis, len(truths.shape))
+    count = reduced("count_nonzero", reducers.Sum(), truths, axis, keepdims, INT64, 0)
     if _count(truths, axis) < 2**63:
         return count
     rough = sum(Tensor(truths), axis, float, keepdims=keepdims)

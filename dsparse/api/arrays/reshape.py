@@ -6,12 +6,24 @@ from typing import Any
 
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import as_reduced_axes, integer, is_sequence, one_of, within_limits
+from dsparse.common.arguments import (
+    as_axis,
+    as_reduced_axes,
+    axis_or_none,
+    integer,
+    is_sequence,
+    one_of,
+    within_limits,
+)
 from dsparse.nodes.arrays.reshape import reshaped
 
 
-def reshape(a: Any, shape: int | Sequence[int], order: str = "C") -> Tensor:
+def reshape(
+    a: Any, shape: int | Sequence[int], order: str = "C", *, copy: bool | None = None
+) -> Tensor:
     """Return a lazy tensor of `a` in a `shape` that may hold one -1. `order` must be "C".
+
+    `copy` has no effect: tensors never change.
 
     >>> ds.reshape(ds.eye(10**6), (10**3, 10**3, -1)).shape
     (1000, 1000, 1000000)
@@ -37,6 +49,13 @@ def ravel(a: Any, order: str = "C") -> Tensor:
     return reshape(a, -1, order)
 
 
+def flat_or_along(tensor: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """The tensor and the axis to work along. None flattens it, and a single cell is a vector."""
+    if axis is None or not tensor.ndim:
+        tensor = ravel(tensor)
+    return tensor, as_axis(0 if axis is None else axis, tensor.ndim)
+
+
 def squeeze(a: Any, axis: int | Sequence[int] | None = None) -> Tensor:
     """Return a lazy tensor of `a` without its axes of length one, or just those in `axis`.
 
@@ -45,6 +64,7 @@ def squeeze(a: Any, axis: int | Sequence[int] | None = None) -> Tensor:
     """
     node = as_node(a)
     unit_axes = [i for i, size in enumerate(node.shape) if size == 1]
+    axis = axis_or_none(axis, len(node.shape))
     axes = unit_axes if axis is None else as_reduced_axes(axis, len(node.shape))
     if not set(axes) <= set(unit_axes):
         raise ValueError(
@@ -53,7 +73,7 @@ def squeeze(a: Any, axis: int | Sequence[int] | None = None) -> Tensor:
     return reshape(Tensor(node), [size for i, size in enumerate(node.shape) if i not in axes])
 
 
-def expand_dims(a: Any, axis: int | Sequence[int]) -> Tensor:
+def expand_dims(a: Any, axis: int | Sequence[int] = 0) -> Tensor:
     """Return a lazy tensor of `a` with new axes of length one at the result's positions `axis`.
 
     >>> ds.expand_dims([1, 2], (0, -1)).shape

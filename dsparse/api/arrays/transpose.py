@@ -47,3 +47,12 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Tensor:
     first, second = (as_axis(axis, len(axes)) for axis in (axis1, axis2))
     axes[first], axes[second] = second, first
     return Tensor(transposed(node, tuple(axes), is_shown=True))
+
+
+def matrix_transpose(x: Any, /) -> Tensor:
+    """Return a lazy tensor of `x` with its last two axes exchanged.
+
+    >>> ds.matrix_transpose(ds.zeros((2, 3, 4))).shape
+    (2, 4, 3)
+    """
+    return asarray(x).mT

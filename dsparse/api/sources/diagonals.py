@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import as_shape, integer, is_sequence
+from dsparse.common.arguments import as_shape, check_device, integer, is_sequence
 from dsparse.interop.convert import as_numbers
 from dsparse.nodes.sources.diagonals import Diagonals, diagonal_run
 from dsparse.nodes.sources.resident import in_memory_node
@@ -17,15 +17,21 @@ from dsparse_blocks.core.dtypes import value_dtype
 
 
 def zeros(
-    shape: int | Sequence[int], *, dtype: DTypeLike | None = None, chunks: Chunks = "auto"
+    shape: int | Sequence[int],
+    *,
+    dtype: DTypeLike | None = None,
+    chunks: Chunks = "auto",
+    device: Any = None,
 ) -> Tensor:
     """Return a tensor of zeros of `shape`, which stores nothing.
 
     dtype, chunks: as in `asarray`; float64 by default.
+    device: None or "cpu".
 
     >>> ds.zeros((10**12, 10**12)).nbytes
     0
     """
+    check_device(device)
     sizes = as_shape(shape)
     block = Block.empty(sizes, value_dtype(dtype or float))
     return Tensor(in_memory_node(block, parse_chunks(chunks, sizes)))
@@ -38,15 +44,18 @@ def eye(
     *,
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
+    device: Any = None,
 ) -> Tensor:
     """Return a lazy `N` x `M` matrix, square by default, with ones on diagonal `k`.
 
     dtype, chunks: as in `asarray`; float64 by default.
+    device: None or "cpu".
 
     >>> ds.eye(2, 3, k=1, dtype=int).to_numpy()
     array([[0, 1, 0],
            [0, 0, 1]])
     """
+    check_device(device)
     shape = as_shape((integer(N, "N", 0), integer(N if M is None else M, "M", 0)))
     one = np.ones(1, value_dtype(dtype or float))
     run = diagonal_run(shape, integer(k, "k"), one)

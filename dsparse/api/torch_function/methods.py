@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from dsparse.api.arrays.rearranging import tile
 from dsparse.api.dispatch import is_operand
 from dsparse.api.tensor import Tensor
 from dsparse.api.torch_function import shapes
@@ -39,11 +40,10 @@ def _speaks_torch(tensor: Tensor) -> bool:
 
 def _missing_member(tensor: Tensor, name: str) -> Any:
     """Torch's methods that NumPy lacks, which a tensor has once torch is imported."""
-    if (torch := sys.modules.get("torch")) and not hasattr(Tensor, name):
-        if name.removesuffix("_") in OPERATIONS and hasattr(torch.Tensor, name):
-            return MethodType(_method(name), tensor)
-        if name == "device" and _speaks_torch(tensor):
-            return torch.device("cpu")
+    torch = sys.modules.get("torch")
+    is_torchs = torch and name.removesuffix("_") in OPERATIONS and hasattr(torch.Tensor, name)
+    if is_torchs and not hasattr(Tensor, name):
+        return MethodType(_method(name), tensor)
     return object.__getattribute__(tensor, name)  # for its error, which may be a property's own
 
 
@@ -70,6 +70,26 @@ def _callable_size(cells: property) -> property:
         return both
 
     return property(size, doc=cells.__doc__)
+
+
+def _torch_device(named: property) -> property:
+    def device(tensor: Tensor) -> Any:
+        name = named.__get__(tensor)
+        return sys.modules["torch"].device(name) if _speaks_torch(tensor) else name
+
+    return property(device, doc=named.__doc__)
+
+
+def _tiling_in_torch(numpy_repeat: Implementation) -> Implementation:
+    """Torch's `repeat` is NumPy's `tile`, and NumPy's would take the same arguments in silence."""
+
+    @functools.wraps(numpy_repeat)
+    def repeat(tensor: Tensor, /, *arguments: Any, **options: Any) -> Any:
+        if options or not _speaks_torch(tensor):
+            return numpy_repeat(tensor, *arguments, **options)
+        return thawed(tile(frozen(tensor), arguments[0] if len(arguments) == 1 else arguments))
+
+    return repeat
 
 
 def _numpy_first(name: str, numpy_method: Implementation) -> Implementation:
@@ -125,6 +145,8 @@ def ordinary_members() -> dict[str, Any]:
     }
     return members | {
         "size": _callable_size(inspect.getattr_static(Tensor, "size")),
+        "device": _torch_device(inspect.getattr_static(Tensor, "device")),
+        "repeat": _tiling_in_torch(inspect.getattr_static(Tensor, "repeat")),
         "__getattr__": _missing_member,
         "__torch_function__": TorchFunction(),
     }
