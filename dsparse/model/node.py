@@ -58,13 +58,19 @@ class Node:
         """Whether the node is likely to materialise an input's fill, which `explain` marks."""
         return False
 
+    @property
+    def fill_remedy(self) -> str:
+        """What `explain` advises where it marks `stores_fill`."""
+        return ""
+
     def fill_axes(self, *inputs: set[int]) -> set[int]:
         """The axes along which the planned node's fill may vary, given those of its inputs.
 
         By default a fill keeps its axis, and an input that is broadcast becomes fill.
         """
         if not inputs:
-            blocks = [part.example for part in self.planned.parts.values() if part.has_fill]
+            parts = self.planned.parts.values()
+            blocks = [part.example for part in parts if part.has_fill and not part.nonfinite_fill]
             shapes = (self.shape if x is None or x.fill is None else x.fill.shape for x in blocks)
             return {axis for shape in shapes for axis in long_axes(shape)}
         axes: set[int] = set()

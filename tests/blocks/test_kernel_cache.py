@@ -20,7 +20,7 @@ import sys, numpy as np
 from dsparse_blocks.kernels.products.dense import gather_vector
 for dtype in sys.argv[1:]:
     values, out = np.array([2, 3], dtype), np.zeros(1, dtype)
-    gather_vector(np.array([0, 2]), np.array([0, 1]), values, values, out)
+    gather_vector(np.array([0, 2]), np.array([0, 1]), values, values, out, ())
     print(int(out[0].real), end=" ")
 print(sum(gather_vector.compiled.stats.cache_misses.values()))
 """

@@ -88,6 +88,7 @@ def upload_folder(target: Place, check: Check, format: FolderFormat) -> Iterator
             if info.is_folder:
                 (target / name).discard()
 
+    marker.require_removable()
     try:
         draft.make_folder()
         yield draft
@@ -109,13 +110,16 @@ def upload_folder(target: Place, check: Check, format: FolderFormat) -> Iterator
                         marker.is_torn = False
                 raise
             marker.is_torn = False
-    except OSError as error:
-        if not marker.is_torn:
-            raise
-        raise OSError(
-            f"{target.name} is half replaced, and unreadable until it is written again. All of "
-            f"the new folder is at {draft.name}. The cause: {error}"
-        ) from error
+    except BaseException as error:
+        if marker.is_torn:
+            state = (
+                f"{target.name} is half replaced, and unreadable until it is written again. All of "
+                f"the new folder is at {draft.name}."
+            )
+            if isinstance(error, OSError):
+                raise OSError(f"{state} The cause: {error}") from error
+            error.add_note(state)
+        raise
     finally:
         if not marker.is_torn:
             draft.discard()
