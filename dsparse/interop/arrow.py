@@ -90,11 +90,15 @@ class ColumnRoles(NamedTuple):
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.axes, *([] if self.value is None else [self.value])]))
 
-    def shape_for(self, largest: Sequence[int | None]) -> Shape:
-        """From each axis's largest coordinate. Two axes are square unless named like i0 and i1."""
+    @property
+    def is_graph(self) -> bool:
+        """Two axes share their ids by default, unless they are named like i0 and i1."""
+        return len(self.axes) == 2 and not are_axis_names(self.axes)
+
+    def shape_for(self, largest: Sequence[int | None], is_square: bool) -> Shape:
+        """From each axis's largest coordinate."""
         sizes = [0 if last is None else max(last + 1 - self.index_base, 0) for last in largest]
-        is_graph = len(sizes) == 2 and not are_axis_names(self.axes)
-        return as_shape([max(sizes)] * 2 if is_graph else sizes)
+        return as_shape([max(sizes, default=0)] * len(sizes) if is_square else sizes)
 
 
 def find_column_roles(
@@ -172,7 +176,10 @@ def dtype_of(types: Mapping[str, Any], roles: ColumnRoles) -> DType:
     for name in roles.axes:
         dtype = _number_dtype(types[name])
         if dtype is None or dtype.kind in "bc":
-            raise TypeError(f"column {name!r} holds {types[name]}, but coordinates are integers")
+            raise TypeError(
+                f"column {name!r} holds {types[name]}, but coordinates are integers. For labels, "
+                "use from_frame(), or labels=True to read a file"
+            )
     if roles.value is None:
         return np.dtype(np.float64)
     if (dtype := _number_dtype(types[roles.value])) is None:

@@ -44,7 +44,7 @@ from dsparse_blocks.exchange.parcels import Batch
 
 Entries = tuple[list[Array], Array]
 
-_GUESSED_LENGTH = 1 << 20  # entries assumed for a Dask chunk of unknown length
+GUESSED_LENGTH = 1 << 20  # entries assumed for a Dask chunk of unknown length
 _MIN_STEP = 1 << 12  # entries that are sent at once
 _SAMPLED_CHUNKS, _SAMPLED_FROM = 4, 1 << 20  # the latter in bytes
 
@@ -154,7 +154,7 @@ class FromLazyCoo(Node):
 
     def chunk_parts(self) -> tuple[list[int], list[list[Part]]]:
         """The expected length of each Dask chunk, and its part of each of `arrays`."""
-        lengths = [_GUESSED_LENGTH if math.isnan(n) else n for n in self.arrays[-1].chunks[0]]
+        lengths = [GUESSED_LENGTH if math.isnan(n) else n for n in self.arrays[-1].chunks[0]]
         graphs = [(*graph_of(array), array.ndim) for array in self.arrays]
         chunks = [
             [foreign_part((name, chunk, 0)[: 1 + ndim], graph) for name, graph, ndim in graphs]  # type: ignore[arg-type]

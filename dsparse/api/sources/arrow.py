@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from dsparse.api.sources.coordinates import from_coo
 from dsparse.api.tensor import Tensor
 from dsparse.common.blame import blaming
 from dsparse.common.fill_values import FillValue
-from dsparse.interop import arrow
-from dsparse.interop.convert import is_a
+from dsparse.interop import arrow, frames
 from dsparse.io.common.casting import checked_cast
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.dtypes import value_dtype
@@ -41,25 +39,15 @@ def from_arrow(
     array([[7, 5],
            [0, 0]])
     """
-    is_pandas = is_a(table, "pandas", "DataFrame")
-    table = table if is_pandas else _as_arrow(table)
+    table, heading = frames.as_frame(table, "table")
     with blaming("Cannot make a tensor of the table"):
-        if is_pandas:
-            is_ordered = all(name is None for name in table.index.names)
-            table = table if is_ordered else table.reset_index()
-            heading = arrow.Heading(list(map(str, table.columns)), table.attrs, is_ordered)
-        else:
-            heading = arrow.heading_of(table.schema)
         layout = arrow.find_column_roles(heading, columns, shape, index_base)
-        if is_pandas:
-            table = _from_pandas(
-                table, {name: heading.names.index(name) for name in layout.columns}
-            )
+        table = frames.number_table(table, layout.columns)
         table_dtype = arrow.dtype_of({field.name: field.type for field in table.schema}, layout)
         if layout.shape is None:
             axes = (arrow.coordinates(table, name) for name in layout.axes)
             largest = [int(axis.max()) if len(axis) else None for axis in axes]
-            layout = layout._replace(shape=layout.shape_for(largest))
+            layout = layout._replace(shape=layout.shape_for(largest, layout.is_graph))
         coords, values = arrow.entries_of(table, layout, table_dtype)
         values = checked_cast(values, table_dtype if dtype is None else value_dtype(dtype))
     assert layout.shape is not None
@@ -73,28 +61,3 @@ def from_arrow(
         dtype=dtype,
         chunks=chunks,
     )
-
-
-def _as_arrow(table: Any) -> Any:
-    if not hasattr(table, "__arrow_c_stream__") and not hasattr(table, "__arrow_c_array__"):
-        hint = "; call its collect() first" if hasattr(table, "collect") else ""
-        raise TypeError(
-            f"table must be an Arrow, pandas or Polars table, not a {type(table).__name__}{hint}"
-        )
-    try:
-        return table if isinstance(table, pa.Table) else pa.table(table)
-    except pa.ArrowInvalid as error:
-        raise TypeError(f"table is a {type(table).__name__} with no columns: {error}") from None
-
-
-def _from_pandas(frame: Any, positions: dict[str, int]) -> Any:
-    """An Arrow table of these columns. `pa.table` would make NaN null and refuse complex."""
-    columns = {}
-    for name, position in positions.items():
-        series = frame.iloc[:, position]
-        is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc"
-        try:
-            columns[name] = arrow.to_column(series.to_numpy()) if is_plain else pa.array(series)
-        except (pa.ArrowException, OverflowError) as error:
-            raise TypeError(f"column {name!r} does not hold numbers: {error}") from None
-    return pa.table(columns)

@@ -59,14 +59,7 @@ def lock_of(folder: Place) -> Place:
     return replace(folder, url=head + path + LOCK + tail)
 
 
-def write_block(
-    block: Block, folder: Place, index: Index, origin: Shape, compression: str | None
-) -> Written | None:
-    if block.fill is None and not block.entries:
-        return None
-    # A task may run twice, so each run writes to a different name.
-    name = "-".join(["block", *map(str, index[:8]), uuid.uuid4().hex[:12]]) + ".arrow"
-    batch = to_record_batch(block)
+def write_batch(batch: Any, folder: Place, name: str, compression: str | None) -> BlockFile:
     options = pa.ipc.IpcWriteOptions(compression=compression, allow_64bit=True, use_threads=False)
     with naming((folder / name).name), expecting(folder), (folder / name).writing() as file:
         sink = _ChecksumWriter(file)
@@ -75,11 +68,22 @@ def write_block(
         if folder.is_local:
             file.flush()
             os.fsync(file.fileno())
+    return BlockFile(name, sink.size, sink.crc32)
+
+
+def write_block(
+    block: Block, folder: Place, index: Index, origin: Shape, compression: str | None
+) -> Written | None:
+    if block.fill is None and not block.entries:
+        return None
+    # A task may run twice, so each run writes to a different name.
+    name = "-".join(["block", *map(str, index[:8]), uuid.uuid4().hex[:12]]) + ".arrow"
+    file = write_batch(to_record_batch(block), folder, name, compression)
     # If the folder's lock is gone, the write has ended and nobody else will remove this file.
     if not folder.is_local and lock_of(folder).info_or_none() is None:
         folder.remove_files([name])
     counts = sketch(block, origin) if block.ndim == 2 else None
-    return Written(BlockFile(name, sink.size, sink.crc32), summarize(block), counts)
+    return Written(file, summarize(block), counts)
 
 
 def read_block(folder: Place, file: BlockFile, shape: Shape, dtype: DType) -> Block:

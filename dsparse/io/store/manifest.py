@@ -40,10 +40,20 @@ class Manifest(NamedTuple):
     data: str  # the folder of the block files
     blocks: dict[Index, tuple[BlockFile, Summary]]
     sketch: Array | None
+    labels: tuple[BlockFile | None, ...]  # for each axis
 
 
 def _checksum(fields: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())
+
+
+def _file_fields(file: BlockFile) -> dict[str, Any]:
+    return {"file": file.name, "size": file.size, "crc32": file.crc32}
+
+
+def _file_of(fields: dict[str, Any], what: str) -> BlockFile:
+    _expect(_BLOCK_FILE.fullmatch(fields["file"]), f"{what} has a wrong file name")
+    return BlockFile(fields["file"], int(fields["size"]), int(fields["crc32"]))
 
 
 def encode(manifest: Manifest) -> bytes:
@@ -51,7 +61,7 @@ def encode(manifest: Manifest) -> bytes:
     blocks, count = [], min(max(2 * POINTS, POINTS_PER_BLOCK * len(manifest.blocks)), MAX_POINTS)
     for index, (file, summary) in manifest.blocks.items():
         points = subsample(summary.points, count * summary.entries // entries)
-        location = {"index": index, "file": file.name, "size": file.size, "crc32": file.crc32}
+        location = {"index": index} | _file_fields(file)
         block = location | summary._asdict() | {"points": points.tolist()}
         if fill := block.pop("nonfinite_fill"):
             block["nonfinite_fill"] = str(fill)  # JSON has no such numbers
@@ -66,6 +76,8 @@ def encode(manifest: Manifest) -> bytes:
         "blocks": blocks,
         "sketch": None if manifest.sketch is None else manifest.sketch.tolist(),
     }
+    if any(manifest.labels):
+        fields["labels"] = [file and _file_fields(file) for file in manifest.labels]
     return json.dumps(fields | {"checksum": _checksum(fields)}).encode() + b"\n"
 
 
@@ -106,7 +118,7 @@ def _decode(fields: dict[str, Any]) -> Manifest:
     for block in fields["blocks"]:
         index, order = tuple(block["index"]), tuple(block["order"])
         _expect(min(index, default=0) >= 0 and index not in blocks, f"block {index} is misplaced")
-        _expect(_BLOCK_FILE.fullmatch(block["file"]), f"block {index} has a wrong file name")
+        file = _file_of(block, f"block {index}")
         _expect(sorted(order) == list(range(len(shape))), f"block {index} has a wrong order")
         bounds = tuple((int(low), int(high)) for low, high in block["bounds"])
         spans = zip(bounds, cell_shape(cuts, index), strict=True)
@@ -121,7 +133,11 @@ def _decode(fields: dict[str, Any]) -> Manifest:
         fill = block.get("nonfinite_fill", 0)
         _expect(fill in (0, "inf", "-inf", "nan"), f"block {index} has a wrong nonfinite_fill")
         summary = Summary._make((block["format"], order, *counts, bounds, points, float(fill)))
-        blocks[index] = BlockFile(block["file"], int(block["size"]), int(block["crc32"])), summary
+        blocks[index] = file, summary
     listed = fields.get("sketch")
     sketch = None if listed is None else np.array(listed, INT64).reshape(len(shape), BUCKETS)
-    return Manifest(shape, value_dtype(fields["dtype"]), cuts, fields["data"], blocks, sketch)
+    named = fields.get("labels", [None] * len(shape))
+    _expect(len(named) == len(shape), "its labels do not fit its shape")
+    labels = tuple(x if x is None else _file_of(x, "an axis's labels") for x in named)
+    dtype = value_dtype(fields["dtype"])
+    return Manifest(shape, dtype, cuts, fields["data"], blocks, sketch, labels)

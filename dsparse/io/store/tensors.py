@@ -15,6 +15,7 @@ from dsparse.io.common.casting import checked_cast_block
 from dsparse.io.store import manifest
 from dsparse.io.store.block_files import read_block, write_block
 from dsparse.io.store.commit import new_data
+from dsparse.io.store.label_files import as_label_columns, read_axis_labels, write_labels
 from dsparse.io.store.missing import MissingFileError
 from dsparse.model.grid import Grid, cell_shape, derived_like, measured
 from dsparse.model.machine import Machine
@@ -23,7 +24,7 @@ from dsparse.model.part import estimated_part, new_task, summarized_part
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunks, parse_chunks
 from dsparse.run.execute import evaluate, summary_task
-from dsparse_blocks.core.dtypes import DType
+from dsparse_blocks.core.dtypes import Array, DType
 from dsparse_blocks.core.memory import require_within
 
 
@@ -73,6 +74,14 @@ def open_tensor(
     return stored if dtype is None or dtype == stored.dtype else _Fitted(stored, dtype, shown(path))
 
 
+def read_labels(path: str, *, storage_options: Mapping[str, Any] | None) -> list[Array | None]:
+    contents = manifest.load(store := Place.at(path, storage_options))
+    return [
+        None if file is None else read_axis_labels(store / contents.data, file, size)
+        for file, size in zip(contents.labels, contents.shape, strict=True)
+    ]
+
+
 def write_tensor(
     node: Node,
     path: str,
@@ -80,9 +89,11 @@ def write_tensor(
     overwrite: bool,
     storage_options: Mapping[str, Any] | None,
     compression: str | None = None,
+    labels: Any = None,
 ) -> None:
     if compression is not None:
         one_of(compression, "compression", ("lz4", "zstd"))
+    label_columns = as_label_columns(labels, node.shape)
     with new_data(target_at(path, storage_options), overwrite) as (folder, name, publish):
         grid = plan_to_run(node)
         if folder.is_local and compression is None and (min_bytes := grid.statistics.min_bytes):
@@ -109,5 +120,6 @@ def write_tensor(
                     "a path that this process and every worker share."
                 )
         folder.remove_files(sizes)  # of tasks that ran twice
-        contents = manifest.Manifest(grid.shape, grid.dtype, grid.cuts, name, blocks, sketch)
+        files = write_labels(label_columns, folder, compression)
+        contents = manifest.Manifest(grid.shape, grid.dtype, grid.cuts, name, blocks, sketch, files)
         publish(manifest.encode(contents))

@@ -191,7 +191,7 @@ def test_faults_of_a_folder():
         ({"i0": [0, 1, None]}, {}, ValueError, "null in row 2"),
         ({"i0": [0, 1, 2.5]}, {}, ValueError, "2.5 in row 2"),
         ({"i0": pa.array([2**63], pa.uint64())}, {}, ValueError, "too large"),
-        ({"i0": ["a"]}, {}, TypeError, "coordinates are integers"),
+        ({"i0": [True]}, {}, TypeError, "coordinates are integers"),
         ({"i0": [0, 0], "value": [2**62, 2**62]}, {}, OverflowError, "overflows"),
     ],
 )

@@ -22,6 +22,8 @@ _BUFFER_BYTES = 1 << 20
 _NUMBERED_PART = re.compile(r"part-\d+-of-(\d+)\.parquet")
 _INTEGER = re.compile(r"-?\d{1,18}")
 
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"  # the value in the folder of a column's nulls
+
 Range = tuple[int, int] | None  # the minimum and maximum coordinate, if known
 
 
@@ -73,9 +75,11 @@ def groups_of(member: Member, parquet: Any) -> list[Group]:
     return groups
 
 
-def _partitions(folders: Sequence[str]) -> tuple[tuple[str, int | str], ...]:
-    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
-    return tuple((key, int(text) if _INTEGER.fullmatch(text) else text) for key, text in pairs)
+def _partitions(paths: Sequence[Sequence[str]]) -> list[tuple[tuple[str, int | str], ...]]:
+    """For each path, its column=value folders. A column holds integers if all its values are."""
+    pairs = [[[*map(unquote, x.split("=", 1))] for x in steps[:-1] if "=" in x] for steps in paths]
+    worded = {key for own in pairs for key, text in own if not _INTEGER.fullmatch(text)}
+    return [tuple((key, x if key in worded else int(x)) for key, x in own) for own in pairs]
 
 
 def find_members(path: str, options: Mapping[str, Any] | None) -> list[Member]:
@@ -92,7 +96,7 @@ def find_members(path: str, options: Mapping[str, Any] | None) -> list[Member]:
     if totals and len(totals) < max(totals):
         raise ValueError(f"{folder.name} has only {len(totals)} of its {max(totals)} parts")
     files = (File.of(folder / "/".join(steps)) for steps in paths)
-    return [Member(file, _partitions(steps[:-1])) for file, steps in zip(files, paths, strict=True)]
+    return list(map(Member, files, _partitions(paths)))
 
 
 def check_metadata(groups: Sequence[Group], names: Sequence[str]) -> None:
