@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 
 import h5py
+import netCDF4
 import numpy as np
 import pyarrow.parquet
 import pytest
@@ -159,6 +160,55 @@ def test_regrid_of_a_numpy_file(tmp_path):
     np.save(tmp_path / "field.npy", field)
     run(regrid, tmp_path, tmp_path / "field.npy", "--grid", 25, 12)
     check_regridded(tmp_path, field, 25, 12)
+
+
+def save_weights(path, matrix, grids=(), format="NETCDF4"):
+    """A (target, source) matrix as ESMF lists it: from 1, with the grids' sizes as (x, y)."""
+    rows, columns = np.nonzero(matrix)
+    with netCDF4.Dataset(path, "w", format=format) as file:
+        file.createDimension("n_s", len(rows))
+        file.createDimension("rank", 2)
+        file.createVariable("row", "i4", "n_s")[:] = rows + 1
+        file.createVariable("col", "i4", "n_s")[:] = columns + 1
+        file.createVariable("S", "f8", "n_s", fill_value=np.nan)[:] = matrix[rows, columns]
+        for name, grid in zip(("src_grid_dims", "dst_grid_dims"), grids, strict=False):
+            file.createVariable(name, "i4", "rank")[:] = grid[::-1]
+
+
+@pytest.mark.parametrize("writer", ["ESMF", "xESMF"])
+def test_regrid_by_a_weights_file(writer, tmp_path):
+    rng = np.random.default_rng(0)
+    weights = unit_rows(rng.random((6, 20)) * (rng.random((6, 20)) < 0.4), 1)
+    weights[[1, 5]] = 0
+    field = np.stack([np.zeros((4, 5)), rng.random((4, 5))])
+    expected = field.reshape(2, 20) @ weights.T
+    expected[:, [1, 5]] = np.nan
+    np.save(tmp_path / "field.npy", field)
+    words = [tmp_path / "field.npy", "--weights", tmp_path / "weights.nc"]
+    if writer == "ESMF":
+        save_weights(words[-1], weights, [(4, 5), (2, 3)], "NETCDF3_CLASSIC")
+    else:
+        weights[[1, 5], 0] = np.nan
+        save_weights(words[-1], weights)
+        words += ["--grid", 2, 3]
+    run(regrid, tmp_path, *words)
+    assert_allclose(np.load(tmp_path / "regridded.npy"), expected.reshape(2, 2, 3), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("grids", "words", "message"),
+    [
+        ([], [], "pass --grid"),
+        ([], ["--grid", 2, 2], "does not map a grid"),
+        ([(5, 4), (2, 3)], [], r"\[5, 4\] to \[2, 3\], not \[4, 5\]"),
+        ([(4, 5), (2, 3)], ["--grid", 3, 2], r"to \[3, 2\]"),
+    ],
+)
+def test_regrid_refuses_weights_for_other_grids(grids, words, message, tmp_path):
+    np.save(tmp_path / "field.npy", np.ones((1, 4, 5)))
+    save_weights(tmp_path / "weights.nc", np.eye(6, 20), grids)
+    with pytest.raises(SystemExit, match=message):
+        run(regrid, tmp_path, tmp_path / "field.npy", "--weights", tmp_path / "weights.nc", *words)
 
 
 def check_graph(folder, edges):

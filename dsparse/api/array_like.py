@@ -165,7 +165,7 @@ class ArrayLike:
             raise TooLargeError(
                 f"A tensor of shape {self.shape} is {format_bytes(nbytes)} when dense, above the "
                 f"{_MAX_IMPLICIT_BYTES >> 20} MiB that convert implicitly. Call to_numpy() if "
-                "you mean it."
+                "you mean it, or to_scipy() for a library that takes sparse matrices."
             )
         return np.asarray(self.to_numpy(), dtype)
 

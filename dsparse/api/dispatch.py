@@ -1,5 +1,6 @@
 """What NumPy's functions and ufuncs do with a tensor."""
 
+import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from dsparse.api.products.matmul import matmul
 from dsparse.api.products.vectors import vecdot
 from dsparse.api.sources.asarray import asarray
 from dsparse.api.tensor import Tensor
+from dsparse.model.node import bottom_up
+from dsparse.nodes.sources.resident import InMemory
 
 _REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.add: reduction.sum,
@@ -28,8 +31,23 @@ _ALIASES = {"amax": "max", "amin": "min", "around": "round"}
 # NumPy has these names too, but with other meanings.
 _UNLIKE_NUMPY = frozenset({"convolve", "correlate"})
 
+
+def _buffers(value: Any) -> list[Any]:
+    """The memory that an array reads: for a tensor, that of its expression's blocks in memory."""
+    if not isinstance(value, Tensor):
+        return [value]
+    nodes = [node for node in bottom_up([value._node]) if isinstance(node, InMemory)]
+    return [x for node in nodes for block in node.blocks.values() for x in block.buffers().values()]
+
+
+def _may_share_memory(a: Any, b: Any, /) -> bool:
+    """scikit-learn asks this of its dense copy of a tensor."""
+    return any(itertools.starmap(np.may_share_memory, itertools.product(_buffers(a), _buffers(b))))
+
+
 _functions: dict[Any, Callable[..., Any]] = {
     np.linalg.norm: norm,
+    np.may_share_memory: _may_share_memory,
     np.shape: operator.attrgetter("shape"),
     np.ndim: operator.attrgetter("ndim"),
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
@@ -102,7 +120,8 @@ def apply_function(
     if function not in _functions:
         raise TypeError(
             f"{function.__module__}.{function.__name__} is not supported for a dsparse.Tensor. "
-            "To make the tensor dense for it, call to_numpy()."
+            "To make the tensor dense for it, call to_numpy(). For a library that takes sparse "
+            "matrices, call to_scipy()."
         )
     options = {key: val for key, val in options.items() if key != "out" or val is not None}
     return _functions[function](*arguments, **options)

@@ -11,6 +11,7 @@ import dask.threaded
 from dsparse.api.array_like import ArrayLike
 from dsparse.api.scipy_like import ScipyLike
 from dsparse.common.arguments import as_axes
+from dsparse.common.callers import is_called_by
 from dsparse.common.fill_values import FillValue
 from dsparse.display.explain import explain
 from dsparse.display.facts import tensor_text
@@ -19,7 +20,7 @@ from dsparse.display.tensor_html import tensor_html
 from dsparse.engine.compute import compute_node, persist_node
 from dsparse.engine.handover import Handover, settle
 from dsparse.engine.planning import placed, plan_node
-from dsparse.interop import export, pickling
+from dsparse.interop import export, pickling, xarray_hooks
 from dsparse.io.write import write
 from dsparse.model.grid import Grid
 from dsparse.model.machine import default_client
@@ -247,8 +248,11 @@ class Tensor(ArrayLike, ScipyLike):
         """
         return export.to_sites(self._node, fill_value)
 
-    def to_dask(self, chunk_type: Literal["numpy", "scipy", "sparse"] = "numpy") -> Any:
-        """Return a lazy `dask.array`. `chunk_type` is "numpy", "scipy" or "sparse" (pydata's).
+    def to_dask(self, chunk_type: export.ChunkType = "numpy") -> Any:
+        """Return a lazy `dask.array`.
+
+        chunk_type: "numpy", "scipy" (`csr_array`), "sparse" (pydata's), or "scipy_matrix", which
+            is what scanpy needs: `csr_matrix` chunks of whole rows.
 
         >>> ds.eye(4, chunks=2).to_dask().cumsum(axis=1)[1].compute()
         array([0., 1., 1., 1.])
@@ -329,6 +333,10 @@ class Tensor(ArrayLike, ScipyLike):
         return Handover(self._node)
 
     def __dask_graph__(self) -> Graph:
+        if is_called_by(dask.is_dask_collection, "xarray"):
+            # It asks at nearly every step, and only whether there is a graph, so plan none.
+            xarray_hooks.install()
+            return {}
         return self._handover.graph()
 
     def __dask_keys__(self) -> list[Any]:

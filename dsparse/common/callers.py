@@ -1,4 +1,4 @@
-"""Warnings that point at the user's line, however deep in dsparse and torch they arise."""
+"""Who is calling: for warnings that point at the user's line, and for other libraries' habits."""
 
 import sys
 import warnings
@@ -13,6 +13,14 @@ def outside_level() -> int:
             break
         frame, level = frame.f_back, level + 1
     return level
+
+
+def is_called_by(function: Any, package: str) -> bool:
+    """Whether the caller was called by `function`, and that by code in `package`."""
+    frame = sys._getframe(1).f_back
+    if frame is None or frame.f_code is not function.__code__ or frame.f_back is None:
+        return False
+    return str(frame.f_back.f_globals.get("__name__")).partition(".")[0] == package
 
 
 def detached(tensor: Any) -> Any:

@@ -1,6 +1,7 @@
 """Convert other libraries' in-memory arrays to blocks, without importing those libraries."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ from dsparse_blocks.core.memory import require
 Converted = tuple[
     Block, list[Array]
 ]  # a block or a listing, and the arrays whose memory it may share
+
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
+_LEAVES = (np.ndarray, float, int, complex, np.generic, str)  # NumPy looks no further into these
+_MAX_AXES = 64
 
 
 def is_a(obj: Any, module: str, name: str) -> bool:
@@ -89,10 +94,36 @@ def _fills_are_zero(frame: Any) -> bool:
     return len(frame.columns) > 0 and all(dtype.fill_value == 0 for dtype in frame.dtypes)
 
 
+def _is_array(obj: Any) -> bool:
+    if any(hasattr(obj, protocol) for protocol in _ARRAY_PROTOCOLS):
+        return True
+    try:
+        return memoryview(obj) is not None
+    except TypeError:
+        return False
+
+
+def _refuse_non_arrays(obj: Any, name: str, depth: int = 0) -> None:
+    """NumPy would index whatever has a length, and so misread a graph or never end on AnnData."""
+    if isinstance(obj, _LEAVES) or (type(obj) not in (list, tuple) and _is_array(obj)):
+        return
+    if not isinstance(obj, Sequence):
+        verb = "holds" if depth else "is"
+        raise TypeError(
+            f"{name} must hold numbers, in an array or in lists, but {verb} a {type(obj).__name__}"
+        )
+    if depth == _MAX_AXES:
+        raise ValueError(f"{name} has lists nested more than {_MAX_AXES} deep")
+    if not isinstance(obj, range) and not all(issubclass(x, _LEAVES) for x in set(map(type, obj))):
+        for item in obj:
+            _refuse_non_arrays(item, name, depth + 1)
+
+
 def as_numbers(obj: Any, name: str, dtype: DType | None = None) -> Array:
     """`obj` as a numeric array. `dtype` applies only to Python ints, lists and tuples."""
     if is_a(obj, "numpy.ma", "MaskedArray") and obj.mask.any():
         raise TypeError(f"{name} is a masked array; say what its masked cells hold with filled()")
+    _refuse_non_arrays(obj, name)
     array = _torch_values(obj) if is_a(obj, "torch", "Tensor") else np.asarray(obj)
     if dtype is not None and isinstance(obj, list | tuple | int) and array.dtype.kind in "iufO":
         with np.errstate(invalid="raise"):

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal, get_args
 
 import dask
 import dask.system
@@ -23,7 +23,8 @@ from dsparse.model.grid import Cuts, Grid, cell_shape, count_cells
 from dsparse.model.machine import current_machine, local_threads
 from dsparse.model.node import Node
 from dsparse.model.part import digest, zero_part
-from dsparse.plan.chunks import MAX_BLOCKS
+from dsparse.nodes.exchange.rechunk import Rechunk
+from dsparse.plan.chunks import MAX_BLOCKS, parse_chunks
 from dsparse.plan.tiles import cut_tiles, spans_of
 from dsparse.run.graph import reference
 from dsparse.run.queueing import exported_graph
@@ -38,6 +39,8 @@ from dsparse_blocks.core.memory import TooLargeError, allocate, allocate_entries
 from dsparse_blocks.core.reorder import reorder
 from dsparse_blocks.core.rows import drop_empty_rows, expand
 from dsparse_blocks.core.threads import IdleThreads, even_spans, map_spans
+
+ChunkType = Literal["numpy", "scipy", "scipy_matrix", "sparse"]
 
 _STAY_SPARSE = "to_coo() and to_sites() give only the non-zeros."
 _MIN_THREAD_ENTRIES = 1 << 17
@@ -241,6 +244,10 @@ def _as_chunk(block: Block, chunk_type: str) -> Any:
         return chunk
     if chunk_type == "scipy":
         return _scipy_of(_in_c_order(block), [block])
+    if chunk_type == "scipy_matrix":
+        import scipy.sparse
+
+        return scipy.sparse.csr_matrix(_as_chunk(block, "scipy"))
     return _pydata_of(_in_c_order(block), [block])
 
 
@@ -265,11 +272,13 @@ def _dense_cuts(grid: Grid) -> Cuts:
 def to_dask(node: Node, chunk_type: str) -> Any:
     import dask.array as da
 
-    one_of(chunk_type, "chunk_type", ("numpy", "scipy", "sparse"))
-    if chunk_type == "scipy":
-        _check_matrix(node.shape, "chunk_type='scipy'", (2,))
+    one_of(chunk_type, "chunk_type", get_args(ChunkType))
+    if chunk_type.startswith("scipy"):
+        _check_matrix(node.shape, f"chunk_type={chunk_type!r}", (2,))
     meta = _as_chunk(Block.empty((0,) * len(node.shape), node.dtype), chunk_type)
     _, grid = plan_without_waiting(node)
+    if chunk_type == "scipy_matrix" and len(grid.chunks[1]) > 1:  # scanpy takes only whole rows
+        _, grid = plan_without_waiting(Rechunk(node, parse_chunks(("auto", -1), node.shape)))
     cuts = _dense_cuts(grid) if chunk_type == "numpy" else grid.fine_cuts or grid.cuts
     if (count := count_cells(cuts)) > MAX_BLOCKS:
         raise ValueError(f"The tensor has {count:,} chunks, too many for Dask; rechunk it first")

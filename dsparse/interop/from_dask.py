@@ -12,6 +12,7 @@ import numpy as np
 
 from dsparse.common.fill_values import FillValue, as_fill, refuse_fill_value
 from dsparse.engine.compute import compute_nodes
+from dsparse.interop.containers import contained_array
 from dsparse.interop.convert import to_block
 from dsparse.interop.export import gather
 from dsparse.model.grid import Grid, uncut
@@ -39,6 +40,7 @@ def graph_of(array: Any) -> tuple[str, dict[Any, Any]]:
 
 
 def chunk_to_block(chunk: Any, shape: Shape, dtype: DType, fill_value: FillValue = 0) -> Block:
+    chunk = contained_array(chunk, dtype)
     if isinstance(node := getattr(chunk, "_node", None), Node):  # a Tensor, from the layer above
         refuse_fill_value(fill_value, "a tensor")
         (computed,) = compute_nodes([node], {"scheduler": "sync"}).results

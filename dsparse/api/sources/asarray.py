@@ -16,6 +16,7 @@ from dsparse.common.fill_values import (
     dtype_with_fill,
     refuse_fill_value,
 )
+from dsparse.interop.containers import contained_array
 from dsparse.interop.convert import check_fill_value, to_block
 from dsparse.interop.from_dask import FromDask, FromDelayed, is_dask_array
 from dsparse.model.node import Node
@@ -40,9 +41,10 @@ def asarray(
 ) -> Tensor:
     """Return a tensor of `obj`: a snapshot of data in memory, or lazy for a `dask.array`.
 
-    obj: lists, a tensor, or a NumPy, SciPy, pydata/sparse, torch or Dask array.
-    fill_value: the value of the cells that a SciPy or torch sparse array, or a Dask array of SciPy
-        chunks, does not store. If it is not 0, stored zeros are kept.
+    obj: lists, a tensor, or a NumPy, SciPy, pydata/sparse, torch or Dask array. A `DataArray`
+        gives its data, an `AnnData` its X, and a networkx graph its adjacency matrix.
+    fill_value: the value of the cells that a SciPy or torch sparse array, a graph, or a Dask array
+        of SciPy chunks does not store. If it is not 0, stored zeros are kept.
     dtype: the dtype of the values; by default the data's, promoted if it cannot hold `fill_value`.
     chunks: as in `dask.array`, but "auto" and sizes such as "32 MiB" count stored bytes.
     copy: False borrows memory where it can, and the caller must then leave the data unchanged.
@@ -56,6 +58,8 @@ def asarray(
            [ 4., inf]])
     """
     target, fill_value = None if dtype is None else value_dtype(dtype), as_fill_value(fill_value)
+    if type(obj) not in (np.ndarray, Tensor):
+        obj = contained_array(obj, target)
     if isinstance(obj, Tensor):
         refuse_fill_value(fill_value, "a tensor")
         node = obj._node if target is None else cast(obj._node, target)
