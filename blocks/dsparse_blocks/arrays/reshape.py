@@ -40,6 +40,8 @@ def reshape(block: Block, shape: Shape) -> Block:
     """The axes keep their storage order as far as they can, so often no value moves."""
     if block.shape == shape:
         return block
+    if 0 in shape:
+        return Block.empty(shape, block.dtype)
     groups, fill = axis_groups(block.shape, shape), None
     if block.fill is not None and (fill := _reshaped_fill(block, shape, groups)) is None:
         block = materialize_fill(block)
