@@ -13,6 +13,7 @@ from dsparse_blocks.core.formats import convert, reformat
 from dsparse_blocks.core.ids import run_starts
 from dsparse_blocks.core.memory import require
 from dsparse_blocks.core.reorder import reorder
+from dsparse_blocks.core.rows import drop_empty_rows
 
 DENSE_BY_NATURE = "Slice the tensor first, or use smaller chunks on workers with room for them."
 
@@ -40,9 +41,13 @@ def map_dense_lines(block: Block, function: Callable[[Array], Array], dtype: DTy
     """
     order, length = tuple(range(block.ndim)), block.shape[-1]
     block = reorder(block, order)
-    block = convert(block, "dense" if block.format == "dense" else "rowsparse")
+    is_dense = block.format == "dense"
+    block = block if is_dense else drop_empty_rows(block)
+    # The input's lines are written out too, unless they are dense already.
+    cell_bytes = dtype.itemsize + block.dtype.itemsize * block.is_compressed
     what = f"A result that is dense along an axis of {length:,}"
-    require((block.stored_rows + 2) * length * dtype.itemsize, what, DENSE_BY_NATURE)
+    require((block.stored_rows + 2) * length * cell_bytes, what, DENSE_BY_NATURE)
+    block = block if is_dense else convert(block, "rowsparse")
     fill = None
     if block.stored_rows < block.rows:
         line = fill_array(block).reshape(-1, fill_array(block).shape[-1])[:1]

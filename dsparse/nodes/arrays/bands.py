@@ -42,7 +42,7 @@ class Band(Node):
                 cells = _cells_on(part.shape, high - low + 1)
                 layout = (part.shape, part.order, self.dtype)
                 kept = estimated_part(source, *layout, cells, part.bounds)
-                if part.entries <= kept.entries:
+                if part.entries <= kept.entries and not grid.has_unstored_fill:
                     kept.entries, kept.nbytes = part.entries, part.nbytes
                 kept.scratch, parts[index] = part.entries * 8, kept
         width, site_boxes = self.high - self.low + 1, None

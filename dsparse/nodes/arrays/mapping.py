@@ -1,5 +1,6 @@
 """The node that applies a user's function to the non-zeros."""
 
+import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -64,8 +65,8 @@ class MapEntries(Node):
             origin = tuple(first + span[0] for first, span in zip(self.origin, box, strict=True))
             arguments = (part, self.f, origin, self.dtype)
             source = new_task(self.op, _map_entries, *arguments, is_fusible=True)
-            scratch = part.entries * INT64.itemsize * (len(box) + 2)
-            estimates = (part.entries, part.bounds, scratch)
+            entries = math.prod(part.shape) if grid.has_unstored_fill else part.entries
+            estimates = (entries, part.bounds, entries * INT64.itemsize * (len(box) + 2))
             parts[index] = estimated_part(source, part.shape, part.order, self.dtype, *estimates)
         statistics = derived_like(grid, parts, inputs, has_fill=False)
         return Grid(self.shape, self.dtype, grid.cuts, parts, statistics, fine_cuts=grid.fine_cuts)

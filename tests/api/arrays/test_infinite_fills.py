@@ -8,6 +8,8 @@ import pytest
 from reference import assert_same, assert_tensor, peak_of
 
 import dsparse as ds
+from dsparse.run import execute
+from dsparse_blocks.core import memory
 
 INF, HUGE = np.inf, 10**7
 _rng = np.random.default_rng(0)
@@ -142,3 +144,23 @@ def test_two_backgrounds_are_refused_when_huge():
     assert_tensor(ds.triu(matrix(40, "chunks")), np.triu(dense(40)))
     with pytest.raises(ds.TooLargeError, match="fill_value="):
         ds.triu(matrix(HUGE, "chunks")).compute()
+
+
+@pytest.mark.parametrize("call", [ds.triu, ds.tril, lambda a: a.map_entries(lambda v, *_: -v)])
+def test_a_stored_fill_is_counted_before_its_blocks_pile_up(call, monkeypatch):
+    """Each block of 2 MB fits, and only their sum does not."""
+    for module in (memory, execute):
+        monkeypatch.setattr(module, "available_bytes", lambda: 30 * 10**6)
+    stack = (ds.random((40, 500, 500), 1e-3, seed=0, chunks=(1, -1, -1)) + 1).persist()
+    with pytest.raises(ds.TooLargeError, match=r"A result of shape \(40, 500, 500\)"):
+        call(stack).compute()
+
+
+@layouts
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_minimum_with_a_vector_of_minima_stores_only_that_vector(layout, axis):
+    side, expected = 10**5, np.minimum(dense(40), dense(40).min(axis, keepdims=True))
+    a = matrix(side, layout)
+    least = ds.minimum(a, a.min(axis, keepdims=True)).compute()
+    assert least.nbytes < 4 * side * 8
+    assert_same(least[:40, :40], expected)
