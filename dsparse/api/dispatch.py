@@ -34,6 +34,8 @@ _functions: dict[Any, Callable[..., Any]] = {
     np.ndim: operator.attrgetter("ndim"),
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
     np.iscomplexobj: lambda x: x.dtype.kind == "c",
+    # Libraries call it in place of `asarray`, as SciPy's `lsqr` does on its right-hand side.
+    np.atleast_1d: lambda *arrays: np.atleast_1d(*map(np.asarray, arrays)),
 }
 
 _MATRICES, _ROW_VECTOR = [(-2, -1)] * 3, [(-1,), (-2, -1), (-1,)]

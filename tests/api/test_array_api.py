@@ -45,7 +45,8 @@ def test_the_namespace():
     xp.zeros(2, device=x.device); xp.eye(2, 3, k=1, device=x.device)
     np.zeros_like(x, dtype=bool); np.ones_like(x, shape=4); np.full_like(x, xp.nan)
     np.full_like(x > 0, fill_value=2); np.empty_like(x)[:0]; xp.from_dlpack(np.eye(2))
-    xp.asarray(np.from_dlpack(x)); xp.astype(x, xp.int8, device=x.device)
+    xp.asarray([0, 2], device=x.device, copy=None); xp.asarray(np.from_dlpack(x))
+    xp.astype(x, xp.int8, device=x.device)
     xp.reshape(x, (3, 2), copy=True); xp.concat([x, x], axis=None); xp.permute_dims(x, (1, 0))
     np.matrix_transpose(x[None]); np.broadcast_arrays(x, x[0])[1]
     np.meshgrid(x[0], x[:, 0], x[1])[0]; np.meshgrid(x[0], x[:, 0], indexing='ij')[1]
@@ -66,6 +67,20 @@ def test_calls_give_what_numpys_do(call):
     actual = eval(call, {"np": np, "xp": ds, "x": ds.asarray(DENSE, chunks=2)})
     assert isinstance(actual, ds.Tensor)
     assert_same(actual, np.asarray(eval(call, {"np": np, "xp": np, "x": DENSE})))
+
+
+@pytest.mark.parametrize("make", [ds.asarray, ds.from_dlpack])
+def test_only_copy_false_borrows(make):
+    array = np.ones(3)
+    snapshot, borrowed = make(array, copy=None), make(array, copy=False)
+    array[0] = 5
+    assert (snapshot[0].item(), borrowed[0].item()) == (1, 5)
+
+
+@pytest.mark.parametrize("old", [(0,), (3, 0), (2, 0, 4)])
+@pytest.mark.parametrize("new", [(0,), (0, 5), (7, 1, 0), (0, 0)])
+def test_reshaping_no_cells(old, new):
+    assert_same(ds.reshape(ds.asarray(np.ones(old)) + 1, new), np.ones(new))
 
 
 def test_questions_about_dtypes():
@@ -100,6 +115,7 @@ def test_comparisons_and_coordinates():
         (lambda t: t.__array_namespace__(api_version="2030.12"), ValueError, "2024.12"),
         (lambda t: t.to_device("cuda"), ValueError, "'cuda'"),
         (lambda t: ds.ones_like(t, device="cuda"), ValueError, "'cuda'"),
+        (lambda t: ds.asarray(t, device="cuda"), ValueError, "'cuda'"),
         (lambda t: np.from_dlpack(t, copy=False), BufferError, "copy"),
         (lambda t: ds.zeros(2**40).__dlpack__(), ds.TooLargeError, "to_numpy"),
         (lambda t: ds.where(t, t), ValueError, "both"),

@@ -54,6 +54,14 @@ def test_solvers_take_a_tensor(anywhere):
     np.testing.assert_allclose(solution, np.linalg.lstsq(dense[:, :5] + 1, b)[0], 1e-8)
 
 
+@pytest.mark.parametrize("solver", [spla.cg, spla.lsqr])
+def test_the_right_hand_side_may_be_a_tensor_too(solver):
+    a, x = ds.diags([1.0, 2.0, 4.0]), np.array([3.0, 0, -1])
+    solution = solver(a, a @ x)[0]
+    assert type(solution) is np.ndarray
+    np.testing.assert_allclose(solution, x, atol=1e-9)
+
+
 def test_a_solver_computes_a_lazy_matrix_once_and_then_frees_it():
     calls = []
     lazy = ds.asarray(DENSE).map_entries(lambda values, *_: calls.append(1) or values, float)

@@ -193,4 +193,4 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> T
     3
     """
     check_device(device)
-    return asarray(x if isinstance(x, Tensor) else np.from_dlpack(x), copy=copy is not False)
+    return asarray(x if isinstance(x, Tensor) else np.from_dlpack(x), copy=copy)

@@ -1,6 +1,7 @@
 """Contractions of tensors of any rank, as products of matrices."""
 
 import math
+import string
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -25,6 +26,8 @@ from dsparse_blocks.formulas import functions
 
 Labels = Sequence[Hashable]
 Term = tuple[Node, Labels]  # a label for each axis
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of an implicit output
 
 
 def _arranged(term: Term, groups: Sequence[Labels]) -> Node:
@@ -128,18 +131,19 @@ def dot(a: Any, b: Any) -> Tensor:
 
 
 def einsum(
-    subscripts: str, *operands: Any, dtype: DTypeLike | None = None, optimize: Any = True
+    subscripts: Any, *operands: Any, dtype: DTypeLike | None = None, optimize: Any = True
 ) -> Tensor:
     """Return a lazy tensor of NumPy's `einsum` of `operands`, contracted a pair at a time.
 
     subscripts, dtype: a string such as "ij,jk->ik"; the dtype that the operands are cast to.
+        As in NumPy, each operand may instead be followed by a list of integers that name its axes.
     optimize: True, "greedy" or "optimal" picks a cheap order by entries; False goes left to right.
 
     >>> ds.einsum("ij,j,ij->i", [[1, 2], [0, 3]], [1, 10], ds.eye(2, dtype=int)).to_numpy()
     array([ 1, 30])
     """
     if not isinstance(subscripts, str):
-        raise TypeError(f"subscripts must be a string such as 'ij,jk->ik', not {subscripts!r}")
+        subscripts, operands = _from_sublists((subscripts, *operands))
     if optimize not in (True, False):
         one_of(optimize, "optimize", ("greedy", "optimal"))
     nodes = [as_node(operand) for operand in operands]
@@ -153,6 +157,24 @@ def einsum(
             group = [_contracted(group[0], group[1], kept, terms + group[2:]), *group[2:]]
         terms.append(group[0])
     return _in_order(terms[0], output)
+
+
+def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The string and the operands of `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
+
+    def letters(sublist: Any) -> str:
+        if not isinstance(sublist, list | tuple | range | np.ndarray):
+            raise TypeError(
+                "einsum() takes a string such as 'ij,jk->ik' first, or a list of axes after each "
+                f"operand, not a {type(sublist).__name__}"
+            )
+        numbers = [x if x is ... else integer(x, "Each axis in a list", 0) for x in sublist]
+        if any(x is not ... and x >= len(_LETTERS) for x in numbers):
+            raise ValueError(f"Each axis in a list must be below {len(_LETTERS)}, unlike {sublist}")
+        return "".join("..." if x is ... else _LETTERS[x] for x in numbers)
+
+    output = f"->{letters(arguments[-1])}" if len(arguments) % 2 else ""
+    return ",".join(map(letters, arguments[1::2])) + output, arguments[:-1:2]
 
 
 def _parse_subscripts(

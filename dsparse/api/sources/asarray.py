@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import as_shape, within_limits
+from dsparse.common.arguments import as_shape, check_device, within_limits
 from dsparse.common.fill_values import (
     FillValue,
     as_fill_value,
@@ -36,7 +36,8 @@ def asarray(
     fill_value: FillValue = 0,
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
-    copy: bool = True,
+    copy: bool | None = True,
+    device: Any = None,
 ) -> Tensor:
     """Return a tensor of `obj`: a snapshot of data in memory, or lazy for a `dask.array`.
 
@@ -46,6 +47,7 @@ def asarray(
     dtype: the dtype of the values; by default the data's, promoted if it cannot hold `fill_value`.
     chunks: as in `dask.array`, but "auto" and sizes such as "32 MiB" count stored bytes.
     copy: False borrows memory where it can, and the caller must then leave the data unchanged.
+    device: None or "cpu".
 
     >>> ds.asarray([[0, 1.5], [0, 0]]).nnz
     1
@@ -55,6 +57,7 @@ def asarray(
     array([[inf,  0.],
            [ 4., inf]])
     """
+    check_device(device)
     target, fill_value = None if dtype is None else value_dtype(dtype), as_fill_value(fill_value)
     if isinstance(obj, Tensor):
         refuse_fill_value(fill_value, "a tensor")
@@ -70,7 +73,7 @@ def asarray(
             check_fill_value(obj._meta, fill_value, "a Dask array of dense chunks")
             out_dtype = dtype_with_fill(out_dtype, target, fill_value)
         return Tensor(FromDask(obj, out_dtype, parse_chunks(chunks, shape), fill_value))
-    block = to_block(obj, target, copy, fill_value)
+    block = to_block(obj, target, copy is None or copy, fill_value)
     return Tensor(in_memory_node(block, chunks))
 
 

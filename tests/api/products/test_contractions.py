@@ -45,6 +45,19 @@ def test_ellipses_and_broadcasting(subscripts, shapes):
     assert_tensor(np.einsum(subscripts, *tensors), np.einsum(subscripts, *arrays))
 
 
+@pytest.mark.parametrize(
+    "sublists", [([0, 1], [1, 2], [2, 0]), ([30, 1], [1, 2]), ([..., 1], [1, 51], [...])]
+)
+def test_lists_of_axes_in_place_of_subscripts(sublists):
+    def call(a, b):
+        return np.einsum(a, sublists[0], b, *sublists[1:])
+
+    arrays, tensors = operands(np.random.default_rng(0), [(2, 3), (3, 4)], "i8")
+    assert_tensor(call(*tensors), call(*arrays))
+    with pytest.raises(TypeError, match="list of axes after each"):
+        ds.einsum(*map(ds.asarray, [[1, 2], [0]]))
+
+
 def test_tensordot_dot_and_kron():
     rng = np.random.default_rng(0)
     for _ in range(12):
@@ -99,6 +112,7 @@ def test_contractions_of_a_real_tensor(data):
         (lambda a: ds.einsum("i", a), r"\(2, 3\)"),
         (lambda a: ds.einsum("ij,jk", a), "operands"),
         (lambda a: ds.einsum("i$", a), "invalid subscript"),
+        (lambda a: ds.einsum(a, [0, 52]), "below 52"),
         (lambda a: ds.tensordot(a, a, 1), r"\(2, 3\) and \(2, 3\)"),
         (lambda a: ds.tensordot(a, a, 3), "axes=3"),
     ],
