@@ -1,5 +1,6 @@
 """Convert other libraries' in-memory arrays to blocks, without importing those libraries."""
 
+import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -114,7 +115,12 @@ def _refuse_non_arrays(obj: Any, name: str, depth: int = 0) -> None:
         )
     if depth == _MAX_AXES:
         raise ValueError(f"{name} has lists nested more than {_MAX_AXES} deep")
-    if not isinstance(obj, range) and not all(issubclass(x, _LEAVES) for x in set(map(type, obj))):
+    if isinstance(obj, range):
+        return
+    types = set(map(type, obj))
+    if types <= {list, tuple}:  # many short rows are not worth a call each
+        types = set(map(type, itertools.chain.from_iterable(obj)))
+    if not all(issubclass(kind, _LEAVES) for kind in types):
         for item in obj:
             _refuse_non_arrays(item, name, depth + 1)
 

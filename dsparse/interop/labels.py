@@ -70,6 +70,8 @@ def _of_arrow(column: Any) -> Array:
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
     if is_time or is_text(kind) or (is_number and not column.null_count):
         return np.array(_decoded(column).to_numpy(zero_copy_only=False))
+    if pa.types.is_time64(kind):  # refuses nanoseconds, which Python's times would drop
+        column = column.cast(pa.time64("us"))
     items = column.to_pylist()
     return _of_items(list(map(_hashable, items)) if pa.types.is_nested(kind) else items)
 

@@ -1,5 +1,6 @@
 """Sums of labelled slices, as a product with an indicator matrix."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from dsparse.api.sources.asarray import as_node
 from dsparse.api.sources.coordinates import from_coo
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, integer
-from dsparse.interop.convert import is_a
+from dsparse.interop.convert import as_numbers, is_a
 from dsparse.interop.labels import (
     MISSING,
     Factors,
@@ -45,6 +46,9 @@ def group_sum(
     axis = as_axis(axis, tensor.ndim)
     size = tensor.shape[axis]
     labels = labels.to_numpy() if isinstance(labels, Tensor) else labels
+    if isinstance(labels, list | tuple):
+        with suppress(TypeError):  # unless they are names
+            labels = as_numbers(labels, "labels")
     if (shape := _shape_of(labels)) != (size,):
         raise ValueError(f"labels has shape {shape}, but axis {axis} has size {size}")
     is_kept, codes, count = _positions(labels, skip)

@@ -80,7 +80,9 @@ def from_frame(
             return Tensor(node), tuple(index.labels.copy() for index in indexes)
         coords = [x.ids(factors[name], name) for name, x in zip(roles.axes, indexes, strict=True)]
         values = checked_cast(values, out_dtype)
-    tensor = from_coo(coords, values, shape, duplicates=rule, fill_value=fill_value, chunks=chunks)
+    tensor = from_coo(
+        coords, values, shape, duplicates=duplicates, fill_value=fill_value, chunks=chunks
+    )
     return tensor, tuple(index.labels for index in indexes)
 
 

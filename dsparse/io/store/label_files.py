@@ -38,9 +38,7 @@ def _column(labels: Array, axis: int) -> Any:
         if labels.dtype != object:
             return pa.array(labels)
         is_text = set(map(type, labels[~is_missing])) == {str}
-        column = pa.array(
-            np.where(is_missing, None, labels), pa.large_string() if is_text else None
-        )  # type: ignore[call-overload]
+        column = pa.array(labels, pa.large_string() if is_text else None, mask=is_missing)
         # Arrow converts some mixtures without a word, such as text among bytes.
         if is_text or np.array_equal(label_array(column)[~is_missing], labels[~is_missing]):
             return column

@@ -46,6 +46,10 @@ def test_skipped_integers_leave_the_others_in_place(container):
     assert_same(ds.group_sum(DENSE, container([7] * 6), skip=7, groups=0), expected[:0])
 
 
+def test_a_list_of_arrays_with_no_axes_is_a_list_of_integers():
+    assert_same(ds.group_sum([1, 2], [np.array(1), np.array(0)]), np.array([2, 1]))
+
+
 def test_a_skipped_slice_adds_no_nan():
     assert_same(ds.group_sum([1, np.nan, 2], [0, -1, 0], skip=-1), np.array([3.0]))
 

@@ -121,6 +121,11 @@ def test_labels_of_any_type(kind):
             assert_same(ds.from_frame(table, ["key", "value"], labels=[given])[0], expected[::-1])
 
 
+def test_times_that_python_cannot_tell_apart_are_refused():
+    with pytest.raises(ValueError, match="lose data"):
+        ds.from_frame(pa.table({"at": pa.array([1, 2], pa.time64("ns"))}), ["at"])
+
+
 def test_the_number_of_labels_says_which_columns_are_axes():
     frame = pd.DataFrame({"a": ["x", "y"], "b": [5, 7], "c": [2, 2]})
     assert ds.from_frame(frame, ["a", "b", "c"], labels=[None] * 3)[0].shape == (2, 2, 1)
