@@ -9,13 +9,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
-from dsparse.common.arguments import as_shape, within_limits
+from dsparse.common.arguments import as_shape, check_device, within_limits
 from dsparse.common.fill_values import (
     FillValue,
     as_fill_value,
     dtype_with_fill,
     refuse_fill_value,
 )
+from dsparse.interop.containers import contained_array
 from dsparse.interop.convert import check_fill_value, to_block
 from dsparse.interop.from_dask import FromDask, FromDelayed, is_dask_array
 from dsparse.model.node import Node
@@ -36,16 +37,19 @@ def asarray(
     fill_value: FillValue = 0,
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
-    copy: bool = True,
+    copy: bool | None = True,
+    device: Any = None,
 ) -> Tensor:
     """Return a tensor of `obj`: a snapshot of data in memory, or lazy for a `dask.array`.
 
-    obj: lists, a tensor, or a NumPy, SciPy, pydata/sparse, torch or Dask array.
-    fill_value: the value of the cells that a SciPy or torch sparse array, or a Dask array of SciPy
-        chunks, does not store. If it is not 0, stored zeros are kept.
+    obj: lists, a tensor, or a NumPy, SciPy, pydata/sparse, torch or Dask array. A `DataArray`
+        gives its data, an `AnnData` its X, and a networkx graph its adjacency matrix.
+    fill_value: the value of the cells that a SciPy or torch sparse array, a graph, or a Dask array
+        of SciPy chunks does not store. If it is not 0, stored zeros are kept.
     dtype: the dtype of the values; by default the data's, promoted if it cannot hold `fill_value`.
     chunks: as in `dask.array`, but "auto" and sizes such as "32 MiB" count stored bytes.
     copy: False borrows memory where it can, and the caller must then leave the data unchanged.
+    device: None or "cpu".
 
     >>> ds.asarray([[0, 1.5], [0, 0]]).nnz
     1
@@ -55,7 +59,10 @@ def asarray(
     array([[inf,  0.],
            [ 4., inf]])
     """
+    check_device(device)
     target, fill_value = None if dtype is None else value_dtype(dtype), as_fill_value(fill_value)
+    if type(obj) not in (np.ndarray, Tensor):
+        obj = contained_array(obj, target)
     if isinstance(obj, Tensor):
         refuse_fill_value(fill_value, "a tensor")
         node = obj._node if target is None else cast(obj._node, target)
@@ -70,7 +77,7 @@ def asarray(
             check_fill_value(obj._meta, fill_value, "a Dask array of dense chunks")
             out_dtype = dtype_with_fill(out_dtype, target, fill_value)
         return Tensor(FromDask(obj, out_dtype, parse_chunks(chunks, shape), fill_value))
-    block = to_block(obj, target, copy, fill_value)
+    block = to_block(obj, target, copy is None or copy, fill_value)
     return Tensor(in_memory_node(block, chunks))
 
 
