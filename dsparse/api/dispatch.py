@@ -22,7 +22,10 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Tensor]] = {
     np.logical_or: reduction.any,
     np.logical_and: reduction.all,
 }
-_ACCUMULATIONS = {np.add: cumulative.cumsum, np.multiply: cumulative.cumprod}
+_ACCUMULATIONS: dict[np.ufunc, Callable[..., Tensor]] = {
+    np.add: cumulative.cumsum,
+    np.multiply: cumulative.cumprod,
+}
 _ALIASES = {"amax": "max", "amin": "min", "around": "round"}
 
 # NumPy has these names too, but with other meanings.

@@ -40,7 +40,7 @@ def distinct(block: Block, strides: Shape | None, first: int | None) -> Distinct
 
     def positions(coords: Sequence[Array]) -> Array:
         steps = zip(coords, strides or (), strict=True)
-        return np.asarray(sum((axis.astype(INT64) * step for axis, step in steps), first))
+        return np.asarray(sum((axis.astype(INT64) * step for axis, step in steps), first or 0))
 
     require(block.values.size * _WORK_BYTES, "Sorting a block's values")
     if block.format == "dense" or not block.ndim:
@@ -96,7 +96,7 @@ def search(block: Block, side: str | None, table: Distinct) -> Block:
     def look_up(keys: Array) -> Array:
         if side is None:
             return np.isin(keys, table.values)
-        return offsets(table.counts)[table.values.searchsorted(keys, side)]  # type: ignore[call-overload,no-any-return]
+        return offsets(table.counts)[table.values.searchsorted(keys, side)]  # type: ignore[call-overload]
 
     fill = look_up(fill_array(block).ravel()).reshape(fill_array(block).shape)
     if not block.values.size:

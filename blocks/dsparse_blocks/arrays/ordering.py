@@ -150,7 +150,7 @@ def _at_fraction(ranked: Ranked, fraction: float, method: str, dtype: DType) -> 
     low, high = (ranked.select(np.minimum(ranks + step, last)).astype(float) for step in (0, 1))
     share = place % 1 if method == "linear" else (place % 1 > 0) / 2
     span = high - low
-    return np.where(share < 0.5, low + span * share, high - span * (1 - share))
+    return np.asarray(np.where(share < 0.5, low + span * share, high - span * (1 - share)))
 
 
 def quantiles(block: Block, axes: int, wanted: Quantiles, dtype: DType) -> Block:

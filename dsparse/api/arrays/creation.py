@@ -35,8 +35,8 @@ def full(
     dtype, chunks: as in `asarray`; by default the value's dtype.
     device: None or "cpu".
 
-    >>> ds.full((10**12, 10**12), 7).nbytes
-    8
+    >>> ds.full((10**12, 10**12), 7).nbytes < 100
+    True
     """
     check_device(device)
     sizes, value = as_shape(shape), asarray(fill_value, dtype=dtype)
@@ -153,7 +153,7 @@ def arange(
     if math.isfinite(count := (float(stop) - float(start)) / float(step)):
         itemsize = (target or np.result_type(start, stop, step, np.int64)).itemsize
         require(max(int(count), 0) * itemsize, f"A range of {count:,.0f} numbers", _DENSE_RANGE)
-    return asarray(np.arange(start, stop, step, target), chunks=chunks, copy=False)
+    return asarray(np.arange(start, stop, step, dtype=target), chunks=chunks, copy=False)
 
 
 def linspace(

@@ -32,7 +32,7 @@ def _check_algorithm(kind: str | None, stable: bool | None) -> None:
 
 
 def _of_lines(
-    function: Callable[[Block], Block], tensor: Tensor, axis: int, dtype: DType, **traits: bool
+    function: Callable[[Block], Block], tensor: Tensor, axis: int, dtype: DType, **traits: Any
 ) -> Tensor:
     source = moveaxis(tensor, axis, -1)._node
     node = AlongLines(function.__name__, function, source, 1, source.shape[-1:], dtype, **traits)

@@ -182,8 +182,17 @@ def test_what_is_not_covered_is_named(job, name):
 
 
 def test_a_method_that_is_not_covered_is_named():
-    with pytest.raises(AttributeError, match="cumsum"):
-        torch.relu(ds.eye(2)).cumsum(0)
+    with pytest.raises(AttributeError, match="cummax"):
+        torch.relu(ds.eye(2)).cummax(0)
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x: x.cumsum(1), lambda x: x.repeat(2, 1), lambda x: x.repeat((2, 1, 3))]
+)
+def test_methods_that_numpy_has_too_mean_what_torchs_do(call):
+    dense = torch.tensor([[0.0, 2, -1], [3, 0, 1]])
+    actual = call(torch.relu(ds.asarray(dense)))
+    np.testing.assert_array_equal(actual.to_numpy(), call(torch.relu(dense)).numpy(), strict=True)
 
 
 @pytest.mark.parametrize(
