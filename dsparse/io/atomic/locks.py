@@ -8,13 +8,13 @@ import os
 import re
 import shutil
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-import filelock
-
+from dsparse.io.atomic.descriptor_locks import try_lock, unlock
 from dsparse.run.futures import leaving_thread_free
 
 LOCK = ".lock"
@@ -38,7 +38,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
             with suppress(OSError):
                 file.unlink()
         with suppress(OSError):  # a forked child may share the handle, so closing is not enough
-            filelock.unlock_descriptor(handle)
+            unlock(handle)
         os.close(handle)
         if sys.platform == "win32":  # which removes a file only if nobody has it open
             with suppress(OSError):
@@ -54,10 +54,11 @@ def _acquire(file: Path, wait: bool) -> int | None:
         handle = os.open(file, os.O_RDONLY | create, 0o666)
     try:
         try:
-            is_held = filelock.lock_descriptor(handle, blocking=False)
+            is_held = try_lock(handle)
             if wait and not is_held:
                 with leaving_thread_free():  # the holder may be waiting for tasks on this worker
-                    is_held = filelock.lock_descriptor(handle, poll_interval=_POLL_SECONDS)
+                    while not (is_held := try_lock(handle)):
+                        time.sleep(_POLL_SECONDS)
         except OSError:
             is_held = wait
         if not is_held:
