@@ -121,8 +121,18 @@ class Place:
         """S3 refuses a missing name, if the credentials may list only a prefix. A listing tells."""
 
         def is_listed(filesystem: Any, path: str) -> bool:
-            parent, _, name = path.rpartition("/")
-            return not parent or path in filesystem.find(parent, 1, withdirs=True, prefix=name)
+            bucket, _, key = path.partition("/")
+
+            def first(prefix: str) -> str | None:
+                query = {"Bucket": bucket, "Prefix": prefix, "Delimiter": "/", "MaxKeys": 1}
+                page = filesystem.call_s3("list_objects_v2", **query, **filesystem.req_kw)
+                names = [file["Key"] for file in page.get("Contents", [])]
+                names += [folder["Prefix"] for folder in page.get("CommonPrefixes", [])]
+                return min(names, default=None)
+
+            if not key or (found := first(key)) in (key, f"{key}/"):
+                return True
+            return found is not None and first(f"{key}/") is not None  # "a.b" sorts before "a/"
 
         if self.is_s3 and not self.request(is_listed):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self.name) from None
@@ -170,10 +180,12 @@ class Place:
         if self.is_local:
             with open(self.url, "rb") as file:
                 return file.read()[start:stop]
-        span = {"start": start, "end": stop}
         at_once = {"max_concurrency": 1} if self.is_s3 else {}  # or s3fs first asks for the size
+        place = replace(self, options={**self.options, **at_once})
         try:
-            content: bytes = self.request(lambda fs, path: fs.cat_file(path, **span, **at_once))
+            content: bytes = place.request(
+                lambda fs, path: fs.cat_file(path, start=start, end=stop)
+            )
         except PermissionError:
             self._raise_unless_listed()
             raise

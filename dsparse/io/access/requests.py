@@ -62,6 +62,8 @@ def _may_pass(error: Any) -> bool:
 def _reported(error: Any, url: str, options: Mapping[str, Any]) -> Exception:
     name, text = urls.shown(url), getattr(error, "strerror", None) or str(error)
     code = _TYPE_CODES.get(type(error), errno.EIO)
+    if type(error) is KeyError and urls.protocols(url)[0] in ("zip", "tar"):
+        code = errno.ENOENT  # how some releases of fsspec say that an archive lacks a member
     if isinstance(status := getattr(error, "status", None), int):
         code = _STATUS_CODES.get(status, errno.EIO)
         text = f"The server answered {status} {getattr(error, 'message', '')}".strip()

@@ -44,6 +44,16 @@ def test_credentials_that_are_limited_to_a_prefix(s3, name):
         write(ds.eye(2), s3, f"other/{name}")
 
 
+def test_limited_credentials_tell_a_folder_from_names_that_start_alike(s3):
+    s3.limit_to("team/")
+    for key in ("team/x.dsparse.old", "team/x.dsparse-2/notes", "team/x.dsparse2"):
+        s3.put(key, b"1")
+    with pytest.raises(FileNotFoundError, match=r"team/x\.dsparse"):
+        read(s3, "team/x.dsparse")
+    write(ds.asarray(DENSE), s3, "team/x.dsparse")
+    assert_same(read(s3, "team/x.dsparse"), DENSE)
+
+
 @pytest.mark.parametrize("name", WRITTEN)
 def test_a_mistyped_bucket_is_refused_before_any_work(s3, name):
     url = f"s3://{s3.name}-typo/{name}"
