@@ -27,7 +27,7 @@ class Roster:
         self._listed_at = 0.0
 
     def refresh(self, client: Any) -> None:
-        info = client.scheduler_info()
+        info = client.scheduler_info(n_workers=-1)  # some releases list only five by default
         if not client.asynchronous:
             self.workers, self._listed_at = info["workers"], time.monotonic()
             self.measure()

@@ -211,6 +211,7 @@ def test_bytes_and_tasks_are_as_predicted_and_a_worker_may_die(name, tmp_path):
             assert 0.5 < plan.moved_bytes / sent < 2 and 0.5 < plan.tasks / run < 2
             client.register_plugin(DieOnce(tmp_path / "died", ("send", "serve"), 2))
             job.make(inputs).write(result, overwrite=True)
+            client.wait_for_workers(2, timeout=120)  # Dask may hang if it closes mid-restart
     assert (tmp_path / "died").exists()
     assert_equal(ds.read(result), expected)
 

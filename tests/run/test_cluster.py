@@ -9,6 +9,7 @@ import dask
 import distributed
 import numpy as np
 import pytest
+from clusters import local_cluster, stripes
 from distributed.protocol import deserialize, serialize
 from reference import assert_same, block_of
 
@@ -35,6 +36,7 @@ def test_a_killed_worker_changes_nothing(source, tmp_path):
             a = ds.read(tmp_path / "a.dsparse")
         client.register_plugin(DieOnce(tmp_path / "died", ("matmul", "write")))
         ds.matmul(a, a.T, split="grid").write(tmp_path / "c.dsparse")
+        client.wait_for_workers(2, timeout=120)  # Dask may hang if it closes mid-restart
     assert (tmp_path / "died").exists()
     assert abs(ds.read(tmp_path / "c.dsparse").to_scipy() - matrix @ matrix.T).max() < 1e-14
 
@@ -130,3 +132,12 @@ def test_a_worker_refuses_what_exceeds_its_memory_limit():
         with pytest.raises(ds.TooLargeError, match=r"3\.2 GB"):
             ds.conv2d(x, [[[[1.0]]]], method="dense", split="batch").persist()
         assert client.run(os.getpid) == workers
+
+
+def test_every_worker_is_counted():
+    with (
+        local_cluster(7, processes=False, protocol="tcp://") as cluster,
+        distributed.Client(cluster) as client,
+        dask.config.set(scheduler=client),
+    ):
+        assert (stripes() * 2).explain().runs_on.startswith("7 workers with 7 threads")
