@@ -29,7 +29,8 @@ def running_on(workers: int | None, scheduler: str | None) -> Iterator[None]:
             client.run(_ignore_interrupts)
         else:
             client = stack.enter_context(_join(str(scheduler)))
-        stack.enter_context(dask.config.set(scheduler=client))  # for small jobs too
+        # For small jobs too. By name, since Dask pickles its settings to restart a worker.
+        stack.enter_context(dask.config.set(scheduler="distributed"))
         if not client.scheduler_info()["workers"]:
             # No error: an adaptive cluster starts its workers once it has tasks.
             print("dsparse: the cluster has no workers yet; waiting for one", file=sys.stderr)

@@ -282,6 +282,16 @@ def test_other_ports_of_a_cluster_are_not_taken_for_its_scheduler(cluster):
         assert_refused(run("demo", "--scheduler", dashboard), "none answered within 0.3 s")
 
 
+def test_a_worker_that_dies_is_replaced():
+    from distributed import get_client
+
+    with running_on(1, None):
+        client = get_client()
+        (first,) = client.run(os.getpid).values()
+        psutil.Process(first).kill()
+        assert client.submit(os.getpid).result(60) != first
+
+
 def test_workers_are_processes_that_listen_on_loopback_only():
     from distributed import get_client
 

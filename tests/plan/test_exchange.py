@@ -204,14 +204,15 @@ def test_bytes_and_tasks_are_as_predicted_and_a_worker_may_die(name, tmp_path):
     with task_memory(1_500_000):
         inputs = Inputs(uniform(100_000, 100_000, 4), tmp_path)
         expected = job.rows(inputs, np.arange(100_000))
-        with two_workers() as client, dask.config.set(scheduler=client):
+        # Named, since Dask pickles its settings to restart a worker and a client cannot be pickled.
+        with two_workers() as client, client.as_current(), dask.config.set(scheduler="distributed"):
             client.register_plugin(Meter())
             (tensor := job.make(inputs)).write(result)
             (run, sent), plan = metered(client), tensor.explain()
             assert 0.5 < plan.moved_bytes / sent < 2 and 0.5 < plan.tasks / run < 2
             client.register_plugin(DieOnce(tmp_path / "died", ("send", "serve"), 2))
             job.make(inputs).write(result, overwrite=True)
-            client.wait_for_workers(2, timeout=120)  # Dask may hang if it closes mid-restart
+            client.wait_for_workers(2, timeout=120)
     assert (tmp_path / "died").exists()
     assert_equal(ds.read(result), expected)
 

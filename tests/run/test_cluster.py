@@ -27,7 +27,8 @@ cloudpickle.register_pickle_by_value(sys.modules[__name__])
 @pytest.mark.parametrize("source", ["in memory", "persisted", "stored"])
 def test_a_killed_worker_changes_nothing(source, tmp_path):
     matrix = uniform(4000, 4000, 5)
-    with two_workers() as client, dask.config.set(scheduler=client):
+    # Named, since Dask pickles its settings to restart a worker and a client cannot be pickled.
+    with two_workers() as client, client.as_current(), dask.config.set(scheduler="distributed"):
         a = ds.asarray(matrix, chunks=(500, -1))
         if source == "persisted":
             a = a.rechunk((400, 2000)).persist()
@@ -36,7 +37,7 @@ def test_a_killed_worker_changes_nothing(source, tmp_path):
             a = ds.read(tmp_path / "a.dsparse")
         client.register_plugin(DieOnce(tmp_path / "died", ("matmul", "write")))
         ds.matmul(a, a.T, split="grid").write(tmp_path / "c.dsparse")
-        client.wait_for_workers(2, timeout=120)  # Dask may hang if it closes mid-restart
+        client.wait_for_workers(2, timeout=120)
     assert (tmp_path / "died").exists()
     assert abs(ds.read(tmp_path / "c.dsparse").to_scipy() - matrix @ matrix.T).max() < 1e-14
 
