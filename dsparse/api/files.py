@@ -1,22 +1,28 @@
 """Tensors and their labels from files."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy.typing import DTypeLike
 
+from dsparse.api.arrays.concatenate import concatenate
 from dsparse.api.tensor import Tensor
+from dsparse.common.arguments import as_axis
 from dsparse.common.fill_values import FillValue, as_fill_value, refuse_fill_value
-from dsparse.io.registry import format_of, handler, keywords_of
+from dsparse.io.common.options import with_chunks
+from dsparse.io.joining import Path, check_joinable, expanded, joined_labels, labels_of
+from dsparse.io.locating import Source, locate
+from dsparse.io.registry import handler, keywords_of
+from dsparse.model.node import Node
 from dsparse.plan.chunks import Chunks
-from dsparse_blocks.core.dtypes import Array, value_dtype
+from dsparse_blocks.core.dtypes import Array, DType, value_dtype
 
 
 def read(
-    path: str | os.PathLike[str],
+    path: Path | Sequence[Path],
     *,
     format: str | None = None,
+    axis: int = 0,
     fill_value: FillValue = 0,
     dtype: DTypeLike | None = None,
     chunks: Chunks = "auto",
@@ -26,6 +32,7 @@ def read(
     """Return a lazy tensor of the file or store at `path`, which may be an fsspec URL.
 
     format, options: see docs/files.md. By default the format follows the name.
+    axis: the files of a list of paths, or of a pattern such as "*.h5ad", are joined along it.
     fill_value: the value of the cells that the file does not list. A dense file or a store, which
         gives every cell, refuses any but 0.
     dtype, chunks: as in `asarray`.
@@ -38,26 +45,47 @@ def read(
     array([[0., 1.],
            [1., 1.]])
     """
-    name, dtype = os.fsdecode(path), None if dtype is None else value_dtype(dtype)
-    format, fill_value = format_of(name, format), as_fill_value(fill_value)
+    dtype, fill_value = None if dtype is None else value_dtype(dtype), as_fill_value(fill_value)
+    sources = _sources(path, format, storage_options, options)
+    if len(sources) == 1 and axis == 0:
+        return Tensor(_open(sources[0], fill_value, dtype, chunks))
+    nodes = [_open(source, fill_value, dtype, "auto") for source in sources]
+    check_joinable(sources, nodes, axis := as_axis(axis, len(nodes[0].shape)))
+    return Tensor(with_chunks(concatenate(list(map(Tensor, nodes)), axis)._node, chunks))
+
+
+def _sources(
+    path: Path | Sequence[Path],
+    format: str | None,
+    storage_options: Mapping[str, Any] | None,
+    options: Mapping[str, Any],
+) -> list[Source]:
+    names = expanded(path, storage_options)
+    return [locate(name, format, options, storage_options) for name in names]
+
+
+def _open(source: Source, fill_value: FillValue, dtype: DType | None, chunks: Chunks) -> Node:
+    path, format, options, storage_options = source
     common = {"dtype": dtype, "chunks": chunks, "storage_options": storage_options}
     if fill_value:
         if "fill_value" not in keywords_of("open_tensor", format):
             refuse_fill_value(fill_value, f"the {format} format")
-        options["fill_value"] = fill_value
-    return Tensor(handler("open_tensor", format, common, options)(name))
+        options = {**options, "fill_value": fill_value}
+    node: Node = handler("open_tensor", format, common, options)(path)
+    return node
 
 
 def read_labels(
-    path: str | os.PathLike[str],
+    path: Path | Sequence[Path],
     *,
     format: str | None = None,
+    axis: int = 0,
     storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> tuple[Array | None, ...]:
     """Return a tuple with a NumPy array of labels, or None, for each axis of a file's tensor.
 
-    path, format, storage_options, options: as in `read`.
+    path, format, axis, storage_options, options: as in `read`.
 
     >>> import pathlib, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -66,5 +94,6 @@ def read_labels(
     >>> rows.tolist()
     ['al', 'bo', 'cy']
     """
-    name, common = os.fsdecode(path), {"storage_options": storage_options}
-    return tuple(handler("read_labels", format_of(name, format), common, options)(name))
+    sources = _sources(path, format, storage_options, options)
+    labels = list(map(labels_of, sources))
+    return labels[0] if len(labels) == 1 and axis == 0 else joined_labels(sources, labels, axis)

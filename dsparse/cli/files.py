@@ -40,7 +40,8 @@ def convert(args: Namespace) -> None:
     (tensor,) = open_files([args.file], args.reading)
     labels = {}
     if args.keep_labels:
-        options = {k: v for k, v in args.reading.items() if k not in ("dtype", "chunks")}
+        for_values = ("dtype", "chunks", "fill_value")
+        options = {k: v for k, v in args.reading.items() if k not in for_values}
         labels["labels"] = ds.read_labels(args.file, **options)
     write_output(tensor, args, **labels)
     print(wrote(args.output, tensor, time.perf_counter() - started))

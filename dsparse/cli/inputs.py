@@ -6,19 +6,31 @@ from contextlib import contextmanager
 from typing import Any
 
 import dsparse as ds
-from dsparse.io.registry import format_of, handler, keywords_of
+from dsparse.io.common.archives import is_archive
+from dsparse.io.joining import expanded
+from dsparse.io.locating import locate
+from dsparse.io.registry import FORMATS, format_of, handler, keywords_of
 from dsparse.run.progress import progress_bar
 
 
 def open_files(paths: Sequence[str], options: Mapping[str, Any]) -> list[ds.Tensor]:
     """Each file gets the options of its format, and any unknown option, for `read` to refuse."""
-    formats = (format_of(path, options.get("format")) for path in paths)
-    accepted = [{"format", *keywords_of("open_tensor", format)} for format in formats]
+    accepted = [{"format", *_keywords(path, options)} for path in paths]
     unknown = set(options).difference(*accepted)
     return [
         ds.read(path, **{name: options[name] for name in options if name in known | unknown})
         for path, known in zip(paths, accepted, strict=True)
     ]
+
+
+def _keywords(path: str, options: Mapping[str, Any]) -> list[str]:
+    storage_options = options.get("storage_options")
+    first = expanded(path, storage_options)[0]
+    key = {"key": options["key"]} if is_archive(first) and "key" in options else {}
+    format = locate(first, options.get("format"), key, storage_options).format
+    # A text format takes a key only to find its file in an archive.
+    unused = ["key"] * FORMATS[format].is_text
+    return [*key, *(name for name in keywords_of("open_tensor", format) if name not in unused)]
 
 
 @contextmanager

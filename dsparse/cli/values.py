@@ -78,6 +78,9 @@ def option(text: str) -> tuple[str, Any]:
     name = name.replace("-", "_")
     if not equals or not name.isidentifier():
         raise _refused("NAME=VALUE", text)
+    if name == "fill_value":
+        with suppress(argparse.ArgumentTypeError):  # inf and nan are no literals
+            return name, number(value)
     with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return name, ast.literal_eval({"true": "True", "false": "False"}.get(value, value))
     return name, value

@@ -15,6 +15,10 @@ def outside_level() -> int:
     return level
 
 
+def warn_caller(message: str) -> None:
+    warnings.warn(message, stacklevel=outside_level())
+
+
 def detached(tensor: Any) -> Any:
     """A torch tensor without its history. Warns if torch would have recorded its gradient."""
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():

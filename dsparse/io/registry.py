@@ -7,13 +7,14 @@ A format's module is imported when it is first used. It defines any of these fun
     read_labels(path, *, storage_options, <format options>) -> an array or None for each axis
 
 `path` is a string, and `dtype` a supported dtype or None. A format that lists entries takes
-`fill_value=0` as an option.
+`fill_value=0` as an option, and a text format takes `key`, the member of an archive.
 """
 
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import ModuleType
 from typing import Any, Literal, NamedTuple, get_args
 
 from dsparse.common.arguments import one_of
@@ -28,7 +29,7 @@ _COMPRESSED_ENDINGS = tuple(kind.ending for kind in COMPRESSIONS.values())
 class Format(NamedTuple):
     module: str
     endings: tuple[str, ...]
-    is_text: bool = False  # if so, .gz or .bz2 may follow the ending
+    is_text: bool = False  # if so, an ending such as .gz may follow, and an archive may hold it
 
 
 FORMATS = {
@@ -36,7 +37,7 @@ FORMATS = {
     "mtx": Format("formats.matrix_market", (".mtx", ".mm"), is_text=True),
     "csv": Format("formats.tables", (".csv",), is_text=True),
     "tsv": Format("formats.tables", (".tsv",), is_text=True),
-    "txt": Format("formats.tables", (".txt", ".edges", ".edgelist"), is_text=True),
+    "txt": Format("formats.tables", (".txt", ".edges", ".edgelist", ".dat"), is_text=True),
     "tns": Format("formats.frostt", (".tns",), is_text=True),
     "svmlight": Format("formats.svmlight", (".svm", ".svmlight", ".libsvm"), is_text=True),
     "npy": Format("formats.npy", (".npy",)),
@@ -44,11 +45,22 @@ FORMATS = {
     "parquet": Format("formats.parquet", (".parquet", ".pq")),
     "h5ad": Format("formats.anndata", (".h5ad",)),
     "zarr": Format("formats.anndata", (".zarr",)),
-    "cool": Format("formats.cool", (".cool",)),
+    "cool": Format("formats.cool", (".cool", ".mcool")),
+    "10x": Format("formats.tenx", (".h5",)),
+    "mat": Format("formats.matlab", (".mat",)),
 }
 
 _VERBS = {"open_tensor": "Reading", "write_tensor": "Writing", "read_labels": "Reading labels of"}
 _LACKS = {"write_tensor": "can be read but not written", "read_labels": "holds no labels"}
+
+
+def named_format(path: str) -> str | None:
+    """The format that the name ends in, if any."""
+    for name, format in FORMATS.items():
+        tails = ("", *_COMPRESSED_ENDINGS) if format.is_text else ("",)
+        if bare_name(path).endswith(tuple(end + tail for end in format.endings for tail in tails)):
+            return name
+    return None
 
 
 def format_of(path: str, requested: str | None) -> str:
@@ -56,10 +68,8 @@ def format_of(path: str, requested: str | None) -> str:
     if requested is not None:
         one_of(requested, "format", list(FORMATS))
         return requested
-    for name, format in FORMATS.items():
-        tails = ("", *_COMPRESSED_ENDINGS) if format.is_text else ("",)
-        if bare_name(path).endswith(tuple(end + tail for end in format.endings for tail in tails)):
-            return name
+    if name := named_format(path):
+        return name
     endings = ", ".join(format.endings[0] for format in FORMATS.values())
     raise ValueError(
         f"The name {shown(path)!r} gives no format to use here: it should end in one of {endings}. "
@@ -67,9 +77,16 @@ def format_of(path: str, requested: str | None) -> str:
     )
 
 
+def _module(format: str) -> ModuleType:
+    return importlib.import_module(f"dsparse.io.{FORMATS[format].module}")
+
+
+def has_labels(format: str) -> bool:
+    return hasattr(_module(format), "read_labels")
+
+
 def _function(action: Action, format: str) -> Callable[..., Any]:
-    module = importlib.import_module(f"dsparse.io.{FORMATS[format].module}")
-    function: Callable[..., Any] | None = getattr(module, action, None)
+    function: Callable[..., Any] | None = getattr(_module(format), action, None)
     if function is None:
         raise ValueError(f"The {format} format {_LACKS[action]}")
     return function

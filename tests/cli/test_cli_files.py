@@ -1,6 +1,7 @@
 """The command line's info, convert and spy, and the options of matmul and conv2d."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -33,6 +34,19 @@ def test_info():
         row = table_row(output, name)
         assert (row["shape"], row["dtype"]) == (" x ".join(map(str, dense.shape)), "float64")
         assert row["non-zeros"] == str(np.count_nonzero(dense))
+
+
+def test_an_infinite_fill_an_archive_and_a_pattern():
+    Path("a.csv").write_text("al,bo,0\n")
+    shutil.make_archive("b", "zip", ".", "a.csv")
+    succeeded(
+        run("convert", "b.zip", "a.npy", "--read-option", "fill_value=-inf", "--key", "a.csv")
+    )
+    assert_same(np.load("a.npy"), np.array([[-np.inf, 0], [-np.inf, -np.inf]]))
+    succeeded(run("convert", "a.csv", "c.csv", "--read-option", "fill_value=inf", "--keep-labels"))
+    assert Path("c.csv").read_text().splitlines()[1] == '"al","al",inf'
+    output = succeeded(run("info", "*.csv", "--read-option", "axis=1"))
+    assert table_row(output, "*.csv")["shape"] == "2 x 4"
 
 
 def test_a_reading_flag_goes_to_the_files_that_take_it():

@@ -2,9 +2,14 @@
 
 import bz2
 import gzip
+import io
+import lzma
+import zlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+
+import pyarrow as pa
 
 
 class Compression(NamedTuple):
@@ -20,8 +25,23 @@ DEFLATE_RATIO = 1032  # the maximum, since deflate spends at least 2 bits on 258
 # holds no extra numbers.
 _BZ2_RATIO = 45_000
 
+# Above xz's 7,000, and zstd's blocks, which spend at least 4 bytes on 131,072.
+_MODERN_RATIO = 1 << 15
+
+
+def _open_zstd(file: IO[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(pa.CompressedInputStream(file, "zstd"))
+
+
 _gzip_compress = partial(gzip.compress, compresslevel=3, mtime=0)
+_zstd_compress = partial(pa.compress, codec="zstd", asbytes=True)
 COMPRESSIONS = {
     "gzip": Compression(".gz", b"\x1f\x8b", gzip.open, _gzip_compress, DEFLATE_RATIO),
     "bz2": Compression(".bz2", rb"BZh\d(1AY|\x17r)|BZh\d1?A?$", bz2.open, bz2.compress, _BZ2_RATIO),
+    "xz": Compression(
+        ".xz", b"\xfd7zX", lzma.open, partial(lzma.compress, preset=1), _MODERN_RATIO
+    ),
+    "zstd": Compression(".zst", rb"\(\xb5/\xfd", _open_zstd, _zstd_compress, _MODERN_RATIO),
 }
+# What the decompressors raise for damaged bytes.
+DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError)

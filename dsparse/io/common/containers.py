@@ -19,7 +19,13 @@ _DAMAGE = (OSError, KeyError, RuntimeError, IndexError, OverflowError, EOFError,
 ZARR_GROUP_FILES = (".zgroup", "zarr.json")
 
 # For each format, its library and the extra that installs it.
-_LIBRARIES = {"h5ad": ("h5py", "anndata"), "zarr": ("zarr", "anndata"), "cool": ("h5py", "cool")}
+_LIBRARIES = {
+    "h5ad": ("h5py", "anndata"),
+    "zarr": ("zarr", "anndata"),
+    "10x": ("h5py", "anndata"),
+    "cool": ("h5py", "cool"),
+    "mat": ("h5py", "matlab"),
+}
 
 
 def library_for(format: str) -> Any:

@@ -46,6 +46,20 @@ def _columns(cooler: Any) -> list[Any]:
     return [vector(cooler["pixels"], name, kind) for name, kind in kinds.items()]
 
 
+def _count_pixels(cooler: Any) -> int:
+    stated = cooler.attrs.get("nnz")
+    # Cooler allocates its columns in advance, and trims them only when it writes a pixel.
+    if stated == 0 and not vector(cooler["pixels"], "count", "biuf")[:].any():
+        return 0
+    rows, columns, counts = map(len, _columns(cooler))
+    if not rows == columns == counts == (rows if stated is None else stated):
+        raise ValueError(
+            f"its pixels have {rows} bin1_id, {columns} bin2_id and {counts} counts, and it "
+            f"states {'no total' if stated is None else stated}"
+        )
+    return rows
+
+
 @dataclass(frozen=True)
 class _Reader(Reader):
     container: Container
@@ -115,13 +129,7 @@ def open_tensor(
     container, key = Container.at(path, "cool", storage_options), clean_key(key)
     with container.root() as root:
         cooler = _cooler(root, key)
-        rows, columns, counts = _columns(cooler)
-        total = len(rows)
-        if not len(columns) == len(counts) == cooler.attrs.get("nnz", total) == total:
-            raise ValueError(
-                f"its pixels have {total} bin1_id, {len(columns)} bin2_id and {len(counts)} "
-                f"counts, and it states {cooler.attrs.get('nnz', 'no total')}"
-            )
+        total, counts = _count_pixels(cooler), vector(cooler["pixels"], "count", "biuf")
         bins = cooler.attrs["nbins"] if "nbins" in cooler.attrs else len(cooler["bins/start"])
         shape = as_shape((bins, bins))
         mode = text_of(cooler.attrs.get("storage-mode", "symmetric-upper"))

@@ -1,7 +1,7 @@
 """FROSTT's .tns files: on each line, the coordinates of an entry and then its value."""
 
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from dsparse.common.arguments import as_base, as_duplicates, as_shape
 from dsparse.common.fill_values import FillValue
 from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.options import as_flag, as_sizes
-from dsparse.io.formats.tables.recognise import NumberOptions, Options, recognise
+from dsparse.io.formats.tables.options import NumberOptions, Options, read_head
+from dsparse.io.formats.tables.recognise import recognise
 from dsparse.io.streaming.pieces import Pieces
 from dsparse.io.streaming.shuffle import Shuffled
 from dsparse.io.text.batches import Text
@@ -35,9 +36,9 @@ def open_tensor(
     duplicates = as_duplicates(options.get("duplicates", "sum"))
     base = None if options.get("index_base") is None else as_base(options["index_base"])
     shape = None if options.get("shape") is None else as_shape(options["shape"])
-    text = Text.at(path, storage_options, options.get("encoding"))
-    numbers: Options = {**options, "columns": None, "square": None, "labels": False}
-    text, parser, _ = recognise(text, "tns", shape, numbers)
+    text = Text.at(path, storage_options, options.get("key"), options.get("encoding"))
+    numbers = cast(Options, {**options, "labels": False})
+    text, parser, *_ = recognise(*read_head(text, "tns", numbers), "tns", shape, numbers)
     sizes = as_sizes(shape, len(parser.axes), text.path)
     scan = Scan(text, parser, sizes, base)
     extent = tuple(map(scan.size, range(len(parser.axes))))

@@ -7,14 +7,14 @@ counted only to report it, so that good files never pay for counting lines.
 import codecs
 import io
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from dsparse.io.access.files import File
-from dsparse.io.common.compression import COMPRESSIONS
+from dsparse.io.common.archives import ARCHIVE_ERRORS, Member, member_named, open_member
+from dsparse.io.common.compression import COMPRESSIONS, DECOMPRESSION_ERRORS
 from dsparse.io.common.entries import BATCH_BYTES
 
 Parsed = TypeVar("Parsed")
@@ -24,7 +24,6 @@ LONGEST_LINE = 1 << 24
 
 # Damaged compressed data yields nonsense before its checksum fails, so errors read this far on.
 _DAMAGE_LOOKAHEAD = 1 << 26
-_DECOMPRESSION_ERRORS = (EOFError, OSError, zlib.error)
 
 _BOMS = {  # UTF-32 first, since its byte-order mark starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",
@@ -66,6 +65,8 @@ class _LineTooLong(Exception):
 
 def excerpt(text: str, max_length: int = 60) -> str:
     """Quote text from a file, short and escaped, for a message."""
+    if "\0" in text and "\ufffd" in text:
+        return "bytes that are not text"
     return repr(text if len(text) <= max_length else text[: max_length - 3] + "...")
 
 
@@ -80,20 +81,25 @@ class Text:
     compression: str | None
     encoding: str | None  # None for UTF-8
     start: int = 0  # the offset of the first line that is left to read
+    member: Member | None = None  # if the file is an archive
 
     @staticmethod
-    def at(path: str, options: Mapping[str, Any] | None, encoding: str | None = None) -> "Text":
+    def at(
+        path: str, options: Mapping[str, Any] | None, key: str | None, encoding: str | None = None
+    ) -> "Text":
+        """`key` is the full name of a member, if the file is an archive."""
         if encoding is not None:
             try:
                 "a".encode(encoding)
             except (LookupError, TypeError):
                 raise ValueError(f"encoding={encoding!r} names no text encoding") from None
         file = File.at(path, options)
-        with file.open() as opened:
-            head = opened.read(8)
+        text = Text(file, None, None, member=None if key is None else member_named(file, key))
+        with text._open() as stream:
+            head = stream.read(8)
         # Judge by content, since browsers unpack downloads and keep their names.
         compressions = (name for name, kind in COMPRESSIONS.items() if re.match(kind.magic, head))
-        text = Text(file, next(compressions, None), None)
+        text = replace(text, compression=next(compressions, None))
         with text._reporting(), text._open() as stream:
             head = stream.read(4)
         if head.startswith(codecs.BOM_UTF8):
@@ -103,29 +109,29 @@ class Text:
 
     @property
     def path(self) -> str:
-        return self.file.path
+        return f"{self.file.path}/{self.member.name}" if self.member else self.file.path
 
     @property
     def can_seek(self) -> bool:
         """Whether an offset can be reached without reading everything before it."""
-        return self.compression is None and self.encoding is None
+        return not (self.compression or self.encoding or self.member)
 
     @property
     def max_fields(self) -> int:
         """An upper bound on the separated fields in the file, from its size alone."""
         ratio = COMPRESSIONS[self.compression].max_ratio if self.compression else 1
-        return (self.file.size * ratio + 1) // 2
+        return ((self.member or self.file).size * ratio + 1) // 2
 
     def estimate_size(self) -> int:
         """The size as UTF-8 in bytes, extrapolated from how the start of the file expands."""
-        if self.can_seek:
-            return self.file.size
+        if not (self.compression or self.encoding):
+            return (self.member or self.file).size
         with self._reporting(), self.file.open() as file, self._open(file) as stream:
             return len(stream.read(4 * BATCH_BYTES)) * self.file.size // max(file.tell(), 1)
 
     def error(self, offset: int, line: int, cause: str) -> ValueError:
         """The error for a fault `line` lines after the line at `offset`."""
-        if self.compression:
+        if self.compression or self.member:
             with self._reporting(), self._open() as stream:
                 self._skip(stream, offset + _DAMAGE_LOOKAHEAD)
         return ValueError(f"{self.path}, line {self.line_at(offset) + line}: {cause}")
@@ -133,7 +139,7 @@ class Text:
     def line_at(self, offset: float) -> int:
         """The number of the line at `offset`, or of the last one that can be read."""
         line, last = 1, b""
-        with suppress(*_DECOMPRESSION_ERRORS, UnicodeError), self._open() as stream:
+        with suppress(*ARCHIVE_ERRORS, ValueError), self._open() as stream:
             while offset > 0 and (data := stream.read1(int(min(offset, BATCH_BYTES)))):
                 line += data.count(b"\n") + data.count(b"\r") - (last + data).count(b"\r\n")
                 offset, last = offset - len(data), data[-1:]
@@ -204,6 +210,8 @@ class Text:
     def _open(self, file: io.BufferedReader | None = None) -> Iterator[io.BufferedReader]:
         with ExitStack() as stack:
             stream = file or stack.enter_context(self.file.open())
+            if self.member:
+                stream = stack.enter_context(open_member(self.file, stream, self.member.name))
             if self.compression:
                 stream = stack.enter_context(COMPRESSIONS[self.compression].open(stream))
             if self.encoding:
@@ -216,11 +224,12 @@ class Text:
             yield
         except UnicodeError as error:
             raise ValueError(f"{self.path}, line 1: it is not {self.encoding} ({error})") from None
-        except _DECOMPRESSION_ERRORS as error:
-            # gzip and bz2 raise OSError for bad data too, but with no error number.
+        except DECOMPRESSION_ERRORS as error:
+            # Decompressors raise OSError for bad data too, but with no error number.
             if self.compression is None or getattr(error, "errno", None) is not None:
                 raise
-            fault = "truncated" if isinstance(error, EOFError) else "corrupt"
+            is_cut = isinstance(error, EOFError) or "Truncated" in str(error)  # as Arrow says it
+            fault = "truncated" if is_cut else "corrupt"
             cause = f"the {self.compression} data is {fault} ({error})"
             raise ValueError(f"{self.path}, line {self.line_at(float('inf'))}: {cause}") from error
 

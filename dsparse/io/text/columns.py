@@ -18,9 +18,11 @@ from dsparse.io.text.numbers import Column, to_numbers
 from dsparse.io.text.regular import read_csv, regular_numbers
 from dsparse_blocks.core.dtypes import INT64, Array
 
+DOUBLE_COLON = "::"  # MovieLens's delimiter, whose fields are never quoted
+
 # What a spreadsheet leaves in a cell that it could not evaluate. It is bad data, not a comment.
 _SPREADSHEET_ERROR = r"^#(N/A|REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!)"
-_TRAILING_COMMENT = r"^([-+\d.eE,;| \t]*\d)[ \t]+#.*$"
+_TRAILING_COMMENT = r"^([-+\d.eE,;:| \t]*\d)[ \t]+#.*$"
 
 
 @dataclass(frozen=True)
@@ -84,16 +86,27 @@ def _without_trailing_comments(lines: pa.Array, marks: str) -> pa.Array:
     return lines
 
 
+def _rows_of(lines: pa.Array, syntax: Syntax) -> tuple[pa.Array, Array]:
+    is_row = find_rows(lines, syntax.comments)
+    return _without_trailing_comments(lines.filter(is_row), syntax.comments), np.flatnonzero(is_row)
+
+
 def read_cells(data: bytes, syntax: Syntax) -> Cells:
     """The trimmed text of each field of each row."""
-    lines, delimiter, width = split_lines(data), syntax.delimiter, len(syntax.names)
-    is_row = find_rows(lines, syntax.comments)
-    line_ids = np.flatnonzero(is_row)
-    rows = _without_trailing_comments(lines.filter(is_row), syntax.comments)
     if syntax.has_quotes and b'"' in data:
+        rows, line_ids = _rows_of(split_lines(data), syntax)
         if columns := _regular_quoted(rows, syntax):
             are_blank = [np.asarray(pc.equal(column, "")) for column in columns]
             return Cells(columns, line_ids).without(np.logical_and.reduce(are_blank))
+    cells, starts, line_ids = read_fields(data, syntax)
+    return Cells([cells.take(starts + field) for field in range(len(syntax.names))], line_ids)
+
+
+def read_fields(data: bytes, syntax: Syntax) -> tuple[pa.Array, Array, Array]:
+    """All trimmed fields in one array, with the position of each row's first, and its line."""
+    lines, delimiter, width = split_lines(data), syntax.delimiter, len(syntax.names)
+    rows, line_ids = _rows_of(lines, syntax)
+    if syntax.has_quotes and b'"' in data:
         records = list(read_records(lines, delimiter, syntax.comments))
         line_ids = np.array([line for line, _ in records], INT64)
         fields = pa.array([cells for _, cells in records], pa.list_(pa.string()))
@@ -113,7 +126,7 @@ def read_cells(data: bytes, syntax: Syntax) -> Cells:
         expected = f"expected {width} field(s) ({', '.join(syntax.names[:12])})"
         actual = f"not {stops[row] - starts[row]}: {excerpt(lines[line_ids[row]].as_py().strip())}"
         raise BadLine(int(line_ids[row]), f"{expected}, {actual}{syntax.remedy}")
-    return Cells([cells.take(starts + field) for field in range(width)], line_ids)
+    return cells, starts, line_ids
 
 
 def _regular_quoted(rows: pa.Array, syntax: Syntax) -> list[pa.Array] | None:
@@ -152,11 +165,12 @@ def read_records(
         raise OpenQuote(first, "a quote is never closed")
 
     def reader(source: Iterator[str], strict: bool) -> Iterator[list[str]]:
-        return csv.reader(source, delimiter=delimiter or " ", skipinitialspace=True, strict=strict)
+        mark = (delimiter or " ")[0]
+        return csv.reader(source, delimiter=mark, skipinitialspace=True, strict=strict)
 
     lenient = reader(feed(), False)
     while (first := cursor) < len(raw):
-        if is_comment[first] or '"' not in uncommented[first]:
+        if is_comment[first] or '"' not in uncommented[first] or delimiter == DOUBLE_COLON:
             cells = [] if is_comment[first] else uncommented[first].split(delimiter)
             cursor += 1
         else:

@@ -22,6 +22,10 @@ def regular_numbers(
     """An array for each field whose position is a key of `columns`, if all are finite numbers."""
     if b"x" in data or b"X" in data:  # Arrow would take hexadecimal
         return None
+    if delimiter and len(delimiter) > 1:  # Arrow takes one character
+        if b"\t" in data:
+            return None
+        data, delimiter = data.replace(delimiter.encode(), b"\t"), "\t"
     infers_dtype = any(column.dtype is None for column in columns.values())
     has_point = infers_dtype and len(columns) == width and b"." in data  # a failing cast is slow
     for guess in (INT64, FLOAT64)[has_point : 1 + infers_dtype]:

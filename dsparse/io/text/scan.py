@@ -225,7 +225,7 @@ class ScannedReader(Reader):
         hits = []
         for batch, entries in self._batches(Span(self.text.start, None), BATCH_BYTES):
             if len(rows := rows_at(entries.coords, cell)):
-                hits += [(batch.start, int(n)) for n in self.parser.lines(batch.data)[rows[:2]]]
+                hits += [(batch.start, int(n)) for n in sorted(self.parser.lines(batch.data)[rows])]
             if len(hits) > 1:
                 earlier = self.text.line_at(hits[0][0]) + hits[0][1]
                 cause = f"an entry repeats one on line {earlier}; duplicates='sum' would add them"

@@ -258,3 +258,19 @@ def test_the_extra_is_named(path, library, monkeypatch):
     for call in (ds.read, ds.read_labels, ds.eye(2).write):
         with pytest.raises(ImportError, match=f"{library}: install the 'anndata' extra"):
             call(path)
+
+
+def test_raw_before_version_0_7(tmp_path):
+    raw = sp.csr_array(np.array([[0, 2, 0], [1, 0, 3]], "f4"))
+    with h5py.File(path := tmp_path / "old.h5ad", "w") as root:
+        root["X"] = np.ones((2, 1))
+        for name, names in {"obs": "ab", "var": "x", "raw.var": "xyz"}.items():
+            root[name] = np.array([(own, 1) for own in names], [("index", "S1"), ("n", "i4")])
+        for name in ("data", "indices", "indptr"):
+            root[f"raw.X/{name}"] = getattr(raw, name)
+        root["raw.X"].attrs.update(h5sparse_format="csr", h5sparse_shape=raw.shape)
+    for key in ("raw/X", "raw.X"):
+        assert_same(ds.read(path, key=key), raw.toarray())
+        assert [axis.tolist() for axis in ds.read_labels(path, key=key)] == [[*"ab"], [*"xyz"]]
+    with pytest.raises(ValueError, match=r"one of \['X', 'raw/X'\]"):
+        ds.read(path, key="counts")

@@ -98,3 +98,24 @@ def test_a_map_is_not_written_and_names_its_extra(saved, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(ImportError, match="h5py: install the 'cool' extra"):
         ds.read(path)
+
+
+def test_a_key_after_two_colons(saved):
+    path = saved("resolutions/1000")
+    path = path.rename(path.with_suffix(".mcool"))
+    url = f"memory://{uuid.uuid4().hex}.mcool"
+    fsspec.filesystem("memory").pipe(url, path.read_bytes())
+    for uri in (f"{path}::/resolutions/1000", f"{url}::resolutions/1000"):
+        assert_same(ds.read(uri), np.maximum(UPPER, UPPER.T))
+    with pytest.raises(ValueError, match=r"at key='resolutions/5'; pass key="):
+        ds.read(f"{path}::/resolutions/5")
+    with pytest.raises(ValueError, match="takes no key="):
+        ds.read(f"{path}::/resolutions/1000", key="a")
+
+
+@pytest.mark.parametrize("length", [0, 20])
+def test_a_map_with_no_pixels_may_have_untrimmed_columns(saved, length):
+    path = saved(attrs={"nnz": 0}, **dict.fromkeys(PIXELS, np.zeros(length, "i4")))
+    assert_tensor(ds.read(path), np.zeros((4, 4), "i4"))
+    with pytest.raises(ValueError, match="it states 0"):
+        ds.read(saved("other", attrs={"nnz": 0}), key="other")

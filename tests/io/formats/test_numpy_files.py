@@ -2,6 +2,7 @@
 
 import ast
 import pickle
+import warnings
 import zipfile
 
 import numpy as np
@@ -155,3 +156,48 @@ def test_a_file_replaced_by_another_of_its_size(tmp_path, name, save):
     save(tmp_path / name, DENSE.view("i4"))
     with pytest.raises(ValueError, match="has changed since"):
         tensor.compute()
+
+
+@pytest.mark.parametrize("fill", [0, 9, np.nan])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((2, 3), None), ((3, 3), (0,)), ((3, 3), (1,)), ((2, 3, 4), (1,)), ((2, 3, 4), (0, 2))],
+)
+def test_what_pydata_sparse_saves(tmp_path, fill, shape, axes):
+    import sparse
+
+    dense = np.random.default_rng(1).choice([fill, fill, 0, 5.0, -1], shape)
+    coords = np.nonzero(~np.isclose(dense, fill, equal_nan=True))
+    if axes is None:
+        saved = sparse.COO(np.array(coords), dense[coords], shape, False, True, fill_value=fill)
+    else:  # built by hand, since converting would compile for many seconds
+        order = (*axes, *(axis for axis in range(len(shape)) if axis not in axes))
+        flat = dense.transpose(order).reshape(np.prod([shape[axis] for axis in axes]), -1)
+        pattern = sp.csr_array(~np.isclose(flat, fill, equal_nan=True))
+        arrays = flat[pattern.nonzero()], pattern.indices, pattern.indptr
+        saved = sparse.GCXS(arrays, shape, axes, fill_value=fill)
+    sparse.save_npz(path := tmp_path / "a.npz", saved)
+    assert_same(read := ds.read(path, chunks=2), dense)
+    assert read.chunks[0][0] == 2
+    # Older versions named no format.
+    np.savez(path, **{name: x for name, x in dict(np.load(path)).items() if name != "format"})
+    assert_same(ds.read(path), dense)
+
+
+def test_members_that_could_change_the_meaning(tmp_path):
+    members = {"data": [5], "indices": [1], "indptr": [0, 1, 1], "shape": [2, 2]}
+    np.savez(path := tmp_path / "a.npz", **members, transposed=True)
+    with pytest.warns(UserWarning, match=r"also holds \['transposed'\].*key=''"):
+        ds.read(path)
+    with warnings.catch_warnings(action="error"):
+        assert ds.read(path, key="").to_numpy().tolist() == [[0, 5], [0, 0]]
+    np.savez(path, **{f"adj_{name}": x for name, x in members.items()}, adj_fill_value=9)
+    assert ds.read(path, fill_value=9).to_numpy().tolist() == [[9, 5], [9, 9]]
+    with pytest.raises(ValueError, match="whose own fill_value is 9"):
+        ds.read(path, fill_value=1)
+    for wrong in ({"fill_value": [1, 2]}, {"compressed_axes": [2]}, {"compressed_axes": [0, 0]}):
+        np.savez(path, **members, **wrong)
+        with pytest.raises(ValueError, match=f"damaged: {next(iter(wrong))}"):
+            ds.read(path)
+    np.savez(path, data=[5], indices=[1], indptr=[], shape=[3], compressed_axes=None, fill_value=2)
+    assert ds.read(path).to_numpy().tolist() == [2, 5, 2]

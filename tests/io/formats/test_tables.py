@@ -132,7 +132,7 @@ def test_columns_choose_axes_and_value(save, pieces):
     assert cube.to_coo()[0].T.tolist() == [[0, 1, 6], [1, 0, 5], [1, 1, 1]]
     days, people = ds.read_labels(path, columns=[1, 3, 4], square=False)
     assert days is None and people.tolist() == ["x", "y"]
-    assert_refused(path, 2, "with columns=, such as columns=['n', 'Day', 'note']")
+    assert_refused(path, 2, "5 column(s) ('n, Day, note, who, paid'); say which")
     assert_refused(path, 1, "there is no column 'cost'", columns=["who", "cost"])
     assert_refused(path, 2, "they are 0 to 4", columns=[0, 5])
     assert_same(ds.read(path, columns=[1, -2, -1], square=False), expected)
@@ -325,7 +325,7 @@ def test_written_tables_are_plain(tmp_path):
         ({"columns": [0, "source"]}, ValueError, "names a column twice"),
         ({"columns": [0, 1], "shape": (3, 3, 3)}, ValueError, "has 3 axes"),
         ({"header": 0}, TypeError, "header must be True or False"),
-        ({"delimiter": "::"}, ValueError, "delimiter must be one of"),
+        ({"delimiter": ",,"}, ValueError, "delimiter must be one of"),
         ({"encoding": "zip"}, ValueError, "names no text encoding"),
         ({"comments": 5}, ValueError, "comments must be"),
     ],

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.io.common.containers import Container, clean_key, is_array, text_of
-from dsparse.io.formats.anndata.layout import find_matrix, frames_of
+from dsparse.io.formats.anndata.layout import find_matrix, frames_of, member_at
 from dsparse_blocks.core.dtypes import Array
 
 
@@ -39,8 +39,8 @@ def read_labels(
         shape = find_matrix(root, key)[1].shape
         labels: list[Array | None] = [None] * len(shape)
         for axis, (name, size) in enumerate(zip(frames_of(key), shape, strict=False)):
-            if name in root:
-                labels[axis] = names = _names(_index(root[name]))
+            if (frame := member_at(root, name)) is not None:
+                labels[axis] = names = _names(_index(frame))
                 if (count := len(names)) != size:
                     raise ValueError(f"{name} has {count:,} names, but {key} has shape {shape}")
         return labels

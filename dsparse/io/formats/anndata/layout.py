@@ -1,10 +1,10 @@
 """Where AnnData keeps its matrices, and how each is described."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from dsparse.common.arguments import as_shape
-from dsparse.io.common.containers import is_array, text_of, vector
-from dsparse_blocks.core.dtypes import DType, Shape
+from dsparse.io.common.containers import is_array, text_of
+from dsparse.io.streaming.stripes import Header, compressed_header
 
 # For each group of matrices, the data frames whose rows their axes follow.
 SLOTS: dict[str, tuple[str, ...]] = {
@@ -18,16 +18,15 @@ _MATRICES = {"X": ("obs", "var"), "raw/X": ("obs", "raw/var")}
 _GROUPS = SLOTS | {"obs": ("obs",), "var": ("var",), "raw/varm": ("raw/var",)}
 
 
-class Header(NamedTuple):
-    layout: str  # "csr", "csc" or "dense"
-    shape: Shape
-    dtype: DType
-    stored: int  # the number of values in the file
+def member_at(root: Any, key: str) -> Any:
+    """Or None. Before version 0.7, `raw/X` and `raw/var` were stored as `raw.X` and `raw.var`."""
+    member = root.get(key) if key else None
+    return root.get(key.replace("/", ".", 1)) if member is None and key[:4] == "raw/" else member
 
 
 def frames_of(key: str) -> tuple[str, ...]:
     """The data frames that label the first axes of the matrix at `key`."""
-    return _MATRICES.get(key) or _GROUPS.get(key.rpartition("/")[0], ())
+    return _MATRICES.get(key.replace("raw.", "raw/")) or _GROUPS.get(key.rpartition("/")[0], ())
 
 
 def _layout(member: Any) -> str | None:
@@ -43,11 +42,11 @@ def _layout(member: Any) -> str | None:
 def _keys(root: Any) -> list[str]:
     slots = [slot for slot in SLOTS if root.get(slot) is not None and not is_array(root[slot])]
     keys = [f"{slot}/{name}" for slot in slots for name in root[slot]]
-    return [key for key in (*_MATRICES, *sorted(keys)) if _layout(root.get(key))]
+    return [key for key in (*_MATRICES, *sorted(keys)) if _layout(member_at(root, key))]
 
 
 def find_matrix(root: Any, key: str) -> tuple[Any, Header]:
-    member: Any = root.get(key) if key else None
+    member = member_at(root, key)
     if (layout := _layout(member)) is None:
         others = f"; pass key=, one of {keys}" if (keys := _keys(root)) else ""
         raise ValueError(f"it has no matrix at key={key!r}{others}")
@@ -55,17 +54,5 @@ def find_matrix(root: Any, key: str) -> tuple[Any, Header]:
         if member.dtype.kind not in "biufc":
             raise TypeError(f"{key} holds dtype {member.dtype}, where numbers are needed")
         return member, Header(layout, as_shape(member.shape), member.dtype, member.size)
-    shape = as_shape(member.attrs.get("shape", member.attrs.get("h5sparse_shape", ())))
-    if len(shape) != 2:
-        raise ValueError(f"{key} gives its shape as {shape}, which is not a matrix's")
-    data = vector(member, "data", "biufc")
-    (pointers,), (indices,) = (vector(member, name, "iu").shape for name in ("indptr", "indices"))
-    if pointers != shape[layout == "csc"] + 1 or (indices,) != data.shape:
-        raise ValueError(
-            f"{key} is {layout} of shape {shape}, but has {pointers:,} pointers, {indices:,} "
-            f"indices and {data.shape[0]:,} values"
-        )
-    first, last = (int(member["indptr"][place]) for place in (0, pointers - 1))
-    if (first, last) != (0, indices):
-        raise ValueError(f"{key} has {indices:,} values, but its indptr runs {first} to {last}")
-    return member, Header(layout, shape, data.dtype, indices)
+    shape = member.attrs.get("shape", member.attrs.get("h5sparse_shape", ()))
+    return member, compressed_header(member, key, layout, shape)

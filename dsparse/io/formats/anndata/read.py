@@ -1,134 +1,15 @@
-"""Read an AnnData matrix: in stripes if it is CSR or CSC, and in slabs if it is dense."""
+"""Read an AnnData matrix."""
 
-import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
-
-from dsparse.common.fill_values import FillValue, as_fill, dtype_with_fill, refuse_fill_value
-from dsparse.io.common.casting import checked_cast
+from dsparse.common.fill_values import FillValue
 from dsparse.io.common.containers import Container, clean_key
-from dsparse.io.formats.anndata.layout import Header, find_matrix
-from dsparse.model.grid import Grid, Index, cell_box, slab_cuts
-from dsparse.model.machine import Machine
+from dsparse.io.formats.anndata.layout import find_matrix
+from dsparse.io.streaming.stripes import Matrix, open_matrix
 from dsparse.model.node import Node
-from dsparse.model.part import Part, estimated_part, new_task
-from dsparse.model.statistics import Statistics
-from dsparse.nodes.exchange.rechunk import with_requested_chunks
-from dsparse.plan.chunks import Chunking, Chunks, block_count, parse_chunks
-from dsparse_blocks.core import build
-from dsparse_blocks.core.block import Block, Box, box_shape, box_slices, slab_shape
-from dsparse_blocks.core.dtypes import INT64, Array, DType, value_dtype
-from dsparse_blocks.core.memory import require
-
-# Planning reads at most this many evenly spaced pointers, and cuts stripes only at those.
-_MAX_MARKS = 1 << 16
-
-
-class _Matrix(NamedTuple):
-    container: Container
-    key: str
-    header: Header
-
-    @contextmanager
-    def opened(self) -> Iterator[Any]:
-        with self.container.root() as root:
-            member, header = find_matrix(root, self.key)
-            if header != self.header:
-                raise ValueError("it has changed since dsparse.read() opened it")
-            yield member
-
-    def pointers(self, member: Any, lines: slice) -> Array:
-        indptr = np.asarray(member["indptr"][lines]).astype(INT64)
-        if (np.diff(indptr, prepend=0, append=self.header.stored) < 0).any():
-            raise ValueError(f"the indptr of {self.key} must rise from 0 to its count of values")
-        return indptr
-
-
-def _read_slab(matrix: _Matrix, box: Box, dtype: DType) -> Block:
-    what = f"A block of {matrix.container.path}"
-    require(math.prod(box_shape(box)) * matrix.header.dtype.itemsize, what)
-    with matrix.opened() as member:
-        return build.from_dense(checked_cast(np.asarray(member[box_slices(box)]), dtype), dtype)
-
-
-def _read_stripe(matrix: _Matrix, start: int, stop: int, dtype: DType, fill: Array | None) -> Block:
-    """Rows of a csr matrix, or columns of a csc one as rows."""
-    header, what = matrix.header, f"A block of {matrix.container.path}"
-    require((stop - start) * INT64.itemsize, what)
-    with matrix.opened() as member:
-        indptr = matrix.pointers(member, slice(start, stop + 1))
-        run = slice(int(indptr[0]), int(indptr[-1]))
-        require((run.stop - run.start) * (header.dtype.itemsize + INT64.itemsize), what)
-        width = header.shape[header.layout == "csr"]
-        name = f"{matrix.key}/indices, from position {run.start},"
-        indices = build.check_range(member["indices"][run], width, name)
-        values = checked_cast(member["data"][run], dtype)
-        shape = stop - start, width
-        listing = build.list_compressed(shape, (0, 1), indptr - run.start, indices, values)
-        return build.from_listing(listing, fill)
-
-
-class AnnDataMatrix(Node):
-    op = "read"
-
-    def __init__(
-        self, matrix: _Matrix, dtype: DType, chunking: Chunking, fill: Array | None
-    ) -> None:
-        super().__init__(chunking.shape, dtype)
-        self.matrix, self.chunking, self.fill = matrix, chunking, fill
-
-    def lower(self, machine: Machine, *inputs: Grid) -> Grid:
-        layout = self.matrix.header.layout
-        grid = self._slabs(machine) if layout == "dense" else self._stripes(machine)
-        grid = grid.transpose((1, 0)) if layout == "csc" else grid
-        return with_requested_chunks(grid, self.chunking, machine)
-
-    def _slabs(self, machine: Machine) -> Grid:
-        shape, dtype, cells = self.shape, self.dtype, self.matrix.header.stored
-        count = block_count(cells * max(dtype.itemsize, self.matrix.header.dtype.itemsize), machine)
-        cuts, parts = slab_cuts(shape, slab_shape(shape, math.ceil(cells / count))), {}
-        for index in np.ndindex(*(len(axis) - 1 for axis in cuts)) if cells else ():
-            box, order = cell_box(cuts, index), tuple(range(len(shape)))
-            source = new_task("read", _read_slab, self.matrix, box, dtype)
-            sizes = box_shape(box)
-            parts[index] = estimated_part(source, sizes, order, dtype, math.prod(sizes))
-        return Grid(shape, dtype, cuts, parts, Statistics("at most"))
-
-    @cached_property
-    def _marks(self) -> tuple[Array, Array]:
-        """Evenly spaced rows (columns for CSC) and the end, and how many values precede each."""
-        header = self.matrix.header
-        lines = header.shape[header.layout == "csc"]
-        step = -(-lines // _MAX_MARKS)
-        with self.matrix.opened() as member:
-            before = self.matrix.pointers(member, slice(0, lines, step))
-        return np.append(np.arange(0, lines, step), lines), np.append(before, header.stored)
-
-    def _stripes(self, machine: Machine) -> Grid:
-        header, dtype, fill = self.matrix.header, self.dtype, self.fill
-        lines, width = header.shape[:: -1 if header.layout == "csc" else 1]
-        marks, before = np.array([0, lines]), np.array([0, header.stored])
-        entry_bytes = dtype.itemsize + 4
-        count = int(block_count(float(header.stored) * entry_bytes + 8.0 * lines, machine))
-        if count > 1 and lines:
-            marks, before = self._marks
-            cost = before * float(entry_bytes) + 8.0 * marks
-            kept = np.unique(np.searchsorted(cost, np.linspace(0, cost[-1], count + 1)))
-            marks, before = marks[kept], before[kept]
-        cuts = tuple(marks.tolist())
-        parts: dict[Index, Part] = {}
-        for at, entries in enumerate(np.diff(before).tolist()):
-            start, stop = cuts[at : at + 2]
-            if header.stored or fill is not None:
-                source = new_task("read", _read_stripe, self.matrix, start, stop, dtype, fill)
-                sizes, scratch = (stop - start, width), entries * entry_bytes
-                parts[at, 0] = estimated_part(source, sizes, (0, 1), dtype, entries, None, scratch)
-        statistics = Statistics("at most", max(header.stored / max(lines, 1), 1)).with_fill(fill)
-        return Grid((lines, width), dtype, (cuts, (0, width)), parts, statistics)
+from dsparse.plan.chunks import Chunks
+from dsparse_blocks.core.dtypes import DType
 
 
 def open_tensor(
@@ -141,12 +22,5 @@ def open_tensor(
     fill_value: FillValue = 0,
     key: str = "X",
 ) -> Node:
-    container, key = Container.at(path, format, storage_options), clean_key(key)
-    with container.root() as root:
-        header = find_matrix(root, key)[1]
-        if dtype is None:
-            dtype = dtype_with_fill(value_dtype(header.dtype), None, fill_value)
-    if header.layout == "dense":
-        refuse_fill_value(fill_value, f"the dense matrix {key!r} in {container.path}")
-    chunking, fill = parse_chunks(chunks, header.shape), as_fill(fill_value, dtype, header.shape)
-    return AnnDataMatrix(_Matrix(container, key, header), dtype, chunking, fill)
+    matrix = Matrix.at(Container.at(path, format, storage_options), find_matrix, clean_key(key))
+    return open_matrix(matrix, dtype, chunks, fill_value)

@@ -21,6 +21,8 @@ _VALUE_COLUMNS = {
 }
 _INDEX_NAMES = {1: ("index",), 2: ("row index", "column index")}
 _SIZE_NAMES = {"vector": ("length",), "matrix": ("rows", "columns")}
+# SciPy and MATLAB refuse the `vector` object, so a vector is written as a column with this comment.
+VECTOR_COMMENT = "% dsparse: this column is a vector"
 BANNER_WORDS = {
     "object": ("matrix", "vector"),
     "format": ("coordinate", "array"),
@@ -38,6 +40,7 @@ class Header:
     field: str
     symmetry: str
     stored: int
+    is_column_vector: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -61,17 +64,19 @@ class Header:
 
 def read_header(text: Text) -> tuple[Header, Text]:
     """The header, and the text that follows it."""
-    banner, offset, last = None, text.start, text.start
+    banner, offset, last, is_marked = None, text.start, text.start, False
     for batch in text.batches(text.start, None, HEAD_BYTES):
         for raw in batch.data.splitlines(keepends=True):
             last, offset, line = offset, offset + len(raw), decode(raw).strip()
+            is_marked |= line == VECTOR_COMMENT
             try:
                 if line and banner is None:
                     banner = _parse_banner(line)
                 elif line and banner and not line.startswith("%"):
                     header = _parse_sizes(line, *banner)
                     _check_capacity(text, header)
-                    return header, replace(text, start=offset)
+                    is_vector = is_marked and header.shape[1:] == (1,)
+                    return replace(header, is_column_vector=is_vector), replace(text, start=offset)
             except ValueError as error:
                 raise text.error(last, 0, str(error)) from None
     missing = "size line" if banner else "%%MatrixMarket banner"

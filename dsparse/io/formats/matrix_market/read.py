@@ -14,6 +14,7 @@ import numpy as np
 
 from dsparse.common.fill_values import FillValue, refuse_fill_value
 from dsparse.io.common.entries import BATCH_BYTES, Entries, Outline, Reader, Span
+from dsparse.io.common.options import with_chunks
 from dsparse.io.formats.matrix_market.header import Header, read_header
 from dsparse.io.streaming.partitioning import repeated_cell
 from dsparse.io.streaming.shuffle import Shuffled, reversed_axes
@@ -23,6 +24,7 @@ from dsparse.io.text.numbers import BadRow, Column, check_range, parsed_dtype, r
 from dsparse.io.text.scan import byte_spans, rows_at
 from dsparse.model.node import Node
 from dsparse.model.sample import Sample
+from dsparse.nodes.arrays.reshape import reshaped
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.dtypes import INT64, Array, DType, index_dtype
 from dsparse_blocks.core.survey import strata
@@ -40,8 +42,12 @@ def open_tensor(
     chunks: Chunks,
     storage_options: Mapping[str, Any] | None,
     fill_value: FillValue = 0,
+    key: str | None = None,
 ) -> Node:
-    whole = Text.at(path, storage_options)
+    return open_text(Text.at(path, storage_options, key), dtype, chunks, fill_value)
+
+
+def open_text(whole: Text, dtype: DType | None, chunks: Chunks, fill_value: FillValue) -> Node:
     header, text = read_header(whole)
     if header.dense:
         refuse_fill_value(fill_value, f"{text.path}, in the array layout,")
@@ -51,9 +57,11 @@ def open_tensor(
     # An array runs down its columns, so it is read as the rows of its transpose.
     shape = header.shape[::-1] if header.dense else header.shape
     reader = _Reader(text.path, shape, parsed, "sum", text, whole.start, header)
-    return (reversed_axes if header.dense else Shuffled)(
-        reader, _Outline(reader), dtype, chunks, fill_value
-    )
+    make = reversed_axes if header.dense else Shuffled
+    if not header.is_column_vector:
+        return make(reader, _Outline(reader), dtype, chunks, fill_value)
+    column = make(reader, _Outline(reader), dtype, "auto", fill_value)
+    return with_chunks(reshaped(column, header.shape[:1]), chunks)
 
 
 @dataclass(frozen=True)

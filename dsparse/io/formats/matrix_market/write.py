@@ -7,10 +7,11 @@ import numpy as np
 
 from dsparse.common.arguments import one_of
 from dsparse.io.atomic.drafts import new_file
-from dsparse.io.formats.matrix_market.header import BANNER_WORDS, array_lines
+from dsparse.io.formats.matrix_market.header import BANNER_WORDS, VECTOR_COMMENT, array_lines
 from dsparse.io.streaming.pieces import Pieces, dense_of, entries_of
 from dsparse.io.text.write import Lines, compression_of
 from dsparse.model.node import Node
+from dsparse.nodes.arrays.reshape import reshaped
 from dsparse_blocks.core.block import Block, Box
 from dsparse_blocks.core.dtypes import DType
 
@@ -41,13 +42,15 @@ def write_tensor(
     if symmetry != "general" and shape != (shape[0], shape[0]):
         raise ValueError(f"symmetry={symmetry!r} needs a square matrix, not shape {shape}")
     field = _field(node.dtype, field, layout, symmetry)
+    banner = f"%%MatrixMarket matrix {layout} {field} {symmetry}"
+    if len(shape) == 1:
+        node, banner = reshaped(node, shape := (*shape, 1)), f"{banner}\n{VECTOR_COMMENT}"
     dtype = np.dtype(_FIELDS.get(field, node.dtype))
     lines = Lines(" ", 1, field != "pattern", compression_of(path))
     with new_file(path, overwrite, storage_options) as file, Pieces(node, file) as pieces:
         count = pieces.nnz if symmetry == "general" else _count_triangle(pieces, symmetry)
         sizes = shape if layout == "array" else (*shape, count)
-        banner = f"{'matrix' if len(shape) == 2 else 'vector'} {layout} {field} {symmetry}"
-        file.write(lines.pack(f"%%MatrixMarket {banner}\n{' '.join(map(str, sizes))}\n".encode()))
+        file.write(lines.pack(f"{banner}\n{' '.join(map(str, sizes))}\n".encode()))
         style = lines, dtype, symmetry
         if layout == "array":
             count, axes = array_lines(shape, symmetry), range(len(shape))[::-1]

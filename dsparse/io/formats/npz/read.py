@@ -1,22 +1,26 @@
-"""Read .npz files: SciPy's sparse arrays in every format, or a dense one. Nothing is unpickled."""
+"""Read .npz files: SciPy's and pydata/sparse's arrays, or a dense one. Nothing is unpickled."""
 
 import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsparse.common.arguments import as_shape
+from dsparse.common.callers import warn_caller
 from dsparse.common.fill_values import FillValue, refuse_fill_value
 from dsparse.io.access.files import File
 from dsparse.io.common.entries import Entries, Outline, Reader, Span
+from dsparse.io.common.options import with_chunks
 from dsparse.io.formats.npz.archive import Archive, Member
 from dsparse.io.streaming.shuffle import Shuffled, reversed_axes
 from dsparse.model.node import Node
 from dsparse.model.sample import MAX_POINTS, POINTS, Sample, points_inside
+from dsparse.nodes.arrays.reshape import reshaped
+from dsparse.nodes.arrays.transpose import transposed
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.block import Box, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype, value_dtype
@@ -24,6 +28,15 @@ from dsparse_blocks.core.survey import strata
 
 _ENTRY_BYTES = 16
 _ENTRIES_PER_POINT = 1 << 12  # of the sample of a large file
+_SPARSE_MEMBERS = (
+    "data shape format indices indptr row col coords offsets _is_array fill_value compressed_axes"
+).split()
+
+
+class _Stored(NamedTuple):
+    reader: "_Reader"
+    shape: Shape  # of the array; the reader's axes may each merge several of its axes
+    order: tuple[int, ...]  # the array's axes, as the file stores them
 
 
 def open_tensor(
@@ -39,9 +52,17 @@ def open_tensor(
         prefix, dense = _find(archive, key)
         if dense:
             refuse_fill_value(fill_value, f"the dense array {dense!r} in {archive.path}")
-        reader, is_reversed = _dense(archive, dense) if dense else _sparse(archive, prefix)
+        else:
+            fill_value = _fill_value(archive, f"{prefix}fill_value", fill_value)
+        reader, shape, order = _dense(archive, dense) if dense else _sparse(archive, prefix)
         outline = _Outline(reader, archive)
-    return (reversed_axes if is_reversed else Shuffled)(reader, outline, dtype, chunks, fill_value)
+    axes = tuple(range(len(shape)))
+    if len(reader.shape) == len(shape) and order in (axes, axes[::-1]):
+        make = Shuffled if order == axes else reversed_axes
+        return make(reader, outline, dtype, chunks, fill_value)
+    merged = Shuffled(reader, outline, dtype, "auto", fill_value)
+    permuted = reshaped(merged, tuple(shape[axis] for axis in order))
+    return with_chunks(transposed(permuted, tuple(map(order.index, axes))), chunks)
 
 
 def _find(archive: Archive, key: Any) -> tuple[str, str | None]:
@@ -49,15 +70,35 @@ def _find(archive: Archive, key: Any) -> tuple[str, str | None]:
     names = archive.names
     starts = [name.removesuffix("data") for name in names if name.endswith("data")]
     prefixes = {start.rstrip("_./"): start for start in starts if f"{start}shape" in names}
-    suffixes = "data shape format indices indptr row col coords offsets _is_array".split()
-    sparse = {prefix + suffix for prefix in prefixes.values() for suffix in suffixes}
-    keys = [*prefixes, *(name for name in names if name not in sparse)]
+    sparse = {prefix + suffix for prefix in prefixes.values() for suffix in _SPARSE_MEMBERS}
+    others = [name for name in names if name not in sparse]
+    keys, chosen = [*prefixes, *others], key
     if key is None and ("" in prefixes or len(keys) == 1):
-        key = "" if "" in prefixes else keys[0]
-    if isinstance(key, str) and (key in prefixes or key in names):
-        return prefixes.get(key, ""), None if key in prefixes else key
+        chosen = "" if "" in prefixes else keys[0]
+    if isinstance(chosen, str) and chosen in prefixes:
+        prefix = prefixes[chosen]
+        if key != "" and (unknown := [name for name in others if name.startswith(prefix)]):
+            warn_caller(
+                f"{archive.path} also holds {unknown[:20]}, which dsparse does not know and has "
+                "not applied to the sparse array" + "; key='' reads it with no warning" * (not key)
+            )
+        return prefix, None
+    if chosen in names:
+        return "", chosen
     fault = f"holds {len(keys)} arrays" if key is None else f"has no array {key!r}"
     raise ValueError(f"{archive.path} {fault}; pass key=, one of {keys[:20]}")
+
+
+def _fill_value(archive: Archive, name: str, requested: FillValue) -> FillValue:
+    """The value of the unlisted cells: what the file states, as pydata/sparse's do, if it does."""
+    if name not in archive.names:
+        return requested
+    if (member := archive.member(name)).size != 1:
+        raise ValueError(f"{archive.path} is damaged: {name} is not one number")
+    stated: FillValue = archive.whole(member)[0]
+    if not np.array_equal(requested, stated, equal_nan=True):
+        refuse_fill_value(requested, f"{archive.path}, whose own fill_value is {stated},")
+    return stated
 
 
 @dataclass(frozen=True)
@@ -166,16 +207,17 @@ class _Reader(Reader):
         return indices.astype(index_dtype(size))
 
 
-def _dense(archive: Archive, name: str) -> tuple[_Reader, bool]:
+def _dense(archive: Archive, name: str) -> _Stored:
     data = archive.member(name)
     if not data.header.shape:
         raise ValueError(f"{name!r} in {archive.path} is a single number, not an array")
     dtype, shape = value_dtype(data.header.dtype), data.header.stored_shape
     reader = _Reader(archive.path, shape, dtype, "sum", archive.file, "dense", data)
-    return reader, data.header.fortran_order
+    order = tuple(range(len(shape)))[:: -1 if data.header.fortran_order else 1]
+    return _Stored(reader, data.header.shape, order)
 
 
-def _sparse(archive: Archive, prefix: str) -> tuple[_Reader, bool]:
+def _sparse(archive: Archive, prefix: str) -> _Stored:
     def has(name: str) -> bool:
         return prefix + name in archive.names
 
@@ -196,32 +238,45 @@ def _sparse(archive: Archive, prefix: str) -> tuple[_Reader, bool]:
         raise ValueError(f"{archive.path}: {error}") from None
     # A file that does not name its format is CSR by custom, if it has pointers.
     format = archive.word(prefix + "format") if has("format") else "csr" if has("indptr") else "coo"
-    ranks = {"csr": 1, "csc": 1, "coo": 1, "dia": 2, "bsr": 3}
+    if has("compressed_axes") and format in ("csr", "csc"):
+        format = "gcxs"
+    ranks = {"csr": 1, "csc": 1, "gcxs": 1, "coo": 1, "dia": 2, "bsr": 3}
     expect(format in ranks, f"its format {format[:20]!r} is none of {', '.join(ranks)}")
     stored = data.header.shape
     expect(len(stored) == ranks[format], f"{format} data cannot have shape {stored}")
-    allows_ndim = format == "coo" or len(shape) == 2 or (format, len(shape)) == ("csr", 1)
+    allows_ndim = format in ("coo", "gcxs") or len(shape) == 2 or (format, len(shape)) == ("csr", 1)
     expect(allows_ndim, f"{format} cannot have shape {shape}")
     dtype = value_dtype(data.header.dtype)
     reader = _Reader(archive.path, shape, dtype, "sum", archive.file, format, data)
+    order = tuple(range(len(shape)))
     if format == "dia":
-        return replace(reader, table=index("offsets", stored[0])), False
+        return _Stored(replace(reader, table=index("offsets", stored[0])), shape, order)
     if format == "coo" and has("coords"):
         coords = index("coords", len(shape), stored[0])
-        return replace(reader, indices=tuple(map(coords.row, range(len(shape))))), False
-    if format == "coo":
+        return _Stored(replace(reader, indices=tuple(map(coords.row, order))), shape, order)
+    if format == "coo" or (format, len(shape)) == ("gcxs", 1):
         expect(len(shape) <= 2, f"it has no coords for shape {shape}")
-        names = ("row", "col")[-len(shape) :]
-        return replace(reader, indices=tuple(index(name, stored[0]) for name in names)), False
-    if format == "csc":
-        reader = replace(reader, shape=shape[::-1], format="csr")
+        names = ("row", "col")[-len(shape) :] if format == "coo" else ("indices",)
+        members = tuple(index(name, stored[0]) for name in names)
+        return _Stored(replace(reader, format="coo", indices=members), shape, order)
+    if format in ("csc", "gcxs"):
+        # Either is CSR of the matrix whose rows are the compressed axes, and columns the others.
+        leading = [1]
+        if format == "gcxs":
+            leading = archive.whole(archive.member(prefix + "compressed_axes", "iu")).tolist()
+        trailing = [axis for axis in order if axis not in leading]
+        is_split = leading and trailing and len(leading + trailing) == len(shape)
+        expect(is_split, f"compressed_axes {leading[:64]} do not fit shape {shape}")
+        order = (*leading, *trailing)
+        merged = tuple(math.prod(shape[axis] for axis in side) for side in (leading, trailing))
+        reader = replace(reader, shape=merged, format="csr")
     block = reader.block_shape
     if format == "bsr":
         fits = all(side and not size % side for size, side in zip(shape, block, strict=True))
         expect(fits and not data.header.fortran_order, f"blocks of {block} do not tile {shape}")
     rows = math.prod(reader.shape[:-1]) // block[0]
     indices, indptr = index("indices", stored[0]), index("indptr", rows + 1)
-    return replace(reader, indices=(indices,), table=indptr), format == "csc"
+    return _Stored(replace(reader, indices=(indices,), table=indptr), shape, order)
 
 
 class _Outline(Outline):

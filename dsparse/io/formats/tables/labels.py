@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dsparse.common.arguments import is_sequence
+from dsparse.io.text.numbers import refuse_matches
 from dsparse_blocks.core.dtypes import Shape
 
 # A label that starts like this gets an apostrophe in front. Apostrophes that it has already are
@@ -24,14 +25,12 @@ def quoted(labels: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(mark, escaped, mark, nothing)
 
 
-def composed(cells: pa.Array) -> pa.Array:
-    """In Unicode's composed form, since macOS writes an accent as a separate character."""
-    if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
-        return cells
-    return pc.utf8_normalize(cells, "NFC")
-
-
-def unguarded(cells: pa.Array) -> pa.Array:
+def as_text_labels(cells: pa.Array) -> pa.Array:
+    """The labels that a file's cells stand for. Raises BadRow."""
+    if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        fault = "has bytes that are not text; pass encoding=, such as 'cp1252'"
+        refuse_matches(cells, "\ufffd", "label", fault)
+        cells = pc.utf8_normalize(cells, "NFC")  # macOS writes an accent as a separate character
     if not pc.any(pc.starts_with(cells, "'")).as_py():
         return cells
     return pc.replace_substring_regex(cells, f"(?s)^'({_RISKY}.*)$", r"\1")

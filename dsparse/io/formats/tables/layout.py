@@ -8,10 +8,12 @@ from itertools import islice
 from typing import NamedTuple
 
 from dsparse.interop.column_names import positions_of, role_of
+from dsparse.io.formats.tables.networkx import ENDS_IN_ATTRIBUTES, with_plain_weights
 from dsparse.io.text.batches import HEAD_BYTES, LONGEST_LINE, BadLine, Text, excerpt
-from dsparse.io.text.columns import find_comments, read_records, split_lines
+from dsparse.io.text.columns import find_comments, find_rows, read_records, split_lines
 
 HEAD_ROWS = 200
+_MIN_HEAD_ROWS = 4
 
 # With fewer rows of reals below it, a first row of whole numbers may well be data.
 _MIN_ROWS_OF_REALS = 20
@@ -63,7 +65,7 @@ def _are_names(cells: Sequence[str]) -> bool:
 class Head:
     """The first lines of a table."""
 
-    def __init__(self, text: Text, comments: str, skip_rows: int) -> None:
+    def __init__(self, text: Text, comments: str, skip_rows: int, enough_bytes: int) -> None:
         self.text, self.comments, self.start = text, comments, text.start
         self.raw: list[bytes] = []
         rows = 0
@@ -74,12 +76,19 @@ class Head:
             self.raw += lines
             marks = tuple(mark.encode() for mark in comments)
             rows += sum(bool(raw.strip()) and not raw.lstrip().startswith(marks) for raw in lines)
-            if rows >= HEAD_ROWS or batch.stop - self.start > LONGEST_LINE:
+            size = batch.stop - self.start
+            if rows >= HEAD_ROWS or size > (
+                enough_bytes if rows >= _MIN_HEAD_ROWS else LONGEST_LINE
+            ):
                 break
         self.lines = split_lines(b"".join(self.raw))
         if nul := [line for line, raw in enumerate(self.raw) if b"\0" in raw]:
             cause = "there is a zero byte: this is no text, or needs encoding=, such as 'utf-16-le'"
             raise self.error(nul[0], cause)
+        first_rows = self.lines.filter(find_rows(self.lines, comments))[:_MIN_HEAD_ROWS].to_pylist()
+        self.has_attributes = any(map(ENDS_IN_ATTRIBUTES.search, first_rows))
+        if self.has_attributes:
+            self.lines = split_lines(with_plain_weights(b"".join(self.raw)))
 
     def error(self, line: int, cause: str) -> ValueError:
         return self.text.error(self.start, line, cause)
@@ -103,7 +112,7 @@ class Head:
         return rows
 
 
-def _width(rows: Sequence[Row]) -> int:
+def usual_width(rows: Sequence[Row]) -> int:
     """The usual number of fields. Rows with numbers count most, since titles seldom have any."""
     votes: Counter[int] = Counter()
     for row in rows:
@@ -120,7 +129,7 @@ class _Fit(NamedTuple):
 
 
 def _fit(rows: Sequence[Row]) -> _Fit:
-    width = _width(rows)
+    width = usual_width(rows)
     alike = [row for row in rows if len(row.cells) == width and row.filled > 1]
     numbers = [sum(map(is_number, row.cells)) for row in alike]
     numeric_rows = sum(count == row.filled for count, row in zip(numbers, alike, strict=True))
@@ -156,7 +165,7 @@ def find_layout(
 ) -> TableLayout:
     """`required` lists the names in `columns=`, which the header must have."""
     rows = head.rows(delimiter)
-    width = _width(rows)
+    width = usual_width(rows)
     comments = head.commented_rows(delimiter, rows[0].line) if rows else []
     is_named = any(len(row.cells) == width and _are_names(row.cells) for row in comments[-1:])
     place, first = _HeaderFinder(head, rows, width, is_named).find(header, required)

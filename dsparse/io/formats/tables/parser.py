@@ -1,39 +1,31 @@
 """Parse the rows of a table into entries."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.io.formats.tables.labels import composed, unguarded
+from dsparse.io.formats.tables.labels import as_text_labels
 from dsparse.io.formats.tables.layout import MISSING, is_number
+from dsparse.io.formats.tables.networkx import with_plain_weights
+from dsparse.io.formats.tables.values import SPACING, Notation, grouped
 from dsparse.io.text.batches import BadLine, excerpt
 from dsparse.io.text.columns import Cells, Syntax, find_comments, read_cells, split_lines
-from dsparse.io.text.numbers import Column, refuse_matches, to_numbers, value_column
+from dsparse.io.text.numbers import BadRow, Column, refuse_matches, to_numbers, value_column
 from dsparse.io.text.regular import regular_numbers
 from dsparse.io.text.scan import Parsed, Parser
 from dsparse_blocks.core.dtypes import INT64, Array, DType
 
-_SPACING = " '\xa0\u202f"
 _QUOTED = re.compile(r'"[^"]*"')
-_FIGURES = re.compile(rf"[-+]?\d[\d.,{_SPACING}]*")
+_FIGURES = re.compile(rf"[-+]?\d[\d.,{SPACING}]*")
 _SKIP_REMEDY = "; missing='skip' leaves out such rows"
-
-
-def grouped(marks: str) -> str:
-    """A pattern for numbers whose thousands one of these marks may separate."""
-    return rf"^[-+]?[1-9]\d{{0,2}}([{marks}]\d{{3}})+"
 
 
 def _without_delimiters(quoted: re.Match[str]) -> str:
     return re.sub(r'[",;:|\s]', "", quoted[0])
-
-
-def _ungrouped(cells: pa.Array, marks: str, decimals: str) -> pa.Array:
-    is_grouped = pc.match_substring_regex(cells, f"{grouped(marks)}{decimals}$")
-    return pc.if_else(is_grouped, pc.replace_substring_regex(cells, f"[{marks}]", ""), cells)
 
 
 @dataclass(frozen=True)
@@ -44,11 +36,11 @@ class TableParser(Parser):
     labelled: tuple[bool, ...]  # for each axis, whether it holds labels
     value: int | None
     blank: tuple[int, ...]  # columns that are left out because they were empty in the head
-    decimal: str | None  # None if the head did not show the mark
-    has_thousands: bool  # whether the other mark may separate thousands
+    notation: Notation
     skips_missing: bool
     doubts_comments: bool  # whether to refuse a comment that could be a row of labels
     label_hint: str  # the remedy for an id that is not an integer
+    has_attributes: bool  # whether rows end in networkx's dicts
 
     @property
     def index_columns(self) -> tuple[Column, ...]:
@@ -60,7 +52,7 @@ class TableParser(Parser):
         if self.value is not None:
             columns[self.value] = value_column(dtype)
         fields = None
-        if self._may_be_regular(data, len(columns)):
+        if not self.has_attributes and self._may_be_regular(data, len(columns)):
             fields = regular_numbers(data, len(self.syntax.names), self.syntax.delimiter, columns)
         if fields is None:
             cells = self._cells(data).columns
@@ -73,7 +65,8 @@ class TableParser(Parser):
         if any(self.labelled) or self.blank or syntax.padding:
             return False
         # A point may separate thousands, and a field that is not read may hide anything.
-        marks = "." * (self.decimal == "," or (self.decimal, syntax.delimiter) == (None, ";"))
+        decimal = self.notation.decimal
+        marks = "." * (decimal == "," or (decimal, syntax.delimiter) == (None, ";"))
         marks += (syntax.comments + '"') * (read_count < len(syntax.names))
         return not any(mark.encode() in data for mark in marks)
 
@@ -81,7 +74,7 @@ class TableParser(Parser):
         return self._cells(data).lines
 
     def _cells(self, data: bytes) -> Cells:
-        cells = read_cells(data, self.syntax)
+        cells = read_cells(with_plain_weights(data) if self.has_attributes else data, self.syntax)
         if self.doubts_comments and any(mark.encode() in data for mark in self.syntax.comments):
             self._check_comments(data)
         if self.header and len(self.header) == len(cells.columns):
@@ -125,51 +118,43 @@ class TableParser(Parser):
 
     def _field(self, cells: pa.Array, place: int, column: Column) -> Array:
         if self._is_labelled(place):
-            if pc.any(pc.match_substring(cells, "\ufffd")).as_py():
-                fault = "has bytes that are not text; pass encoding=, such as 'cp1252'"
-                refuse_matches(cells, "\ufffd", "label", fault)
-            return unguarded(composed(cells))  # type: ignore[no-any-return]
+            return as_text_labels(cells)  # type: ignore[no-any-return]
         if place == self.value:
-            return to_numbers(self._plain_values(cells), column)
-        if self.syntax.delimiter == ";" or self.decimal == ",":
+            return to_numbers(self.notation.plain(cells), column)
+        if self.syntax.delimiter == ";" or self.notation.decimal == ",":
             cells = pc.replace_substring_regex(cells, r"^(\d+),0{1,2}$", r"\1")
         if pc.any(pc.match_substring(cells, ".")).as_py() and self.syntax.delimiter == ";":
             fault = "may have a thousands separator; write it without"
             refuse_matches(cells, grouped(".") + "$", column.name, fault)
         return to_numbers(cells, column)
 
-    def _plain_values(self, cells: pa.Array) -> pa.Array:
-        """The values with a decimal point, no thousands separator, and digits for booleans."""
 
-        def has(text: str) -> bool:
-            return bool(pc.any(pc.match_substring(cells, text)).as_py())
+@dataclass(frozen=True)
+class Mirrored(Parser):
+    """Each edge, and then each that is no self loop in the other direction."""
 
-        if has("E") or has("e"):
-            lower = pc.ascii_lower(cells)
-            for word, digit in (("true", "1"), ("false", "0")):
-                cells = pc.if_else(pc.equal(lower, word), digit, cells)
-        if pc.any(pc.match_substring_regex(cells, f"[{_SPACING}]")).as_py():
-            cells = _ungrouped(cells, _SPACING, r"([.,]\d*)?")
-        if has(".") and has(","):  # a number with both marks shows which is which
-            for mark, other in (".,", ",."):
-                if self.decimal != other:
-                    cells = _ungrouped(cells, other, rf"\{mark}\d+")
-        other = {".": ",", ",": ".", None: ""}[self.decimal]
-        if other and has(other):
-            fault = f"has {other!r} where the decimal mark is {self.decimal!r}"
-            if self.has_thousands:
-                cells = _ungrouped(cells, other, "")
-            else:
-                fault += f"; decimal={self.decimal!r} allows it between thousands"
-            refuse_matches(cells, rf"\d\{other}|\{other}\d", "value", fault)
-        if self.decimal is None:
-            doubtful = "." if self.syntax.delimiter == ";" else ","
-            if has(doubtful):
-                fault = "may have decimals or thousands; pass decimal='.' or decimal=','"
-                refuse_matches(cells, grouped(doubtful) + r"($|[.,])", "value", fault)
-        if self.decimal != "." and has(","):
-            return pc.replace_substring_regex(cells, r"^([^,.]*),(\d[^,.]*)$", r"\1.\2")
-        return cells
+    edges: TableParser
+
+    @property
+    def index_columns(self) -> tuple[Column, ...]:
+        return self.edges.index_columns
+
+    def parse(self, data: bytes, dtype: DType | None) -> Parsed:
+        (sources, targets), values, records = self.edges.parse(data, dtype)
+        back = _not_loops(sources, targets)
+        join = np.concatenate if isinstance(sources, np.ndarray) else pa.concat_arrays
+        coords = [join([sources, targets.take(back)]), join([targets, sources.take(back)])]
+        return Parsed(coords, np.append(values, values[back]), records)
+
+    def lines(self, data: bytes) -> Array:
+        lines = self.edges.lines(data)
+        with suppress(BadRow):  # then the line of that row is what is wanted
+            return np.append(lines, lines[_not_loops(*self.edges.parse(data, None).coords)])
+        return lines
+
+
+def _not_loops(sources: Array | pa.Array, targets: Array | pa.Array) -> Array:
+    return np.flatnonzero(np.asarray(pc.not_equal(sources, targets)))
 
 
 def doubtful_comment(line: str) -> str:

@@ -1,78 +1,40 @@
 """Build a table's parser from its first rows and the options."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import NamedTuple
 
-from dsparse.common.arguments import integer, one_of
-from dsparse.interop.column_names import as_columns
+from dsparse.interop.column_names import VALUE, as_columns, role_of
 from dsparse.io.common.options import as_flag
-from dsparse.io.formats.tables.columns import choose_columns
+from dsparse.io.formats.tables.columns import Columns, choose_columns
+from dsparse.io.formats.tables.hints import columns_option, differ_in_kind, is_time
 from dsparse.io.formats.tables.layout import (
     MISSING,
     Head,
     TableLayout,
-    find_delimiter,
     find_layout,
     is_number,
     is_numeral,
 )
-from dsparse.io.formats.tables.parser import TableParser, doubtful_comment, grouped
-from dsparse.io.formats.tables.write import as_delimiter
+from dsparse.io.formats.tables.options import Options
+from dsparse.io.formats.tables.parser import TableParser, doubtful_comment
+from dsparse.io.formats.tables.values import Notation
 from dsparse.io.text.batches import Text, excerpt
-from dsparse.io.text.columns import Syntax
+from dsparse.io.text.columns import DOUBLE_COLON, Syntax
 from dsparse_blocks.core.dtypes import Shape
 
-_OTHER_FORMATS = {
-    "mtx": re.compile(r"\s*%+matrixmarket\s", re.IGNORECASE),
-    "svmlight": re.compile(r"\s*[-+\d.,]+(\s+qid:\d+)?\s+\d+:[-+\d.eE]+(\s+\d+:|\s*#|\s*$)"),
-}
 
-
-class NumberOptions(TypedDict, total=False):
-    """The options for a file whose coordinates are all numbers."""
-
-    shape: Any
-    values: bool | None
-    index_base: int | None
-    duplicates: Any
-    missing: str
-    header: bool | None
-    delimiter: str | None
-    decimal: str | None
-    comments: str | None
-    skip_rows: int
-    encoding: str | None
-
-
-class Options(NumberOptions, total=False):
-    columns: Sequence[str | int] | None
-    square: bool | None
-    labels: bool | None
+class Table(NamedTuple):
+    text: Text  # from the first row on
+    parser: TableParser
+    is_square: bool  # whether the axes share their ids
+    doubts: list[str]  # for warnings, where the header speaks against the default reading
 
 
 def recognise(
-    text: Text, format: str, shape: Shape | None, options: Options
-) -> tuple[Text, TableParser, bool]:
-    """The text of the rows, their parser, and whether the axes share their ids."""
-    comments, decimal = options.get("comments"), options.get("decimal")
-    if comments is not None and (not isinstance(comments, str) or re.search(r'[\w\s"]', comments)):
-        rule = "comments must be the marks that start one, such as '#'"
-        raise ValueError(f"{rule}, not {comments!r}")
-    if decimal is not None:
-        one_of(decimal, "decimal", (".", ","))
-    one_of(missing := options.get("missing", "error"), "missing", ("error", "skip"))
+    head: Head, delimiter: str | None, format: str, shape: Shape | None, options: Options
+) -> Table:
     header, labels = (as_flag(options.get(name), name, None) for name in ("header", "labels"))
     columns = as_columns(options.get("columns"))
-
-    marks = "#%" if comments is None else comments
-    head = Head(text, marks, integer(options.get("skip_rows", 0), "skip_rows", 0))
-    if (delimiter := options.get("delimiter")) is None:
-        delimiter = find_delimiter(head, format)
-        _refuse_other_formats(head)
-    else:
-        delimiter = as_delimiter(delimiter).strip(" ") or None
     layout = find_layout(head, delimiter, header, [key for key in columns if isinstance(key, str)])
     has_value = as_flag(options.get("values"), "values", None)
     chosen = choose_columns(head, layout, columns, has_value, shape, any_width=format == "tns")
@@ -89,17 +51,17 @@ def recognise(
     # A row that repeats a header of numbers is data.
     has_words = any(name and not is_number(name) for name in names)
     parser = TableParser(
-        Syntax(shown, marks, delimiter, True, layout.padding, remedy),
+        Syntax(shown, head.comments, delimiter, delimiter != DOUBLE_COLON, layout.padding, remedy),
         tuple(layout.names) if layout.names and has_words else None,
         chosen.axes,
         (any(labelled),) * len(labelled) if is_square else tuple(labelled),
         chosen.value,
         chosen.blank,
-        decimal or _find_decimal(layout, chosen.value),
-        has_thousands=decimal is not None,
-        skips_missing=missing == "skip",
-        doubts_comments=comments is None and any(labelled),
+        Notation.of(delimiter, options.get("decimal"), _column(layout, chosen.value)),
+        skips_missing=options.get("missing") == "skip",
+        doubts_comments=options.get("comments") is None and any(labelled),
         label_hint="; labels=True reads ids as labels" * (format != "tns"),
+        has_attributes=head.has_attributes,
     )
     if parser.doubts_comments:
         for row in head.commented_rows(delimiter, layout.first_line):
@@ -107,15 +69,38 @@ def recognise(
             is_below = row.line > layout.header_line
             if is_below and row.cells != layout.names and parser.could_be_row(line):
                 raise head.error(row.line, doubtful_comment(line))
-    return replace(text, start=head.offset_of(layout.first_line)), parser, is_square
+    doubts = _value_doubts(names, chosen) if not columns and has_value is None else []
+    is_square_by_default = is_square and not shape and options.get("square") is None
+    if is_square_by_default and not options.get("symmetric"):
+        doubts += _kind_doubts([names[at] for at in chosen.axes], labelled)
+    text = replace(head.text, start=head.offset_of(layout.first_line))
+    return Table(text, parser, is_square, doubts)
 
 
-def _refuse_other_formats(head: Head) -> None:
-    for line, content in enumerate(head.lines[:10].to_pylist()):
-        for format, pattern in _OTHER_FORMATS.items():
-            if pattern.match(content):
-                cause = f"this looks like the {format} format; pass format={format!r}"
-                raise head.error(line, f"{cause}, or delimiter= if it is a table")
+def _value_doubts(names: list[str], chosen: Columns) -> list[str]:
+    if chosen.value is None or role_of(name := names[chosen.value]) == VALUE:
+        return []
+    axes, fact = list(chosen.axes), f"the column {excerpt(name)} was taken for the values"
+    if others := [at for at in axes if role_of(names[at]) == VALUE]:
+        axes = [at for at in (*axes, chosen.value) if at != others[0]]
+        option = columns_option(names, [*axes, others[0]], len(axes))
+        return [
+            f"{fact}, since it is last; if {excerpt(names[others[0]])} holds them, pass {option}"
+        ]
+    if is_time(name):
+        option = columns_option(names, axes, len(axes))
+        return [f"{fact}, but seems to hold times; to count the rows instead, pass {option}"]
+    return []
+
+
+def _kind_doubts(names: list[str], are_words: list[bool]) -> list[str]:
+    if not differ_in_kind(*names) and len(set(are_words)) == 1:
+        return []
+    kinds = " and ".join(map(excerpt, names)) if all(names) else "words and numbers"
+    return [
+        f"its ids, {kinds}, seem to be of two kinds, but were read as the nodes of one square "
+        "graph; pass square=False to give each axis its own"
+    ]
 
 
 def _refuse_lone_header(head: Head, layout: TableLayout, value: int | None) -> None:
@@ -141,12 +126,3 @@ def _holds_words(layout: TableLayout, place: int) -> bool:
     """A few words among numbers are more likely typos than labels."""
     present = [cell for cell in _column(layout, place) if cell.lower() not in MISSING]
     return 2 * sum(not is_numeral(cell) for cell in present) > len(present)
-
-
-def _find_decimal(layout: TableLayout, place: int | None) -> str | None:
-    """The first point or comma among the values that cannot be a thousands separator."""
-    for cell in filter(is_number, _column(layout, place)):
-        for mark in ".,":
-            if mark in cell and not re.match(grouped(mark) + "$", cell):
-                return mark
-    return None
