@@ -22,7 +22,8 @@ from dsparse.model.node import Node
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.dtypes import INT64, Array, DType
 
-_BASE_COMMENT = re.compile(r"#\s*(?:column |feature )?indices are (zero|one|0|1)[- ]based\W*", re.I)
+# As scikit-learn writes it.
+_BASE_COMMENT = re.compile(r"#\s*(?:column|feature)?\s*indices\s+are\s+(zero|one|0|1)\Wbased", re.I)
 # Rows, features and perhaps classes, as in the data sets of extreme classification.
 _SIZE_LINE = re.compile(r"(\d{1,19})\s+(\d{1,19})(\s+\d+)?\s*(#.*)?")
 
@@ -54,7 +55,7 @@ def _read_header(text: Text) -> _Header:
     for batch in text.batches(text.start, None, HEAD_BYTES):
         for raw in batch.data.splitlines(keepends=True):
             offset, line = offset + len(raw), decode(raw).strip()
-            if stated := _BASE_COMMENT.fullmatch(line):
+            if stated := _BASE_COMMENT.match(line):
                 base = int(stated[1].lower() in ("one", "1"))
             elif sizes := _SIZE_LINE.fullmatch(line):
                 shape = int(sizes[1]), int(sizes[2])

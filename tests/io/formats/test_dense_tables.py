@@ -25,6 +25,13 @@ def labels_of(path, **options):
     [
         (BODY, None, None),
         (BODY.replace(",", "  "), None, None),
+        ("sep=,\n" + BODY, None, None),
+        ('0,1.5,0\n"-2,000.0",0,0\n0,0,0\n', None, None),
+        (
+            "s2,s1,s3\n" + "".join(f"{i},{x}\n" for i, x in enumerate(BODY.split(), 1)),
+            [*"123"],
+            COLUMNS,
+        ),
         (NAMED, ROWS, None),
         ("s2,s1,s3\n" + BODY, None, COLUMNS),
         (CLEAN, ROWS, COLUMNS),
@@ -75,6 +82,8 @@ def test_the_dtype_follows_every_value(save, pieces, content, expected):
     [
         ("gene,a,b\n7157,1,2\n", 2, "labels=True", {"labels": True}, [[1, 2]]),
         ("id,a,b\n7157,1,2\n", 2, "labels=False", {"labels": False}, [[7157, 1, 2]]),
+        (",7,8\n5,1,2\n", 1, "header=True", {"header": True}, [[1, 2]]),
+        ("a,b\n5,1,2\n", 1, "header=True", {"header": True}, [[1, 2]]),
         ("0,1\n0.5,2.0\n", 1, "header=True", {"header": True}, [[0.5, 2]]),
         ("a,b\n1,\nNA,2\n", 2, "missing='skip'", {"missing": "skip"}, [[1, 0], [0, 2]]),
         ("x,a\nb,1\n#c,2\n", 3, "comments=''", {"comments": ""}, [[1], [2]]),
@@ -97,7 +106,7 @@ def test_a_broken_row_names_its_line(save, pieces, row, cause):
 
 @pytest.mark.parametrize(
     ("first", "cause"),
-    [("0,1O,0", "header="), ("0,1", "not 2"), ("z,0,1O,0", "header="), ("z,0,1", "header=")],
+    [("0,1O,0", "header="), ("0,1", "header="), ("z,0,1O,0", "header="), ("z,0,1", "header=")],
 )
 def test_a_broken_first_row_is_no_header_or_title(save, first, cause):
     path = save(f"{first}\n{NAMED if 'z' in first else BODY}", "a.csv")

@@ -177,6 +177,7 @@ def test_networkx_weights_are_numbers_and_never_run(save, monkeypatch, tmp_path,
     [
         ("# By hand\n# Column indices are zero-based\n#\n7 1:2\n", {}, [[0, 2]], [7]),
         ("# Column indices are zero-based\n7 1:2\n", {"index_base": 1}, [[2]], [7]),
+        ("# Column\xa0indices are zero-based\n7 1:2\n", {}, [[0, 2]], [7]),
         ("# Column indices are one-based\n7 2:2\n", {}, [[0, 2]], [7]),
         ("2 4 3\n0,2 1:5\n1 2:4\n\n", {}, [[0, 5, 0, 0], [0, 0, 4, 0]], [(0, 2), (1,)]),
         ("3 2\r\n1:5\r\n\r\n0:4\r\n", {}, [[0, 5], [0, 0], [4, 0]], [(), (), ()]),

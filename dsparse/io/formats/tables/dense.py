@@ -16,7 +16,7 @@ from dsparse.io.formats.tables.labels import as_text_labels
 from dsparse.io.formats.tables.layout import MISSING, Head, Row, is_numeral, usual_width
 from dsparse.io.formats.tables.options import Options
 from dsparse.io.formats.tables.parser import doubtful_comment
-from dsparse.io.formats.tables.values import Notation
+from dsparse.io.formats.tables.values import FIGURES, Notation
 from dsparse.io.text.batches import BadLine, Text, excerpt
 from dsparse.io.text.columns import DOUBLE_COLON, Syntax, find_comments, read_fields, split_lines
 from dsparse.io.text.numbers import UINT64, BadRow, Column, to_numbers, value_column
@@ -47,7 +47,7 @@ class _Frame(NamedTuple):
 
 
 def _is_value(cell: str) -> bool:
-    return is_numeral(cell) or cell.lower() in MISSING
+    return is_numeral(cell) or bool(FIGURES.fullmatch(cell)) or cell.lower() in MISSING
 
 
 def _find_frame(head: Head, delimiter: str | None, header: bool | None) -> _Frame:
@@ -58,30 +58,41 @@ def _find_frame(head: Head, delimiter: str | None, header: bool | None) -> _Fram
     used = [at for at, column in enumerate(zip(*full, strict=True)) if any(column)] or [0]
     first, stop = used[0], used[-1] + 1
     for place, row in enumerate(rows):
-        cells = [""] * (len(row.cells) == width - 1) + row.cells  # R writes no cell for the corner
-        is_above_row = place + 1 == len(rows) or len(rows[place + 1].cells) == width
-        is_title = stop > first + 1 and not any(cells[first + 1 : stop]) and place + 1 < len(rows)
-        if len(cells) == width and is_above_row and not is_title:
-            is_open = (
-                len(row.cells) == width and not cells[first] and all(x[first] for x in full[1:])
+        is_short = len(row.cells) == width - 1 and all(row.cells)  # R writes no cell for the corner
+        cells, below = [""] * is_short + row.cells, rows[place + 1 :]
+        is_title = below and stop > first + 1 and not any(cells[first + 1 : stop])
+        if len(cells) == width and not is_title and (not below or len(below[0].cells) == width):
+            frame = _Frame(Row(row.line, cells), below, first, stop)
+            is_header = _is_header(frame, is_short) if header is None else header
+            return (
+                frame if is_header else _Frame(None, rows[place:], first, stop, is_header is None)
             )
-            is_header = _is_header(cells[first:stop], is_open) if header is None else header
-            if is_header:
-                return _Frame(Row(row.line, cells), rows[place + 1 :], first, stop)
-            return _Frame(None, rows[place:], first, stop, is_doubtful=is_header is None)
         if is_numeral(row.cells[0]) or sum(map(is_numeral, row.cells)) > 1:
             return _Frame(None, rows[place:], first, stop)  # a broken row, which the scan reports
     return _Frame(None, rows, first, stop)
 
 
-def _is_header(cells: list[str], has_open_corner: bool) -> bool | None:
-    """None for words among numbers, which may be a row with a typo."""
-    if has_open_corner or (cells[0] and _ID_HEADING.fullmatch(cells[0])):
+def _is_header(frame: _Frame, is_short: bool) -> bool | None:
+    """Whether the frame's header is one. None if it may also be a title or a damaged row."""
+    corner, names, row_names = frame.names[0], frame.names[1:] or frame.names, frame.row_names
+    if corner and _ID_HEADING.fullmatch(corner):
         return True
-    others = cells[1:] or cells
-    if all(map(_is_value, others)):
-        return False
-    return None if any(map(is_numeral, others)) else True
+    has_words, has_numbers = not all(map(_is_value, names)), any(map(is_numeral, names))
+    are_rows_named = not all(map(_is_value, row_names))
+    if is_short:
+        are_rs_numbers = row_names == _counting(1, row_names)
+        return (not has_numbers and (are_rows_named or are_rs_numbers)) or None
+    if not corner and all(row_names):
+        return has_words or are_rows_named or names == _counting(0, names) or None
+    if has_words:
+        return None if has_numbers else True
+    # pandas heads unnamed columns with 0,1,2, which shows only above reals.
+    are_reals = all("." in x for row in frame.rows for x in row.cells[frame.first : frame.stop])
+    return None if frame.rows and are_reals and frame.names == _counting(0, frame.names) else False
+
+
+def _counting(first: int, like: list[str]) -> list[str]:
+    return list(map(str, range(first, first + len(like))))
 
 
 def shows_matrix(head: Head, delimiter: str | None, header: bool | None) -> bool:
@@ -192,7 +203,7 @@ def recognise_dense(head: Head, delimiter: str | None, options: Options) -> Dens
     frame = _find_frame(head, delimiter, header)
     if not frame.rows and not frame.header:
         raise head.error(0, "the file has no rows")
-    if frame.is_doubtful or (header is None and _may_number_columns(frame)):
+    if frame.is_doubtful:
         cause = "the row may be data or name the columns; pass header=True or header=False"
         raise head.error(frame.rows[0].line, cause)
     has_row_names = _has_row_names(head, frame) if labels is None else labels
@@ -222,14 +233,6 @@ def recognise_dense(head: Head, delimiter: str | None, options: Options) -> Dens
         if delimiter and header is None and len(row.cells) == frame.stop > 1 and all(row.cells[1:]):
             header_row = Row(row.line, row.cells[start:])
     return DenseTable(replace(head.text, start=head.offset_of(line)), parser, header_row, head)
-
-
-def _may_number_columns(frame: _Frame) -> bool:
-    """Whether the first row is pandas's header 0,1,2, which shows only above reals."""
-    if frame.header or len(frame.rows) < 2:
-        return False
-    top, *below = (row.cells[frame.first : frame.stop] for row in frame.rows)
-    return top == list(map(str, range(len(top)))) and all("." in x for row in below for x in row)
 
 
 def _has_row_names(head: Head, frame: _Frame) -> bool:

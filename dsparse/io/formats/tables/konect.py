@@ -8,15 +8,13 @@ from dsparse.io.formats.tables.layout import Head, usual_width
 from dsparse.io.formats.tables.options import Options
 
 # The kind of graph and of its weights; then perhaps the numbers of edges, rows and columns.
-_STATEMENT = re.compile(
-    r"\s*%\s*(sym|asym|bip)(?:[ \t,;]+\w+)?[ \t,;]*(?:\n|$)"
-    r"(?:\s*%\s*\d+[ \t,;]+(\d{1,19})[ \t,;]+(\d{1,19})[ \t,;]*(?:\n|$))?"
-)
+_STATEMENT = re.compile(r"% ?(sym|asym|bip)(?: \w+)?\n(?:% ?\d+ (\d{1,19}) (\d{1,19})\n)?")
 
 
 def with_stated_options(head: Head, delimiter: str | None, options: Options) -> Options:
     """`options`, with what a KONECT file states in place of each that was not given."""
-    if not (match := _STATEMENT.match("\n".join(head.lines[:10].to_pylist()))):
+    lines = (re.sub(r"[\s,;]+", " ", line).strip() for line in head.lines[:10].to_pylist())
+    if not (match := _STATEMENT.match("".join(f"{line}\n" for line in lines if line))):
         return options
     given: Options = {name: x for name, x in options.items() if x is not None}  # type: ignore[assignment]
     stated: Options = {"index_base": 1}

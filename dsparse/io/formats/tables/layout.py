@@ -13,7 +13,8 @@ from dsparse.io.text.batches import HEAD_BYTES, LONGEST_LINE, BadLine, Text, exc
 from dsparse.io.text.columns import find_comments, find_rows, read_records, split_lines
 
 HEAD_ROWS = 200
-_MIN_HEAD_ROWS = 4
+# A few rows of a wide table show as much, and 200 would take long to examine.
+_MIN_HEAD_ROWS, _HEAD_FIELDS = 4, 1 << 17
 
 # With fewer rows of reals below it, a first row of whole numbers may well be data.
 _MIN_ROWS_OF_REALS = 20
@@ -65,10 +66,10 @@ def _are_names(cells: Sequence[str]) -> bool:
 class Head:
     """The first lines of a table."""
 
-    def __init__(self, text: Text, comments: str, skip_rows: int, enough_bytes: int) -> None:
+    def __init__(self, text: Text, comments: str, skip_rows: int) -> None:
         self.text, self.comments, self.start = text, comments, text.start
         self.raw: list[bytes] = []
-        rows = 0
+        rows = fields = 0
         for batch in text.batches(text.start, None, HEAD_BYTES):
             lines = batch.data.splitlines(keepends=True)
             self.start += sum(map(len, lines[:skip_rows]))
@@ -76,10 +77,9 @@ class Head:
             self.raw += lines
             marks = tuple(mark.encode() for mark in comments)
             rows += sum(bool(raw.strip()) and not raw.lstrip().startswith(marks) for raw in lines)
-            size = batch.stop - self.start
-            if rows >= HEAD_ROWS or size > (
-                enough_bytes if rows >= _MIN_HEAD_ROWS else LONGEST_LINE
-            ):
+            fields += sum(map(batch.data.count, b",;|\t ")) * bool(rows)
+            is_enough = rows >= (_MIN_HEAD_ROWS if fields > _HEAD_FIELDS else HEAD_ROWS)
+            if is_enough or batch.stop - self.start > LONGEST_LINE:
                 break
         self.lines = split_lines(b"".join(self.raw))
         if nul := [line for line, raw in enumerate(self.raw) if b"\0" in raw]:

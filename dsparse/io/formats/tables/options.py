@@ -7,10 +7,8 @@ from typing import Any, TypedDict
 from dsparse.common.arguments import integer, one_of
 from dsparse.io.formats.tables.layout import Head, find_delimiter
 from dsparse.io.formats.tables.write import as_delimiter
-from dsparse.io.text.batches import LONGEST_LINE, Text
+from dsparse.io.text.batches import Text
 from dsparse.io.text.columns import DOUBLE_COLON
-
-_DENSE_HEAD_BYTES = 1 << 17  # a few of a wide table's rows show as much as 200 of an edge list's
 
 # What the first lines of another kind of file look like, and the option that reads it.
 _OTHER_FORMATS = {
@@ -55,10 +53,9 @@ def read_head(text: Text, format: str, options: Options) -> tuple[Head, str | No
     if (decimal := options.get("decimal")) is not None:
         one_of(decimal, "decimal", (".", ","))
     one_of(options.get("missing", "error"), "missing", ("error", "skip"))
-    one_of(layout := options.get("layout", "coordinate"), "layout", ("coordinate", "dense"))
+    one_of(options.get("layout", "coordinate"), "layout", ("coordinate", "dense"))
     skip_rows = integer(options.get("skip_rows", 0), "skip_rows", 0)
-    enough_bytes = _DENSE_HEAD_BYTES if layout == "dense" else LONGEST_LINE
-    head = Head(text, "#%" if comments is None else comments, skip_rows, enough_bytes)
+    head = Head(text, "#%" if comments is None else comments, skip_rows)
     if (delimiter := options.get("delimiter")) == DOUBLE_COLON:
         return head, delimiter
     if delimiter is not None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from dsparse.io.formats.tables.labels import as_text_labels
 from dsparse.io.formats.tables.layout import MISSING, is_number
 from dsparse.io.formats.tables.networkx import with_plain_weights
-from dsparse.io.formats.tables.values import SPACING, Notation, grouped
+from dsparse.io.formats.tables.values import FIGURES, Notation, grouped
 from dsparse.io.text.batches import BadLine, excerpt
 from dsparse.io.text.columns import Cells, Syntax, find_comments, read_cells, split_lines
 from dsparse.io.text.numbers import BadRow, Column, refuse_matches, to_numbers, value_column
@@ -20,7 +20,6 @@ from dsparse.io.text.scan import Parsed, Parser
 from dsparse_blocks.core.dtypes import INT64, Array, DType
 
 _QUOTED = re.compile(r'"[^"]*"')
-_FIGURES = re.compile(rf"[-+]?\d[\d.,{SPACING}]*")
 _SKIP_REMEDY = "; missing='skip' leaves out such rows"
 
 
@@ -108,7 +107,7 @@ class TableParser(Parser):
         value = cells[self.value].strip()
         if value.lower() in MISSING:  # a spreadsheet pads a comment with empty cells
             return all(cells[place].strip() for place in self.axes)
-        return is_number(value) or bool(_FIGURES.fullmatch(value))
+        return is_number(value) or bool(FIGURES.fullmatch(value))
 
     def _check_comments(self, data: bytes) -> None:
         lines = split_lines(data)

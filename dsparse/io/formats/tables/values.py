@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from dsparse.io.formats.tables.layout import is_number
 from dsparse.io.text.numbers import refuse_matches
 
-SPACING = " '\xa0\u202f"
+_SPACING = " '\xa0\u202f"
+FIGURES = re.compile(rf"[-+\u2212]?\d[\d.,{_SPACING}]*")  # a number, in any of these notations
 
 
 def grouped(marks: str) -> str:
@@ -50,8 +51,8 @@ class Notation:
             lower = pc.ascii_lower(cells)
             for word, digit in (("true", "1"), ("false", "0")):
                 cells = pc.if_else(pc.equal(lower, word), digit, cells)
-        if pc.any(pc.match_substring_regex(cells, f"[{SPACING}]")).as_py():
-            cells = _ungrouped(cells, SPACING, r"([.,]\d*)?")
+        if pc.any(pc.match_substring_regex(cells, f"[{_SPACING}]")).as_py():
+            cells = _ungrouped(cells, _SPACING, r"([.,]\d*)?")
         if has(".") and has(","):  # a number with both marks shows which is which
             for mark, other in (".,", ",."):
                 if self.decimal != other:
