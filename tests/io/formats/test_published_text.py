@@ -119,6 +119,11 @@ def test_no_columns_are_suggested_where_the_names_leave_a_choice(save, header):
     assert "columns=[" not in str(caught.value)
 
 
+def test_a_labelled_vector_that_we_wrote_gets_no_warning(tmp_path):
+    ds.asarray([4, 5]).write(tmp_path / "a.csv", labels=["x", "y"])
+    assert read_dense(tmp_path / "a.csv").tolist() == [4, 5]
+
+
 def test_double_colons(save, pieces):
     path = save('1::Up: "2"::4::17\r\n0::Heat::5::18\r\n', "ratings.dat")
     assert_refused(path, 1, "columns=[0, 1, 2], with square=False", delimiter="::")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.interop.column_names import VALUE, role_of
+from dsparse.interop.column_names import VALUE, are_default_names, role_of
 from dsparse.io.common.entries import BATCH_BYTES
 from dsparse.io.common.options import as_flag
 from dsparse.io.formats.tables.hints import are_alike, is_id, is_time
@@ -100,6 +100,8 @@ def shows_matrix(head: Head, delimiter: str | None, header: bool | None) -> bool
     frame = _find_frame(head, delimiter, header)
     names, row_names = frame.names[1:], frame.row_names
     if not names or not row_names or len(set(row_names)) < len(row_names):
+        return False
+    if are_default_names(frame.names):
         return False
     values = (cell for row in frame.rows for cell in row.cells[frame.first + 1 : frame.stop])
     if all(map(is_numeral, row_names)) or not all(map(_is_value, values)):

@@ -26,6 +26,7 @@ from dsparse.model.node import Node
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.dtypes import Array, DType
 
+_CHOOSE_ENTRIES = ("columns", "values", "shape", "square", "symmetric", "layout")
 _MATRIX_HINT = (
     "the table seems to be a matrix with named rows and columns; pass layout='dense' to read it "
     "so, or columns= if each row is one entry"
@@ -78,7 +79,7 @@ def _open_entries(
 ) -> tuple[Scan, ScannedReader]:
     """Every hint for a list of entries would mislead the owner of a matrix, who gets only one."""
     options = with_stated_options(head, delimiter, options)
-    is_chosen = any(options.get(name) is not None for name in ("columns", "square", "layout"))
+    is_chosen = any(options.get(name) is not None for name in _CHOOSE_ENTRIES)
     header = as_flag(options.get("header"), "header", None)
     is_matrix = not is_chosen and shows_matrix(head, delimiter, header)
     try:
