@@ -82,7 +82,10 @@ def check_joinable(sources: Sequence[Source], nodes: Sequence[Node], axis: int) 
             raise _mismatch(sources[0], source, axis, fault)
         sizes = (size for at, size in enumerate(node.shape) if at != axis)
         if len(node.shape) != len(first) or tuple(sizes) != first[:axis] + first[axis + 1 :]:
-            raise _mismatch(sources[0], source, axis, f"their shapes are {first} and {node.shape}")
+            fault = f"their shapes are {first} and {node.shape}"
+            if not axis and all(other.format == "svmlight" for other in sources):
+                fault += f"; pass shape=(None, {max(other.shape[1] for other in nodes)})"
+            raise _mismatch(sources[0], source, axis, fault)
     if labelled := [_for_labels(source) for source in sources if has_labels(source.format)]:
         joined_labels(labelled, list(map(labels_of, labelled)), axis)
 

@@ -51,6 +51,9 @@ def test_files_that_do_not_line_up_are_refused(tmp_path, samples, save):
     shards = [save("1 0:1 1:2\n", "a.svm"), save("2 2:3\n", "b.svm")]
     with pytest.raises(ValueError, match="count from 0 and from 1; pass index_base="):
         ds.read(shards)
+    with pytest.raises(ValueError, match=r"pass shape=\(None, 3\)"):
+        ds.read(shards, index_base=0)
+    assert read_dense(shards, index_base=0, shape=(None, 3)).tolist() == [[1, 2, 0], [0, 0, 3]]
     with pytest.raises(FileNotFoundError, match="matches"):
         ds.read(tmp_path / "*.npz")
     with pytest.raises(ValueError, match="empty"):

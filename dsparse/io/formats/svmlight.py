@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dsparse.common.arguments import as_base
+from dsparse.common.arguments import as_base, is_sequence
 from dsparse.common.fill_values import FillValue
 from dsparse.io.common.entries import BATCH_BYTES
 from dsparse.io.common.options import as_flag, as_sizes
@@ -157,14 +157,15 @@ def open_tensor(
     header = _read_header(Text.at(path, storage_options, key))
     base = header.base if index_base is None else as_base(index_base)
     text, parser = header.text, _parser_for(header)
-    sizes = as_sizes(shape, 2, text.path) or header.shape
+    any_rows = is_sequence(shape) and len(shape) == 2 and shape[0] is None
+    sizes = as_sizes((0, shape[1]) if any_rows else shape, 2, text.path) or header.shape
     scan = Scan(text, parser, sizes, base)
     rows = sum(batch.records for batch in scan.seen)
     if not rows and not sizes:
         raise text.error(text.start, 0, "the file has no rows, so it needs shape=")
-    if sizes and sizes[0] != rows:
+    if sizes and sizes[0] != rows and not any_rows:
         raise ValueError(f"shape={sizes} does not fit {text.path}, which has {rows} rows")
-    sizes = sizes or (rows, scan.size(1))
+    sizes = rows, sizes[1] if sizes else scan.size(1)
     # Integers are parsed as such where they are wanted, so that all 64 bits are kept.
     parsed = FLOAT64 if dtype is None or dtype.kind not in "iu" or dtype.itemsize < 8 else dtype
     reader = ScannedReader(text.path, sizes, parsed, "sum", text, parser, scan.base)
