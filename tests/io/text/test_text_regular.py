@@ -26,7 +26,8 @@ def test_lines_are_read_as_python_reads_them_or_declined():
         assert is_damaged or parsed is not None, text
         if parsed is not None:
             damaged_but_read += is_damaged
-            rows = [zip(kinds, line.split(), strict=True) for line in text.splitlines()]
+            lines = filter(None, text.splitlines())  # an empty line is no row
+            rows = [zip(kinds, line.split(), strict=True) for line in lines]
             expected = [tuple(kind(cell) for kind, cell in row) for row in rows]
             assert list(zip(*(column.tolist() for column in parsed), strict=True)) == expected, text
     assert damaged_but_read > 50
