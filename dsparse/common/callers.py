@@ -23,6 +23,10 @@ def is_called_by(function: Any, package: str) -> bool:
     return str(frame.f_back.f_globals.get("__name__")).partition(".")[0] == package
 
 
+def warn_caller(message: str) -> None:
+    warnings.warn(message, stacklevel=outside_level())
+
+
 def detached(tensor: Any) -> Any:
     """A torch tensor without its history. Warns if torch would have recorded its gradient."""
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():

@@ -1,7 +1,6 @@
 """A user's matrix as a graph: its checks, its edges, and its rows if they are in this process."""
 
 import math
-import warnings
 from collections.abc import Iterator, Set
 from typing import Any
 
@@ -11,7 +10,7 @@ from dsparse.api.arrays.elementwise import where
 from dsparse.api.sources.asarray import asarray
 from dsparse.api.tensor import Tensor
 from dsparse.common.blame import blaming
-from dsparse.common.callers import outside_level
+from dsparse.common.callers import warn_caller
 from dsparse.common.fill_values import FillValue, as_fill, as_fill_value, dtype_with_fill
 from dsparse.engine.keeping import kept_for_passes
 from dsparse.engine.planning import plan_node
@@ -123,7 +122,7 @@ class Adjacency:
                 f"The unlisted cells of a hold {background}, and count as edges because no_edge is "
                 f"{self.no_edge}. If they are not edges, pass no_edge={background}{other}."
             )
-            warnings.warn(message, stacklevel=outside_level())
+            warn_caller(message)
 
 
 def _as_no_edge(no_edge: Any) -> float:
