@@ -57,7 +57,7 @@ def pagerank(
         passed += max(1 - passed.sum(), 0) * jumps  # all that followed no edge
         moved = passed - ranks
         if (change := np.abs(moved).sum()) <= tol:
-            return np.maximum(passed, 0)
+            return np.asarray(np.maximum(passed, 0))
         if step < _PLAIN_STEPS or damping == 1:
             ranks = best = passed
         elif change < least:

@@ -13,6 +13,8 @@ from dsparse_blocks.core.rows import kernel_operands
 from dsparse_blocks.kernels.base.marks import MARK_FANOUT
 from dsparse_blocks.kernels.products.bundled import BUNDLE, multiply_bundles
 
+Workspace = tuple[Array, Array, Array, Array, Array]  # the work arrays of a kernel
+
 # A trial needs at least this many products: in total, per entry of A, and per column of B (whose
 # sums must be cleared).
 _MIN_PRODUCTS, _PER_ENTRY, _PER_COLUMN = 1 << 20, 32, 32
@@ -26,8 +28,8 @@ _ROW_CYCLES = (2.2, 5)  # without bundles: per product and per result entry
 
 
 def bundle_workspaces(
-    a: Block, b: Block, offsets: Array, out: tuple[Array, ...]
-) -> Workspaces[tuple[Array, ...]] | None:
+    a: Block, b: Block, offsets: Array, out: tuple[Array, Array, Array]
+) -> Workspaces[Workspace] | None:
     """None unless bundles pay. offsets[i] products precede row i. Trials write to `out`."""
     products, rows, dtype = int(offsets[-1]), a.stored_rows, out[2].dtype
     if products < max(_MIN_PRODUCTS, _PER_ENTRY * a.entries, _PER_COLUMN * b.columns):
@@ -38,7 +40,7 @@ def bundle_workspaces(
     tried = [int(offsets[top + BUNDLE] - offsets[top]) for top in tops]
     if sum(tried) < _TYPICAL * _TRIALS * BUNDLE * products / rows:
         return None
-    a_indptr, *sides = (*kernel_operands(a), *kernel_operands(b))
+    a_indptr, sides = a.compressed[0], (*kernel_operands(a)[1:], *kernel_operands(b))
     workspaces, saved = Workspaces(partial(_workspace, b, dtype)), 0.0
     work = workspaces.take()
     for top, count in zip(tops, tried, strict=True):
@@ -51,7 +53,7 @@ def bundle_workspaces(
     return workspaces
 
 
-def _workspace(b: Block, dtype: DType) -> tuple[Array, ...]:
+def _workspace(b: Block, dtype: DType) -> Workspace:
     return (
         np.empty((2, BUNDLE), INT64),
         np.empty(BUNDLE, dtype),
@@ -63,13 +65,13 @@ def _workspace(b: Block, dtype: DType) -> tuple[Array, ...]:
 
 def multiplied_in_bundles(
     a_indptr: Array,
-    sides: Sequence[Array],
-    workspaces: Workspaces[tuple[Array, ...]],
+    sides: tuple[Array, Array, Array, Array, Array],
+    workspaces: Workspaces[Workspace],
     indptr: Array,
     entries: Sequence[Array],
 ) -> bool:
     """Whether `indptr` and `entries` now hold A @ B. A NaN sends it to the ordinary kernel."""
     work = workspaces.take()
-    *_, has_nan = multiply_bundles(a_indptr, *sides, *work, indptr, *entries)
+    *_, has_nan = multiply_bundles(a_indptr, *sides, *work, indptr, entries[0], entries[1])
     workspaces.give_back(work)
     return not has_nan

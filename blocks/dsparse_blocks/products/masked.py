@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -127,7 +128,8 @@ def _sparse_by_sparse(a: Block, b: Block, mask: Block, out: Array, semiring: Sem
 
     def run(first: int, stop: int) -> None:
         cells, scratch = (indptr[first : stop + 1], indices, rows[first:stop]), workspaces.take()
-        multiply(*cells, *sides, *scratch, as_operand(out), semiring.ring)
+        arguments: tuple[Any, ...] = (*cells, *sides, *scratch, as_operand(out), semiring.ring)
+        multiply(*arguments)
         workspaces.give_back(scratch)
 
     map_spans(run, work_spans(indptr, piece_count(min(by_rows, by_columns) + 20 * mask.entries)))

@@ -37,7 +37,7 @@ from dsparse_blocks.kernels.products.sparse import (
     count_widest,
     multiply_compressed,
 )
-from dsparse_blocks.products.bundled import bundle_workspaces, multiplied_in_bundles
+from dsparse_blocks.products.bundled import Workspace, bundle_workspaces, multiplied_in_bundles
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.
@@ -172,7 +172,7 @@ def _multiply(
     values: Array,
 ) -> None:
     """Fills the last three with a @ b, in pieces of rows if there are idle threads."""
-    a_indptr, *sides = (*kernel_operands(a), *kernel_operands(b))
+    a_indptr, sides = a.compressed[0], (*kernel_operands(a)[1:], *kernel_operands(b))
     outs, products = (indices, as_operand(values)), int(offsets[-1])
     bundles = None if semiring.ring else bundle_workspaces(a, b, offsets, (indptr, *outs))
     kinds = b.compressed[1].dtype, b.dtype, semiring
@@ -185,7 +185,7 @@ def _multiply(
         ends = np.empty(stop - first + 1, indptr.dtype) if piece else indptr[rows]
         if not (bundles and multiplied_in_bundles(a_indptr[rows], sides, bundles, ends, arrays)):
             work = workspaces.take()
-            rest = (*short, *work, ends, *arrays, semiring.ring)
+            rest = (*short, *work, ends, arrays[0], arrays[1], semiring.ring)
             multiply_compressed(a_indptr[rows], *sides, offsets[rows], *rest)
             workspaces.give_back(work)
         if piece:
@@ -208,8 +208,8 @@ def _short_rows(b: Block, products: int) -> tuple[int, int]:
 
 def _workspaces(
     columns: int, index: DType, dtype: DType, semiring: Semiring
-) -> Workspaces[tuple[Array, ...]]:
-    def make() -> tuple[Array, ...]:
+) -> Workspaces[Workspace]:
+    def make() -> Workspace:
         groups = -(-columns // GROUP)
         leaves, twigs = (
             np.zeros(-(-groups // MARK_FANOUT**level) * MARK_FANOUT, np.uint8) for level in (1, 2)

@@ -1,7 +1,6 @@
 """The direct method of convolution: which of its kernels suits an image, and their threads."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,11 @@ from dsparse_blocks.core.threads import even_spans, fine_span_count, map_spans
 from dsparse_blocks.kernels.windows.channels import SITES_AT_ONCE
 from dsparse_blocks.kernels.windows.gather import convolve_sites, convolve_taps
 from dsparse_blocks.kernels.windows.lines import convolve_lines
-from dsparse_blocks.windows.panels import Panels, sorting_room
+from dsparse_blocks.windows.panels import Operands, Panels, sorting_room
 from dsparse_blocks.windows.scatter import can_scatter, scatter
 from dsparse_blocks.windows.sites import neighbours, reached_sites
 from dsparse_blocks.windows.window import Window
 
-Operands = tuple[Any, ...]  # a kernel's features, weights, first channels, bias and width
 Counts = list[tuple[int, bool]]  # what each call of a kernel returned
 
 # Sorting pairs by tap pays where each pair has much to multiply, and each tap has many pairs.

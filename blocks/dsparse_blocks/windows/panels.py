@@ -9,6 +9,9 @@ from dsparse_blocks.core.memory import aligned
 from dsparse_blocks.kernels.base.lanes import Width, width_for
 from dsparse_blocks.kernels.windows.gather import CACHED_OUTPUTS
 
+# A kernel's features, and then what `Panels.operands` gives.
+Operands = tuple[Array, Array, Array, Array, Width]
+
 
 class Panels:
     """The layout (panel, tap, channel, lane) for weights of `shape`, (taps, C / groups, K).

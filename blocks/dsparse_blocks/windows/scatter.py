@@ -1,7 +1,6 @@
 """Convolution at stride 1 of listed sites, whose outputs are found by a merge as they are made."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from dsparse_blocks.core.dtypes import (
 from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.threads import even_spans, map_spans, span_count
 from dsparse_blocks.kernels.windows.scatter import CACHED_SITES, merge_runs, reframe, scatter_sites
+from dsparse_blocks.windows.panels import Operands
 from dsparse_blocks.windows.sites import run_length
 from dsparse_blocks.windows.window import Window
 
@@ -47,15 +47,12 @@ def scatter(
     sites: Array,
     sizes: Shape,
     window: Window,
-    operands: tuple[Any, ...],
+    operands: Operands,
     filters: int,
     dtype: DType,
 ) -> tuple[Array, Array, list[tuple[int, bool]]]:
-    """The output sites, their values, and what `scatter_sites` returns for each span of them.
-
-    `operands` are that kernel's features, weights, first channels, bias and width.
-    """
-    (features, *panels), padded = operands, _padded(sizes, window)
+    """The output sites, their values, and what `scatter_sites` returns for each span of them."""
+    features, panels, padded = operands[0], operands[1:], _padded(sizes, window)
     run, offsets = run_length(window), _run_offsets(padded, window)
     lows = [low for low, _ in window.padding]
     padded_ids, unused = np.empty((2, len(sites) + 1), INT64)

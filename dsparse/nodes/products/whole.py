@@ -1,5 +1,7 @@
 """Which products of whole blocks in this process need no plan, since threads share their rows."""
 
+import math
+
 from dsparse.model.machine import local_threads
 from dsparse.nodes.products.job import are_transposes
 from dsparse_blocks.core.block import Block
@@ -31,7 +33,7 @@ def product_shares_itself(
     if mask is not None:
         return mask.is_compressed and mask.fill is None and mask.order == (0, 1)
     products = _products(a, b)
-    if blas_pays(*(x.entries / (x.rows * x.columns) for x in (a, b)), dtype):
+    if blas_pays(a.entries / math.prod(a.shape), b.entries / math.prod(b.shape), dtype):
         return False
     if are_transposes(a, b) and gram_pays(b.shape[1], products):
         return False
