@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -185,7 +186,7 @@ def _multiply(
         ends = np.empty(stop - first + 1, indptr.dtype) if piece else indptr[rows]
         if not (bundles and multiplied_in_bundles(a_indptr[rows], sides, bundles, ends, arrays)):
             work = workspaces.take()
-            rest = (*short, *work, ends, arrays[0], arrays[1], semiring.ring)
+            rest: tuple[Any, ...] = (*short, *work, ends, arrays[0], arrays[1], semiring.ring)
             multiply_compressed(a_indptr[rows], *sides, offsets[rows], *rest)
             workspaces.give_back(work)
         if piece:
