@@ -184,6 +184,14 @@ def _drain(sums: Array, group: int, indices: Array, values: Array, count: int, r
 
 
 @inlined
+def _mark(j: int, leaves: Array, twigs: Array, marks_groups: bool, marks_twigs: bool) -> None:
+    if marks_groups:
+        leaves[j >> at(_GROUP_BITS)] = 1
+        if marks_twigs:
+            twigs[j >> at(_TWIG_BITS)] = 1
+
+
+@inlined
 def _accumulate_row(
     a: Rows,
     b: Rows,
@@ -215,13 +223,24 @@ def _accumulate_row(
         prefetch(b_indices, ahead)
         prefetch(b_values, ahead)
         k, factor = at(a_indices[at(p)]), a_values[at(p)]
-        for q in range(at(b_indptr[k]), at(b_indptr[k + at(1)])):
+        q, end = at(b_indptr[k]), at(b_indptr[k + at(1)])
+        while q + at(4) <= end:  # a row's columns differ, so four sums load before any is stored
+            j0, j1 = at(b_indices[q]), at(b_indices[q + at(1)])
+            j2, j3 = at(b_indices[q + at(2)]), at(b_indices[q + at(3)])
+            sums[j0], sums[j1], sums[j2], sums[j3] = (
+                ring_multiply_add(sums[j0], factor, b_values[q], ring),
+                ring_multiply_add(sums[j1], factor, b_values[q + at(1)], ring),
+                ring_multiply_add(sums[j2], factor, b_values[q + at(2)], ring),
+                ring_multiply_add(sums[j3], factor, b_values[q + at(3)], ring),
+            )
+            for j in (j0, j1, j2, j3):
+                _mark(j, leaves, twigs, marks_groups, marks_twigs)
+            q += at(4)
+        while q < end:
             j = at(b_indices[q])
             sums[j] = ring_multiply_add(sums[j], factor, b_values[q], ring)
-            if marks_groups:
-                leaves[j >> at(_GROUP_BITS)] = 1
-                if marks_twigs:
-                    twigs[j >> at(_TWIG_BITS)] = 1
+            _mark(j, leaves, twigs, marks_groups, marks_twigs)
+            q += at(1)
 
     indptr, indices, values = c
     count = indptr[at(i)] + 0
