@@ -8,11 +8,12 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-from bench import example_jobs, examples, speed
+from bench import crossover, example_jobs, examples, manual, speed
+from bench.harness import printed_tables
 
 SUITES = """
-loops formulas arrays graphs stored_graph jobs files huge splits scaling overhead estimates growth
-cliff traffic out_of_core networks tiles modelled sweep startup examples
+crossover loops formulas arrays graphs stored_graph jobs files huge splits scaling overhead
+estimates growth cliff traffic out_of_core networks tiles modelled sweep startup examples
 """.split()
 _PACKAGES = """
 dask numba numpy scipy python-graphblas mkl sparse-dot-topn sparse spconv torch sparse-convolution
@@ -37,6 +38,7 @@ def main() -> None:
     )
     parser.add_argument("--quick", action="store_true", help="fewer rounds, workloads and peers")
     parser.add_argument("--into", type=Path, default=Path("bench/results"), help="JSON and chart")
+    parser.add_argument("--write", action="store_true", help="put the tables into the manual")
     suite = parser.add_argument_group("the suite examples")
     suite.add_argument("--job", nargs="+", choices=example_jobs.JOBS, help="by default all")
     suite.add_argument(
@@ -58,6 +60,15 @@ def main() -> None:
             workload for workload in speed.workloads() if workload.is_quick or not arguments.quick
         ]
 
+    if arguments.write and (words or (arguments.quick and not arguments.names)):
+        parser.error("--write takes whole tables: name suites, or race every workload")
+    folder = manual.PAGE.parent if arguments.write else arguments.into
+
+    def finish(suite: str) -> None:
+        if arguments.write:
+            manual.write(suite, printed_tables)
+        printed_tables.clear()
+
     installed = {
         package.name.lower().replace("_", "-"): package.version
         for package in metadata.distributions()
@@ -69,13 +80,17 @@ def main() -> None:
     print(", ".join(f"{name} {version}" for name, version in versions.items()))
     rounds = 3 if arguments.quick else 7
     if chosen:
-        speed.run(chosen, rounds, not arguments.quick, machine, arguments.into)
+        speed.run(chosen, rounds, not arguments.quick, machine, arguments.into, folder)
+        finish("peers")
     for name in (name for name in arguments.names if name in SUITES):
         if name == "examples":
             scales = arguments.scale or ([0.1] if arguments.quick else [1, 10])
             examples.run(arguments.job, scales, arguments.limit)
+        elif name == "crossover":
+            crossover.run(rounds, folder)
         else:
             importlib.import_module(f"bench.{name}").run(rounds)
+        finish(name)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ import psutil
 # OpenMP threads spin for 200 ms after their work, and would take a core from whoever is next.
 _SETTLE_SECONDS = 0.25
 
+printed_tables: list[str] = []
+
 
 class Contender(NamedTuple):
     """`run` goes from resident operands to a finished result; `check` raises if that is wrong."""
@@ -88,9 +90,12 @@ two_workers = partial(local_workers, 2)
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A Markdown table, printed a row at a time as the rows are measured."""
-    print(f"\n## {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+    lines = [f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}\n"]
+    print(f"\n## {title}\n\n{lines[0]}", end="", flush=True)
     for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
+        lines.append(f"| {' | '.join(map(str, row))} |\n")
+        print(lines[-1], end="", flush=True)
+    printed_tables.append("".join(lines))
 
 
 def expect(holds: Any, fault: str) -> None:

@@ -1,4 +1,4 @@
-"""Small calls and loops against SciPy, from the call to the result, on operands in memory."""
+"""Loops against SciPy, from the call to the result, on operands in memory."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from inspect import isfunction
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -22,7 +22,6 @@ import dsparse as ds
 from bench.harness import Contender, expect, print_table, race
 from bench.inputs import Array, banded, dense, scattered_sites, uniform
 
-_ENTRIES_A_ROUND = 10**7  # small calls are repeated until they have gone through this many
 _PAUSE = 0.15  # seconds, in which BLAS's threads stop spinning
 
 
@@ -39,63 +38,13 @@ def _same(result: Any, expected: Any) -> None:
     expect(abs(result - expected).max() <= 1e-7 * abs(expected).max(), "a result is wrong")
 
 
-def _compare(work: Work, rounds: int) -> tuple[float, list[object]]:
+def compare(work: Work, rounds: int) -> tuple[float, list[object]]:
     expected = work.scipy()
     runs = {"ours": work.ours, "scipy": work.scipy}
     contenders = {x: Contender(run, lambda y: _same(y, expected)) for x, run in runs.items()}
     ours, theirs = (timing.median for timing in race(contenders, rounds, _PAUSE).values())
     times = [f"{seconds / work.calls * 1e6:,.0f} µs" for seconds in (ours, theirs)]
     return theirs / ours, [work.name, *times, f"{theirs / ours:.2f}x"]
-
-
-def _normalised_rows(matrix: Any) -> Any:
-    """The quickest way in SciPy: it shares the indices and skips a product by a diagonal."""
-    values = matrix.data / np.repeat(abs(matrix).sum(axis=1), np.diff(matrix.indptr))
-    return sp.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
-
-
-def _calls(entries: int) -> Iterator[Work]:
-    side = entries // 10
-    m = uniform(side, side, 10)
-    a = ds.asarray(m)
-    pairs: dict[str, tuple[Callable[[Array], Any], Callable[[Array], Any]]] = {
-        "A @ v": (lambda v: (a @ v).to_numpy(), lambda v: m @ v),
-        "A.T @ v": (lambda v: (a.T @ v).to_numpy(), lambda v: m.T @ v),
-        "A @ A": (lambda _: (a @ a).compute(), lambda _: m @ m),
-        "A + A.T": (lambda _: (a + a.T).compute(), lambda _: m + m.T),
-        "column sums": (lambda _: a.sum(axis=0).to_numpy(), lambda _: m.sum(axis=0)),
-        "log1p(2 * A) / 2": (
-            lambda _: (ds.log1p(2 * a) / 2).compute(),
-            lambda _: (2 * m).log1p() / 2,
-        ),
-        "row normalisation": (
-            lambda _: ds.normalize(a, axis=1, ord=1).compute(),
-            lambda _: _normalised_rows(m),
-        ),
-        "transposing to CSR": (lambda _: a.T.to_scipy(), lambda _: m.T.tocsr()),
-    }
-    vectors = dense(min(_ENTRIES_A_ROUND // entries, 200), side)
-
-    def repeated(call: Callable[[Array], Any], count: int) -> Callable[[], Any]:
-        def run() -> Any:
-            for vector in vectors[:count]:
-                result = call(vector)
-            return result
-
-        return run
-
-    for name, (ours, theirs) in pairs.items():
-        count = len(vectors) // (5 if name == "A @ A" else 1)
-        yield Work(name, repeated(ours, count), repeated(theirs, count), count)
-
-
-def _call_rows(entries: int, rounds: int) -> Iterator[list[object]]:
-    ratios = []
-    for work in _calls(entries):
-        ratio, row = _compare(work, rounds)
-        ratios.append(ratio)
-        yield row
-    yield ["geometric mean", "", "", f"{geometric_mean(ratios):.2f}x"]
 
 
 def _pagerank(edges: Any, steps: int = 100, damping: float = 0.85) -> Work:
@@ -245,12 +194,10 @@ def _shared_jobs(rounds: int) -> Iterator[list[object]]:
 
 def run(rounds: int) -> None:
     columns = ["work", "dsparse", "SciPy", "SciPy / ours"]
-    for entries in (10**4, 10**5, 10**6):
-        print_table(f"A call on {entries:,} entries", columns, _call_rows(entries, rounds))
     parts = ["job", "call to result", "beyond the busier thread's kernels"]
     print_table("Jobs that a plan shares between threads", parts, _shared_jobs(rounds))
     if folder := os.environ.get("DSPARSE_DATA"):
-        rows = (_compare(work, rounds)[1] for work in _programs(Path(folder)))
+        rows = (compare(work, rounds)[1] for work in _programs(Path(folder)))
         print_table("A step of a loop", columns, rows)
     else:
         print("\nLoops are not shown: DSPARSE_DATA is not set.")

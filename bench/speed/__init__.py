@@ -29,6 +29,7 @@ def run(
     is_thorough: bool,
     machine: dict[str, Any],
     folder: Path,
+    chart_folder: Path,
 ) -> None:
     results: list[Result] = []
 
@@ -38,6 +39,9 @@ def run(
             yield report.row(results[-1])
 
     print_table("Against the fastest peer", report.COLUMNS, rows())
+    if beside := [result for result in results if report.beside(result)]:
+        title, shown = "From SciPy to SciPy, against unsorted rows", map(report.beside_row, beside)
+        print_table(title, report.BESIDE_COLUMNS, shown)
     if squares := [
         result.ratio
         for result in results
@@ -60,5 +64,5 @@ def run(
     folder.mkdir(parents=True, exist_ok=True)
     report.write_json(results, machine | rates, folder / "speed.json")
     if importlib.util.find_spec("matplotlib") and any(result.ratio for result in results):
-        report.write_chart(results, folder / "speed.svg")
+        report.write_chart(results, chart_folder / "speed.svg")
     print(f"Results are in {folder}")

@@ -12,7 +12,7 @@ import psutil
 
 from bench.harness import Contender, Timing, added_peak, race
 
-OURS = "dsparse"
+OURS, OURS_FROM_SCIPY = "dsparse", "dsparse, SciPy in and out"
 TIME_OUT = 60  # seconds, for a peer that runs in a separate process
 
 # A contender this many times slower than the best stops after two rounds.

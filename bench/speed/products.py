@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import dsparse as ds
 from bench import inputs
 from bench.speed import peers, systemds
-from bench.speed.case import OURS, Case, Entrant, Workload
+from bench.speed.case import OURS, OURS_FROM_SCIPY, Case, Entrant, Workload
 
 SQUARES = "sparse x sparse"
 
@@ -62,7 +62,7 @@ def _square(make: Callable[[], Any], with_slow_peers: bool = False) -> Case:
     a = make()
     b = a if a.shape[0] == a.shape[1] else sp.csr_array(a.T)
     case = _case(a, b, "GraphBLAS", "MKL", "SciPy")
-    case.beside = {"dsparse, SciPy in and out": partial(peers.ours_from_scipy, a, b)}
+    case.beside = {OURS_FROM_SCIPY: partial(peers.ours_from_scipy, a, b)}
     for name, enter in (("GraphBLAS", peers.graphblas), ("MKL", peers.mkl), ("SciPy", peers.scipy)):
         case.beside[f"{name}, unsorted"] = partial(enter, a, b, is_sorted=False)
     case.beside["PyTorch, unsorted"] = partial(peers.torch_sparse, a, b)

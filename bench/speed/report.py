@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench.speed.case import OURS, Outcome, Result
+from bench.harness import Timing
+from bench.speed.case import OURS, OURS_FROM_SCIPY, Outcome, Result
 from dsparse_blocks.core.memory import format_bytes
 
-COLUMNS = ("workload", OURS, "peers", "ratio", "target", "above floor", "our peak", "beside")
+COLUMNS = ("workload", OURS, "peers", "ratio", "target", "above floor", "our peak")
+BESIDE_COLUMNS = ("matrix", "SciPy in and out", "over resident", "peers, unsorted", "ratio")
 
 
 def _shown(name: str, outcome: Outcome) -> str:
@@ -35,7 +37,24 @@ def row(result: Result) -> list[str]:
         f"{workload.target:g}x",
         f"{result.seconds / result.floor_seconds:,.0f}x",
         "" if ours.peak_bytes is None else _peak(result, ours.peak_bytes),
-        "; ".join(_shown(*other) for other in others if not other[1].is_peer),
+    ]
+
+
+def beside(result: Result) -> dict[str, Timing]:
+    """The times that are outside the ratio."""
+    others = ((name, x.timing) for name, x in result.outcomes.items() if not x.is_peer)
+    return {name: timing for name, timing in others if timing and name != OURS}
+
+
+def beside_row(result: Result) -> list[str]:
+    peers = beside(result)
+    ours = peers.pop(OURS_FROM_SCIPY)
+    return [
+        result.workload.name,
+        str(ours),
+        f"{ours.median / result.seconds:.2f}x",
+        "; ".join(f"{name.removesuffix(', unsorted')} {time}" for name, time in peers.items()),
+        f"{min(timing.median for timing in peers.values()) / ours.median:.2f}x",
     ]
 
 

@@ -22,7 +22,8 @@ def product_shares_itself(
     if not (semiring.is_fill_of(a) and semiring.is_fill_of(b) and a.values.size and b.values.size):
         return False
     if is_matrix_times_vector(a, b):
-        return a.dtype == b.dtype == dtype or (a if a.ndim == 2 else b).dtype == dtype
+        matrix, inner = (a, 1) if a.ndim == 2 else (b, 0)
+        return matrix.dtype == dtype and (matrix.order[1] == inner or not semiring.ring)
     if not (a.ndim == b.ndim == 2 and a.is_compressed and a.order == (0, 1)):
         return False
     if a.stored_rows < _MIN_ROWS * local_threads():

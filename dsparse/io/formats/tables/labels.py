@@ -30,7 +30,10 @@ def as_text_labels(cells: pa.Array) -> pa.Array:
     if not pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
         fault = "has bytes that are not text; pass encoding=, such as 'cp1252'"
         refuse_matches(cells, "\ufffd", "label", fault)
-        cells = pc.utf8_normalize(cells, "NFC")  # macOS writes an accent as a separate character
+        # macOS writes an accent as a separate character. Older releases of Arrow cannot join them.
+        encoded = cells.dictionary_encode()
+        joined = [unicodedata.normalize("NFC", word) for word in encoded.dictionary.to_pylist()]
+        cells = pa.array(joined, cells.type).take(encoded.indices)
     if not pc.any(pc.starts_with(cells, "'")).as_py():
         return cells
     return pc.replace_substring_regex(cells, f"(?s)^'({_RISKY}.*)$", r"\1")
