@@ -115,3 +115,28 @@ def test_workers_in_one_cgroup_share_its_limit():
     roster.limits = {address: {"/slurm/job": 800 * MB} for address in hosts}
     roster.measure()
     assert roster.capacity == (3, 6, 200 * MB)
+
+
+RUNNING_PRODUCTS = """
+import resource, dask, psutil, dsparse as ds
+dask.config.set(scheduler="sync")
+def product(rows, length, dtype):
+    ones = ds.from_coo([[1], [2]], 3, (rows, length), fill_value=1, dtype=dtype)
+    lines = ds.concatenate([ds.zeros((rows, 3), dtype=dtype), ones], 1).rechunk((-1, (3, length)))
+    return ds.cumprod(lines, 1, dtype=dtype).compute()
+assert product(9, 9, "f8").nnz == product(9, 9, "i1").nnz == 0
+limit = psutil.Process().memory_info().vms + 4 * 10**8
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+for length, dtype in ((3 * 10**7, "f8"), (4 * 10**7, "f8"), (25 * 10**7, "i1")):
+    try:
+        product(10**9, length, dtype)
+    except ds.TooLargeError:
+        print("refused")
+"""
+
+
+@on_linux
+@pytest.mark.slow
+def test_a_line_that_fits_only_once_is_refused_and_not_allocated():
+    command = [sys.executable, "-c", RUNNING_PRODUCTS]
+    assert subprocess.check_output(command, text=True, timeout=120).split() == ["refused"] * 3

@@ -8,6 +8,7 @@ from dsparse_blocks.arrays.lines import (
     DENSE_BY_NATURE,
     equal_runs,
     map_dense_lines,
+    require_lines,
     varies_along_lines,
 )
 from dsparse_blocks.core.block import Block, whole_box
@@ -25,6 +26,8 @@ from dsparse_blocks.core.rows import compress, drop_empty_rows
 def accumulate(block: Block, ufunc: np.ufunc, carry: Block | None = None) -> Block:
     """`carry` is the result's last cell before each line, if the lines began in another block."""
     if carry is not None:
+        if block.fill is not None:  # joining may already write out a line, or all of the carry
+            require_lines(0, block.shape[-1], 2 * block.dtype.itemsize)
         origins = [(*[0] * (block.ndim - 1), start) for start in (0, 1)]
         shape = (*block.shape[:-1], block.shape[-1] + 1)
         joined = accumulate(assemble(shape, block.dtype, origins, [carry, block]), ufunc)

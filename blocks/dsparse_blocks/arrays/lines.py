@@ -34,6 +34,12 @@ def varies_along_lines(block: Block, axes: int = 1) -> bool:
     return bool(long_axes(fill_array(block).shape[block.ndim - axes :]))
 
 
+def require_lines(count: int, length: int, cell_bytes: int) -> None:
+    """Refuse `count` whole lines that do not fit beside a fill along them and its copy."""
+    what = f"A result that is dense along an axis of {length:,}"
+    require((count + 2) * length * cell_bytes, what, DENSE_BY_NATURE)
+
+
 def map_dense_lines(block: Block, function: Callable[[Array], Array], dtype: DType) -> Block:
     """`function` of a matrix of the lines with entries. All others share the result's fill.
 
@@ -45,8 +51,7 @@ def map_dense_lines(block: Block, function: Callable[[Array], Array], dtype: DTy
     block = block if is_dense else drop_empty_rows(block)
     # The input's lines are written out too, unless they are dense already.
     cell_bytes = dtype.itemsize + block.dtype.itemsize * block.is_compressed
-    what = f"A result that is dense along an axis of {length:,}"
-    require((block.stored_rows + 2) * length * cell_bytes, what, DENSE_BY_NATURE)
+    require_lines(block.stored_rows, length, cell_bytes)
     block = block if is_dense else convert(block, "rowsparse")
     fill = None
     if block.stored_rows < block.rows:

@@ -121,7 +121,8 @@ def _candidates(shape: Shape, dtype: DType, placed: Placed) -> Iterator[Array]:
     yield value
     min_stored = min(_stored_cells(fill, placed) for fill in (None, value))
     for axis, size in enumerate(shape):
-        if 1 < size < min_stored and fits(size * dtype.itemsize):
+        # Each block copies its part of the line, and comparing it takes a few masks.
+        if 1 < size < min_stored and fits(size * (2 * dtype.itemsize + 4)):
             line = np.repeat(value, size, axis)
             for block, origin in by_size:
                 fill = fill_array(block)
