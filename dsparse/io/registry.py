@@ -46,7 +46,7 @@ FORMATS = {
     "h5ad": Format("formats.anndata", (".h5ad",)),
     "zarr": Format("formats.anndata", (".zarr",)),
     "cool": Format("formats.cool", (".cool", ".mcool")),
-    "10x": Format("formats.tenx", (".h5",)),
+    "10x": Format("formats.tenx.read", (".h5",)),
     "mat": Format("formats.matlab", (".mat",)),
 }
 
@@ -70,6 +70,12 @@ def format_of(path: str, requested: str | None) -> str:
         return requested
     if name := named_format(path):
         return name
+    stem, _, ending = bare_name(path).rpartition(".")
+    if f".{ending}" in _COMPRESSED_ENDINGS and (name := named_format(stem)):
+        raise ValueError(
+            f"The name {shown(path)!r} gives no format to use here: only text may be compressed "
+            f"as .{ending}, so a file of the {name} format must be a plain one."
+        )
     endings = ", ".join(format.endings[0] for format in FORMATS.values())
     raise ValueError(
         f"The name {shown(path)!r} gives no format to use here: it should end in one of {endings}. "

@@ -1,5 +1,4 @@
-"""The count matrices of 10x Genomics' Cell Ranger, as cells by genes."""
+"""The count matrices of 10x Genomics' Cell Ranger, as cells by genes.
 
-from dsparse.io.formats.tenx.read import open_tensor, read_labels
-
-__all__ = ["open_tensor", "read_labels"]
+It imports nothing, since `import dsparse` loads `names`, and the reader would bring in pandas.
+"""
