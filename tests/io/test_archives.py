@@ -137,3 +137,12 @@ def test_binary_members_and_archives_at_a_url(tmp_path):
 
 def test_an_error_prints_no_raw_bytes(save):
     assert_refused(save(b"\x04\x22\x4d\x18\0\xff\xfe"), 1, "not bytes that are not text")
+
+
+def test_what_is_packed_under_the_wrong_name_gets_a_readable_error(tmp_path):
+    with tarfile.open(tmp_path / "a.mtx.gz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("a/a.mtx"))
+    with pytest.raises(ValueError, match="bytes that are not text"):
+        ds.read(tmp_path / "a.mtx.gz")
+    with pytest.raises(ValueError, match=r"only text may be compressed as \.gz"):
+        ds.read((tmp_path / "a.mtx.gz").rename(tmp_path / "a.h5ad.gz"))

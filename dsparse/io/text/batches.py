@@ -65,7 +65,7 @@ class _LineTooLong(Exception):
 
 def excerpt(text: str, max_length: int = 60) -> str:
     """Quote text from a file, short and escaped, for a message."""
-    if "\0" in text and "\ufffd" in text:
+    if "\0" * 4 in text or ("\0" in text and "\ufffd" in text):
         return "bytes that are not text"
     return repr(text if len(text) <= max_length else text[: max_length - 3] + "...")
 

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from reference import assert_same
-from saving import tiny_tasks
+from saving import read_by_hints, tiny_tasks
 
 import dsparse as ds
 
@@ -60,6 +60,7 @@ def test_in_many_tasks_with_a_fill(anywhere, path):
     assert_same(costs, pivoted(EDGES, NAMES, NAMES, "min", 99))
 
 
+@pytest.mark.filterwarnings("ignore:.*seem to be of two kinds")
 def test_numbers_are_ids_unless_labels_are_asked_for(path):
     frame = pd.DataFrame({"user": ["bo", "al", "bo"], "film": [4.0, 1, 1], "stars": [3, 4, 5]})
     frame.to_parquet(path)
@@ -111,3 +112,16 @@ def test_files_that_disagree_on_labels(path):
     EDGES.assign(payee=1).to_parquet(path / "b.parquet")
     with pytest.raises(ValueError, match="'payee' holds text in only one"):
         ds.read(path)
+
+
+@pytest.mark.parametrize(
+    ("columns", "expected"),
+    [
+        ({"user": ["bo", "al"], "film": ["Up", "Up"], "stars": [4, 5]}, [[5], [4]]),
+        ({"userId": [0, 0], "movieId": [0, 2], "rating": [4, 5]}, [[4, 0, 5]]),
+        ({"source": [0, 0], "target": [1, 1], "timestamp": [17, 18]}, [[0, 2], [0, 0]]),
+    ],
+)
+def test_following_the_warnings_gives_the_right_matrix(path, columns, expected):
+    pd.DataFrame(columns).to_parquet(path)
+    assert read_by_hints(path)[0].tolist() == expected

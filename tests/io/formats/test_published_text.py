@@ -68,6 +68,9 @@ TABLE = [[0, 3], [2, 5]]
     [
         ("source,target,timestamp\n0,1,1700000000\n0,1,1700000060\n", COUNTED),
         ("# SRC DST UNIXTS\n0 1 1700000000\n0 1 1700000060\n", COUNTED),
+        ("source,target,date\n0,1,2024-01-01\n0,1,2024-01-02\n", COUNTED),
+        ("source,target,time\n0,1,12:30\n0,1,12:31\n", COUNTED),
+        ("User-ID;ISBN;Book-Rating\n7;034545104X;4\n8;0155061224;5\n", [[0, 4], [5, 0]]),
         ("time,from,to\n1700000000,0,1\n1700000060,0,1\n", COUNTED),
         ("to,from,date,weight\n1,0,20240101,2.0\n", COUNTED),
         (",source,target,time\n0,0,1,17\n1,0,1,18\n", COUNTED),
@@ -97,6 +100,19 @@ def test_following_the_hints_gives_the_right_matrix(save, content, expected):
     assert_same(dense, np.array(expected))
 
 
+def test_a_table_whose_rows_are_numbered_is_not_a_graph_in_silence(save):
+    path = save("gene_id,s1,s2\n7157,0,3\n60,2,5\n", "a.csv")
+    with pytest.warns(UserWarning, match="layout='dense'"):
+        ds.read(path)
+    assert_refused(path, 2, "labels=True or labels=False", layout="dense")
+    assert read_dense(path, layout="dense", labels=True).tolist() == TABLE
+
+
+def test_labels_do_not_hide_ids_of_two_kinds(save):
+    dense, _ = read_by_hints(save("al,20,4\nbo,10,1\n", "a.csv"), labels=True)
+    assert dense.tolist() == [[0, 4], [1, 0]]
+
+
 def test_a_warning_keeps_the_result_and_points_at_the_caller(save):
     path = save("from,to,time\n0,1,17\n0,1,18\n", "a.csv")
     with pytest.warns(UserWarning, match="columns=") as caught:
@@ -116,6 +132,7 @@ def test_a_graph_gets_no_warning(save, header):
 def test_no_columns_are_suggested_where_the_names_leave_a_choice(save, header):
     with pytest.raises(ValueError, match="columns=") as caught:
         ds.read(save(f"{header}\n0,1,2,3\n", "a.csv"))
+    assert "square=False" in str(caught.value)
     assert "columns=[" not in str(caught.value)
 
 

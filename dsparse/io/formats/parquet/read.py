@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dsparse.common.arguments import as_duplicates, merged_dtype
 from dsparse.common.blame import blaming
+from dsparse.common.callers import warn_caller
 from dsparse.common.fill_values import FillValue, dtype_with_fill
 from dsparse.interop import arrow
 from dsparse.interop.arrow import ColumnRoles, Heading
@@ -23,6 +24,7 @@ from dsparse.io.formats.parquet import members as dataset
 from dsparse.io.formats.parquet.labels import scan_labels
 from dsparse.io.formats.parquet.members import Group, Member, Range
 from dsparse.io.streaming.shuffle import Shuffled
+from dsparse.io.text.hints import kind_doubts, value_doubts
 from dsparse.model.node import Node
 from dsparse.model.part import new_task, opaque_part
 from dsparse.model.sample import POINTS, Sample, points_inside
@@ -231,6 +233,13 @@ def _open(path: str, storage_options: Mapping[str, Any] | None, options: _Option
                 raise ValueError(
                     f"shape {roles.shape} is too small for the {count} labels of {column!r}{remedy}"
                 )
+    doubts = []
+    if roles.shape is None and roles.value is not None and options.get("columns") is None:
+        doubts += value_doubts([*roles.axes, roles.value], range(len(roles.axes)), len(roles.axes))
+    if roles.shape is None and square and options.get("square") is None:
+        doubts += kind_doubts(roles.axes, [column in labelled for column in roles.axes])
+    for doubt in doubts:
+        warn_caller(f"{name}: {doubt}")
     return _Dataset(name, footers, roles, square, indexes)
 
 

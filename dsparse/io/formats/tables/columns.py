@@ -11,9 +11,9 @@ from dsparse.interop.column_names import (
     order_by_role,
     role_of,
 )
-from dsparse.io.formats.tables.hints import are_alike, columns_option, is_id, named_columns
 from dsparse.io.formats.tables.layout import Head, TableLayout
 from dsparse.io.text.batches import excerpt
+from dsparse.io.text.hints import IF_TWO_KINDS, are_alike, columns_option, is_id, named_columns
 from dsparse_blocks.core.dtypes import Shape
 
 _MAX_AXES = 32
@@ -94,6 +94,8 @@ def _ordered(
     elif not layout.names and len(places) > ndim:
         example = places[: ndim + (has_value is not False)]
         remedy += f"; if those are the first, pass {columns_option(padded, example, ndim)}"
+    elif ndim == 2:
+        remedy += IF_TWO_KINDS
     has_roles = any(is_id(name) or role_of(name) for name in names) and not are_alike(names)
     if not any_width and (not has_roles if layout.names else len(places) > 4):
         remedy += "; if the table is itself the matrix, pass layout='dense'"

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from dsparse.interop.column_names import VALUE, are_default_names, role_of
 from dsparse.io.common.entries import BATCH_BYTES
 from dsparse.io.common.options import as_flag
-from dsparse.io.formats.tables.hints import are_alike, is_id, is_time
 from dsparse.io.formats.tables.labels import as_text_labels
 from dsparse.io.formats.tables.layout import MISSING, Head, Row, is_numeral, usual_width
 from dsparse.io.formats.tables.options import Options
@@ -19,6 +18,7 @@ from dsparse.io.formats.tables.parser import doubtful_comment
 from dsparse.io.formats.tables.values import FIGURES, Notation
 from dsparse.io.text.batches import BadLine, Text, excerpt
 from dsparse.io.text.columns import DOUBLE_COLON, Syntax, find_comments, read_fields, split_lines
+from dsparse.io.text.hints import are_alike, is_id, is_time
 from dsparse.io.text.numbers import UINT64, BadRow, Column, to_numbers, value_column
 from dsparse.io.text.scan import Parsed, Parser
 from dsparse_blocks.core.dtypes import INT64, Array, DType
@@ -104,8 +104,11 @@ def shows_matrix(head: Head, delimiter: str | None, header: bool | None) -> bool
     if are_default_names(frame.names):
         return False
     values = (cell for row in frame.rows for cell in row.cells[frame.first + 1 : frame.stop])
-    if all(map(is_numeral, row_names)) or not all(map(_is_value, values)):
+    if not all(map(_is_value, values)):
         return False
+    if all(map(is_numeral, row_names)):  # such as genes' numbers, but more often a graph's ids
+        are_samples = len(names) > 1 and are_alike(names) and not any(map(role_of, names))
+        return are_samples and is_id(frame.names[0]) and not are_alike(frame.names)
     if not frame.names[0] or (len(names) > 1 and are_alike(names)):
         return True
     has_value = role_of(names[0]) != VALUE and any(

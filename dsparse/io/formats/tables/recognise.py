@@ -1,12 +1,12 @@
 """Build a table's parser from its first rows and the options."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from dsparse.interop.column_names import VALUE, as_columns, role_of
+from dsparse.interop.column_names import as_columns
 from dsparse.io.common.options import as_flag
-from dsparse.io.formats.tables.columns import Columns, choose_columns
-from dsparse.io.formats.tables.hints import columns_option, differ_in_kind, is_time
+from dsparse.io.formats.tables.columns import choose_columns
 from dsparse.io.formats.tables.layout import (
     MISSING,
     Head,
@@ -20,6 +20,7 @@ from dsparse.io.formats.tables.parser import TableParser, doubtful_comment
 from dsparse.io.formats.tables.values import Notation
 from dsparse.io.text.batches import Text, excerpt
 from dsparse.io.text.columns import DOUBLE_COLON, Syntax
+from dsparse.io.text.hints import kind_doubts, value_doubts
 from dsparse_blocks.core.dtypes import Shape
 
 
@@ -44,7 +45,8 @@ def recognise(
 
     is_graph = len(chosen.axes) == 2 and (shape is None or shape[0] == shape[-1])
     is_square = as_flag(options.get("square"), "square", is_graph)
-    labelled = [_holds_words(layout, at) if labels is None else labels for at in chosen.axes]
+    are_words = [_holds_words(layout, at) for at in chosen.axes]
+    labelled = are_words if labels is None else [labels] * len(are_words)
     names = [*(layout.names or []), *[""] * width][:width]
     shown = tuple(f"column {excerpt(name) if name else at}" for at, name in enumerate(names))
     remedy = "; if it is no row, see skip_rows= and comments=" * bool(layout.rows)
@@ -69,38 +71,19 @@ def recognise(
             is_below = row.line > layout.header_line
             if is_below and row.cells != layout.names and parser.could_be_row(line):
                 raise head.error(row.line, doubtful_comment(line))
-    doubts = _value_doubts(names, chosen) if not columns and has_value is None else []
+    is_value_chosen = bool(columns) or has_value is not None
+    doubts = [] if is_value_chosen else value_doubts(names, chosen.axes, chosen.value)
+    if doubts and any(map(_is_date, _column(layout, chosen.value))):  # which could not be summed
+        raise head.error(layout.first_line, doubts[0])
     is_square_by_default = is_square and not shape and options.get("square") is None
     if is_square_by_default and not options.get("symmetric"):
-        doubts += _kind_doubts([names[at] for at in chosen.axes], labelled)
+        doubts += kind_doubts([names[at] for at in chosen.axes], are_words)
     text = replace(head.text, start=head.offset_of(layout.first_line))
     return Table(text, parser, is_square, doubts)
 
 
-def _value_doubts(names: list[str], chosen: Columns) -> list[str]:
-    if chosen.value is None or role_of(name := names[chosen.value]) == VALUE:
-        return []
-    axes, fact = list(chosen.axes), f"the column {excerpt(name)} was taken for the values"
-    if others := [at for at in axes if role_of(names[at]) == VALUE]:
-        axes = [at for at in (*axes, chosen.value) if at != others[0]]
-        option = columns_option(names, [*axes, others[0]], len(axes))
-        return [
-            f"{fact}, since it is last; if {excerpt(names[others[0]])} holds them, pass {option}"
-        ]
-    if is_time(name):
-        option = columns_option(names, axes, len(axes))
-        return [f"{fact}, but seems to hold times; to count the rows instead, pass {option}"]
-    return []
-
-
-def _kind_doubts(names: list[str], are_words: list[bool]) -> list[str]:
-    if not differ_in_kind(*names) and len(set(are_words)) == 1:
-        return []
-    kinds = " and ".join(map(excerpt, names)) if all(names) else "words and numbers"
-    return [
-        f"its ids, {kinds}, seem to be of two kinds, but were read as the nodes of one square "
-        "graph; pass square=False to give each axis its own"
-    ]
+def _is_date(cell: str) -> bool:
+    return bool(re.search(r"\d[-/:]\d", cell))
 
 
 def _refuse_lone_header(head: Head, layout: TableLayout, value: int | None) -> None:

@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 
 from dsparse.interop.column_names import SOURCE, TARGET, VALUE, role_of
+from dsparse.io.text.batches import excerpt
+
+IF_TWO_KINDS = ", with square=False if its ids are of two kinds, as users and films are"
 
 _TIME = re.compile(
     r"t|ts|unixts|epoch|year|month|day|(unix|start|end|event)?(date|time|datetime)(utc|ms|s)?"
@@ -12,7 +15,8 @@ _TIME = re.compile(
 _ID = re.compile(r"[\s_.-](id|Id|ID)$|[a-z]I[dD]$")
 _KINDS = set(
     """user customer person author actor student item movie film product book song track artist
-    business course paper page tag doc document word term gene cell sample drug disease""".split()
+    business course paper page tag doc document word term gene cell sample drug disease
+    title article game isbn asin""".split()
 )
 
 
@@ -55,7 +59,7 @@ def columns_option(names: Sequence[str], places: Sequence[int], ndim: int) -> st
         return f"{option}, square=False"
     if are_alike(pair) or set(map(role_of, pair)) == {SOURCE, TARGET}:
         return option
-    return f"{option}, with square=False if its ids are of two kinds, as users and films are"
+    return option + IF_TWO_KINDS
 
 
 def named_columns(
@@ -72,3 +76,30 @@ def named_columns(
         ids = others[:ndim]
     values = [] if has_value is False else values or [at for at in others if at not in ids]
     return ids + values if len(ids) == ndim and len(values) < 2 else None
+
+
+def value_doubts(names: Sequence[str], places: Sequence[int], value: int | None) -> list[str]:
+    """What speaks against taking the columns at `places` for the axes, and the last for values."""
+    if value is None or role_of(name := names[value]) == VALUE:
+        return []
+    axes, fact = list(places), f"the column {excerpt(name)} was taken for the values"
+    if others := [at for at in axes if role_of(names[at]) == VALUE]:
+        axes = [at for at in (*axes, value) if at != others[0]]
+        option = columns_option(names, [*axes, others[0]], len(axes))
+        return [
+            f"{fact}, since it is last; if {excerpt(names[others[0]])} holds them, pass {option}"
+        ]
+    if is_time(name):
+        option = columns_option(names, axes, len(axes))
+        return [f"{fact}, but seems to hold times; to count the rows instead, pass {option}"]
+    return []
+
+
+def kind_doubts(names: Sequence[str], are_words: Sequence[bool]) -> list[str]:
+    if not differ_in_kind(*names) and len(set(are_words)) == 1:
+        return []
+    kinds = " and ".join(map(excerpt, names)) if all(names) else "words and numbers"
+    return [
+        f"its ids, {kinds}, seem to be of two kinds, but were read as the nodes of one square "
+        "graph; pass square=False to give each axis its own"
+    ]
