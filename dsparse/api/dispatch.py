@@ -14,6 +14,7 @@ from dsparse.api.products.matmul import matmul
 from dsparse.api.products.vectors import vecdot
 from dsparse.api.sources.asarray import asarray
 from dsparse.api.tensor import Tensor
+from dsparse.interop.convert import refuse_non_arrays
 from dsparse.model.node import bottom_up
 from dsparse.nodes.sources.resident import InMemory
 
@@ -77,6 +78,7 @@ def _into_arrays(ufunc: np.ufunc, inputs: Sequence[Any], options: dict[str, Any]
         return np.asarray(value) if isinstance(value, Tensor) else value
 
     if ufunc.signature is None:
+        refuse_non_arrays([*inputs, options.get("where", True)], "An operand")
         return ufunc(*map(dense, inputs), **{key: dense(x) for key, x in options.items()})
     # A product's operand may be far larger than its result. `w @= t` adds the default `axes`.
     if ufunc is not np.matmul or options.get("axes", _MATRICES) not in (_MATRICES, _ROW_VECTOR):

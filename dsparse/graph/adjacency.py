@@ -14,7 +14,7 @@ from dsparse.common.callers import warn_caller
 from dsparse.common.fill_values import FillValue, as_fill, as_fill_value, dtype_with_fill
 from dsparse.engine.keeping import kept_for_passes
 from dsparse.engine.planning import plan_node
-from dsparse.interop.convert import lists_entries
+from dsparse.interop.convert import as_array, lists_entries
 from dsparse.interop.export import assembled
 from dsparse.interop.from_dask import is_dask_array
 from dsparse.model.node import bottom_up
@@ -104,7 +104,7 @@ class Adjacency:
     def as_nodes(self, ids: Any, name: str) -> Array:
         """One node or a list of them, as sorted distinct ids."""
         is_unindexed = isinstance(ids, Set | Iterator)
-        array = np.atleast_1d(np.asarray(list(ids) if is_unindexed else ids))
+        array = np.atleast_1d(as_array(list(ids) if is_unindexed else ids, name))
         if array.ndim > 1:
             raise ValueError(
                 f"{name} must be a node or a list of nodes, not of shape {array.shape}"

@@ -12,10 +12,12 @@ def contained_array(obj: Any, dtype: DType | None) -> Any:
     """The array in `obj`, as lazy and as sparse as it is there, or else `obj` itself."""
     if is_a(obj, "xarray", "DataArray") or is_a(obj, "xarray", "Variable"):
         return obj.data
-    if is_a(obj, "anndata", "AnnData"):
+    if is_a(obj, "anndata", "AnnData") or is_a(obj, "anndata", "Raw"):
         if (matrix := obj.X) is None:
             raise ValueError("This AnnData has no X; pass one of its layers instead")
-        return matrix.to_memory() if hasattr(matrix, "to_memory") else matrix  # if it is backed
+        return contained_array(matrix, dtype)
+    if is_a(obj, "anndata.abc", "CSRDataset") or is_a(obj, "anndata.abc", "CSCDataset"):
+        return obj.to_memory()
     if is_a(obj, "networkx", "Graph"):
         return _adjacency(obj, dtype)
     return obj

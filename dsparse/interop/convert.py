@@ -104,7 +104,7 @@ def _is_array(obj: Any) -> bool:
         return False
 
 
-def _refuse_non_arrays(obj: Any, name: str, depth: int = 0) -> None:
+def refuse_non_arrays(obj: Any, name: str, depth: int = 0) -> None:
     """NumPy would index whatever has a length, and so misread a graph or never end on AnnData."""
     if isinstance(obj, _LEAVES) or (type(obj) not in (list, tuple) and _is_array(obj)):
         return
@@ -122,15 +122,32 @@ def _refuse_non_arrays(obj: Any, name: str, depth: int = 0) -> None:
         types = set(map(type, itertools.chain.from_iterable(obj)))
     if not all(issubclass(kind, _LEAVES) for kind in types):
         for item in obj:
-            _refuse_non_arrays(item, name, depth + 1)
+            refuse_non_arrays(item, name, depth + 1)
+
+
+def as_array(obj: Any, name: str) -> Array:
+    """`np.asarray` of an argument that may be anything."""
+    refuse_non_arrays(obj, name)
+    return np.asarray(obj)
+
+
+def _frame_values(frame: Any) -> Any:
+    """pandas makes objects of nullable columns, and of booleans beside numbers."""
+    dtypes = [getattr(x, "numpy_dtype", getattr(x, "subtype", x)) for x in set(frame.dtypes)]
+    if not dtypes or not all(isinstance(x, np.dtype) and x.kind in "biufc" for x in dtypes):
+        return frame
+    is_plain = all(isinstance(dtype, np.dtype) for dtype in frame.dtypes)
+    if is_plain or not frame.isna().any(axis=None):
+        return frame.to_numpy(np.result_type(*dtypes))
+    return frame.to_numpy(np.result_type(*dtypes, np.nan), na_value=np.nan)
 
 
 def as_numbers(obj: Any, name: str, dtype: DType | None = None) -> Array:
     """`obj` as a numeric array. `dtype` applies only to Python ints, lists and tuples."""
     if is_a(obj, "numpy.ma", "MaskedArray") and obj.mask.any():
         raise TypeError(f"{name} is a masked array; say what its masked cells hold with filled()")
-    _refuse_non_arrays(obj, name)
-    array = _torch_values(obj) if is_a(obj, "torch", "Tensor") else np.asarray(obj)
+    given = _frame_values(obj) if is_a(obj, "pandas", "DataFrame") else obj
+    array = _torch_values(obj) if is_a(obj, "torch", "Tensor") else as_array(given, name)
     if dtype is not None and isinstance(obj, list | tuple | int) and array.dtype.kind in "iufO":
         with np.errstate(invalid="raise"):
             # A cast from the default dtype would silently round or wrap integers.

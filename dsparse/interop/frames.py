@@ -22,6 +22,8 @@ def as_frame(frame: Any, name: str) -> tuple[Any, Heading]:
         is_ordered = all(level is None for level in frame.index.names)
         frame = frame if is_ordered else frame.reset_index()
         return frame, Heading(list(map(str, frame.columns)), frame.attrs, is_ordered)
+    if is_a(frame, "pandas", "Series"):
+        raise TypeError(f"{name} must be a table, not a Series; call its reset_index() first")
     if not hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "__arrow_c_array__"):
         hint = "; call its collect() first" if hasattr(frame, "collect") else ""
         raise TypeError(

@@ -3,7 +3,7 @@
 import errno
 import glob
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,9 @@ Labels = tuple[Array | None, ...]
 
 def expanded(paths: Path | Sequence[Path], storage_options: Mapping[str, Any] | None) -> list[str]:
     """The paths in order, with each pattern replaced by its sorted matches."""
-    listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
+    listed: list[Any] = [paths]
+    if isinstance(paths, Iterable) and not isinstance(paths, str | bytes | os.PathLike):
+        listed = list(paths)
     if not listed:
         raise ValueError("The list of paths is empty")
     return [match for path in listed for match in _matches(os.fsdecode(path), storage_options)]

@@ -4,6 +4,7 @@ import weakref
 from typing import Any
 
 from dsparse.api.tensor import Tensor
+from dsparse.interop.convert import as_array
 from dsparse.linalg.solvers import aslinearoperator
 from dsparse.model.node import Node
 
@@ -26,7 +27,8 @@ def matvec(tensor: Tensor) -> Any:
     >>> ds.diags([1.0, 2.0]).matvec([3, 4])
     array([3., 8.])
     """
-    return _operator(tensor).matvec
+    operator = _operator(tensor)
+    return lambda x: operator.matvec(as_array(x, "x"))
 
 
 def rmatvec(tensor: Tensor) -> Any:
@@ -35,7 +37,8 @@ def rmatvec(tensor: Tensor) -> Any:
     >>> ds.eye(2, k=1).rmatvec([3, 4])
     array([0., 3.])
     """
-    return _operator(tensor).rmatvec
+    operator = _operator(tensor)
+    return lambda x: operator.rmatvec(as_array(x, "x"))
 
 
 def attach() -> None:

@@ -6,6 +6,7 @@ import collections
 import dask
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from reference import assert_same
 from sklearn import cluster, decomposition, ensemble, linear_model, neighbors, preprocessing, svm
@@ -123,3 +124,48 @@ def test_only_borrowed_memory_is_shared():
     assert np.may_share_memory(dense, ds.asarray(dense, copy=False).T)
     assert not np.may_share_memory(dense, tensor := ds.asarray(dense))
     assert not np.may_share_memory(tensor, tensor.to_numpy())
+
+
+ARGUMENTS = {
+    "take": lambda t, x: ds.take(t, x),
+    "shift": lambda t, x: ds.roll(t, x),
+    "roll's axis": lambda t, x: ds.roll(t, 1, x),
+    "source": lambda t, x: ds.moveaxis(t, x, 0),
+    "destination": lambda t, x: ds.moveaxis(t, 0, x),
+    "unstack": lambda t, x: ds.unstack(t, axis=x),
+    "start": lambda t, x: ds.linspace(x, 1),
+    "stop": lambda t, x: ds.linspace(0, x),
+    "sorter": lambda t, x: ds.searchsorted(t[0], 1, sorter=x),
+    "diags": lambda t, x: ds.diags([x]),
+    "node": lambda t, x: ds.graph.bfs_levels(t, x),
+    "matvec": lambda t, x: t.matvec(x),
+    "rmatvec": lambda t, x: t.rmatvec(x),
+    "where": lambda t, x: np.add(t, t, out=np.eye(2), where=x),
+    "skip": lambda t, x: ds.group_sum(t, [0, 1], skip=x),
+}
+
+
+@pytest.mark.parametrize("call", ARGUMENTS.values(), ids=ARGUMENTS)
+@pytest.mark.parametrize("obj", [Indexable(), [Indexable()], nx.path_graph(2)])
+def test_no_argument_hands_an_object_to_numpy(call, obj):
+    with pytest.raises(TypeError, match=r"Indexable|Graph"):
+        call(ds.eye(2), obj)
+
+
+@pytest.mark.parametrize("obj", [Indexable(), [Indexable()], nx.path_graph(2)])
+def test_an_object_is_no_index_or_path(obj):
+    for call in (lambda: ds.eye(2)[obj], lambda: ds.eye(2).at[0, obj].set(1)):
+        with pytest.raises(IndexError, match=r"Indexable|Graph"):
+            call()
+    with pytest.raises(TypeError, match="PathLike"):
+        ds.read(obj)
+
+
+def test_a_frame_of_mixed_or_nullable_numbers_is_a_matrix():
+    frame = pd.get_dummies(pd.DataFrame({"n": [2**60 + 1, 0], "kind": ["a", "b"]}))
+    for given in (frame, frame.convert_dtypes(), frame.astype({"kind_a": "Sparse[bool]"})):
+        assert_same(ds.asarray(given), np.array([[2**60 + 1, 1, 0], [0, 0, 1]]))
+    with_null = pd.DataFrame({"n": [3, None], "is": [None, True]}).convert_dtypes()
+    assert_same(ds.asarray(with_null), np.array([[3, np.nan], [np.nan, 1]]))
+    with pytest.raises(TypeError, match="must hold numbers"):
+        ds.asarray(frame.assign(word="1"))

@@ -48,10 +48,13 @@ def test_chunks_are_matrices_of_whole_rows():
 @pytest.mark.parametrize("kind", [np.array, scipy.sparse.csr_matrix, scipy.sparse.csc_array])
 def test_asarray_gives_x(kind, tmp_path):
     adata = anndata.AnnData(kind(COUNTS))
+    adata.raw = adata[:, :3].copy()
     adata.write_h5ad(tmp_path / "a.h5ad")
     backed = anndata.read_h5ad(tmp_path / "a.h5ad", backed="r")
     for source in (adata, backed):
         assert_same(ds.asarray(source), COUNTS)
+        assert_same(ds.asarray(source.X), COUNTS)
+        assert_same(ds.asarray(source.raw), COUNTS[:, :3])
         assert_same(ds.asarray(source[5:9]), COUNTS[5:9])
     backed.file.close()
     assert_same(ds.sum(adata, axis=0), COUNTS.sum(axis=0))

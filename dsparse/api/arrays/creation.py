@@ -11,6 +11,7 @@ from dsparse.api.arrays.elementwise import broadcast_to
 from dsparse.api.sources.asarray import asarray
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_shape, check_device, integer
+from dsparse.interop.convert import refuse_non_arrays
 from dsparse.nodes.sources.resident import in_memory_node
 from dsparse.plan.chunks import Chunks
 from dsparse_blocks.core.block import Block
@@ -175,6 +176,8 @@ def linspace(
     array([0. , 0.5, 1. ])
     """
     check_device(device)
+    refuse_non_arrays(start, "start")
+    refuse_non_arrays(stop, "stop")
     ends = [np.asarray(x) if isinstance(x, Tensor) else x for x in (start, stop)]
     count = integer(num, "num", 0) * np.broadcast(*ends).size
     require(count * np.dtype(float).itemsize, f"A range of {count:,} numbers", _DENSE_RANGE)

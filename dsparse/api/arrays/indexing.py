@@ -13,6 +13,7 @@ from dsparse.api.compute import compute
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_reduced_axes, within_limits
+from dsparse.interop.convert import as_array
 from dsparse.interop.from_dask import is_dask_array
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.indexing import Take, sliced
@@ -40,7 +41,10 @@ def _parse_item(item: Any) -> Any:
         item = Tensor(as_node(item))
     if isinstance(item, Tensor) and item.dtype == bool:
         return _Mask(item)
-    array = item.to_numpy() if isinstance(item, Tensor) else np.asarray(item)
+    try:
+        array = item.to_numpy() if isinstance(item, Tensor) else as_array(item, "An index")
+    except TypeError as error:
+        raise IndexError(str(error)) from None
     if array.dtype == bool:
         return _Mask(array)
     if array.dtype.kind in "iu" or (not array.size and isinstance(item, Sequence)):
@@ -180,7 +184,7 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Tensor:
            [4, 4]])
     """
     tensor, axis = flat_or_along(Tensor(as_node(a)), axis)
-    index = np.asarray(indices)
+    index = as_array(indices, "indices")
     index = index.astype(INT64) if index.dtype == bool or not index.size else index
     return getitem(tensor, along(axis, index))
 

@@ -14,7 +14,7 @@ from dsparse.api.sources.asarray import asarray
 from dsparse.api.sources.diagonals import zeros
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, as_reduced_axes, integer, is_sequence, within_limits
-from dsparse.interop.convert import as_numbers
+from dsparse.interop.convert import as_numbers, refuse_non_arrays
 from dsparse.nodes.arrays.reshape import with_rank
 from dsparse.nodes.products.kron import Kron
 from dsparse_blocks.core.dtypes import INT64, MAX_EXTENT
@@ -46,6 +46,8 @@ def roll(a: Any, shift: int | Sequence[int], axis: int | Sequence[int] | None = 
     tensor = asarray(a)
     if axis is None:
         return reshape(roll(tensor.ravel(), shift, 0), tensor.shape)
+    refuse_non_arrays(shift, "shift")
+    refuse_non_arrays(axis, "axis")
     shifts, axes = (np.array(x, object, ndmin=1) for x in (shift, axis))
     if max(shifts.ndim, axes.ndim) > 1 or len({len(shifts), len(axes)} - {1}) > 1:
         raise ValueError(f"shift={shift!r} and axis={axis!r} must be integers, or lists that pair")

@@ -12,6 +12,7 @@ from dsparse.api.sources.asarray import asarray
 from dsparse.api.sources.diagonals import zeros
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import flag, one_of
+from dsparse.interop.convert import refuse_non_arrays
 from dsparse.nodes.arrays.distinct import Search
 from dsparse.nodes.arrays.lines import AlongLines
 from dsparse_blocks.arrays import ordering
@@ -98,6 +99,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
     if table.ndim != 1:
         raise ValueError(f"a must be a sorted vector, but has shape {table.shape}")
     if sorter is not None:
+        refuse_non_arrays(sorter, "sorter")
         if np.shape(sorter) != table.shape:
             raise ValueError(f"sorter has shape {np.shape(sorter)}, but a has {table.shape}")
         table = take(table, sorter)

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from dsparse.api.sources.asarray import as_node, asarray
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis
+from dsparse.interop.convert import refuse_non_arrays
 from dsparse.nodes.arrays.transpose import transposed
 
 
@@ -28,6 +29,8 @@ def moveaxis(a: Any, source: int | Sequence[int], destination: int | Sequence[in
     """
     node = as_node(a)
     rank = len(node.shape)
+    refuse_non_arrays(source, "source")
+    refuse_non_arrays(destination, "destination")
     old, new = normalize_axis_tuple(source, rank), normalize_axis_tuple(destination, rank)
     if len(old) != len(new):
         raise ValueError(f"source={source!r} and destination={destination!r} differ in length")

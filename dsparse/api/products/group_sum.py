@@ -77,7 +77,7 @@ def _shape_of(labels: Any) -> tuple[int, ...]:
 
 def _positions(labels: Any, skip: Any) -> tuple[Array, Array, int]:
     """Whether each slice is kept, its group (else 0), and how many groups have a name."""
-    if np.ndim(skip):
+    if getattr(skip, "ndim", hasattr(skip, "__len__") and not isinstance(skip, str | bytes)):
         raise TypeError(f"skip must be one label, not {skip!r}")
     skipped = label_array([] if skip is None else [skip])
     if type(labels) is np.ndarray and labels.dtype.kind in "iu":
@@ -109,10 +109,10 @@ def _group_ids(names: Array, is_kept: Array, has_order: bool) -> tuple[Array, in
     """The group of each distinct label, and the number of groups unless the labels are integers."""
     if names.dtype.kind in "biu":
         return names.astype(np.int64), 0
-    if names.dtype.kind == "f" and len(names):
+    if names.dtype.kind == "f" and len(names) and not has_order:
         raise TypeError(
             f"labels must hold integers or names, not {names.dtype}; "
-            "np.unique(labels, return_inverse=True) makes some"
+            "pandas.Categorical(labels) makes names of them, and keeps a NaN missing"
         )
     ordered = names[is_kept] if has_order else sorted_labels([names[is_kept]], "the slices")
     return LabelIndex(ordered).find(names), len(ordered)

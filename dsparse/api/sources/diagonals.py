@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_shape, check_device, integer, is_sequence
-from dsparse.interop.convert import as_numbers
+from dsparse.interop.convert import as_numbers, refuse_non_arrays
 from dsparse.nodes.sources.diagonals import Diagonals, diagonal_run
 from dsparse.nodes.sources.resident import in_memory_node
 from dsparse.plan.chunks import Chunks, parse_chunks
@@ -82,6 +82,7 @@ def diags(
     """
     target = None if dtype is None else value_dtype(dtype)
     if not is_sequence(offsets):
+        refuse_non_arrays(diagonals, "diagonals")
         is_wrapped = isinstance(diagonals, list | tuple) and any(map(np.ndim, diagonals[:1]))
         diagonals, offsets = diagonals if is_wrapped else [diagonals], [offsets]  # type: ignore[list-item]
     ks = [integer(offset, "Each of offsets") for offset in offsets]  # type: ignore[union-attr]

@@ -67,3 +67,10 @@ def test_a_skipped_slice_adds_no_nan():
 def test_bad_labels(labels, options, error, message):
     with pytest.raises(error, match=message):
         ds.group_sum([1, 2, 3], labels, **options)
+
+
+def test_the_hint_for_float_labels_keeps_a_nan_missing():
+    labels = pd.Series([3, None, 1, 3])
+    with pytest.raises(TypeError, match=r"pandas\.Categorical"):
+        ds.group_sum([1, 2, 4, 8], labels, skip=-1)
+    assert ds.group_sum([1, 2, 4, 8], pd.Categorical(labels), skip=-1).to_numpy().tolist() == [4, 9]

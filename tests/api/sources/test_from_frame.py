@@ -208,3 +208,10 @@ def test_labels_with_no_order_need_to_be_given():
     assert_same(ds.from_frame(frame, ["key", "value"], labels=[[1, "a"]])[0], np.array([3, 2]))
     with pytest.raises(TypeError, match="from_frame"):
         ds.from_arrow(ratings())
+
+
+def test_a_grouped_series_is_told_how_to_become_a_frame():
+    sizes = pd.DataFrame({"a": list("xxy"), "b": list("ppq")}).groupby(["a", "b"]).size()
+    with pytest.raises(TypeError, match=r"reset_index\(\)"):
+        ds.from_frame(sizes, [0, 1, 2])
+    assert ds.from_frame(sizes.reset_index(), [0, 1, 2])[0].to_numpy().tolist() == [[2, 0], [0, 1]]
