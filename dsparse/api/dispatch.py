@@ -113,12 +113,16 @@ def apply_ufunc(tensor: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **op
     return NotImplemented
 
 
+def register_function(numpys: Any, ours: Any) -> None:
+    _functions[numpys] = ours
+
+
 def register_functions(public: Mapping[str, Any]) -> None:
     """Make NumPy's functions call the `public` ones of the same name when given a tensor."""
     names = {name: name for name in public if name not in _UNLIKE_NUMPY} | _ALIASES
     for numpy_name, name in names.items():
         if hasattr(np, numpy_name):
-            _functions[getattr(np, numpy_name)] = public[name]
+            register_function(getattr(np, numpy_name), public[name])
 
 
 def apply_function(

@@ -1,6 +1,7 @@
 """Who is calling: for warnings that point at the user's line, and for other libraries' habits."""
 
 import sys
+import traceback
 import warnings
 from typing import Any
 
@@ -21,6 +22,14 @@ def is_called_by(function: Any, package: str) -> bool:
     if frame is None or frame.f_code is not function.__code__ or frame.f_back is None:
         return False
     return str(frame.f_back.f_globals.get("__name__")).partition(".")[0] == package
+
+
+def is_within(package: str, function: str) -> bool:
+    """Whether a function of that name in `package` is running in this thread."""
+    return any(
+        frame.f_code.co_name == function and frame.f_globals["__name__"].startswith(package)
+        for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
 
 
 def warn_caller(message: str) -> None:

@@ -71,6 +71,13 @@ def test_a_solver_computes_a_lazy_matrix_once_and_then_frees_it():
     assert not hasattr(ds.zeros(3), "matvec")
 
 
+def test_atleast_2d_stays_lazy():
+    for dense in DENSE, DENSE[0], DENSE[0, 1], DENSE[None]:
+        result = np.atleast_2d(ds.asarray(dense))
+        assert isinstance(result, ds.Tensor)
+        assert_same(result, np.atleast_2d(dense))
+
+
 def test_a_numpy_array_is_updated_in_place():
     tensor, weights = ds.asarray(DENSE), np.ones((3, 4))
     original = weights

@@ -50,6 +50,21 @@ def test_pieces_land_in_order_whichever_ends_first(seed):
     assert_same(out[: starts[-1], 1], np.repeat(np.arange(40), lengths))
 
 
+def test_no_thread_runs_far_ahead_of_a_slow_piece_or_waits_for_a_failed_one():
+    begun = []
+
+    def make(piece, arrays):
+        begun.append(piece)
+        if piece == 0:
+            time.sleep(0.2)
+            raise KeyError("wrong")
+        return 1
+
+    with threads.IdleThreads(2), pytest.raises(KeyError, match="wrong"):
+        append_pieces(make, 80, 1, [np.empty(80)])
+    assert max(begun) <= 10
+
+
 @pytest.mark.parametrize("dtype", ["f8", "i1"])
 def test_products_in_pieces(no_plan, dtype):
     rng = np.random.default_rng(0)
@@ -85,7 +100,9 @@ def uniform(n, per_row):
     return sp.random_array((n, n), density=per_row / n, format="csr", rng=0)
 
 
-def test_a_product_reaches_scipy_with_no_second_copy():
+def test_a_product_reaches_scipy_with_no_second_copy(monkeypatch):
+    # From NumPy 2.5, tracemalloc counts an array twice as it shrinks in place.
+    monkeypatch.setattr("dsparse_blocks.products.sparse.shrink", lambda array, n: array[:n])
     m = uniform(100_000, 7)
     a = ds.asarray(m)
     with dask.config.set(num_workers=2):

@@ -95,7 +95,12 @@ def test_it_stays_a_lazy_tensor(expression):
 
 @pytest.mark.parametrize(
     "expression",
-    ["a.where(a > 0.9, drop=True)", 'a.dropna("x")', 'a.isel(x=a.argmax("x"))', 'a.idxmax("x")'],
+    [
+        "a.where(a > 0.9, drop=True)",
+        'a.dropna("x")',
+        'a.isel(x=a.argmax("x"))',
+        'a.idxmax("x") * 1.0',  # xarray may leave room for NaN in a lazy array only
+    ],
 )
 def test_an_indexer_that_holds_a_tensor_is_computed(expression):
     actual = eval(expression, {"a": labelled(ds.asarray(DENSE))})

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from dsparse_blocks.core.dtypes import Array
-from dsparse_blocks.core.threads import even_spans, map_spans
+from dsparse_blocks.core.threads import even_spans, idle_threads, map_spans
 
 Workspace = TypeVar("Workspace")
 
@@ -47,12 +47,28 @@ def append_pieces(
     if pieces == 1:
         return [0, make(0, outs)]
     buffers = Workspaces(lambda: [np.empty((room, *x.shape[1:]), x.dtype) for x in outs])
-    starts, lock = [0], threading.Lock()
+    # A thread may run only so far ahead of a slow one, which bounds the buffers.
+    starts, ahead, lock = [0], max(pieces // 8, 2 * idle_threads()), threading.Condition()
     waiting: dict[int, tuple[int, list[Array] | None]] = {}  # made, but not yet placed
+    is_abandoned = False
+
+    def abandon() -> None:
+        nonlocal is_abandoned
+        with lock:
+            is_abandoned = True
+            lock.notify_all()
 
     def run(piece: int, _: int) -> None:
-        buffer = None if piece < len(starts) else buffers.take()
-        length, placed = make(piece, buffer or [out[starts[piece] :] for out in outs]), []
+        with lock:
+            lock.wait_for(lambda: is_abandoned or piece < len(starts) + ahead)
+        if is_abandoned:
+            return
+        try:
+            buffer = None if piece < len(starts) else buffers.take()
+            length, placed = make(piece, buffer or [out[starts[piece] :] for out in outs]), []
+        except BaseException:
+            abandon()
+            raise
         with lock:
             waiting[piece] = length, buffer
             while len(starts) - 1 in waiting:
@@ -60,10 +76,14 @@ def append_pieces(
                 if buffer:
                     placed.append((starts[-1], length, buffer))
                 starts.append(starts[-1] + length)
+            lock.notify_all()
         for start, length, buffer in placed:
             for out, array in zip(outs, buffer, strict=True):
                 out[start : start + length] = array[:length]
             buffers.give_back(buffer)
 
-    map_spans(run, even_spans(pieces, pieces))
+    try:
+        map_spans(run, even_spans(pieces, pieces))
+    finally:  # an interrupt may also come between two pieces
+        abandon()
     return starts

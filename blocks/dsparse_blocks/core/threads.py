@@ -88,9 +88,9 @@ def run_on_helper(job: Callable[[], Any], helpers: int) -> None:
         threading.Thread(target=pool.serve, name="dsparse-helper", daemon=True).start()
 
 
-def runs_alone() -> bool:
-    """Whether the caller has said so with `IdleThreads`, and has helpers."""
-    return _helpers.get() > 0
+def idle_threads() -> int:
+    """How many threads the caller has, itself included. One outside `IdleThreads`."""
+    return _helpers.get() + 1
 
 
 def span_count(nanoseconds: float) -> int:

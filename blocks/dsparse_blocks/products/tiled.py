@@ -15,7 +15,7 @@ from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import INT64, Array, as_operand
 from dsparse_blocks.core.memory import allocate_entries, fits
 from dsparse_blocks.core.rows import kernel_operands
-from dsparse_blocks.core.threads import even_spans, map_spans, runs_alone, span_count
+from dsparse_blocks.core.threads import even_spans, idle_threads, map_spans, span_count
 from dsparse_blocks.kernels.base.machine import CACHE_LINE
 from dsparse_blocks.kernels.products.tiled import (
     PANEL_BITS,
@@ -66,7 +66,7 @@ _histories: dict[int, _History] = {}  # by the id of a matrix's values
 
 def tiles_for_use(matrix: Block) -> Tiles | None:
     """Counts a product of this csr matrix with a vector, and gives its tiles if it has any."""
-    if matrix.columns * matrix.dtype.itemsize < _MIN_VECTOR_BYTES or not runs_alone():
+    if matrix.columns * matrix.dtype.itemsize < _MIN_VECTOR_BYTES or idle_threads() == 1:
         return None
     if (history := _histories.get(key := id(matrix.values))) is None:
         history = _histories[key] = _History((matrix.indptr, matrix.indices))
