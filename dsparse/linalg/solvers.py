@@ -1,5 +1,6 @@
 """SciPy's solvers on a tensor. Each iteration multiplies the tensor by a dense array."""
 
+import inspect
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -178,6 +179,8 @@ def _extend_basis(
     """The `known` right singular vectors and the next k, by ARPACK, as orthonormal columns."""
     from scipy.sparse.linalg import LinearOperator, eigsh
 
+    seeded = {"rng": rng} if "rng" in inspect.signature(eigsh).parameters else {}  # SciPy 1.17 on
+
     def gram_times(x: Array) -> Array:
         product = _apply(lambda v: _adjoint_times(tall, tall @ v), _project_out(known, x))
         return _project_out(known, product)
@@ -187,5 +190,5 @@ def _extend_basis(
     # ARPACK's tolerance stops being relative for tiny eigenvalues, so they are scaled to about one.
     if scale := np.linalg.norm(gram_times(vectors[:, 0])) / np.linalg.norm(vectors[:, 0]):
         operator = LinearOperator((size, size), lambda x: gram_times(x) / scale, dtype=tall.dtype)
-        vectors = eigsh(operator, k, tol=tol / 4, maxiter=maxiter, v0=vectors[:, 0], rng=rng)[1]
+        vectors = eigsh(operator, k, tol=tol / 4, maxiter=maxiter, v0=vectors[:, 0], **seeded)[1]
     return np.asarray(np.linalg.qr(np.hstack([known, vectors]))[0])

@@ -30,8 +30,9 @@ def test_the_namespace():
     assert tensor.dtype == xp.float64 and tensor[xp.newaxis].ndim == 3 and "bool" not in ds.__all__
     assert tensor.to_device(tensor.device) is tensor
     info, reference = xp.__array_namespace_info__(), np.__array_namespace_info__()
-    for name in ("capabilities", "default_device", "default_dtypes", "dtypes"):
+    for name in ("default_device", "default_dtypes", "dtypes"):
         assert getattr(info, name)() == getattr(reference, name)()
+    assert info.capabilities() == reference.capabilities() | {"max dimensions": 64}
     assert info.devices() == list(reference.devices())  # later standards make it a tuple
     assert info.dtypes(kind=("bool", "integral")) == reference.dtypes(kind=("bool", "integral"))
 

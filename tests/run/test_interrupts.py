@@ -73,7 +73,9 @@ def worker_errors(client):
 def complaints(caplog):
     """Gives what asyncio, Tornado and Dask have logged in this process."""
     logging.getLogger("distributed").addHandler(caplog.handler)
+    gc.freeze()  # collecting what earlier tests left takes seconds
     yield lambda: (gc.collect(), [x for x in caplog.records if x.levelno >= logging.ERROR])[1]
+    gc.unfreeze()
     logging.getLogger("distributed").removeHandler(caplog.handler)
 
 

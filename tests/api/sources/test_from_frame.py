@@ -113,6 +113,7 @@ def test_labels_of_any_type(kind):
     frame = pd.DataFrame({"key": [*ordered[::-1], ordered[0]]}).assign(value=lambda x: x.index + 1)
     expected = np.arange(len(ordered), 0, -1) + np.eye(len(ordered), dtype=int)[0] * len(frame)
     in_arrow = kind not in ("huge", "period", "interval")
+    in_arrow &= kind != "uuid" or int(pa.__version__.partition(".")[0]) >= 24  # which infers them
     for table in (frame, pa.table(frame)) if in_arrow else (frame,):
         tensor, (labels,) = ds.from_frame(table, ["key", "value"])
         assert_same(tensor, expected)

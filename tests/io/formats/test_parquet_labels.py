@@ -85,7 +85,7 @@ def test_dates_and_an_empty_file(path):
 @pytest.mark.parametrize(
     ("frame", "options", "error", "message"),
     [
-        (EDGES, {"labels": False}, TypeError, "'payer' holds string, but coordinates are integers"),
+        (EDGES, {"labels": False}, TypeError, "'payer' holds \\w*string, but coordinates are"),
         (EDGES, {"shape": (4, 4)}, ValueError, "too small for the 6 labels.*square=False"),
         (EDGES, {"shape": (7, 8), "square": True}, ValueError, "does not fit shape"),
         (EDGES.assign(payee=1), {"square": True}, ValueError, "only 'payer' is text"),
