@@ -162,7 +162,7 @@ def _number_dtype(kind: Any) -> DType | None:
         return _number_dtype(kind.value_type)
     if pa.types.is_decimal(kind):  # as SQL gives for a literal or a sum
         return np.dtype(np.float64 if kind.scale > 0 else np.int64)
-    if pa.types.is_struct(kind) and [field.name for field in kind] == ["real", "imag"]:
+    if pa.types.is_struct(kind) and sorted(field.name for field in kind) == ["imag", "real"]:
         halves = [field.type for field in kind]
         if all(map(pa.types.is_floating, halves)):
             return np.dtype(np.complex128 if pa.float64() in halves else np.complex64)

@@ -3,7 +3,8 @@
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any
 
 import dask
@@ -167,7 +168,16 @@ def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], keywords: Opt
     if count_tasks(graph) <= 1:
         return list(dask.local.get_sync(graph, keys, **keywords))
     with one_blas_thread, as_run(), recycling():
-        return list(scheduler(graph, keys, **keywords))
+        return list(scheduler(graph, keys, **{"dumps": _in_this_context, **keywords}))
+
+
+def _in_this_context(message: tuple[Any, Any]) -> tuple[Any, Any]:
+    """Dask passes each task through this on its way to a thread, and each result on its way back.
+
+    A task needs the caller's context variables, which releases before 2026 leave behind.
+    """
+    first, second = message
+    return (partial(copy_context().run, first), second) if isinstance(first, Task) else message
 
 
 def evaluate(parts: Sequence[Part], options: Options) -> list[Any]:

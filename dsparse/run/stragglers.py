@@ -18,7 +18,7 @@ class _Run:
         self.has_failed = False
 
 
-# Dask's threads inherit the context of the thread that submitted the task.
+# A task runs in the context of the thread that submitted it.
 _current: ContextVar[_Run | None] = ContextVar("run", default=None)
 _is_writing = ContextVar("dsparse_is_writing", default=False)
 

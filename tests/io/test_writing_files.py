@@ -31,6 +31,11 @@ def read_by_others(path, like):
     name = path.name.lower()
     if ".npy" in name:
         return np.load(path)
+    if ".npz" in name and np.lib.NumpyVersion(scipy.__version__) < "1.17.0" and like.ndim > 2:
+        saved = np.load(path)  # its load_npz knows no more than two axes
+        return sp.coo_array(
+            (saved["data"], tuple(saved["coords"])), tuple(saved["shape"])
+        ).toarray()
     if ".npz" in name:
         return sp.load_npz(path).toarray()
     with fsspec.open(str(path), compression={"gz": "gzip", "bz2": "bz2"}.get(name[6:])) as file:

@@ -36,7 +36,11 @@ def test_other_numbers_of_axes(tmp_path, pieces, shape):
     dense = DENSE.reshape(shape)
     for array in [sp.coo_array(dense)] + [sp.csr_array(DENSE.ravel())] * (len(shape) == 1):
         sp.save_npz(tmp_path / "a.npz", array)
-        assert_same(ds.read(tmp_path / "a.npz"), dense)
+        if array.ndim > 2 and "coords" not in np.load(tmp_path / "a.npz"):
+            with pytest.raises(ValueError, match="no coords"):  # SciPy before 1.17 loses an axis
+                ds.read(tmp_path / "a.npz")
+        else:
+            assert_same(ds.read(tmp_path / "a.npz"), dense)
     coords = np.argwhere(dense).astype(">u2").T  # in Fortran's order
     np.savez(tmp_path / "a.npz", coords=coords, data=dense[dense != 0], shape=shape)
     assert_same(ds.read(tmp_path / "a.npz"), dense)
