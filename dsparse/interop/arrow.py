@@ -196,7 +196,8 @@ def _numbers(column: Any, name: str, first_row: int) -> Array:
     dtype = _number_dtype(column.type)
     if pa.types.is_struct(column.type):
         values = np.empty(len(column), dtype)
-        values.real, values.imag = (_numbers(half, name, first_row) for half in column.flatten())
+        halves = dict(zip((field.name for field in column.type), column.flatten(), strict=True))
+        values.real, values.imag = (_numbers(halves[x], name, first_row) for x in ("real", "imag"))
         return values
     if pa.types.is_decimal(column.type):
         try:

@@ -31,8 +31,8 @@ def read_by_others(path, like):
     name = path.name.lower()
     if ".npy" in name:
         return np.load(path)
-    if ".npz" in name and np.lib.NumpyVersion(scipy.__version__) < "1.17.0" and like.ndim > 2:
-        saved = np.load(path)  # its load_npz knows no more than two axes
+    is_old_scipy = np.lib.NumpyVersion(scipy.__version__) < "1.17.0"
+    if ".npz" in name and is_old_scipy and "coords" in (saved := np.load(path)):  # unknown to it
         return sp.coo_array(
             (saved["data"], tuple(saved["coords"])), tuple(saved["shape"])
         ).toarray()
