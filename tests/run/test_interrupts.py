@@ -147,8 +147,13 @@ def test_a_second_interrupt_does_not_wait_for_a_stuck_task(tmp_path):
 
     def interrupt_twice():
         started.wait()
-        for _ in range(2):
-            time.sleep(0.1)
+        interrupt()
+        main = threading.main_thread().ident
+        wait_until(
+            lambda: released.is_set() or "Interrupt" in repr(sys._current_exceptions()[main])
+        )
+        time.sleep(0.1)
+        if not released.is_set():
             interrupt()
 
     threading.Thread(target=interrupt_twice, daemon=True).start()
