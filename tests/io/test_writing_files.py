@@ -296,7 +296,7 @@ def test_file_to_file_holds_a_small_share_of_the_entries(tmp_path, name):
     source, target = tmp_path / name, tmp_path / f"b{name[1:]}"
     ds.random((10**4, 10**4), 1e-6, seed=0).write(source)
     ds.read(source).T.write(target)  # loads the kernels
-    a = ds.random((10**4, 10**4), 2.5e-3, seed=0).compute()
+    a = ds.random((10**4, 10**4), 5e-3, seed=0).compute()  # well above what gzip buffers
     a.T.write(source, overwrite=True)
     tracemalloc.start()
     try:

@@ -1,6 +1,7 @@
 """After an interrupt or a failure nothing runs on, though a notebook keeps the traceback."""
 
 import gc
+import itertools
 import logging
 import signal
 import sys
@@ -147,11 +148,10 @@ def test_a_second_interrupt_does_not_wait_for_a_stuck_task(tmp_path):
 
     def interrupt_twice():
         started.wait()
-        interrupt()
-        main = threading.main_thread().ident
-        wait_until(
-            lambda: released.is_set() or "Interrupt" in repr(sys._current_exceptions()[main])
-        )
+        main, ticks = threading.main_thread().ident, itertools.count()
+        while not released.wait(0.01) and "Interrupt" not in repr(sys._current_exceptions()[main]):
+            if next(ticks) % 200 == 10:  # Python misses a signal that comes just as a thread blocks
+                interrupt()
         time.sleep(0.1)
         if not released.is_set():
             interrupt()
