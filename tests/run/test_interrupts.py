@@ -12,7 +12,7 @@ import cloudpickle
 import dask
 import numpy as np
 import pytest
-from clusters import DENSE, exchanged, wait_until
+from clusters import DENSE, exchanged, local_cluster, wait_until
 from reference import assert_same
 
 import dsparse as ds
@@ -29,6 +29,13 @@ CALLS = {
     "file": lambda tensor, folder: tensor.write(folder / "a.mtx"),
     "folder": lambda tensor, folder: tensor.write(folder / "a.parquet", folder=True),
 }
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """These tests wait for a cluster with no task at all, so they share it with no others."""
+    with local_cluster(2) as cluster:
+        yield cluster
 
 
 def slow(log, fails=False):

@@ -129,7 +129,8 @@ limit = psutil.Process().memory_info().vms + 4 * 10**8
 resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
 for length, dtype in ((3 * 10**7, "f8"), (4 * 10**7, "f8"), (25 * 10**7, "i1")):
     try:
-        product(10**9, length, dtype)
+        assert product(10**9, length, dtype).nnz == 0
+        print("right")
     except ds.TooLargeError:
         print("refused")
 """
@@ -137,6 +138,8 @@ for length, dtype in ((3 * 10**7, "f8"), (4 * 10**7, "f8"), (25 * 10**7, "i1")):
 
 @on_linux
 @pytest.mark.slow
-def test_a_line_that_fits_only_once_is_refused_and_not_allocated():
+def test_a_line_that_fits_only_once_never_runs_out_of_memory():
+    """Chunks follow the limit, and so the interpreter's own size decides whether they fit."""
     command = [sys.executable, "-c", RUNNING_PRODUCTS]
-    assert subprocess.check_output(command, text=True, timeout=120).split() == ["refused"] * 3
+    outcomes = subprocess.check_output(command, text=True, timeout=120).split()
+    assert len(outcomes) == 3 and set(outcomes) <= {"refused", "right"}

@@ -107,7 +107,7 @@ def test_group_sum(dtype):
         (lambda t: ds.normalize(t, 1, "l2"), ValueError, "ord='l2'"),
         (lambda t: ds.group_sum(t, [0, 1]), ValueError, r"\(2,\).*3"),
         (lambda t: ds.group_sum(t, [0, -1, 1]), ValueError, "labels holds -1"),
-        (lambda t: ds.group_sum(t, [0.5, 1.0, 0.5]), TypeError, "np.unique"),
+        (lambda t: ds.group_sum(t, [0.5, 1.0, 0.5]), TypeError, "pandas.Categorical"),
     ],
 )
 def test_wrong_arguments(call, error, message):
