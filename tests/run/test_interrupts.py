@@ -38,6 +38,12 @@ def cluster():
         yield cluster
 
 
+@pytest.fixture(autouse=True)
+def pythons_own_handler():
+    """Importing Polars installs one under which an interrupt does not wake a waiting thread."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
 def slow(log, fails=False):
     """A tensor whose tasks each log a start and an end. The first to start may fail."""
 
