@@ -30,9 +30,8 @@ from dsparse_blocks.core.threads import map_spans, piece_count, row_spans, span_
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
 from dsparse_blocks.kernels.base.marks import MARK_FANOUT
 from dsparse_blocks.kernels.base.ranking import RANK_LANES
+from dsparse_blocks.kernels.products.listed import BATCH, GROUP
 from dsparse_blocks.kernels.products.sparse import (
-    BATCH,
-    GROUP,
     count_cells,
     count_products,
     count_widest,

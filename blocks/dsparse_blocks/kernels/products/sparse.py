@@ -4,43 +4,27 @@ Sums, products and zeros are those of the semiring `ring`.
 """
 
 from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
-from dsparse_blocks.kernels.base.lanes import (
-    count_bits,
-    counting,
-    differing,
-    load,
-    store,
-)
+from dsparse_blocks.kernels.base.lanes import count_bits, counting
 from dsparse_blocks.kernels.base.machine import lowest_bit, prefetch
 from dsparse_blocks.kernels.base.marks import MARK_BITS, marked
-from dsparse_blocks.kernels.base.packing import store_chosen
-from dsparse_blocks.kernels.base.ranking import rank
-from dsparse_blocks.kernels.base.semirings import (
-    Ring,
-    ring_add,
-    ring_add_scaled,
-    ring_multiply_add,
-    ring_zero,
-    ring_zeros,
+from dsparse_blocks.kernels.base.semirings import Ring, ring_multiply_add
+from dsparse_blocks.kernels.products.listed import (
+    BATCH,
+    GROUP_BITS,
+    GROUP_WIDTH,
+    Rows,
+    drain,
+    rank_rows,
 )
-
-Rows = tuple[Array, Array, Array]  # indptr, indices and values
-
-# Short rows go in batches of this many products, so that few loop exits are mispredicted.
-BATCH = 512
 
 # Sums are drained into the result a group of columns at a time. A tree of marks lets the drain skip
 # untouched groups: a leaf marks one group, and a twig marks one node of 64 leaves.
-_GROUP_BITS = 3
-GROUP = 1 << _GROUP_BITS
-_GROUP_WIDTH = (0,) * GROUP
-_TWIG_BITS = _GROUP_BITS + MARK_BITS
+_TWIG_BITS = GROUP_BITS + MARK_BITS
 
 # With one product per this many columns, scanning every group (or twig) beats marking them.
 _EVERY_GROUP, _EVERY_TWIG = 2, 128
 
-# Prefetch distances, in entries of A: for B's row pointers, and for its rows.
-_POINTERS_AHEAD, _ROWS_AHEAD, _LONG_ROWS_AHEAD = 24, 12, 4
+_ROWS_AHEAD = 4  # the prefetch distance, in entries of A
 
 # Above this many products per result entry, products "collide": they lie close, as in a mesh.
 _COLLIDING = 1.5
@@ -113,80 +97,17 @@ def count_cells(
 
 
 @inlined
-def _list_products(
-    a: Rows, b: Rows, top: int, bottom: int, columns: Array, terms: Array, ring: Ring
-) -> None:
-    """List the column and value of each product of A[top:bottom]. Needs GROUP spare slots."""
-    (a_indptr, a_indices, a_values), (b_indptr, b_indices, b_values) = a, b
-    n, last, zeros = 0, len(a_indices) - 1, ring_zeros(b_values, _GROUP_WIDTH, ring)
-    for p in range(a_indptr[at(top)] + 0, a_indptr[at(bottom)] + 0):
-        prefetch(b_indptr, a_indices[at(min(p + _POINTERS_AHEAD, last))])
-        ahead = b_indptr[at(a_indices[at(min(p + _ROWS_AHEAD, last))])]
-        prefetch(b_indices, ahead)
-        prefetch(b_values, ahead)
-        prefetch(b_values, ahead + GROUP - 1)
-        k, factor = at(a_indices[at(p)]), a_values[at(p)]
-        q, stop = b_indptr[k] + 0, b_indptr[k + at(1)] + 0
-        shift, n = n - q, n + stop - q
-        while q < stop:
-            count = min(len(b_indices) - q, GROUP)
-            store(columns, q + shift, load(b_indices, q, _GROUP_WIDTH, count), GROUP)
-            scaled = ring_add_scaled(zeros, factor, load(b_values, q, _GROUP_WIDTH, count), ring)
-            store(terms, q + shift, scaled, GROUP)
-            q += GROUP
-
-
-@inlined
-def _rank_rows(
-    a: Rows,
-    b: Rows,
-    offsets: Array,
-    top: int,
-    bottom: int,
-    lists: Array,
-    terms: Array,
-    c: Rows,
-    ring: Ring,
-) -> None:
-    """Rows `top` to `bottom` of C, by listing their products and ranking them by column."""
-    columns, keys, ranks, ranked = lists[0], lists[1], lists[2], lists[3]
-    products, totals, zero = terms[0], terms[1], ring_zero(terms, ring)
-    indptr, indices, values = c
-    base, start, kept = offsets[at(top)], indptr[at(top)], 0
-    listed = offsets[at(bottom)] - base
-    _list_products(a, b, top, bottom, columns, products, ring)
-    for i in range(top, bottom):
-        rank(columns, offsets[at(i)] - base, offsets[at(i + 1)] - offsets[at(i)], keys, ranks)
-    for t in range(listed):  # equal columns have equal ranks, so they add up
-        slot = at(ranks[t])
-        ranked[slot] = columns[t]
-        totals[slot] = ring_add(totals[slot], products[t], ring)
-    for t in range(listed):
-        total = totals[t]
-        totals[t], ranks[t] = zero, kept
-        indices[at(start + kept)], values[at(start + kept)] = ranked[t], total
-        kept += total != zero
-    ranks[at(listed)] = kept
-    for i in range(top + 1, bottom + 1):
-        indptr[at(i)] = start + ranks[at(offsets[at(i)] - base)]
-
-
-@inlined
-def _drain(sums: Array, group: int, indices: Array, values: Array, count: int, ring: Ring) -> int:
-    """Append a group's non-zero sums at `count`, and clear them. Returns the new count."""
-    first, zeros = group << _GROUP_BITS, ring_zeros(sums, _GROUP_WIDTH, ring)
-    totals = load(sums, first, _GROUP_WIDTH, GROUP)
-    store(sums, first, zeros, GROUP)
-    nonzero = differing(totals, zeros)
-    store_chosen(indices, count, counting(indices, first, 1, _GROUP_WIDTH), nonzero)
-    store_chosen(values, count, totals, nonzero)
-    return count + count_bits(nonzero)  # type: ignore[no-any-return]
+def _drain_group(sums: Array, group: int, c: Rows, count: int, ring: Ring) -> int:
+    """Returns the new count of C's entries."""
+    first = group << GROUP_BITS
+    columns = counting(c[1], first, 1, GROUP_WIDTH)
+    return count + count_bits(drain(sums, first, columns, c, count, ring))  # type: ignore[no-any-return]
 
 
 @inlined
 def _mark(j: int, leaves: Array, twigs: Array, marks_groups: bool, marks_twigs: bool) -> None:
     if marks_groups:
-        leaves[j >> at(_GROUP_BITS)] = 1
+        leaves[j >> at(GROUP_BITS)] = 1
         if marks_twigs:
             twigs[j >> at(_TWIG_BITS)] = 1
 
@@ -219,7 +140,7 @@ def _accumulate_row(
         high - low >= _EVERY_TWIG * products,
     )
     for p in range(start, stop):
-        ahead = b_indptr[at(a_indices[at(min(p + _LONG_ROWS_AHEAD, last))])]
+        ahead = b_indptr[at(a_indices[at(min(p + _ROWS_AHEAD, last))])]
         prefetch(b_indices, ahead)
         prefetch(b_values, ahead)
         k, factor = at(a_indices[at(p)]), a_values[at(p)]
@@ -242,11 +163,11 @@ def _accumulate_row(
             _mark(j, leaves, twigs, marks_groups, marks_twigs)
             q += at(1)
 
-    indptr, indices, values = c
+    indptr = c[0]
     count = indptr[at(i)] + 0
     if not marks_groups:
-        for group in range(low >> _GROUP_BITS, (high >> _GROUP_BITS) + 1):
-            count = _drain(sums, group, indices, values, count, ring)
+        for group in range(low >> GROUP_BITS, (high >> GROUP_BITS) + 1):
+            count = _drain_group(sums, group, c, count, ring)
     else:
         low, high = low >> _TWIG_BITS, high >> _TWIG_BITS
         if not marks_twigs:
@@ -261,7 +182,7 @@ def _accumulate_row(
                 while groups:
                     group = (node << MARK_BITS) + lowest_bit(groups)
                     groups &= groups - 1
-                    count = _drain(sums, group, indices, values, count, ring)
+                    count = _drain_group(sums, group, c, count, ring)
     indptr[at(i + 1)] = count
 
 
@@ -306,7 +227,7 @@ def multiply_compressed(
                 break
             bottom += 1
         if bottom > top:
-            _rank_rows(a, b, offsets, top, bottom, work_lists, work_terms, c, ring)
+            rank_rows(a, b, offsets, top, bottom, work_lists, work_terms, c, ring)
         else:
             bottom, products = top + 1, offsets[at(top + 1)] - base
             _accumulate_row(a, b, top, products, work_sums, work_leaves, work_twigs, c, ring)
