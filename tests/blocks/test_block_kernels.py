@@ -10,9 +10,11 @@ from reference import DTYPES, FORMATS, any_block, assert_same, block_of, random_
 
 import dsparse_blocks.products.sparse
 import dsparse_blocks.windows.im2col
+from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.reorder import columns_as_rows
 from dsparse_blocks.core.sorting import sort_entries
+from dsparse_blocks.core.threads import IdleThreads
 from dsparse_blocks.products.matmul import cast_sides, matmul
 from dsparse_blocks.products.sparse import sparse_times_sparse
 from dsparse_blocks.windows.conv import convolve
@@ -170,17 +172,72 @@ def test_many_scattered_sites_at_every_edge(channels):
         assert_same(y.transpose(TO_FIRST), reference.conv2d(x, w, bias, **options))
 
 
+def shortcut_verdicts(name, monkeypatch):
+    """A list that gains, for each piece of a product, whether this shortcut made it."""
+    find, verdicts = getattr(dsparse_blocks.products.sparse, name), []
+
+    def watched(*arguments):
+        shortcut = find(*arguments)
+        return shortcut and (lambda *piece: verdicts.append(shortcut(*piece)) or verdicts[-1])
+
+    monkeypatch.setattr(dsparse_blocks.products.sparse, name, watched)
+    return verdicts
+
+
+def banded(rng, shape, offsets, dtype):
+    """Small integers on these diagonals, a few of which are zero."""
+    data = rng.integers(-9, 10, (len(offsets), shape[1])).astype(dtype)
+    matrix = sp.csr_array(sp.dia_array((data, offsets), shape))
+    matrix.eliminate_zeros()
+    return matrix
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i1", "?"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_bands_and_stencils_go_by_diagonals(dtype, threads, monkeypatch):
+    rng, verdicts = np.random.default_rng(0), shortcut_verdicts("by_diagonals", monkeypatch)
+    stencil, n = [-41, -40, -39, -1, 0, 1, 39, 40, 41], 20_003
+    square = banded(rng, (n, n), stencil, dtype)
+    for a, b in [
+        (square, square),
+        (square, banded(rng, (n, n + 77), [-3, 0, 2, 70], dtype)),
+        (square[5000:12_001], square),  # a stripe meets only some rows of the other side
+        (banded(rng, (n + 9, n), [-9, -4, -2], dtype), banded(rng, (n, n - 5), stencil, dtype)),
+    ]:
+        verdicts.clear()
+        left = Block(a.shape, (0, 1), a.data, a.indptr, a.indices)
+        right = left if b is a else Block(b.shape, (0, 1), b.data, b.indptr, b.indices)
+        with IdleThreads(threads):
+            product = sparse_times_sparse(left, right)
+        expected = (a @ b).sorted_indices()
+        arrays = expected.indptr, expected.indices, expected.data
+        assert all(map(np.array_equal, product.compressed, arrays))
+        assert verdicts and all(verdicts)
+
+
+@pytest.mark.parametrize("flaw", ["stray entry", "infinity", "NaN"])
+def test_a_band_with_a_flaw_is_still_right(flaw):
+    rng, n = np.random.default_rng(0), 9000
+    a, b = (banded(rng, (n, n), range(-3, 4), "f8").tolil() for _ in "ab")
+    if flaw == "stray entry":
+        a[n - 2, 5] = b[4000, 17] = b[4001, 30] = 2
+    else:
+        a[700, 701], b[701, 702] = 0, np.inf if flaw == "infinity" else np.nan
+    a, b = a.tocsr(), b.tocsr()
+    with IdleThreads(2):
+        sides = (Block(x.shape, (0, 1), x.data, x.indptr, x.indices) for x in (a, b))
+        indptr, indices, values = sparse_times_sparse(*sides).compressed
+    expected = (a @ b).sorted_indices()
+    assert np.array_equal(indptr, expected.indptr) and np.array_equal(indices, expected.indices)
+    assert np.array_equal(values, expected.data, equal_nan=True)
+
+
 @pytest.mark.parametrize(
     ("dtype", "non_finite"), [("f8", False), ("f8", True), ("c8", False), ("?", False)]
 )
 def test_rows_with_like_columns_go_in_bundles(dtype, non_finite, monkeypatch):
-    rng, verdicts = np.random.default_rng(0), []
-    in_bundles = dsparse_blocks.products.sparse.multiplied_in_bundles
-    monkeypatch.setattr(
-        dsparse_blocks.products.sparse,
-        "multiplied_in_bundles",
-        lambda *arguments: verdicts.append(in_bundles(*arguments)) or verdicts[-1],
-    )
+    rng, verdicts = np.random.default_rng(0), shortcut_verdicts("by_bundles", monkeypatch)
+    monkeypatch.setattr(dsparse_blocks.products.sparse, "by_diagonals", lambda *_: None)
     nodes = np.abs(np.subtract.outer(*[np.arange(501) // 6] * 2)) < 9
     a, b = (rng.integers(-9, 10, (2, *nodes.shape)) * nodes).astype(dtype)
     a[40:57] = b[100:103] = 0

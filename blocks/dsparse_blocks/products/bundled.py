@@ -1,6 +1,6 @@
 """Multiplying compressed rows in bundles, if a trial on a few bundles shows that it is faster."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,10 @@ from dsparse_blocks.kernels.products.bundled import BUNDLE, multiply_bundles
 
 Workspace = tuple[Array, Array, Array, Array, Array]  # the work arrays of a kernel
 
+# shortcut(first, indptr, entries) fills both with a product's rows from `first` on. It multiplies
+# some absent entries as zeros, so on meeting a NaN it returns False, and the ordinary kernel runs.
+Shortcut = Callable[[int, Array, Sequence[Array]], bool]
+
 # A trial needs at least this many products: in total, per entry of A, and per column of B (whose
 # sums must be cleared).
 _MIN_PRODUCTS, _PER_ENTRY, _PER_COLUMN = 1 << 20, 32, 32
@@ -27,9 +31,9 @@ _BUNDLE_CYCLES = (100, 5, 30, 3)  # per row of B, entry of B, result column and 
 _ROW_CYCLES = (2.2, 5)  # without bundles: per product and per result entry
 
 
-def bundle_workspaces(
+def by_bundles(
     a: Block, b: Block, offsets: Array, out: tuple[Array, Array, Array]
-) -> Workspaces[Workspace] | None:
+) -> Shortcut | None:
     """None unless bundles pay. offsets[i] products precede row i. Trials write to `out`."""
     products, rows, dtype = int(offsets[-1]), a.stored_rows, out[2].dtype
     if products < max(_MIN_PRODUCTS, _PER_ENTRY * a.entries, _PER_COLUMN * b.columns):
@@ -50,7 +54,14 @@ def bundle_workspaces(
         if saved < 0:
             return None
     workspaces.give_back(work)
-    return workspaces
+
+    def multiply(first: int, indptr: Array, entries: Sequence[Array]) -> bool:
+        work, rows = workspaces.take(), a_indptr[first : first + len(indptr)]
+        *_, has_nan = multiply_bundles(rows, *sides, *work, indptr, entries[0], entries[1])
+        workspaces.give_back(work)
+        return not has_nan
+
+    return multiply
 
 
 def _workspace(b: Block, dtype: DType) -> Workspace:
@@ -61,17 +72,3 @@ def _workspace(b: Block, dtype: DType) -> Workspace:
         np.zeros(-(-b.columns // MARK_FANOUT) * MARK_FANOUT, np.uint8),
         np.empty(b.columns, b.compressed[1].dtype),
     )
-
-
-def multiplied_in_bundles(
-    a_indptr: Array,
-    sides: tuple[Array, Array, Array, Array, Array],
-    workspaces: Workspaces[Workspace],
-    indptr: Array,
-    entries: Sequence[Array],
-) -> bool:
-    """Whether `indptr` and `entries` now hold A @ B. A NaN sends it to the ordinary kernel."""
-    work = workspaces.take()
-    *_, has_nan = multiply_bundles(a_indptr, *sides, *work, indptr, entries[0], entries[1])
-    workspaces.give_back(work)
-    return not has_nan

@@ -37,7 +37,8 @@ from dsparse_blocks.kernels.products.sparse import (
     count_widest,
     multiply_compressed,
 )
-from dsparse_blocks.products.bundled import Workspace, bundle_workspaces, multiplied_in_bundles
+from dsparse_blocks.products.bundled import Workspace, by_bundles
+from dsparse_blocks.products.diagonal import by_diagonals
 
 # Ranking n products takes n * n / RANK_LANES steps, which beats an accumulator for short rows,
 # and for longer ones that are scattered over an accumulator too large for the second-level cache.
@@ -137,7 +138,7 @@ def _by_rows(a: Block, b: Block, semiring: Semiring) -> Block:
     else:
         indices, values = np.empty(room, index_dtype(b.columns)), np.empty(room, a.dtype)
     short = _short_rows(b, offsets[-1]) if has_table else (_SHORT_ROW_IF_WIDE,) * 2
-    _multiply(a, b, offsets, short, longest > min(short), semiring, indptr, indices, values)
+    _multiply(a, b, offsets, short, longest, semiring, indptr, indices, values)
     indices, values = shrink(indices, indptr[-1]), shrink(values, indptr[-1])
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]
@@ -165,7 +166,7 @@ def _multiply(
     b: Block,
     offsets: Array,
     short: tuple[int, int],
-    accumulates: bool,
+    longest: int,
     semiring: Semiring,
     indptr: Array,
     indices: Array,
@@ -174,16 +175,19 @@ def _multiply(
     """Fills the last three with a @ b, in pieces of rows if there are idle threads."""
     a_indptr, sides = a.compressed[0], (*kernel_operands(a)[1:], *kernel_operands(b))
     outs, products = (indices, as_operand(values)), int(offsets[-1])
-    bundles = None if semiring.ring else bundle_workspaces(a, b, offsets, (indptr, *outs))
-    kinds = b.compressed[1].dtype, b.dtype, semiring
+    shortcut = None
+    if not semiring.ring:
+        shortcut = by_diagonals(a, b, products, longest)
+        shortcut = shortcut or by_bundles(a, b, offsets, (indptr, *outs))
+    kinds, accumulates = (b.compressed[1].dtype, b.dtype, semiring), longest > min(short)
     workspaces = _workspaces(b.columns, *kinds) if accumulates else _ranking_workspaces(*kinds)
-    spans = work_spans(offsets, piece_count((1 if bundles else 4) * products + 10 * a.entries))
+    spans = work_spans(offsets, piece_count((1 if shortcut else 4) * products + 10 * a.entries))
 
     def make(piece: int, arrays: Sequence[Array]) -> int:
         first, stop = spans[piece]
         rows = slice(first, stop + 1)
         ends = np.empty(stop - first + 1, indptr.dtype) if piece else indptr[rows]
-        if not (bundles and multiplied_in_bundles(a_indptr[rows], sides, bundles, ends, arrays)):
+        if not (shortcut and shortcut(first, ends, arrays)):
             work = workspaces.take()
             rest: tuple[Any, ...] = (*short, *work, ends, arrays[0], arrays[1], semiring.ring)
             multiply_compressed(a_indptr[rows], *sides, offsets[rows], *rest)

@@ -1,6 +1,7 @@
 """The arithmetic of sliding windows, in any number of axes."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class Window(NamedTuple):
         """How far the window spans on each axis."""
         return tuple((r - 1) * d + 1 for r, d in zip(self.kernel, self.dilation, strict=True))
 
+    @lru_cache(maxsize=1024)  # noqa: B019 (a window is a few integers)
     def outputs(self, sizes: Shape) -> Shape:
         axes = zip(sizes, self.padding, self.extents, self.stride, strict=True)
         return tuple((size + sum(pads) - extent) // step + 1 for size, pads, extent, step in axes)

@@ -173,6 +173,16 @@ def add_scaled(typing: Any, total: Any, scale: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def add_products(typing: Any, total: Any, left: Any, right: Any) -> Any:
+    """total + left * right, for lanes that are not complex."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit_multiply_add(builder, total.real_type, *arguments)
+
+    return total(total, total, total), emit
+
+
+@intrinsic
 def add_lanes(typing: Any, left: Any, right: Any) -> Any:
     """left + right"""
 
@@ -198,6 +208,21 @@ def differing(typing: Any, left: Any, right: Any) -> Any:
         return _as_word(builder, mask)
 
     return types.int64(left, left), emit
+
+
+@intrinsic
+def at_least(typing: Any, lanes: Any, floor: Any) -> Any:
+    """A word with bit i set where lanes[i] >= floor, for real values."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        floors = _splat(builder, _bool_as_byte(builder, arguments[1]), lanes.count)
+        if isinstance(lanes.dtype, types.Float):
+            return _as_word(builder, builder.fcmp_ordered(">=", arguments[0], floors))
+        is_signed = getattr(lanes.dtype, "signed", False)
+        compare = builder.icmp_signed if is_signed else builder.icmp_unsigned
+        return _as_word(builder, compare(">=", arguments[0], floors))
+
+    return types.int64(lanes, lanes.dtype), emit
 
 
 @intrinsic

@@ -1,7 +1,8 @@
 """X.T @ X from the rows of X, into a dense square."""
 
 from dsparse_blocks.kernels.base.jit import Array, at, kernel
-from dsparse_blocks.kernels.base.machine import TILE, multiply_add, prefetch
+from dsparse_blocks.kernels.base.machine import TILE, prefetch
+from dsparse_blocks.kernels.products.accumulator import add_run
 
 _AHEAD = 6  # the prefetch distance, in entries
 
@@ -40,10 +41,8 @@ def add_upper_products(
             for line in range(4):
                 prefetch(indices, ahead + 8 * line)
                 prefetch(values, ahead + 8 * line)
-            factor = values[at(work_starts[at(t)])]
-            for q in range(at(work_starts[at(t)]), at(work_stops[at(t)])):
-                j = at(indices[q])
-                row[j] = multiply_add(row[j], factor, values[q])
+            start = work_starts[at(t)]
+            add_run(row, values[at(start)], indices, values, start, work_stops[at(t)])
         done = work_ends[i] + 0
 
 

@@ -7,10 +7,13 @@ outputs. Once there are k, they form a min-heap whose root value is the new floo
 from typing import Any
 
 from dsparse_blocks.kernels.base.jit import Array, at, inlined, kernel
-from dsparse_blocks.kernels.base.machine import multiply_add, prefetch, zero_of
+from dsparse_blocks.kernels.base.lanes import at_least, differing, load, no_lanes
+from dsparse_blocks.kernels.base.machine import lowest_bit, prefetch, zero_of
+from dsparse_blocks.kernels.products.accumulator import add_run
 
 # A dense row is tested this many values at a time, in vector registers.
-_SPAN = 64
+_SPAN = 32
+_WIDTH = (0,) * _SPAN
 
 # With at least one product per this many columns, scanning all sums beats revisiting the products.
 _SCAN_FROM = 12
@@ -59,18 +62,19 @@ def _scan(
     start: int,
 ) -> int:
     """Keep the best of row[first : first + length], from values[start] on. Returns how many."""
-    zero, size = zero_of(row), 0
+    zeros, size = no_lanes(row, _WIDTH), 0
     for low in range(0, length, _SPAN):
-        high, hits = min(low + _SPAN, length), 0
-        for p in range(at(first + low), at(first + high)):
-            hits += (row[p] >= floor) & (row[p] != zero)
+        span = load(row, first + low, _WIDTH, min(_SPAN, length - low))
+        hits = at_least(span, floor)
         if hits:
-            for j in range(low, high):
-                v = row[at(first + j)]
-                if v >= floor and v != zero:
-                    size = _offer(indices, values, start, size, k, j, v)
-                    if size == k:
-                        floor = values[at(start)]
+            hits &= differing(span, zeros)
+        while hits:
+            j = low + lowest_bit(hits)
+            hits &= hits - 1
+            if row[at(first + j)] >= floor:
+                size = _offer(indices, values, start, size, k, j, row[at(first + j)])
+                if size == k:
+                    floor = values[at(start)]
     return size
 
 
@@ -155,9 +159,7 @@ def multiply_pruned(
             prefetch(b_indices, ahead)
             prefetch(b_values, ahead)
             row, a = a_indices[at(p)], a_values[at(p)]
-            for q in range(at(b_indptr[at(row)]), at(b_indptr[at(row + 1)])):
-                column = at(b_indices[q])
-                work_sums[column] = multiply_add(work_sums[column], a, b_values[q])
+            add_run(work_sums, a, b_indices, b_values, b_indptr[at(row)], b_indptr[at(row + 1)])
         for q in range(skip_starts[i], skip_stops[i]):
             work_sums[at(skip_indices[at(q)])] = zero
 

@@ -8,6 +8,7 @@ from dsparse_blocks.kernels.base.lanes import count_bits, counting
 from dsparse_blocks.kernels.base.machine import lowest_bit, prefetch
 from dsparse_blocks.kernels.base.marks import MARK_BITS, marked
 from dsparse_blocks.kernels.base.semirings import Ring, ring_multiply_add
+from dsparse_blocks.kernels.products.accumulator import add_four
 from dsparse_blocks.kernels.products.listed import (
     BATCH,
     GROUP_BITS,
@@ -145,16 +146,8 @@ def _accumulate_row(
         prefetch(b_values, ahead)
         k, factor = at(a_indices[at(p)]), a_values[at(p)]
         q, end = at(b_indptr[k]), at(b_indptr[k + at(1)])
-        while q + at(4) <= end:  # a row's columns differ, so four sums load before any is stored
-            j0, j1 = at(b_indices[q]), at(b_indices[q + at(1)])
-            j2, j3 = at(b_indices[q + at(2)]), at(b_indices[q + at(3)])
-            sums[j0], sums[j1], sums[j2], sums[j3] = (
-                ring_multiply_add(sums[j0], factor, b_values[q], ring),
-                ring_multiply_add(sums[j1], factor, b_values[q + at(1)], ring),
-                ring_multiply_add(sums[j2], factor, b_values[q + at(2)], ring),
-                ring_multiply_add(sums[j3], factor, b_values[q + at(3)], ring),
-            )
-            for j in (j0, j1, j2, j3):
+        while q + at(4) <= end:
+            for j in add_four(sums, factor, b_indices, b_values, q, ring):
                 _mark(j, leaves, twigs, marks_groups, marks_twigs)
             q += at(4)
         while q < end:
