@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.interop.from_dask import graph_of, is_dask_array
-from dsparse.model.grid import Grid, cell_box, slab_cuts, uncut
+from dsparse.model.grid import Grid, all_cells, cell_box, slab_cuts, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import (
@@ -21,12 +21,16 @@ from dsparse.model.part import (
     opaque_part,
     shared_value,
 )
-from dsparse.model.sample import MAX_POINTS, POINTS, POINTS_PER_BLOCK, Sample, balanced_cuts
+from dsparse.model.sample import (
+    Sample,
+    balanced_cuts,
+    sample_size,
+)
 from dsparse.model.statistics import Statistics
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunking, block_count
 from dsparse.plan.exchange import Producer, exchange
-from dsparse.plan.tile_exchange import JOINING_COPIES, SENDING_COPIES
+from dsparse.plan.tile_exchange import JOINING_COPIES, LISTED_SHARE, SENDING_COPIES
 from dsparse.run.exchange.spool import Inbox
 from dsparse.run.execute import evaluate
 from dsparse.run.foreign import futures_in
@@ -141,7 +145,7 @@ class FromLazyCoo(Node):
     def _sample(self, chunks: Sequence[Sequence[Part]], blocks: int) -> Sample | None:
         """Computes the coordinates of a few chunks. None unless they look like the others'."""
         count = min(len(chunks), _SAMPLED_CHUNKS)
-        size = min(max(POINTS_PER_BLOCK * blocks, POINTS), MAX_POINTS) // count
+        size = sample_size(blocks) // count
         chosen = [chunks[int(place)][1:] for place in strata(count) * len(chunks)]
         tasks = [new_task("sample", _sample_chunk, self.shape, size, *axes) for axes in chosen]
         samples = [points for points in evaluate([*map(opaque_part, tasks)], {}) if points.size]
@@ -166,7 +170,7 @@ class FromLazyCoo(Node):
         shape, dtype, order = self.shape, self.dtype, tuple(range(len(self.shape)))
         lengths, chunks = self.chunk_parts()
         total, listed = sum(lengths), entry_bytes(shape, dtype)
-        nbytes = max(bytes_for(shape, order, total, dtype), total * listed * 3 / 4)
+        nbytes = max(bytes_for(shape, order, total, dtype), total * listed * LISTED_SHARE)
         count = int(block_count(nbytes, machine))
         # Even cuts could put most entries in one block, which matters if no task can hold them all.
         is_large = total * listed * (1 + JOINING_COPIES) > max(machine.task_memory, _SAMPLED_FROM)
@@ -181,7 +185,7 @@ class FromLazyCoo(Node):
             source = new_task("send", _send_chunk, shape, dtype, edges, step, *arrays)
             peak = length * 2 * listed + min(length, step) * listed * SENDING_COPIES
             producers[number] = Producer(source, length * listed, peak)
-        cells = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
+        cells = list(all_cells(cuts))
         inboxes, parts = exchange("send", producers, range(len(cells)), machine), {}
         for number, index in enumerate(cells):
             box, entries = cell_box(cuts, index), total / len(cells)

@@ -1,7 +1,8 @@
 """A grid: a planned tensor, cut into parts."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -9,7 +10,12 @@ from typing import Any
 import numpy as np
 
 from dsparse.model.part import Part, permuted
-from dsparse.model.sample import MAX_POINTS, POINTS, POINTS_PER_BLOCK, Sample, points_inside
+from dsparse.model.sample import (
+    POINTS,
+    Sample,
+    points_inside,
+    sample_size,
+)
 from dsparse.model.statistics import Statistics
 from dsparse_blocks.core.block import Box, Order, box_shape, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
@@ -39,6 +45,18 @@ def even_sample(shape: Shape) -> Sample:
 
 def count_cells(cuts: Cuts) -> int:
     return math.prod([len(axis) - 1 for axis in cuts])
+
+
+def all_cells(cuts: Cuts) -> Iterator[Index]:
+    """In C order."""
+    return np.ndindex(*[len(axis) - 1 for axis in cuts])
+
+
+def first_absent_cell(cuts: Cuts, present: Container[Index]) -> Index:
+    """In C order. It takes time for those present, and none for the size of the grid."""
+    counts = [len(axis) - 1 for axis in cuts]
+    cells = (unravel_cell(place, counts) for place in itertools.count())
+    return next(cell for cell in cells if cell not in present)
 
 
 def ravel_cell(index: Index, counts: Sequence[int]) -> int:
@@ -184,10 +202,10 @@ class Grid:
             return self.best_known.sample
         if (known := self.statistics.sample) is not None and known.total and self.entries:
             return Sample(known.points, known.weights * (self.entries / known.total))
-        # More blocks need more cuts, and so more points. Without coordinates, those add nothing.
+        # Without real coordinates, further points add nothing.
         part, count = self.largest, POINTS
         if part is not None and (part.summary or part.source.value is not None):
-            count = min(max(POINTS_PER_BLOCK * len(self.parts), POINTS), MAX_POINTS)
+            count = sample_size(len(self.parts))
         return self.joined._sample_of(count)
 
     def _sample_of(self, size: int) -> Sample:

@@ -16,6 +16,11 @@ _POINTS_TO_TRUST = 8  # sampled points per task at which the sample and the prio
 _PRIMES = (1, 2, 3, 7, 11, 13, 17, 19)  # seeds of `low_discrepancy`, so that axes are uncorrelated
 
 
+def sample_size(blocks: int) -> int:
+    """More blocks need more cuts, and so more points."""
+    return min(max(POINTS_PER_BLOCK * blocks, POINTS), MAX_POINTS)
+
+
 def points_inside(boxes: Array) -> Array:
     """(ndim, n) points, one in each of the (n, ndim, 2) boxes, with no pattern among them."""
     points = np.empty(boxes.shape[1::-1], INT64)

@@ -103,7 +103,7 @@ def _reduce_chain(
 
 
 class FusedReduce(Reduce):
-    """A reduction of an element-wise node, whose blocks are never whole. It takes that's inputs."""
+    """A reduction that takes an element-wise node's inputs, and never holds its blocks whole."""
 
     plan_fields = None
 

@@ -12,7 +12,7 @@ from dsparse_blocks.core.block import Block, Box, Order
 from dsparse_blocks.core.dtypes import DType
 from dsparse_blocks.core.export import cast
 from dsparse_blocks.core.reorder import reorder
-from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
+from dsparse_blocks.core.semiring import Semiring
 from dsparse_blocks.products.semirings import semiring_sum
 
 
@@ -59,8 +59,8 @@ def tree_sum(
     dtype: DType,
     entries: float,
     machine: Machine,
-    in_one_task: bool = False,
-    semiring: Semiring = PLUS_TIMES,
+    in_one_task: bool,
+    semiring: Semiring,
 ) -> Part:
     """The sum of parts of one shape, estimated to have `entries` entries."""
 

@@ -26,12 +26,14 @@ from dsparse_blocks.exchange.pieces import (
     piece_dtypes,
 )
 
-_MIN_FAN = 4  # tiles for each part, and parts for each tile, up to which pieces are cut directly
+DIRECT_FAN = 4  # tiles for each part, and parts for each tile, up to which pieces are cut directly
 # What cutting directly wastes, in units of the time to exchange one entry.
 _PIECE, _SEARCHED_ROW, _ENTRY_READ_AGAIN = 4096, 0.5, 0.05
 _MIN_WASTE = 1 << 16
 _MIN_TILE_ENTRIES = 16  # with fewer in memory, locating them leaves out many empty tiles
 SENDING_COPIES, JOINING_COPIES = 3, 2  # of the listed entries, at the peak of a task
+# Lists of entries outweigh their block, so blocks are also cut for this share of the lists.
+LISTED_SHARE = 3 / 4
 
 
 def crops_by_search(grid: Grid, counts: Array) -> bool:
@@ -52,7 +54,7 @@ def searched_rows(grid: Grid) -> float:
 def exchange_pays(grid: Grid, spans: Sequence[Array], counts: Array, machine: Machine) -> bool:
     pieces, cells = float(counts.prod(axis=1, dtype=float).sum()), math.prod(map(len, spans))
     fan_out, part = pieces / len(grid.parts), grid.largest
-    if fan_out <= _MIN_FAN or cells > MAX_BLOCKS or part is None:
+    if fan_out <= DIRECT_FAN or cells > MAX_BLOCKS or part is None:
         return False
     if part.block is not None and grid.entries < _MIN_TILE_ENTRIES * cells:
         return False
@@ -60,7 +62,7 @@ def exchange_pays(grid: Grid, spans: Sequence[Array], counts: Array, machine: Ma
         if axis[0, 0] or axis[-1, 1] != size or (axis[1:, 0] != axis[:-1, 1]).any():
             return False  # as with halos
     # Cuts that are merely out of step give two pieces for each cut axis.
-    usual = max(_MIN_FAN, 2 ** sum(len(axis) > 1 for axis in spans))
+    usual = max(DIRECT_FAN, 2 ** sum(len(axis) > 1 for axis in spans))
     surplus = max(pieces - usual * max(len(grid.parts), min(cells, pieces)), 0)
     is_at_hand = part.inline or (part.source.value is not None and not machine.on_cluster)
     if surplus and not is_at_hand:  # all pieces would be tasks, or wait in memory
@@ -72,15 +74,20 @@ def exchange_pays(grid: Grid, spans: Sequence[Array], counts: Array, machine: Ma
     return waste > max(grid.entries, _MIN_WASTE)
 
 
-def _extents(cuts: Sequence[Array]) -> Shape:
+def longest_spans(cuts: Sequence[Array] | Cuts) -> Shape:
     return tuple(int(np.diff(axis_cuts).max()) for axis_cuts in cuts)
+
+
+def sent_entry_bytes(grid: Grid, extents: Shape) -> int:
+    """Pieces of dense blocks travel without coordinates."""
+    return grid.dtype.itemsize if grid.stores_all else entry_bytes(extents, grid.dtype)
 
 
 def _send_tiles(
     block: Block, origin: Shape, bounds: Box, cuts: Sequence[Array], max_bytes: int
 ) -> Iterator[Batch]:
     """The block's piece of each tile that its `bounds` overlap, and where in the tile that lies."""
-    counts, extents = [len(axis_cuts) - 1 for axis_cuts in cuts], _extents(cuts)
+    counts, extents = [len(axis_cuts) - 1 for axis_cuts in cuts], longest_spans(cuts)
     for box in even_slabs(block, bounds, max_bytes):
         local, tiles, origins = [], [], []
         for axis_cuts, start, span in zip(cuts, origin, box, strict=True):
@@ -117,13 +124,13 @@ def exchanged_tiles(
 ) -> dict[Index, Part]:
     """As `cut_tiles`, for the parts' `tile_ranges`. No step takes time for each piece."""
     shape, edges = tuple(len(x) - 1 for x in cuts), tuple(np.array(x, INT64) for x in cuts)
-    pieces, extents = counts.prod(axis=1), _extents(edges)
+    pieces, extents = counts.prod(axis=1), longest_spans(edges)
     is_met = _spread((pieces > 0).astype(INT64), firsts, counts, shape) > 0
     indices = list(map(tuple, np.argwhere(is_met).tolist()))
     entries = np.array([part.entries for part in grid.parts.values()], float)
     evenly = _spread(entries / pieces.clip(min=1), firsts, counts, shape)[is_met].clip(min=0)
     shares = work_shares(grid.sample, cuts, indices, evenly.tolist())
-    listed = grid.dtype.itemsize if grid.stores_all else entry_bytes(extents, grid.dtype)
+    listed = sent_entry_bytes(grid, extents)
 
     shared = shared_value("cuts", edges)
     producers: dict[int, Producer] = {}

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from dsparse.plan.tiles import spans_of
 from dsparse.pytorch.core import SparseConvTensor
 from dsparse.pytorch.observer import global_step, observer
 from dsparse.pytorch.sites import Link, Sites
@@ -60,7 +61,7 @@ class Reach:
 
     def halo_spans(self, axis: int, cuts: Sequence[int]) -> Array:
         """The spans of the input that the outputs between `cuts` depend on."""
-        needed = dict.fromkeys(self.last, np.array([cuts[:-1], cuts[1:]], INT64).T)
+        needed = dict.fromkeys(self.last, spans_of(cuts))
         for number in range(len(self.steps), 0, -1):
             if number in needed:
                 step = self.steps[number - 1]

@@ -144,9 +144,8 @@ class MappedTiles(Node):
         (x,), reach, order = inputs, self.reach, tuple(range(len(self.shape)))
         if 0 in self.shape or not x.parts:
             return all_zeros(self.shape, self.dtype, "batch")
-        row_length = x.row_length if x.order[-1] == order[-1] else 1
         cells = math.prod(x.shape[:-1])
-        sites = cells if x.has_unstored_fill else min(x.entries / row_length, cells)
+        sites = cells if x.has_unstored_fill else min(x.entries / x.row_length, cells)
         job = self._job(x, max(sites, 1))
         cuts, choice = choose_cuts(job, "auto", machine)
         cuts, (image,) = self._aligned(cuts), job.operands

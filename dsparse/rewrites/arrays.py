@@ -10,12 +10,12 @@ from dsparse.nodes.arrays.elementwise import Elementwise
 from dsparse.nodes.arrays.indexing import Slice, Take, sliced
 from dsparse.nodes.arrays.mapping import MapEntries
 from dsparse.nodes.arrays.reduction import Reduce
-from dsparse.nodes.arrays.reshape import Reshape, reshaped
+from dsparse.nodes.arrays.reshape import Reshape, keeps_long_axes, reshaped
 from dsparse.nodes.arrays.transpose import Transpose, transposed
 from dsparse.nodes.exchange.rechunk import Rechunk
 from dsparse.plan.chunks import KEEP
 from dsparse.rewrites.rules import Rewriter, rule, with_inputs
-from dsparse_blocks.arrays.indexing import as_slice
+from dsparse_blocks.arrays.indexing import as_slice, shifted
 from dsparse_blocks.arrays.reshape import axis_groups
 from dsparse_blocks.core.block import inverse, long_axes
 from dsparse_blocks.core.dtypes import Shape
@@ -27,11 +27,6 @@ def sliced_operand(node: Node, ranges: Sequence[range]) -> Node:
     """Slice an operand by the result's `ranges`, except on the axes where it is broadcast."""
     axes = zip(ranges, node.shape, strict=True)
     return sliced(node, [picks if size > 1 else range(1) for picks, size in axes])
-
-
-def shifted(picks: range, origin: int) -> range:
-    """`picks`, counted from `origin`."""
-    return range(picks.start - origin, picks.stop - origin, picks.step)
 
 
 def resized(node: Node, inputs: list[Node], shape: Shape, **changes: object) -> Node:
@@ -68,13 +63,9 @@ def move_reshape(node: Reshape, rewrite: Rewriter) -> Node | None:
             return None
     inputs = []
     for operand, shape in zip(inner.inputs, shapes, strict=True):
-        is_shown = _long_sizes(shape) != _long_sizes(operand.shape) or shape == node.shape
+        is_shown = not keeps_long_axes(operand.shape, shape) or shape == node.shape
         inputs.append(rewrite(reshaped(operand, shape, is_shown)))
     return resized(inner, inputs, node.shape)
-
-
-def _long_sizes(shape: Shape) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 @rule(Slice, "merge slices")

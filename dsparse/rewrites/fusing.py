@@ -13,7 +13,7 @@ import numpy as np
 from dsparse.model.node import Node, bottom_up
 from dsparse.nodes.arrays.elementwise import Elementwise
 from dsparse.nodes.arrays.reduction import Reduce
-from dsparse.nodes.arrays.reshape import Reshape, reshaped, with_rank
+from dsparse.nodes.arrays.reshape import Reshape, keeps_long_axes, reshaped, with_rank
 from dsparse.nodes.arrays.transpose import Transpose, transposed
 from dsparse.nodes.fused import Fused, FusedReduce
 from dsparse.nodes.products.matmul import Matmul
@@ -45,10 +45,8 @@ def _source_axes(node: Node) -> dict[int, int] | None:
     """The input's axis for each long one, if the node only moves axes."""
     if isinstance(node, Transpose):
         return dict(enumerate(node.axes))
-    if isinstance(node, Reshape):
-        shape, source = node.shape, node.inputs[0].shape
-        if [n for n in shape if n != 1] == [n for n in source if n != 1]:
-            return dict(zip(long_axes(shape), long_axes(source), strict=True))
+    if isinstance(node, Reshape) and keeps_long_axes(source := node.inputs[0].shape, node.shape):
+        return dict(zip(long_axes(node.shape), long_axes(source), strict=True))
     return None
 
 

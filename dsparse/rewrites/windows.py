@@ -5,8 +5,9 @@ from dsparse.nodes.arrays.indexing import Slice, sliced
 from dsparse.nodes.windows.conv import Conv
 from dsparse.nodes.windows.pool import Pool
 from dsparse.nodes.windows.spread import Spread
-from dsparse.rewrites.arrays import PUSH_SLICE, resized, shifted, sliced_operand
+from dsparse.rewrites.arrays import PUSH_SLICE, resized, sliced_operand
 from dsparse.rewrites.rules import Rewriter, rule
+from dsparse_blocks.arrays.indexing import shifted
 
 
 @rule(Slice, PUSH_SLICE)

@@ -23,6 +23,11 @@ def as_slice(picks: range) -> slice:
     return slice(picks.start, picks.stop if picks.stop >= 0 else None, picks.step)
 
 
+def shifted(picks: range, origin: int) -> range:
+    """`picks`, counted from `origin`."""
+    return range(picks.start - origin, picks.stop - origin, picks.step)
+
+
 def take_ranges(block: Block, ranges: Sequence[range]) -> Block:
     """block[ranges]. No range may be empty."""
     hull = tuple((min(picks[0], picks[-1]), max(picks[0], picks[-1]) + 1) for picks in ranges)
@@ -30,7 +35,7 @@ def take_ranges(block: Block, ranges: Sequence[range]) -> Block:
     for axis in block.order:
         picks, low = ranges[axis], hull[axis][0]
         if picks.step != 1 and len(picks) > 1:
-            block = take(block, axis, range(picks.start - low, picks.stop - low, picks.step))
+            block = take(block, axis, shifted(picks, low))
     return reformat(block)
 
 

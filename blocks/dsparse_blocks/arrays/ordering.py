@@ -22,7 +22,7 @@ from dsparse_blocks.core.sorting import group_entries
 
 _WHAT = "Sorting whole lines"
 _REMEDY = "Each line's entries must fit one task. Slice the tensor, or choose a shorter axis."
-_WORK_BYTES = 64  # for each entry: its coordinates, its place, and sorted copies
+WORK_BYTES = 64  # for each entry: its coordinates, its place, and sorted copies
 
 
 class Ranked(NamedTuple):
@@ -40,7 +40,7 @@ class Quantiles(NamedTuple):
 
 def _lines_of(block: Block, axes: int) -> Block:
     """A row for each line with entries. An entry's column is its place in the fill, unsorted."""
-    require(block.entries * _WORK_BYTES, _WHAT, _REMEDY)
+    require(block.entries * WORK_BYTES, _WHAT, _REMEDY)
     coords, values = entries(block)
     fill, kept = fill_array(block), block.shape[:-axes]
     rows = ravel(coords[:-axes], kept, len(values))

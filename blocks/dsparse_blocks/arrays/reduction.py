@@ -32,6 +32,12 @@ class Partial(NamedTuple):
     state: State
     fill_state: State  # of all other groups; it broadcasts to `shape`, like a fill
 
+    @staticmethod
+    def of_all_groups(shape: Shape, state: State) -> "Partial":
+        """No group is left to a fill state, so any of the right dtypes will do."""
+        unused = _reshaped(tuple(field[:1] for field in state), (1,) * len(shape))
+        return Partial(shape, None, state, unused)
+
     def at(self, ids: Array | None) -> State:
         """The state of the groups `ids`, which must include all of `self.ids`."""
         count = math.prod(self.shape) if ids is None else len(ids)
@@ -97,8 +103,7 @@ def _reduce_dense(
         lines = np.ix_(*(np.arange(n if x in axes else 1) for x, n in enumerate(block.shape)))
         positions = sum(map(np.multiply, lines, strides), _ZERO[0] + first)
     state = reducer.start(Axes(block.shape, axes), dense_view(block), positions)
-    unused = _reshaped(tuple(field[:1] for field in state), (1,) * len(kept))
-    return Partial(tuple(block.shape[axis] for axis in kept), None, state, unused)
+    return Partial.of_all_groups(tuple([block.shape[axis] for axis in kept]), state)
 
 
 def _grouped(block: Block, kept: Order, may_be_empty: bool) -> tuple[Array | None, Groups]:

@@ -109,7 +109,8 @@ def _corners(intervals: Sequence[Interval]) -> list[Array]:
         values = np.minimum(np.maximum(_pivots(low.dtype), low[..., None]), high[..., None])
         if has_nan.any():
             nans = np.where(has_nan[..., None], np.nan, values[..., :1])
-            values = np.concatenate([np.broadcast_to(values, (*nans.shape[:-1], 9)), nans], -1)
+            values = np.broadcast_to(values, (*nans.shape[:-1], values.shape[-1]))
+            values = np.concatenate([values, nans], -1)
         own_axes = [-1 if n == place else 1 for n in range(len(intervals))]
         corners.append(values.reshape((*values.shape[:-1], *own_axes)))
     return corners

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from dsparse_blocks.arrays.reducers import Reducer, State, Sum
+from dsparse_blocks.arrays.reducers import Reducer, Sum
 from dsparse_blocks.arrays.reduction import Partial, combine, reduce
 from dsparse_blocks.core.block import Block, Order
 from dsparse_blocks.core.dtypes import Array, Shape, is_finite
@@ -38,7 +38,7 @@ def reduce_chain(
         if not np.isinf(totals).any():  # else the scaled terms may have a finite sum
             with np.errstate(all="ignore"):
                 scaled = totals.reshape(sums.shape) * factor
-            return Partial(sums.shape, None, (scaled.ravel(),), _unused((scaled,)))
+            return Partial.of_all_groups(sums.shape, (scaled.ravel(),))
     return _in_slabs(partial(evaluate, chain), operands, *reduction)
 
 
@@ -113,9 +113,4 @@ def _side_by_side(partials: Sequence[Partial], axis: int) -> Partial:
     """Join partial results along one of their kept axes."""
     states = [[field.reshape(x.shape) for field in x.at(None)] for x in partials]
     fields = [np.concatenate(pieces, axis) for pieces in zip(*states, strict=True)]
-    return Partial(fields[0].shape, None, tuple(field.ravel() for field in fields), _unused(fields))
-
-
-def _unused(fields: Sequence[Array]) -> State:
-    """A fill state for a partial result that lists all its groups."""
-    return tuple(field.ravel()[:1].reshape((1,) * field.ndim) for field in fields)
+    return Partial.of_all_groups(fields[0].shape, tuple(field.ravel() for field in fields))

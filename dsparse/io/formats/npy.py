@@ -13,7 +13,7 @@ from dsparse.io.access.files import File
 from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.casting import checked_cast
 from dsparse.io.streaming.pieces import Pieces, dense_of
-from dsparse.model.grid import Cuts, Grid, cell_box, even_sample, slab_cuts
+from dsparse.model.grid import Cuts, Grid, all_cells, cell_box, even_sample, slab_cuts
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import estimated_part, new_task
@@ -138,7 +138,7 @@ class Npy(Node):
         shape, dtype = self.shape, self.dtype
         order = tuple(range(len(shape)))[:: -1 if self.header.fortran_order else 1]
         cuts, parts = self._cuts(order, machine), {}
-        for index in np.ndindex(*(len(axis) - 1 for axis in cuts)) if math.prod(shape) else ():
+        for index in all_cells(cuts) if math.prod(shape) else ():
             box = cell_box(cuts, index)
             source = new_task("read", _read, self.file, self.header, dtype, box)
             sizes = box_shape(box)

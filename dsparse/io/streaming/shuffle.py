@@ -36,7 +36,7 @@ from dsparse.nodes.arrays.transpose import transposed
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunks, block_count, parse_chunks
 from dsparse.plan.exchange import Producer, exchange
-from dsparse.plan.tile_exchange import JOINING_COPIES
+from dsparse.plan.tile_exchange import JOINING_COPIES, LISTED_SHARE
 from dsparse_blocks.core.block import Box, box_shape, box_slices, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.exchange.entries import entry_bytes
@@ -84,8 +84,9 @@ class Shuffled(Node):
 
     def _cuts(self, machine: Machine) -> tuple[Cuts, Sample | None]:
         shape, entries, order = self.shape, self.outline.entries, tuple(range(len(self.shape)))
-        # Entries take more room as coordinate lists than as a block, above all a dense block.
-        nbytes = max(bytes_for(shape, order, entries, self.dtype), self._listed_bytes * 3 / 4)
+        nbytes = max(
+            bytes_for(shape, order, entries, self.dtype), self._listed_bytes * LISTED_SHARE
+        )
         max_count = max(entries / _MIN_BLOCK_ENTRIES, _MANY_BLOCKS)
         count = math.ceil(min(block_count(nbytes, machine), max_count))
         if count == 1 or not math.prod(shape):

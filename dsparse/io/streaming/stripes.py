@@ -13,7 +13,7 @@ from dsparse.common.blame import blaming
 from dsparse.common.fill_values import FillValue, as_fill, dtype_with_fill, refuse_fill_value
 from dsparse.io.common.casting import checked_cast
 from dsparse.io.common.containers import Container, vector
-from dsparse.model.grid import Grid, Index, cell_box, slab_cuts
+from dsparse.model.grid import Grid, Index, all_cells, cell_box, slab_cuts
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, estimated_part, new_task
@@ -126,7 +126,7 @@ class StoredMatrix(Node):
         shape, dtype, cells = self.shape, self.dtype, self.matrix.header.stored
         count = block_count(cells * max(dtype.itemsize, self.matrix.header.dtype.itemsize), machine)
         cuts, parts = slab_cuts(shape, slab_shape(shape, math.ceil(cells / count))), {}
-        for index in np.ndindex(*(len(axis) - 1 for axis in cuts)) if cells else ():
+        for index in all_cells(cuts) if cells else ():
             box, order = cell_box(cuts, index), tuple(range(len(shape)))
             source = new_task("read", _read_slab, self.matrix, box, dtype)
             sizes = box_shape(box)

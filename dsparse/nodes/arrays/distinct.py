@@ -1,6 +1,5 @@
 """A tensor's distinct values, merged in a tree, and the node that searches among them."""
 
-import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.model.grid import Grid, Index, unravel_cell
+from dsparse.model.grid import Grid, Index, first_absent_cell
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, new_task, opaque_part
@@ -40,9 +39,7 @@ def distinct_part(grid: Grid, machine: Machine, with_firsts: bool = False) -> Pa
         terms.append(opaque_part(source, part.entries * _VALUE_BYTES))
         missing -= math.prod(part.shape)
     if missing:
-        counts = [len(edges) - 1 for edges in grid.cuts]
-        cells = (unravel_cell(place, counts) for place in itertools.count())
-        empty = next(cell for cell in cells if cell not in grid.parts)
+        empty = first_absent_cell(grid.cuts, grid.parts)
         source = new_task("zeros", distinct.of_zeros, grid.dtype, missing, first(empty))
         terms.append(opaque_part(source))
     return tree_reduce(terms, lambda level: sum_fan_in(level[0].nbytes, machine), merge)

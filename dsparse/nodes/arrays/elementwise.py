@@ -12,6 +12,7 @@ from dsparse.model.grid import (
     Cuts,
     Grid,
     Index,
+    all_cells,
     cell_shape,
     count_cells,
     derived,
@@ -77,9 +78,8 @@ class Elementwise(Node):
     """Inputs have as many axes as the result, and are broadcast to it."""
 
     plan_fields: tuple[str, ...] | None = ("zero_rules",)
-    products: tuple[
-        DType, ...
-    ] = ()  # the dtypes of the chain's last operands, if they are products
+    # The dtypes of the chain's last operands, if they are products.
+    products: tuple[DType, ...] = ()
 
     def __init__(self, op: str, chain: Chain, shape: Shape, *inputs: Node) -> None:
         super().__init__(shape, chain.dtype, *inputs)
@@ -166,7 +166,7 @@ class Elementwise(Node):
         elif keeps_zero:
             cells = list(dict.fromkeys(itertools.chain(*(tiles[n] for n in spanning))))
         else:
-            cells = list(np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)))
+            cells = list(all_cells(cuts))
 
         # A masked product reads the rows of its left side, and the columns of its right.
         rows = tuple(range(len(shape)))

@@ -19,6 +19,7 @@ from dsparse.nodes.exchange.rechunk import with_cuts
 from dsparse.nodes.exchange.take import exchanged_take
 from dsparse.plan.chunks import block_count
 from dsparse.plan.costs import COPY_BYTE, unless_self_shared
+from dsparse.plan.tile_exchange import DIRECT_FAN
 from dsparse_blocks.arrays import indexing
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.combine import assemble
@@ -29,7 +30,6 @@ from dsparse_blocks.core.survey import strata
 
 Ranges = tuple[range, ...]
 
-_MAX_FAN = 4  # pieces for each block, above which they go through an exchange
 _FEW_PICKS = 1 << 20  # over all the parts that go through them
 _PICKS_PER_STRIPE = 256  # that are sampled
 
@@ -95,8 +95,7 @@ class Slice(Node):
             for picks, axis_cuts, (start, stop) in zip(ranges, cuts, box, strict=True):
                 low, high = _within(picks, start, stop)
                 cell.append(bisect.bisect_left(axis_cuts, low))
-                inside = picks[low:high]
-                local.append(range(inside.start - start, inside.stop - start, inside.step))
+                local.append(indexing.shifted(picks[low:high], start))
             if all(local) and (piece := _slice_of(part, tuple(local), machine)):
                 parts[tuple(cell)] = piece
         share = self.shape[grid.order[-1]] / grid.shape[grid.order[-1]]
@@ -141,7 +140,7 @@ def _striped_for(grid: Grid, axis: int, picks: int, machine: Machine) -> Grid:
     """The grid, recut along `axis` alone if each of many parts would go through all the picks."""
     stripes = len(grid.cuts[axis]) - 1
     lines = len(grid.parts) / stripes
-    if lines <= _MAX_FAN or picks * lines <= max(_MAX_FAN * grid.entries, _FEW_PICKS):
+    if lines <= DIRECT_FAN or picks * lines <= max(DIRECT_FAN * grid.entries, _FEW_PICKS):
         return grid
     cuts = balanced_cuts(grid.sample, uncut(grid.shape), [axis], block_count(grid.nbytes, machine))
     return with_cuts(grid, tuple(cuts), machine)
@@ -165,7 +164,7 @@ def _crosses_widely(picks: Array, edges: Array, cuts: Sequence[int]) -> bool:
     places = (strata(_PICKS_PER_STRIPE) * np.diff(cuts)[:, None]).astype(INT64)
     sources = np.searchsorted(edges, picks[places + np.array(cuts[:-1])[:, None]], "right")
     pairs = np.count_nonzero(np.diff(np.sort(sources, axis=1), axis=1)) + len(sources)
-    return bool(len(sources) > _MAX_FAN and pairs > _MAX_FAN * len(sources))
+    return bool(len(sources) > DIRECT_FAN and pairs > DIRECT_FAN * len(sources))
 
 
 class Take(Node):

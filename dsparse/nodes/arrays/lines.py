@@ -4,9 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from dsparse.model.grid import Cuts, Grid, Index, cell_shape, count_cells, derived, uncut
+from dsparse.model.grid import Cuts, Grid, Index, all_cells, cell_shape, count_cells, derived, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, estimated_part, new_task, zero_part
@@ -15,10 +13,9 @@ from dsparse.nodes.exchange.rechunk import with_cuts
 from dsparse.plan.align import coarsened
 from dsparse.plan.chunks import block_count
 from dsparse.plan.costs import SORT_ENTRY, unless_self_shared
+from dsparse_blocks.arrays.ordering import WORK_BYTES
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import DType, Shape
-
-WORK_BYTES = 64  # for each entry of a block that is being sorted
 
 
 def recut_across(grid: Grid, cuts: Cuts, kept: int, nbytes: float, machine: Machine) -> Cuts:
@@ -33,8 +30,7 @@ def tiles_of(grid: Grid, cuts: Cuts, machine: Machine, with_zeros: bool) -> dict
     tiles = (grid if cuts == grid.cuts else with_cuts(grid, cuts, machine)).parts
     if not with_zeros:
         return tiles
-    cells = np.ndindex(*(len(edges) - 1 for edges in cuts))
-    return {i: tiles.get(i) or zero_part(cell_shape(cuts, i), grid.dtype) for i in cells}
+    return {i: tiles.get(i) or zero_part(cell_shape(cuts, i), grid.dtype) for i in all_cells(cuts)}
 
 
 def occupied_cells(shape: Shape, entries: float) -> float:

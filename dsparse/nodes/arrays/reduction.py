@@ -1,14 +1,20 @@
 """The node of every reduction: a partial result for each block, and a tree that joins them."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived, unravel_cell
+from dsparse.model.grid import (
+    Grid,
+    Index,
+    cell_box,
+    cell_shape,
+    derived,
+    first_absent_cell,
+)
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
-from dsparse.model.part import Part, Source, estimated_part, new_task
+from dsparse.model.part import Part, Source, estimated_part, new_task, permuted
 from dsparse.plan.costs import PASS_BYTE, sum_fan_in, unless_self_shared
 from dsparse.plan.tree import tree_reduce
 from dsparse.run.fusion import recomputed
@@ -127,9 +133,8 @@ class Reduce(Node):
 
     def _first_missing(self, grid: Grid, indices: list[Index]) -> Index:
         present = {tuple(index[axis] for axis in self.axes) for index in indices}
-        counts = [len(grid.cuts[axis]) - 1 for axis in self.axes]
-        cells = (unravel_cell(place, counts) for place in itertools.count())
-        first = dict(zip(self.axes, next(c for c in cells if c not in present), strict=True))
+        cell = first_absent_cell(permuted(grid.cuts, self.axes), present)
+        first = dict(zip(self.axes, cell, strict=True))
         return tuple(first.get(axis, 0) for axis in range(len(grid.shape)))
 
 

@@ -34,6 +34,11 @@ def reshaped(node: Node, shape: Shape, is_shown: bool = False) -> Node:
     return node if shape == node.shape else Reshape(node, shape, is_shown)
 
 
+def keeps_long_axes(old: Shape, new: Shape) -> bool:
+    """Whether a reshape only adds or drops axes of length one."""
+    return [n for n in old if n != 1] == [n for n in new if n != 1]
+
+
 class Reshape(Node):
     op = "reshape"
     plan_fields = ()
@@ -44,7 +49,7 @@ class Reshape(Node):
 
     def seconds(self, *blocks: Block) -> float:
         (block,) = blocks
-        if [n for n in block.shape if n != 1] == [n for n in self.shape if n != 1]:
+        if keeps_long_axes(block.shape, self.shape):
             return unless_self_shared(block.nbytes * PASS_BYTE * block.is_compressed)
         may_materialize = block.fill is not None and block.fill.size > 1
         size = math.prod(self.shape) if may_materialize else block.values.size
@@ -118,7 +123,7 @@ def _merging(grid: Grid, axes: Order) -> list[Edges]:
     return cuts
 
 
-def _splitting(edges: Edges, sizes: Shape, multiple: int = 1) -> list[Edges]:
+def _splitting(edges: Edges, sizes: Shape, multiple: int) -> list[Edges]:
     """Cuts of `sizes` into contiguous runs that end near `edges`, at multiples of `multiple`."""
     pieces, level = len(edges) - 1, 0
     while multiple == 1 and level < len(sizes) - 1 and math.prod(sizes[: level + 1]) < pieces:

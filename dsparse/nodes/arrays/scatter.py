@@ -8,8 +8,9 @@ from dsparse.model.grid import Grid, cell_shape, derived, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, estimated_part, new_task
-from dsparse.nodes.arrays.lines import WORK_BYTES, tiles_of
+from dsparse.nodes.arrays.lines import tiles_of
 from dsparse.plan.costs import SORT_ENTRY, unless_self_shared
+from dsparse_blocks.arrays.ordering import WORK_BYTES
 from dsparse_blocks.arrays.scatter import diagonal_matrix, scatter
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import Array, Shape

@@ -2,13 +2,11 @@
 
 import math
 
-import numpy as np
-
 from dsparse.model.grid import Grid, cell_shape, derived
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node, possible_fill_axes
-from dsparse.model.part import estimated_part, new_task, zero_part
-from dsparse.nodes.exchange.rechunk import with_cuts
+from dsparse.model.part import estimated_part, new_task
+from dsparse.nodes.arrays.lines import tiles_of
 from dsparse.plan.align import coarsened
 from dsparse_blocks.arrays.softmax import softmax
 
@@ -36,10 +34,9 @@ class Softmax(Node):
             return Grid.zeros(self.shape, self.dtype)
         # Every grid cell gets a fill, so empty ones are merged.
         cuts = (*coarsened(grid.cuts, grid.order, len(grid.parts))[:-1], (0, length))
-        tiles, parts = (grid if cuts == grid.cuts else with_cuts(grid, cuts, machine)).parts, {}
-        for index in np.ndindex(*(len(edges) - 1 for edges in cuts)):
+        parts = {}
+        for index, tile in tiles_of(grid, cuts, machine, with_zeros=True).items():
             shape = cell_shape(cuts, index)
-            tile = tiles.get(index) or zero_part(shape, self.dtype)
             source = new_task(self.op, softmax, tile, self.is_log, is_fusible=True)
             entries = min(tile.entries / grid.row_length * length, math.prod(shape))
             scratch = 2 * entries * self.dtype.itemsize

@@ -10,7 +10,12 @@ from dsparse.model.grid import Cuts, Grid, Index, cell_shape, ravel_cell
 from dsparse.model.machine import Machine
 from dsparse.model.part import Part, estimated_part, new_task, shared_value
 from dsparse.plan.exchange import Producer, exchange
-from dsparse.plan.tile_exchange import JOINING_COPIES, SENDING_COPIES
+from dsparse.plan.tile_exchange import (
+    JOINING_COPIES,
+    SENDING_COPIES,
+    longest_spans,
+    sent_entry_bytes,
+)
 from dsparse.run.exchange.spool import Inbox
 from dsparse.run.fusion import recomputed
 from dsparse_blocks.arrays.indexing import take
@@ -18,7 +23,6 @@ from dsparse_blocks.core.block import Block, Order
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape, index_dtype
 from dsparse_blocks.core.formats import reformat
 from dsparse_blocks.core.ids import offsets, run_starts
-from dsparse_blocks.exchange.entries import entry_bytes
 from dsparse_blocks.exchange.parcels import Batch, Field
 from dsparse_blocks.exchange.partition import order_by_grid_cell
 from dsparse_blocks.exchange.pieces import cut_pieces, join_pieces, piece_dtypes, piece_shapes
@@ -76,8 +80,8 @@ def exchanged_take(
         (picks[targets[first:stop]] - start, targets[first:stop])
         for (first, stop), start in zip(itertools.pairwise(runs), grid.cuts[axis], strict=False)
     ]
-    extents = tuple(int(np.diff(axis_cuts).max()) for axis_cuts in cuts)
-    listed = grid.dtype.itemsize if grid.stores_all else entry_bytes(extents, grid.dtype)
+    extents = longest_spans(cuts)
+    listed = sent_entry_bytes(grid, extents)
     shared, stride = shared_value("cuts", np.array(cuts[axis])), math.prod(counts[axis + 1 :])
     producers: dict[int, Producer] = {}
     lines: dict[Index, float] = {}  # the entries taken, by the first grid cell of each line

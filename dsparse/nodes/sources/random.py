@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from dsparse.model.grid import Grid, cell_box, slab_cuts
+from dsparse.model.grid import Grid, all_cells, cell_box, slab_cuts
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import bytes_for, estimated_part, new_task
@@ -84,7 +84,7 @@ class Random(Node):
         per_block = slab_shape(tiles, -(-math.prod(tiles) // int(count)))
         cuts = slab_cuts(shape, tuple(n * step for n, step in zip(per_block, tile, strict=True)))
         parts = {}
-        for index in np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)):
+        for index in all_cells(cuts):
             box = cell_box(cuts, index)
             source = new_task("random", _make_block, *recipe, box)
             entries = _share(shape, total, box)[1]
