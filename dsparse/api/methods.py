@@ -1,7 +1,6 @@
 """The operators and methods of `Tensor` that are public functions, attached on import."""
 
 import operator
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from dsparse.api.products.matmul import matmul
 from dsparse.api.tensor import Tensor
 from dsparse.api.torch_function import methods as torch_methods
 from dsparse.api.torch_function.mutable import MutableTensor
-from dsparse.common.callers import outside_level
+from dsparse.common.callers import warn_caller
 from dsparse.interop.convert import is_a
 
 _METHODS = """
@@ -65,7 +64,7 @@ def _binary(function: Any, reflected: bool = False) -> Callable[[Tensor, Any], A
                 raise TypeError(
                     "* of a SciPy matrix is ambiguous here; use @ or dsparse.multiply()"
                 )
-            warnings.warn(_ELEMENT_WISE, stacklevel=outside_level())
+            warn_caller(_ELEMENT_WISE)
         operands = (other, self) if reflected else (self, other)
         if function is np.divmod:  # which gives a pair
             return call_ufunc(function, *operands)

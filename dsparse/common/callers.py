@@ -6,14 +6,14 @@ import warnings
 from typing import Any
 
 
-def outside_level() -> int:
-    """For the calling function, the `stacklevel` of the first frame outside dsparse and torch."""
-    frame, level = sys._getframe(1), 1
+def warn_caller(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the first frame outside dsparse and torch."""
+    frame, level = sys._getframe(), 1
     while frame.f_back:
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("dsparse", "torch"):
             break
         frame, level = frame.f_back, level + 1
-    return level
+    warnings.warn(message, category, stacklevel=level)
 
 
 def is_called_by(function: Any, package: str) -> bool:
@@ -32,16 +32,11 @@ def is_within(package: str, function: str) -> bool:
     )
 
 
-def warn_caller(message: str) -> None:
-    warnings.warn(message, stacklevel=outside_level())
-
-
 def detached(tensor: Any) -> Any:
     """A torch tensor without its history. Warns if torch would have recorded its gradient."""
     if tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
-        message = (
+        warn_caller(
             "A torch tensor requires a gradient, but none flows back through a dsparse.Tensor, so "
             "it is detached. Use torch.no_grad() or detach() to say that none is needed."
         )
-        warnings.warn(message, stacklevel=outside_level())
     return tensor.detach()

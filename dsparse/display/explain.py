@@ -13,7 +13,7 @@ from dsparse.model.part import gc_paused
 from dsparse.nodes.fused import Fused, FusedReduce
 from dsparse.rewrites.fusing import fusion_names
 from dsparse.rewrites.simplify import rewrite, simplify
-from dsparse.run.graph import build_graph, count_tasks, keyed_parts, task_groups
+from dsparse.run.graph import build_graph, keyed_parts, task_groups, task_keys
 from dsparse.run.traffic import traffic
 from dsparse_blocks.core.memory import format_bytes
 
@@ -77,7 +77,7 @@ def explain(expression: Node) -> Plan:
     foreign = [group[0] for group in groups if group[0].source.graph is not None]
     return Plan(
         tuple(steps),
-        len(peaks) + count_tasks(build_graph(foreign)),
+        len(peaks) + len(task_keys(build_graph(foreign))),
         sum(step.moved_bytes for step in steps),
         max(step.peak_bytes for step in steps),
         f"{machine}, aiming at {format_bytes(machine.task_memory)} a task",

@@ -130,6 +130,14 @@ def default_client() -> Any:
     return client_of(find_scheduler({}))
 
 
+def current_worker() -> Any:
+    """The Dask worker whose task this thread is running, or None."""
+    if "distributed" in sys.modules:
+        with suppress(ValueError, AttributeError):  # the latter while it is being imported
+            return sys.modules["distributed"].get_worker()
+    return None
+
+
 def local_threads() -> int:
     config = dask.config.config
     return int(config.get("num_workers") or config.get("num-workers") or dask.system.CPU_COUNT)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from dsparse.model.machine import Machine
+from dsparse.model.machine import Machine, current_worker
 from dsparse.model.part import SLOTS, Part, Pin, Source, digest, new_task, opaque_part
 from dsparse.run.exchange import tasks
 
@@ -50,7 +50,7 @@ def exchange(
 
 def _has_p2p(machine: Machine) -> bool:
     # A graph that was planned for threads may yet be given to a cluster, unless a task made it.
-    may_move = "distributed" in sys.modules and not tasks.is_on_worker()
+    may_move = "distributed" in sys.modules and current_worker() is None
     is_wanted = not machine.is_pool if machine.on_cluster else may_move
     return is_wanted and tasks.load_p2p() is not None
 

@@ -26,7 +26,7 @@ from dsparse.model.part import Part, new_task, opaque_part
 from dsparse.run.blas import one_blas_thread
 from dsparse.run.foreign import bound, is_future
 from dsparse.run.futures import finished, gathered
-from dsparse.run.graph import Graph, build_graph, count_tasks, keyed_parts
+from dsparse.run.graph import Graph, build_graph, keyed_parts, task_keys
 from dsparse.run.notice import listen_to
 from dsparse.run.progress import Bar, current_bar
 from dsparse.run.queueing import unqueued
@@ -115,15 +115,11 @@ def _keywords(options: Options) -> dict[str, Any]:
     return {name: options[name] for name in options if name not in _COMPUTE_ONLY_OPTIONS}
 
 
-def _task_keys(graph: Graph) -> list[Any]:
-    return [key for key, node in graph.items() if isinstance(node, Task | tuple)]
-
-
 def _for_cluster(client: Any, graph: Graph, keys: list[Any], options: Options) -> Graph:
     prepare_cluster(client, options)
     listen_to(client)
     if (bar := current_bar()) is not None:
-        bar.expect(tasks := _task_keys(graph))
+        bar.expect(tasks := task_keys(graph))
         bar.follow(client, tasks, keys)
     return unqueued(graph, keys)
 
@@ -147,7 +143,7 @@ def _submit(scheduler: Scheduler, graph: Graph, keys: list[Any], options: Option
     if (client := client_of(scheduler)) is not None:
         return gathered(client, _for_cluster(client, graph, keys, options), keys, keywords)
     if (bar := current_bar()) is not None:
-        bar.expect(_task_keys(graph))
+        bar.expect(task_keys(graph))
         keywords["callbacks"] = _callbacks_with_bar(bar, keywords.get("callbacks"))
     return _run_here(scheduler, graph, keys, keywords)
 
@@ -165,7 +161,7 @@ def _run_here(scheduler: Scheduler, graph: Graph, keys: list[Any], keywords: Opt
         graph |= {key: DataNode(key, value) for key, value in zip(held, values, strict=True)}
     if scheduler is not dask.threaded.get:
         return list(scheduler(graph, keys, **keywords))
-    if count_tasks(graph) <= 1:
+    if len(task_keys(graph)) <= 1:
         return list(dask.local.get_sync(graph, keys, **keywords))
     with one_blas_thread, as_run(), recycling():
         return list(scheduler(graph, keys, **{"dumps": _in_this_context, **keywords}))

@@ -1,12 +1,12 @@
 """Parts as a Dask graph."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
 from dask.task_spec import DataNode, List, Task, TaskRef
 
+from dsparse.model.machine import current_worker
 from dsparse.model.part import Part, Source, gc_paused
 from dsparse.model.settings import rewrites_are_on
 from dsparse.run.allocator import reusing_freed_memory
@@ -22,12 +22,8 @@ Graph = dict[Any, Any]
 
 
 def _worker_limit() -> int | None:
-    if "distributed" not in sys.modules:
-        return None
-    try:
-        return sys.modules["distributed"].get_worker().memory_manager.memory_limit  # type: ignore[no-any-return]
-    except ValueError:
-        return None
+    worker = current_worker()
+    return None if worker is None else worker.memory_manager.memory_limit
 
 
 process_limits.append(_worker_limit)
@@ -176,6 +172,6 @@ def build_graph(outputs: Iterable[Part]) -> Graph:
     return graph
 
 
-def count_tasks(graph: Graph) -> int:
-    """The tasks to run, not counting data and futures."""
-    return sum(isinstance(node, Task | tuple) for node in graph.values())
+def task_keys(graph: Graph) -> list[Any]:
+    """Of the tasks to run, leaving out data and futures."""
+    return [key for key, node in graph.items() if isinstance(node, Task | tuple)]

@@ -8,15 +8,14 @@ from typing import Any
 
 import dask
 
+from dsparse.model.machine import current_worker
 from dsparse.run.progress import screen
 from dsparse_blocks.core.compiling import compile_listeners
 
 NOTICE = "dsparse: compiling kernels on their first use; later runs load them from a cache"
 _TOPIC = "dsparse-compiling"  # of the event by which a worker tells clients that it is compiling
 
-_notice_shown = (
-    threading.Lock()
-)  # acquired by the first notice and never released, so there is only one
+_notice_shown = threading.Lock()  # never released, so that there is only one notice
 _listening: weakref.WeakSet[Any] = weakref.WeakSet()  # the clients subscribed to `_TOPIC`
 
 
@@ -25,20 +24,17 @@ def _show_notice(event: Any = None) -> None:
         screen.draw(NOTICE, keep=True)
 
 
-def _current_worker() -> Any:
-    """The worker whose task or event loop (as under `Client.run`) this thread is running."""
+def _worker_of_event_loop() -> Any:
+    """The worker whose event loop this thread is running, as under `Client.run`."""
     with suppress(KeyError, AttributeError):
-        distributed = sys.modules["distributed"]
-        with suppress(ValueError):
-            return distributed.get_worker()
-        for worker in list(distributed.Worker._instances):
+        for worker in list(sys.modules["distributed"].Worker._instances):
             if worker.thread_id == threading.get_ident():
                 return worker
     return None
 
 
 def _on_compile() -> None:
-    if (worker := _current_worker()) is None:
+    if (worker := current_worker() or _worker_of_event_loop()) is None:
         _show_notice()
     else:  # nobody watches a worker's stderr, and a hundred workers should still give one line
         worker.log_event(_TOPIC, NOTICE)

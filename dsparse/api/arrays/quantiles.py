@@ -1,7 +1,6 @@
 """Medians and quantiles. Unstored cells are counted, and never materialised."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from dsparse.api.arrays.transpose import moveaxis
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_reduced_axes, flag, one_of
-from dsparse.common.callers import outside_level
+from dsparse.common.callers import warn_caller
 from dsparse.interop.convert import as_numbers
 from dsparse.nodes.arrays.lines import AlongLines
 from dsparse.nodes.arrays.reshape import reshaped
@@ -35,7 +34,7 @@ def _order_statistics(
     if length > MAX_EXTENT:
         raise ValueError(f"{op} ranks up to 2**62 cells, but shape {a.shape} has more; give axis=")
     if not length:
-        warnings.warn(f"{op} of an empty slice", RuntimeWarning, stacklevel=outside_level())
+        warn_caller(f"{op} of an empty slice", RuntimeWarning)
         return full(shape, np.nan, inexact_dtype(dtype))
     source = transposed(a._node, (*kept, *axes)) if axes else reshaped(a._node, (*a.shape, 1))
     count, tail = max(len(axes), 1), (len(wanted.fractions),)

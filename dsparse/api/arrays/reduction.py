@@ -2,7 +2,6 @@
 
 import builtins
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from dsparse.api.arrays.elementwise import broadcast_to, call_ufunc, elementwise
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor
 from dsparse.common.arguments import as_axis, as_reduced_axes, axis_or_none, flag
-from dsparse.common.callers import outside_level
+from dsparse.common.callers import warn_caller
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.elementwise import cast
 from dsparse.nodes.arrays.reduction import Reduce
@@ -70,7 +69,7 @@ def _mean_operand(a: Any, dtype: DTypeLike | None) -> tuple[Node, DType]:
 
 def _divided(total: Tensor, count: float, warning: str) -> Tensor:
     if count <= 0:
-        warnings.warn(warning, RuntimeWarning, stacklevel=outside_level())
+        warn_caller(warning, RuntimeWarning)
     with np.errstate(invalid="ignore"):
         return call_ufunc(np.divide, total, float(builtins.max(count, 0)))  # type: ignore[no-any-return]
 

@@ -1,12 +1,11 @@
 """Torch's in-place operations, on top of immutable expressions."""
 
 import sys
-import warnings
 from types import FrameType
 
 from dsparse.api.tensor import Tensor
 from dsparse.api.torch_function.coverage import View
-from dsparse.common.callers import outside_level
+from dsparse.common.callers import warn_caller
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.elementwise import cast
 
@@ -53,11 +52,10 @@ def overwrite(target: Tensor, value: Tensor, name: str) -> MutableTensor:
     if kinds[0] > kinds[1]:
         raise TypeError(f"{name} cannot put a {value.dtype} result in a {target.dtype} tensor")
     if not isinstance(target, MutableTensor) and running_forward() is None:
-        message = (
+        warn_caller(
             f"{name} works in place, but an ordinary dsparse.Tensor never changes. Use the "
             "result, or start from torch.clone() of the tensor."
         )
-        warnings.warn(message, stacklevel=outside_level())
     root = changed = as_mutable(target)
     value = Tensor(cast(value._node, target.dtype))
     while root._base is not None:

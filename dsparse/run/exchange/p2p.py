@@ -69,10 +69,8 @@ class _Run(ShuffleRun[Any, Any]):  # type: ignore[misc]
     def _shard_partition(self, data: Parcel, partition_id: Any) -> dict[str, Any]:
         shards, owners = {}, self.owners[data.consumers % SLOTS]
         for owner in np.unique(owners).tolist():
-            address, shard = (
-                str(self.addresses[owner]),
-                select(data, np.flatnonzero(owners == owner)),
-            )
+            address = str(self.addresses[owner])
+            shard = select(data, np.flatnonzero(owners == owner))
             if address != self.local_address:
                 shards[address] = partition_id, tuple(shard)
             elif self._is_new(partition_id):

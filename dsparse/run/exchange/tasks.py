@@ -6,24 +6,17 @@ The route is chosen when the graph runs, since a graph may run anywhere.
 
 import importlib
 import itertools
-import sys
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
 from dask.context import thread_state
 
+from dsparse.model.machine import current_worker
 from dsparse.run.exchange.spill import temporary_folder
 from dsparse.run.exchange.spool import Inbox, Mail, Spool
 from dsparse_blocks.exchange.parcels import Batch, merge, pack, select
-
-
-def is_on_worker() -> bool:
-    with suppress(KeyError, ValueError):
-        return bool(sys.modules["distributed"].get_worker())
-    return False
 
 
 @cache
@@ -41,7 +34,7 @@ def route_key(name: str) -> tuple[str, int]:
 
 def open_route(name: str, spool_bytes: int, has_p2p_barrier: bool) -> Any:
     """A spool for this process's threads, a route between workers, or None for neither."""
-    if not is_on_worker():
+    if current_worker() is None:
         return Spool(temporary_folder(), spool_bytes)
     # P2P finds its barrier by key, so it cannot serve a graph whose keys Dask has renamed, or one
     # that a task runs on a scheduler of its own.
