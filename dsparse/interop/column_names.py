@@ -31,9 +31,13 @@ def are_axis_names(names: Sequence[str]) -> bool:
     return all(re.fullmatch(r"i\d+", name) for name in names)
 
 
+def bare_word(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", name.lower())
+
+
 def role_of(name: str) -> str | None:
     """What a column of this name usually holds."""
-    word = re.sub(r"[\s_.-]", "", name.lower())
+    word = bare_word(name)
     return next((role for role, words in _ROLES.items() if re.fullmatch(words, word)), None)
 
 

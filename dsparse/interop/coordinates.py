@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,7 @@ from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import (
     Part,
+    Source,
     bytes_for,
     estimated_part,
     foreign_part,
@@ -165,6 +167,11 @@ class FromLazyCoo(Node):
             for chunk in range(len(lengths))
         ]
         return lengths, chunks
+
+    def _fields_of(self, task: Source) -> list[Part]:
+        """For a task that gives a list of the values and then the coordinates on each axis."""
+        entries, numbers = opaque_part(task), range(1 + len(self.shape))
+        return [opaque_part(new_task("field", operator.getitem, entries, n)) for n in numbers]
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:
         shape, dtype, order = self.shape, self.dtype, tuple(range(len(self.shape)))

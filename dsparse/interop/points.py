@@ -1,12 +1,11 @@
 """Points in space: the voxels that they lie in, and the node that voxelizes Dask arrays of them."""
 
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsparse.interop.coordinates import FromLazyCoo
-from dsparse.model.part import Part, new_task, opaque_part
+from dsparse.model.part import Part, new_task
 from dsparse.plan.chunks import Chunking
 from dsparse_blocks.core.build import Duplicates
 from dsparse_blocks.core.dtypes import Array, DType, Shape, index_dtype
@@ -68,11 +67,5 @@ class FromLazyPoints(FromLazyCoo):
 
     def chunk_parts(self) -> tuple[list[int], list[list[Part]]]:
         lengths, chunks = super().chunk_parts()
-        fields = []
-        for arrays in chunks:
-            entries = opaque_part(new_task(self.op, _entries_of, self.voxels, self.dtype, *arrays))
-            picks = (
-                new_task("field", operator.getitem, entries, n) for n in range(1 + len(self.shape))
-            )
-            fields.append([*map(opaque_part, picks)])
-        return [length * self.shape[-1] for length in lengths], fields
+        tasks = (new_task(self.op, _entries_of, self.voxels, self.dtype, *x) for x in chunks)
+        return [length * self.shape[-1] for length in lengths], [*map(self._fields_of, tasks)]

@@ -68,9 +68,8 @@ class Reader(ABC):
 class Outline(ABC):
     """What the planner knows of a file before it is read."""
 
-    entries: float
+    entries: float  # an upper bound
     can_seek: bool  # otherwise reading a span means reading everything before it
-    basis = "at most"  # how `entries` is known, for `Statistics`
 
     @abstractmethod
     def spans(self, count: int) -> list[Span]:

@@ -1,6 +1,5 @@
 """A tensor from a Dask frame of labels, whose partitions send their entries to the blocks."""
 
-import operator
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
@@ -92,9 +91,5 @@ class FromLazyFrame(FromLazyCoo):
         indexes, fields = [shared_value("labels", index) for index in self.indexes], []
         for number, part in enumerate(self.partitions.parts()):
             task = new_task("from-frame", _entries, part, number, self.roles, self.dtype, *indexes)
-            picks = (
-                new_task("field", operator.getitem, opaque_part(task), n)
-                for n in range(1 + len(indexes))
-            )
-            fields.append([*map(opaque_part, picks)])
+            fields.append(self._fields_of(task))
         return self.partitions.lengths, fields

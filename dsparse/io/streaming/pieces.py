@@ -62,6 +62,18 @@ def dense_of(block: Block) -> Array:
     return cells
 
 
+def row_pointers(batches: Iterable[Array], size: int, at_once: int) -> Iterator[Array]:
+    """`indptr` for `size` rows, from batches of the entries' ascending row indices."""
+    next_row = entries_before = 0
+    for rows in itertools.chain(filter(len, batches), [np.array([size])]):
+        # A row's pointer is known once an entry of that row, or of a later one, has been seen.
+        stop = int(rows[-1]) + 1
+        for first in range(next_row, stop, at_once):
+            wanted = np.arange(first, min(first + at_once, stop))
+            yield entries_before + np.searchsorted(rows, wanted)
+        next_row, entries_before = stop, entries_before + len(rows)
+
+
 class Pieces:
     """A context manager that computes `node` and serves it in pieces, to be written to `file`."""
 

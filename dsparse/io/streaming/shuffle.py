@@ -167,7 +167,7 @@ class Shuffled(Node):
             source = new_task("fill", partitioning.unlisted_block, sizes, fill)
             parts[index] = estimated_part(source, sizes, order, dtype, 0)
         row_length = max(self.outline.entries / max(math.prod(shape[:-1]), 1), 1)
-        statistics = Statistics(self.outline.basis, row_length, sample=sample).with_fill(fill)
+        statistics = Statistics("at most", row_length, sample=sample).with_fill(fill)
         grid = Grid(shape, dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from dsparse.interop.column_names import SOURCE, TARGET, VALUE, role_of
+from dsparse.interop.column_names import SOURCE, TARGET, VALUE, bare_word, role_of
 from dsparse.io.text.batches import excerpt
 
 IF_TWO_KINDS = ", with square=False if its ids are of two kinds, as users and films are"
@@ -20,19 +20,15 @@ _KINDS = set(
 )
 
 
-def _word(name: str) -> str:
-    return re.sub(r"[\s_.-]", "", name.lower())
-
-
 def _stem(name: str) -> str:
     """What a column's ids are of: "user" for userId, user_2 and User B."""
     return re.sub(
-        r"(?<=.)s?(id|idx|index|name)?\d*$", "", _word(re.sub(r"[\s_.-][abAB]$", "", name))
+        r"(?<=.)s?(id|idx|index|name)?\d*$", "", bare_word(re.sub(r"[\s_.-][abAB]$", "", name))
     )
 
 
 def is_time(name: str) -> bool:
-    return bool(_TIME.fullmatch(_word(name)))
+    return bool(_TIME.fullmatch(bare_word(name)))
 
 
 def is_id(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -17,11 +17,11 @@ from dsparse.io.common.room import require_disk
 from dsparse.io.formats.anndata.labels import length_of
 from dsparse.io.formats.anndata.layout import SLOTS, frames_of
 from dsparse.io.formats.anndata.targets import ZARR, describe, new_array, writable
-from dsparse.io.streaming.pieces import Pieces, dense_of, entries_of
+from dsparse.io.streaming.pieces import Pieces, dense_of, entries_of, row_pointers
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.transpose import transposed
 from dsparse_blocks.core.block import Block, Box, box_slices
-from dsparse_blocks.core.dtypes import INT64, Array, Shape, index_dtype
+from dsparse_blocks.core.dtypes import Array, Shape, index_dtype
 
 _LINES_AT_ONCE = 1 << 18
 _NAME_BYTES = 16  # the minimum that a name takes in an HDF5 file
@@ -38,25 +38,25 @@ def _write_dense(pieces: Pieces, group: Any, name: str) -> None:
 
 
 def _write_compressed(pieces: Pieces, group: Any) -> None:
-    (lines, width), count, next_line = pieces.shape, 0, 0
+    lines, width = pieces.shape
     index = index_dtype(max(lines, width, pieces.nnz))  # SciPy needs one dtype for both arrays
     data = new_array(group, "data", (pieces.nnz,), pieces.grid.dtype)
     indices = new_array(group, "indices", (pieces.nnz,), index)
     indptr = new_array(group, "indptr", (lines + 1,), index)
 
-    def write_pointers(stop: int, rows: Array) -> None:
-        """Write the pointers before `stop`, given the rows of the entries from `count` on."""
-        for first in range(next_line, stop, _LINES_AT_ONCE):
-            end = min(first + _LINES_AT_ONCE, stop)
-            indptr[first:end] = (count + np.searchsorted(rows, np.arange(first, end))).astype(index)
+    def write_entries() -> Iterator[Array]:
+        """Yields the rows of each piece's entries."""
+        count = 0
+        for (rows, columns), values in pieces.map(entries_of, pieces.sparse_boxes()):
+            if len(values):
+                run = slice(count, count := count + len(values))
+                data[run], indices[run] = values, columns.astype(index)
+                yield rows
 
-    for (rows, columns), values in pieces.map(entries_of, pieces.sparse_boxes()):
-        if len(values):
-            write_pointers(int(rows[-1]) + 1, rows)
-            run = slice(count, count + len(values))
-            data[run], indices[run] = values, columns.astype(index)
-            count, next_line = run.stop, int(rows[-1]) + 1
-    write_pointers(lines + 1, np.zeros(0, INT64))
+    line = 0
+    for pointers in row_pointers(write_entries(), lines, _LINES_AT_ONCE):
+        indptr[line : line + len(pointers)] = pointers.astype(index)
+        line += len(pointers)
 
 
 def _write_matrix(node: Node, layout: str, group: Any, name: str, place: Place) -> None:

@@ -1,6 +1,5 @@
 """Write .npz files as `scipy.sparse.save_npz` does, a piece at a time."""
 
-import itertools
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -11,7 +10,7 @@ from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.compression import DEFLATE_RATIO
 from dsparse.io.common.options import as_flag
 from dsparse.io.formats.npy import write_header
-from dsparse.io.streaming.pieces import Pieces, entries_of
+from dsparse.io.streaming.pieces import Pieces, entries_of, row_pointers
 from dsparse.model.node import Node
 from dsparse_blocks.core.block import Block, Box
 from dsparse_blocks.core.dtypes import Array, DType, Shape, index_dtype
@@ -23,18 +22,6 @@ _POINTERS_AT_ONCE = 1 << 20
 def _field(block: Block, box: Box, place: int) -> Array:
     coords, values = entries_of(block, box)
     return [*coords, values][place]
-
-
-def _pointers(batches: Iterable[Array], size: int) -> Iterator[Array]:
-    """`indptr` for `size` rows, from batches of the entries' ascending row indices."""
-    next_row = entries_before = 0
-    for rows in itertools.chain(filter(len, batches), [np.array([size])]):
-        # A row's pointer is known once an entry of that row, or of a later one, has been seen.
-        stop = int(rows[-1]) + 1
-        for first in range(next_row, stop, _POINTERS_AT_ONCE):
-            wanted = np.arange(first, min(first + _POINTERS_AT_ONCE, stop))
-            yield entries_before + np.searchsorted(rows, wanted)
-        next_row, entries_before = stop, entries_before + len(rows)
 
 
 def write_tensor(
@@ -77,7 +64,8 @@ def write_tensor(
         add("data", (nnz,), node.dtype, fields(ndim))
         if is_csr:
             add("indices", (nnz,), index, fields(1))
-            add("indptr", (shape[0] + 1,), index, _pointers(fields(0), shape[0]))
+            pointers = row_pointers(fields(0), shape[0], _POINTERS_AT_ONCE)
+            add("indptr", (shape[0] + 1,), index, pointers)
         elif ndim == 2:
             add("row", (nnz,), index, fields(0))
             add("col", (nnz,), index, fields(1))

@@ -206,10 +206,8 @@ class _Dataset(NamedTuple):
 
 def _open(path: str, storage_options: Mapping[str, Any] | None, options: _Options) -> _Dataset:
     """Reads the footers, and the columns that hold labels."""
-    name, members = (
-        Place.at(path, storage_options).name,
-        dataset.find_members(path, storage_options),
-    )
+    name = Place.at(path, storage_options).name
+    members = dataset.find_members(path, storage_options)
     layout = options.get("columns"), options.get("shape"), options.get("index_base", 0)
     labels, square = (as_flag(options.get(key), key, None) for key in ("labels", "square"))
     footers = [_read_footer(member, *layout, labels) for member in members]

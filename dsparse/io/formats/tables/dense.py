@@ -14,10 +14,10 @@ from dsparse.io.common.options import as_flag
 from dsparse.io.formats.tables.labels import as_text_labels
 from dsparse.io.formats.tables.layout import MISSING, Head, Row, is_numeral, usual_width
 from dsparse.io.formats.tables.options import Options
-from dsparse.io.formats.tables.parser import doubtful_comment
+from dsparse.io.formats.tables.parser import doubtful_comment, refuse_doubtful_comments
 from dsparse.io.formats.tables.values import FIGURES, Notation
 from dsparse.io.text.batches import BadLine, Text, excerpt
-from dsparse.io.text.columns import DOUBLE_COLON, Syntax, find_comments, read_fields, split_lines
+from dsparse.io.text.columns import DOUBLE_COLON, Syntax, read_fields
 from dsparse.io.text.hints import are_alike, is_id, is_time
 from dsparse.io.text.numbers import UINT64, BadRow, Column, to_numbers, value_column
 from dsparse.io.text.scan import Parsed, Parser
@@ -161,11 +161,8 @@ class DenseParser(Parser):
         for field in range(self.first):
             if (row := pc.index(pc.equal(cells.take(starts + field), ""), False).as_py()) >= 0:
                 raise BadLine(int(lines[row]), f"column {field} is empty above, but not here")
-        if self.doubts_comments and any(mark.encode() in data for mark in self.syntax.comments):
-            texts = split_lines(data)
-            for line in np.flatnonzero(find_comments(texts, self.syntax.comments)).tolist():
-                if self.could_be_row(text := texts[line].as_py()):
-                    raise BadLine(line, doubtful_comment(text))
+        if self.doubts_comments:
+            refuse_doubtful_comments(data, self.syntax.comments, self.could_be_row)
 
     def could_be_row(self, comment: str) -> bool:
         values = [cell.strip() for cell in comment.split(self.syntax.delimiter)[1 : 1 + self.width]]

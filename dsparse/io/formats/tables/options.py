@@ -6,7 +6,6 @@ from typing import Any, TypedDict
 
 from dsparse.common.arguments import integer, one_of
 from dsparse.io.formats.tables.layout import Head, find_delimiter
-from dsparse.io.formats.tables.write import as_delimiter
 from dsparse.io.text.batches import Text
 from dsparse.io.text.columns import DOUBLE_COLON
 
@@ -42,6 +41,12 @@ class Options(NumberOptions, total=False):
     labels: bool | None
     symmetric: bool | None
     layout: str
+
+
+def as_delimiter(delimiter: Any) -> str:
+    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter not in ",;:|\t ":
+        raise ValueError(f"delimiter must be one of , ; : | a tab or a space, not {delimiter!r}")
+    return delimiter
 
 
 def read_head(text: Text, format: str, options: Options) -> tuple[Head, str | None]:

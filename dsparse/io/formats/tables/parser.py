@@ -1,6 +1,7 @@
 """Parse the rows of a table into entries."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -74,8 +75,8 @@ class TableParser(Parser):
 
     def _cells(self, data: bytes) -> Cells:
         cells = read_cells(with_plain_weights(data) if self.has_attributes else data, self.syntax)
-        if self.doubts_comments and any(mark.encode() in data for mark in self.syntax.comments):
-            self._check_comments(data)
+        if self.doubts_comments:
+            refuse_doubtful_comments(data, self.syntax.comments, self.could_be_row)
         if self.header and len(self.header) == len(cells.columns):
             same = list(map(np.asarray, map(pc.equal, cells.columns, self.header)))
             cells = cells.without(np.logical_and.reduce(same))
@@ -108,12 +109,6 @@ class TableParser(Parser):
         if value.lower() in MISSING:  # a spreadsheet pads a comment with empty cells
             return all(cells[place].strip() for place in self.axes)
         return is_number(value) or bool(FIGURES.fullmatch(value))
-
-    def _check_comments(self, data: bytes) -> None:
-        lines = split_lines(data)
-        for place in np.flatnonzero(find_comments(lines, self.syntax.comments)).tolist():
-            if self.could_be_row(line := lines[place].as_py()):
-                raise BadLine(place, doubtful_comment(line))
 
     def _field(self, cells: pa.Array, place: int, column: Column) -> Array:
         if self._is_labelled(place):
@@ -162,3 +157,11 @@ def doubtful_comment(line: str) -> str:
         f"{excerpt(line)} may be a comment or a row whose label starts with {mark!r}; pass "
         f"comments={mark!r} or comments=''"
     )
+
+
+def refuse_doubtful_comments(data: bytes, marks: str, could_be_row: Callable[[str], bool]) -> None:
+    if any(mark.encode() in data for mark in marks):
+        lines = split_lines(data)
+        for place in np.flatnonzero(find_comments(lines, marks)).tolist():
+            if could_be_row(line := lines[place].as_py()):
+                raise BadLine(place, doubtful_comment(line))

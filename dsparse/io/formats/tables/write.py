@@ -10,17 +10,12 @@ from dsparse.interop.column_names import default_names
 from dsparse.io.atomic.drafts import new_file
 from dsparse.io.common.options import as_flag
 from dsparse.io.formats.tables.labels import as_labels, quoted
+from dsparse.io.formats.tables.options import as_delimiter
 from dsparse.io.streaming.pieces import Pieces
 from dsparse.io.text.write import Lines, check_real, compression_of
 from dsparse.model.node import Node
 
 DELIMITERS = {"csv": ",", "tsv": "\t", "txt": " "}
-
-
-def as_delimiter(delimiter: Any) -> str:
-    if not isinstance(delimiter, str) or len(delimiter) != 1 or delimiter not in ",;:|\t ":
-        raise ValueError(f"delimiter must be one of , ; : | a tab or a space, not {delimiter!r}")
-    return delimiter
 
 
 def write_tensor(

@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 
 from dsparse.io.access.places import Place
+from dsparse.io.common.compression import COMPRESSIONS
 
 # Cell Ranger 1 and 2 call the features genes. GEO puts a sample's name before each file's.
 _STEMS = (r"matrix\.mtx", r"barcodes\.tsv", r"(features|genes)\.tsv")
-_COMPRESSED = r"(\.(gz|bz2|xz|zst))?"
+_COMPRESSED = f"({'|'.join(re.escape(kind.ending) for kind in COMPRESSIONS.values())})?"
 _MAX_GENOMES = 16  # a folder with more subfolders is something else, and is not searched
 
 
