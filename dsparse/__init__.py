@@ -13,7 +13,7 @@ from dsparse.api.arrays import ufuncs as _ufuncs
 from dsparse.api.arrays.bands import band, diagonal, trace, tril, triu
 from dsparse.api.arrays.broadcasting import broadcast_arrays, meshgrid
 from dsparse.api.arrays.comparison import allclose, array_equal, isclose
-from dsparse.api.arrays.concatenate import concatenate, pad, stack
+from dsparse.api.arrays.concatenate import concatenate, stack
 from dsparse.api.arrays.creation import (
     arange,
     empty,
@@ -54,6 +54,7 @@ from dsparse.api.arrays.nan_reductions import (
     nanvar,
 )
 from dsparse.api.arrays.norms import normalize
+from dsparse.api.arrays.padding import pad
 from dsparse.api.arrays.quantiles import (
     median,
     nanmedian,

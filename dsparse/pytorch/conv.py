@@ -1,7 +1,7 @@
 """Convolution layers, with spconv's arguments and weights."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -18,7 +18,6 @@ from dsparse_blocks.windows.window import Window
 class SparseConvolution(WindowLayer):
     """The base of all convolutions. `weight` is (out_channels, *kernel, in_channels / groups)."""
 
-    ndim: ClassVar[int]
     subm = transposed = inverse = False
 
     def __init__(
@@ -41,10 +40,7 @@ class SparseConvolution(WindowLayer):
         super().__init__(name)
         self.in_channels = integer(in_channels, "in_channels", 1)
         self.out_channels = integer(out_channels, "out_channels", 1)
-        self.kernel_size = list(per_axis(kernel_size, "kernel_size", self.ndim))
-        self.stride = list(per_axis(stride, "stride", self.ndim))
-        self.padding = list(per_axis(padding, "padding", self.ndim, minimum=0))
-        self.dilation = list(per_axis(dilation, "dilation", self.ndim))
+        self._set_window(kernel_size, stride, padding, dilation)
         self.groups, self.indice_key, self.algo = integer(groups, "groups", 1), indice_key, algo
         if in_channels % groups or out_channels % groups:
             raise ValueError(
@@ -87,13 +83,13 @@ class SparseConvolution(WindowLayer):
         super()._load_from_state_dict(state_dict, prefix, *others)
 
     def _window(self) -> Window:
-        kernel, dilation = tuple(self.kernel_size), tuple(self.dilation)
         if self.subm:  # centred, as PyTorch's padding="same" is
+            kernel, dilation = tuple(self.kernel_size), tuple(self.dilation)
             totals = [(taps - 1) * step for taps, step in zip(kernel, dilation, strict=True)]
             per_axis(totals, "(kernel_size - 1) * dilation", self.ndim, minimum=0)  # as a padding
             padding = tuple((total // 2, total - total // 2) for total in totals)
             return Window(kernel, (1,) * self.ndim, dilation, padding)
-        return Window(kernel, tuple(self.stride), dilation, tuple((n, n) for n in self.padding))
+        return super()._window()
 
     def _link_of(self, x: SparseConvTensor, sites: Sites) -> Link:
         window = self._window()

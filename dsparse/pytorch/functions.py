@@ -27,10 +27,8 @@ class Convolve(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, features: Any, weight: Any, bias: Any, link: Link, groups: int) -> Any:
         ctx.save_for_backward(features, weight)
         ctx.link, ctx.groups = link, groups
-        rows, offsets = (
-            link.inputs.ascending(_array(features)),
-            None if bias is None else _array(bias),
-        )
+        rows = link.inputs.ascending(_array(features))
+        offsets = None if bias is None else _array(bias)
         with torch_threads():
             out = layers.convolve_rows(link.lists, rows, _by_tap(weight), offsets, groups)
         return torch.from_numpy(link.outputs.in_row_order(out))

@@ -1,11 +1,12 @@
 """The base of sparse layers, and their containers."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
+from dsparse.api.windows.arguments import PerAxis, per_axis
 from dsparse.pytorch.core import SparseConvTensor
 from dsparse.pytorch.observer import observer
 from dsparse.pytorch.sites import Kind, Link, Sites, described
@@ -103,7 +104,20 @@ def checked_sites(layer: Any, x: Any, axes: int | None = None) -> Sites:
 class WindowLayer(SparseModule):
     """A layer whose outputs read the sites under a window."""
 
+    ndim: ClassVar[int]
     indice_key: Any
+
+    def _set_window(
+        self, kernel_size: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis
+    ) -> None:
+        self.kernel_size = list(per_axis(kernel_size, "kernel_size", self.ndim))
+        self.stride = list(per_axis(stride, "stride", self.ndim))
+        self.padding = list(per_axis(padding, "padding", self.ndim, minimum=0))
+        self.dilation = list(per_axis(dilation, "dilation", self.ndim))
+
+    def _window(self) -> Window:
+        padding = tuple((n, n) for n in self.padding)
+        return Window(tuple(self.kernel_size), tuple(self.stride), tuple(self.dilation), padding)
 
     def _keep_voxel_count(self, is_kept: bool) -> None:
         count = torch.zeros(1, dtype=torch.int32) if is_kept else None

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from dsparse.api.windows.arguments import PerAxis, per_axis
+from dsparse.api.windows.arguments import PerAxis
 from dsparse.pytorch.core import ConvAlgo, SparseConvTensor
 from dsparse.pytorch.functions import Pool
 from dsparse.pytorch.modules import SparseModule, WindowLayer, checked_sites
@@ -13,11 +13,9 @@ from dsparse.pytorch.observer import refuse_if_tiled
 from dsparse.pytorch.sites import described
 from dsparse.pytorch.threads import torch_threads
 from dsparse_blocks.windows.neighbour_lists import NeighbourLists
-from dsparse_blocks.windows.window import Window
 
 
 class _Pooling(WindowLayer):
-    ndim: ClassVar[int]
     _is_max: ClassVar[bool]
 
     def __init__(
@@ -32,16 +30,9 @@ class _Pooling(WindowLayer):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.kernel_size = list(per_axis(kernel_size, "kernel_size", self.ndim))
-        self.stride = list(per_axis(kernel_size if stride is None else stride, "stride", self.ndim))
-        self.padding = list(per_axis(padding, "padding", self.ndim, minimum=0))
-        self.dilation = list(per_axis(dilation, "dilation", self.ndim))
+        self._set_window(kernel_size, kernel_size if stride is None else stride, padding, dilation)
         self.indice_key, self.algo = indice_key, algo
         self._keep_voxel_count(record_voxel_count)
-
-    def _window(self) -> Window:
-        padding = tuple((n, n) for n in self.padding)
-        return Window(tuple(self.kernel_size), tuple(self.stride), tuple(self.dilation), padding)
 
     def forward(self, input: SparseConvTensor) -> SparseConvTensor:
         sites, features = checked_sites(self, input, self.ndim), input.features

@@ -1,14 +1,12 @@
 """What operations along a block's last axes share. A line is the cells that differ only there."""
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from dsparse_blocks.core.block import Block, long_axes
 from dsparse_blocks.core.cells import fill_array
-from dsparse_blocks.core.dtypes import INT64, Array, DType
-from dsparse_blocks.core.export import count_nonzero
+from dsparse_blocks.core.dtypes import Array, DType
 from dsparse_blocks.core.formats import convert, reformat
 from dsparse_blocks.core.ids import run_starts
 from dsparse_blocks.core.memory import require
@@ -59,11 +57,3 @@ def map_dense_lines(block: Block, function: Callable[[Array], Array], dtype: DTy
         fill = function(np.broadcast_to(line, (1, length))).reshape(*[1] * order[-1], length)
     values = function(block.values).reshape(-1, length)
     return reformat(Block(block.shape, order, values, row_ids=block.row_ids, fill=fill))
-
-
-def refuse_all_nan(flags: Block) -> Block:
-    """Zeros, unless `flags` marks a line as having no number."""
-    if count := count_nonzero(flags):
-        cells = math.prod(flags.shape)
-        raise ValueError(f"{count:,} of {cells:,} slices are all NaN, and so have no extreme")
-    return Block.empty(flags.shape, INT64)

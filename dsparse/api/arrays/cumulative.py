@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dsparse.api.arrays.concatenate import concatenate, pad
+from dsparse.api.arrays.concatenate import concatenate
 from dsparse.api.arrays.elementwise import broadcast_to
 from dsparse.api.arrays.indexing import along
+from dsparse.api.arrays.padding import pad
 from dsparse.api.arrays.reshape import flat_or_along
 from dsparse.api.arrays.transpose import moveaxis
 from dsparse.api.sources.asarray import asarray

@@ -15,8 +15,7 @@ from dsparse.api.sources.asarray import asarray
 from dsparse.api.tensor import Tensor
 from dsparse.nodes.arrays.lines import AlongLines
 from dsparse_blocks.arrays.groups import identity_of
-from dsparse_blocks.arrays.lines import refuse_all_nan
-from dsparse_blocks.arrays.nan_moments import NanMoments
+from dsparse_blocks.arrays.nan_reductions import NanMoments, refuse_all_nan
 from dsparse_blocks.core.dtypes import INT64, real_dtype, value_dtype
 from dsparse_blocks.formulas import functions
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dsparse.api.arrays.bands import diagonal
-from dsparse.api.arrays.concatenate import concatenate, nodes_of, pad
+from dsparse.api.arrays.concatenate import concatenate, nodes_of
+from dsparse.api.arrays.padding import pad
 from dsparse.api.arrays.transpose import moveaxis
 from dsparse.api.sources.asarray import as_node
 from dsparse.api.tensor import Tensor

@@ -20,7 +20,7 @@ class MutableTensor(Tensor):
     """
 
     def __init__(self, node: Node, is_contiguous: bool = True) -> None:
-        self._value, self._graph, self._is_contiguous = node, None, is_contiguous
+        self._value, self._is_contiguous = node, is_contiguous
         self._base: tuple[MutableTensor, View] | None = None
         self._base_value: Node | None = None  # the one that `_value` was read from
 

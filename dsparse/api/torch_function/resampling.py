@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dsparse.api.arrays import concatenate as joining
+from dsparse.api.arrays import padding
+from dsparse.api.arrays.concatenate import concatenate
 from dsparse.api.arrays.elementwise import broadcast_to
+from dsparse.api.arrays.indexing import along
 from dsparse.api.arrays.reshape import expand_dims
 from dsparse.api.sources.asarray import asarray
 from dsparse.api.tensor import Tensor
@@ -28,7 +30,7 @@ _MAX_FLOAT32_POSITION = 1 << 22
 
 
 def _span(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-    return x[*[slice(None)] * axis, start:stop]
+    return x[along(axis, slice(start, stop))]
 
 
 @covers("pad", FUNCTIONAL)
@@ -47,7 +49,7 @@ def padded(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Any
         return x
 
     def extended(x: Tensor) -> Tensor:
-        return joining.pad(x, pairs.clip(min=0), _PAD_MODES[mode], constant_values=value or 0)
+        return padding.pad(x, pairs.clip(min=0), _PAD_MODES[mode], constant_values=value or 0)
 
     # A negative width crops. Only a circular border is made of what remains after that.
     return extended(cropped(input)) if mode == "circular" else cropped(extended(input))
@@ -63,7 +65,7 @@ def _pooled_to(x: Tensor, axis: int, count: int, kind: str) -> Tensor:
         kernel = [size // count if n == axis else 1 for n in range(2, x.ndim)]
         return FUNCTIONAL[f"{kind}_pool{axes}d"](x, kernel)  # type: ignore[no-any-return]
     windows = (_span(x, axis, i * size // count, -(-(i + 1) * size // count)) for i in range(count))
-    return joining.concatenate([reduce(window, axis, keepdims=True) for window in windows], axis)
+    return concatenate([reduce(window, axis, keepdims=True) for window in windows], axis)
 
 
 def _adaptive_pool(kind: str, axes: int) -> Implementation:

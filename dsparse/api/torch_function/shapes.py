@@ -10,6 +10,7 @@ import numpy as np
 
 from dsparse.api.arrays import concatenate as joining
 from dsparse.api.arrays.elementwise import broadcast_to
+from dsparse.api.arrays.indexing import along
 from dsparse.api.arrays.reshape import expand_dims
 from dsparse.api.arrays.reshape import reshape as reshape_cells
 from dsparse.api.sources.asarray import asarray
@@ -76,11 +77,8 @@ def permute(input: Tensor, dims: Any, *more: int) -> View:
 
 @covers("transpose", OPERATIONS)
 def transpose(input: Tensor, dim0: int, dim1: int) -> View:
-    order, first, second = (
-        [*range(input.ndim)],
-        as_axis(dim0, input.ndim),
-        as_axis(dim1, input.ndim),
-    )
+    order = [*range(input.ndim)]
+    first, second = as_axis(dim0, input.ndim), as_axis(dim1, input.ndim)
     order[first], order[second] = second, first
     return permute(input, order)
 
@@ -111,7 +109,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> View:
     first = start + input.shape[axis] * (start < 0)
     if not 0 <= first <= first + length <= input.shape[axis]:
         raise ValueError(f"{length} cells from {start} do not lie in axis {dim} of {input.shape}")
-    return View(lambda x: x[*[slice(None)] * axis, first : first + length])
+    return View(lambda x: x[along(axis, slice(first, first + length))])
 
 
 @covers("split", OPERATIONS)

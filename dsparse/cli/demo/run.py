@@ -77,7 +77,7 @@ def _show(job: _Job, progress: bool) -> None:
     print(f"Check:   {check(result, job.reference)}", flush=True)
 
 
-def run_demo(progress: bool = False) -> None:
+def run_demo(progress: bool) -> None:
     """Run and print both jobs. Raises `CheckError` if a result is wrong."""
     jobs = (_convolution, _product)
     print("Warming up. A first run compiles the kernels, which can take a minute.", flush=True)

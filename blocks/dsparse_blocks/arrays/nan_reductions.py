@@ -1,12 +1,15 @@
-"""The reducer of means and variances that leave NaN out."""
+"""What reductions that leave NaN out need beyond the ordinary ones."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from dsparse_blocks.arrays.groups import Groups, identity_of
 from dsparse_blocks.arrays.reducers import State
-from dsparse_blocks.core.dtypes import Array
+from dsparse_blocks.core.block import Block
+from dsparse_blocks.core.dtypes import INT64, Array
+from dsparse_blocks.core.export import count_nonzero
 
 
 @dataclass(frozen=True)
@@ -46,3 +49,11 @@ class NanMoments:
         if self.ddof is None:
             return np.where(state[0] > 0, state[2], np.nan)
         return np.where(state[0] > self.ddof, state[3] / (state[0] - self.ddof), np.nan)
+
+
+def refuse_all_nan(flags: Block) -> Block:
+    """Zeros, unless `flags` marks a line as having no number."""
+    if count := count_nonzero(flags):
+        cells = math.prod(flags.shape)
+        raise ValueError(f"{count:,} of {cells:,} slices are all NaN, and so have no extreme")
+    return Block.empty(flags.shape, INT64)
