@@ -23,11 +23,7 @@ from dsparse.model.part import (
     opaque_part,
     shared_value,
 )
-from dsparse.model.sample import (
-    Sample,
-    balanced_cuts,
-    sample_size,
-)
+from dsparse.model.sample import Sample, balanced_cuts, sample_size
 from dsparse.model.statistics import Statistics
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunking, block_count

@@ -10,12 +10,7 @@ from typing import Any
 import numpy as np
 
 from dsparse.model.part import Part, permuted
-from dsparse.model.sample import (
-    POINTS,
-    Sample,
-    points_inside,
-    sample_size,
-)
+from dsparse.model.sample import POINTS, Sample, points_inside, sample_size
 from dsparse.model.statistics import Statistics
 from dsparse_blocks.core.block import Box, Order, box_shape, whole_box
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape

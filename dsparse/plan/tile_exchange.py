@@ -19,12 +19,7 @@ from dsparse_blocks.core.crop import crop, even_slabs
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.exchange.entries import entry_bytes
 from dsparse_blocks.exchange.parcels import Batch, Field
-from dsparse_blocks.exchange.pieces import (
-    cut_pieces,
-    grid_points,
-    join_pieces,
-    piece_dtypes,
-)
+from dsparse_blocks.exchange.pieces import cut_pieces, grid_points, join_pieces, piece_dtypes
 
 DIRECT_FAN = 4  # tiles for each part, and parts for each tile, up to which pieces are cut directly
 # What cutting directly wastes, in units of the time to exchange one entry.

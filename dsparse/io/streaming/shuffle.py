@@ -84,9 +84,8 @@ class Shuffled(Node):
 
     def _cuts(self, machine: Machine) -> tuple[Cuts, Sample | None]:
         shape, entries, order = self.shape, self.outline.entries, tuple(range(len(self.shape)))
-        nbytes = max(
-            bytes_for(shape, order, entries, self.dtype), self._listed_bytes * LISTED_SHARE
-        )
+        listed = self._listed_bytes * LISTED_SHARE
+        nbytes = max(bytes_for(shape, order, entries, self.dtype), listed)
         max_count = max(entries / _MIN_BLOCK_ENTRIES, _MANY_BLOCKS)
         count = math.ceil(min(block_count(nbytes, machine), max_count))
         if count == 1 or not math.prod(shape):

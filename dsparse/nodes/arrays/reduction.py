@@ -4,14 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dsparse.model.grid import (
-    Grid,
-    Index,
-    cell_box,
-    cell_shape,
-    derived,
-    first_absent_cell,
-)
+from dsparse.model.grid import Grid, Index, cell_box, cell_shape, derived, first_absent_cell
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, Source, estimated_part, new_task, permuted
