@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from dsparse.cli.cluster import running_on
@@ -23,13 +24,20 @@ def _cause(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
+def _show_warning(message: Warning | str, *origin: object) -> None:
+    """Without the line of Python that it came from, which means nothing in a shell."""
+    advice = str(message).replace("pass square=False", "pass --read-option square=False")
+    print(f"dsparse: warning: {one_line(advice)}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
     args = make_parser().parse_args(argv)
     if args.progress is None:
         args.progress = is_terminal()
     try:
-        with running_on(args.workers, args.scheduler):
+        with warnings.catch_warnings(), running_on(args.workers, args.scheduler):
+            warnings.showwarning = _show_warning  # type: ignore[assignment]
             args.job(args)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`; Python would flush again on exit, and complain

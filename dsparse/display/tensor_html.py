@@ -13,6 +13,7 @@ from dsparse.display.markup import FAINT, FONT, RULE, Markup, cell, table, tag
 from dsparse.display.words import format_shape, hedged
 from dsparse.model.grid import Grid
 from dsparse.model.node import Node
+from dsparse.model.statistics import GUESSED
 from dsparse_blocks.core.dtypes import Array
 from dsparse_blocks.core.memory import format_bytes
 
@@ -62,7 +63,7 @@ def _described(node: Node, grid: Grid | None, counts: Counts | None) -> list[tup
         density = f" (density {counts.nnz / cells:.3g})" if cells else ""
         rows.append(("Non-zeros", f"{counts.nnz:,}{density}"))
         rows.append(("Stored", format_bytes(counts.nbytes)))
-    elif grid and grid.statistics.basis not in ("", "a guess"):
+    elif grid and grid.statistics.basis not in ("", GUESSED):
         # Not the non-zeros, since a fill such as that of x + 1 is not stored.
         rows.append(("Stored entries", hedged(round(grid.entries), grid.statistics.basis)[0]))
     return [*rows, ("If dense", format_bytes(cells * node.dtype.itemsize))]

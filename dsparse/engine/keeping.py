@@ -34,4 +34,4 @@ def _is_cheap_to_repeat(node: Node, grid: Grid) -> bool:
     """Whether each block follows from one read, which is faster than spilling it."""
     if any(source.is_resident for source in bottom_up([node])):
         return False
-    return all(len(part.source.inputs) <= 1 for part in keyed_parts(grid.parts.values(), set()))
+    return all(len(part.source.inputs) <= 1 for part in keyed_parts(grid.parts.values()))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from dsparse.model.node import Node, bottom_up
+from dsparse.model.statistics import GUESSED
 from dsparse.run.graph import keyed_parts
 from dsparse.run.warn import warn_once
 from dsparse_blocks.core.memory import format_bytes
@@ -16,7 +17,7 @@ def _has_known_size(node: Node) -> bool:
     statistics = node.planned.statistics
     if node.inputs:
         return statistics.basis in ("", "sampled")
-    return statistics.basis != "a guess" or statistics.has_user_cuts
+    return statistics.basis != GUESSED or statistics.has_user_cuts
 
 
 def memory_notice(roots: Sequence[Node]) -> str:

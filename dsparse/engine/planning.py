@@ -25,13 +25,13 @@ from dsparse.run.warn import forget_warnings
 MAX_LOCAL_BYTES, _MAX_LOCAL_SECONDS = 16 << 20, 1
 
 
-def plan_node(node: Node, options: Options | None = None) -> Grid:
+def plan_node(node: Node) -> Grid:
     """Rewrite the expression, and lower it for the scheduler that will run it."""
     forget_warnings()
     if node.machine is None and node.grid is not None:
         return node.grid
-    with placed([node], options or {}):
-        return simplify(node.counted()).plan_as_written(options)
+    with placed([node], {}):
+        return simplify(node.counted()).plan_as_written()
 
 
 def plan_and_warn(node: Node) -> Grid:

@@ -16,9 +16,8 @@ from dsparse_blocks.core.dtypes import Array, DType, Shape, value_dtype
 from dsparse_blocks.core.export import cast
 from dsparse_blocks.core.memory import require
 
-Converted = tuple[
-    Block, list[Array]
-]  # a block or a listing, and the arrays whose memory it may share
+# A block or a listing, and the arrays whose memory it may share.
+Converted = tuple[Block, list[Array]]
 
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__array_struct__")
 _LEAVES = (np.ndarray, float, int, complex, np.generic, str)  # NumPy looks no further into these

@@ -19,7 +19,7 @@ from dsparse.common.fill_values import FillValue, as_fill, as_fill_value
 from dsparse.engine.compute import compute_nodes
 from dsparse.engine.handover import plan_without_waiting
 from dsparse.interop.arrow import names_to_write, to_table
-from dsparse.model.grid import Cuts, Grid, cell_shape, count_cells
+from dsparse.model.grid import Cuts, Grid, all_cells, cell_shape, count_cells
 from dsparse.model.machine import current_machine, local_threads
 from dsparse.model.node import Node
 from dsparse.model.part import digest, zero_part
@@ -286,7 +286,7 @@ def to_dask(node: Node, chunk_type: str) -> Any:
     graph = exported_graph(tiles.values())
     identity = [(index, part.source.key, part.axes) for index, part in tiles.items()]
     name = f"to-dask-{digest(repr((chunk_type, node.dtype.str, cuts, identity)))}"
-    for index in np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts)):
+    for index in all_cells(cuts):
         part = tiles.get(index) or zero_part(cell_shape(cuts, index), node.dtype)
         graph[name, *index] = Task((name, *index), _as_chunk, reference(part), chunk_type)
     chunks = tuple(tuple(np.diff(axis_cuts).tolist()) for axis_cuts in cuts)

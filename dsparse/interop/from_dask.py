@@ -19,7 +19,7 @@ from dsparse.model.grid import Grid, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import estimated_part, foreign_part, new_task, part_of_unknown_size
-from dsparse.model.statistics import Statistics
+from dsparse.model.statistics import GUESSED, Statistics
 from dsparse.nodes.exchange.rechunk import with_requested_chunks
 from dsparse.plan.chunks import Chunking
 from dsparse.run.foreign import futures_in
@@ -82,7 +82,7 @@ class FromDask(Node):
                 else part_of_unknown_size(source, shape, dtype)
             )
         cuts = tuple((0, *itertools.accumulate([n for _, n in axis] or [0])) for axis in nonempty)
-        statistics = Statistics("a guess", has_user_cuts=is_dense).with_fill(self.fill)
+        statistics = Statistics(GUESSED, has_user_cuts=is_dense).with_fill(self.fill)
         grid = Grid(self.shape, self.dtype, cuts, parts, statistics)
         return with_requested_chunks(grid, self.chunking, machine)
 
@@ -104,5 +104,5 @@ class FromDelayed(Node):
         source = new_task("from-delayed", chunk_to_block, chunk, shape, dtype)
         first = (0,) * len(shape)
         parts = {} if 0 in shape else {first: part_of_unknown_size(source, shape, dtype)}
-        grid = Grid(shape, dtype, uncut(shape), parts, Statistics("a guess"))
+        grid = Grid(shape, dtype, uncut(shape), parts, Statistics(GUESSED))
         return with_requested_chunks(grid, self.chunking, machine)

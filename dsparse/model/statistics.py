@@ -23,6 +23,9 @@ class SiteBoxes(NamedTuple):
         return (math.prod(sizes) - inner) / max(math.prod(sizes), 1)
 
 
+GUESSED = "a guess"  # the `basis` of counts that nothing supports
+
+
 @dataclass(frozen=True, eq=False)
 class Statistics:
     """Derived by each node from those of its inputs. They affect plans, and at most rounding."""

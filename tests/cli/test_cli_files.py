@@ -36,6 +36,14 @@ def test_info():
         assert row["non-zeros"] == str(np.count_nonzero(dense))
 
 
+def test_a_warning_is_one_line_with_the_flag_that_it_advises():
+    Path("r.csv").write_text("user,item,stars\nal,x,4\nbo,y,5\n")
+    finished = run("info", "r.csv", "--columns", "user,item,stars")
+    (line,) = finished.stderr.splitlines()
+    assert finished.returncode == 0 and line.startswith("dsparse: warning: ")
+    assert "pass --read-option square=False" in line
+
+
 def test_an_infinite_fill_an_archive_and_a_pattern():
     Path("a.csv").write_text("al,bo,0\n")
     shutil.make_archive("b", "zip", ".", "a.csv")

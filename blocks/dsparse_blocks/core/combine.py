@@ -165,9 +165,8 @@ def _add_compressed(a: Block, b: Block) -> Block:
         return start, ends
 
     spans = [span for span in row_spans(a_indptr, span_count(3 * capacity)) if span[0] < span[1]]
-    for (first, stop), (start, ends) in list(zip(spans, map_spans(add_span, spans), strict=True))[
-        1:
-    ]:
+    added = map_spans(add_span, spans)
+    for (first, stop), (start, ends) in zip(spans[1:], added[1:], strict=True):
         target, length = indptr[first], ends[-1]
         np.add(ends[1:], target, out=indptr[first + 1 : stop + 1])
         for array in (indices, values) if target < start else ():

@@ -19,12 +19,12 @@ from dsparse_blocks.core.ids import locate, offsets, table_pays
 from dsparse_blocks.core.memory import allocate_entries, fits, require, shrink
 from dsparse_blocks.core.outer import broadcast
 from dsparse_blocks.core.reorder import reorder
-from dsparse_blocks.core.rows import compress, row_lengths
+from dsparse_blocks.core.rows import compress
 from dsparse_blocks.kernels.base.machine import CACHED_BYTES
 from dsparse_blocks.kernels.products.pruned import multiply_pruned
 from dsparse_blocks.products.masked import masked_product
 from dsparse_blocks.products.matmul import block_diagonal, product_shape
-from dsparse_blocks.products.sparse import compact_columns, join, through_rows
+from dsparse_blocks.products.sparse import compact_columns, entries_in_rows, join, through_rows
 from dsparse_blocks.products.with_fill import matmul, product_with_fills
 
 # Where no kernel prunes as it goes, the product is made and pruned this many cells at a time.
@@ -134,7 +134,7 @@ def _in_panels(a: Block, b: Block, complement: Block | None, pruning: Pruning) -
 
 def _count_products(a: Block, b: Block) -> int:
     a, b = through_rows(a, b)
-    return int(row_lengths(b).take(a.compressed[1]).sum(dtype=INT64))
+    return entries_in_rows(b.compressed[0], a.compressed[1])
 
 
 def _in_kernel(a: Block, b: Block, complement: Block | None, pruning: Pruning) -> Block:

@@ -104,7 +104,7 @@ def sparse_times_sparse(a: Block, b: Block, semiring: Semiring = PLUS_TIMES) -> 
 
 def _by_rows(a: Block, b: Block, semiring: Semiring) -> Block:
     shape = (a.shape[0], b.shape[1])
-    a, b = (reorder(side, (0, 1), keep_compressed=True) for side in (a, b))
+    a, b = reorder(a, (0, 1), keep_compressed=True), reorder(b, (0, 1), keep_compressed=True)
     if a.entries < _MOSTLY_EMPTY * a.stored_rows:
         a = drop_empty_rows(a)
     a, b = through_rows(a, b)
@@ -143,6 +143,12 @@ def _by_rows(a: Block, b: Block, semiring: Semiring) -> Block:
     if column_ids is not None:
         indices = column_ids.astype(index)[indices]
     return Block(shape, (0, 1), values, indptr, indices, a.row_ids)
+
+
+def entries_in_rows(indptr: Array, rows: Array) -> int:
+    """The total length of these compressed rows, which may repeat."""
+    ends, work = np.array((0, len(rows)), indptr.dtype), np.empty(_COUNTED_AT_ONCE, INT64)
+    return count_products(ends, rows, indptr, 0, work, np.empty(1, INT64))[1]
 
 
 def products_before_rows(a: Block, b: Block) -> tuple[Array, int, int]:

@@ -12,7 +12,7 @@ from dsparse_blocks.core.threads import even_spans, fine_span_count, map_spans
 from dsparse_blocks.kernels.windows.channels import SITES_AT_ONCE
 from dsparse_blocks.kernels.windows.gather import convolve_sites, convolve_taps
 from dsparse_blocks.kernels.windows.lines import convolve_lines
-from dsparse_blocks.windows.panels import Operands, Panels, sorting_room
+from dsparse_blocks.windows.panels import Operands, panels_for, sorting_room
 from dsparse_blocks.windows.scatter import can_scatter, scatter
 from dsparse_blocks.windows.sites import neighbours, reached_sites
 from dsparse_blocks.windows.window import Window
@@ -45,7 +45,7 @@ def convolve_directly(
     scatters = targets is None and x.row_ids is not None and can_scatter(x.shape[0], sizes, window)
     by_lines = targets is None and x.row_ids is None and has_long_lines(sizes, window)
     weight = weight.reshape(window.taps, -1, filters)
-    panels = Panels(weight.shape, x.dtype, groups, 2 if by_taps or scatters or by_lines else 4)
+    panels = panels_for(weight.shape, x.dtype, groups, 2 if by_taps or scatters or by_lines else 4)
     operands = (as_operand(x.values), *panels.operands(weight, bias))
 
     def gathered(reached: Array) -> tuple[Array, Counts]:

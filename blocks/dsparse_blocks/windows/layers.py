@@ -13,7 +13,7 @@ from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.threads import fine_span_count, map_spans
 from dsparse_blocks.kernels.windows import gather, pool
 from dsparse_blocks.windows.neighbour_lists import NeighbourLists
-from dsparse_blocks.windows.panels import Panels, sorting_room
+from dsparse_blocks.windows.panels import panels_for, sorting_room
 
 _WHAT = "The features of a layer"
 
@@ -21,7 +21,7 @@ _WHAT = "The features of a layer"
 _SUM_NANOSECONDS, _MAX_SUMS, _MAX_SUMS_BYTES = 1_500_000, 32, 256 << 20
 
 
-def _nanoseconds(lists: NeighbourLists, panels: Panels) -> float:
+def _nanoseconds(lists: NeighbourLists, panels: panels_for) -> float:
     count, _, span, lanes = panels.shape
     return len(lists.sites) * (5 + count * span * lanes * panels.dtype.itemsize * 0.006)
 
@@ -30,7 +30,7 @@ def convolve_rows(
     lists: NeighbourLists, features: Array, weight: Array, bias: Array | None, groups: int
 ) -> Array:
     """out[o, k] = bias[k] + sum over (tap, j) in row o, and c, of features[j, c] * W[tap, c, k]"""
-    panels = Panels(weight.shape, features.dtype, groups)
+    panels = panels_for(weight.shape, features.dtype, groups)
     operands = panels.operands(weight, bias)
     out = allocate((lists.outputs, weight.shape[-1]), features.dtype, _WHAT)
 
@@ -54,7 +54,7 @@ def weight_gradient(
     lists: NeighbourLists, features: Array, gradient: Array, shape: Shape, groups: int
 ) -> Array:
     """The gradient of `convolve_rows` for its weight, which has `shape`."""
-    panels = Panels(shape, features.dtype, groups)
+    panels = panels_for(shape, features.dtype, groups)
 
     def sum_span(first: int, stop: int) -> Array:
         total, work = panels.zeros(), sorting_room(shape[0])

@@ -1,6 +1,7 @@
 """Filters in the layout of the direct kernels: panels whose sums stay in registers."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -51,6 +52,10 @@ class Panels:
         if self._is_full:
             return packed.transpose(1, 2, 0, 3).reshape(self.weight_shape)
         return packed.swapaxes(0, 1)[self._places]
+
+
+# A network asks for the same few layouts again and again.
+panels_for = lru_cache(maxsize=64)(Panels)
 
 
 def sorting_room(taps: int) -> tuple[Array, Array]:

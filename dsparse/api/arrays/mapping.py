@@ -14,7 +14,7 @@ from dsparse.nodes.arrays.mapping import MapEntries, UserFunction
 from dsparse_blocks.core.dtypes import INT64, DType, value_dtype
 
 
-def _result_dtype(f: Any, dtype: DTypeLike | None, trial: Callable[[], Any]) -> DType:
+def _result_dtype(f: Any, dtype: DTypeLike | None, call: str, trial: Callable[[], Any]) -> DType:
     if not callable(f):
         raise TypeError(f"f must be a function, not {f!r}")
     if dtype is not None:
@@ -24,7 +24,8 @@ def _result_dtype(f: Any, dtype: DTypeLike | None, trial: Callable[[], Any]) -> 
             return to_block(trial(), None, copy=False).dtype
     except Exception as error:
         raise ValueError(
-            f"f was tried on a single value to learn its dtype, and gave {error!r}. Give dtype=."
+            f"{call} was tried on a single value to learn its dtype, and gave {error!r}. If f "
+            "takes those arguments and only the trial is at fault, give dtype=."
         ) from error
 
 
@@ -41,7 +42,9 @@ def map_entries(a: Any, f: Callable[..., Any], dtype: DTypeLike | None = None) -
     """
     node = as_node(a)
     origin = np.zeros((len(node.shape), 1), INT64)
-    dtype = _result_dtype(f, dtype, lambda: f(np.ones(1, node.dtype), *origin))
+    dtype = _result_dtype(
+        f, dtype, "f(values, *coords)", lambda: f(np.ones(1, node.dtype), *origin)
+    )
     return Tensor(MapEntries(node, UserFunction(f), dtype))
 
 
@@ -68,6 +71,8 @@ def map_blocks(
     kind = chunk_type or ("scipy" if len(node.shape) == 2 else "numpy")
     chunks = export.to_dask(node, kind)
     one = as_node(np.ones((1,) * len(node.shape), node.dtype))
-    dtype = _result_dtype(f, dtype, lambda: f(export.to_dask(one, kind).compute(scheduler="sync")))
+    dtype = _result_dtype(
+        f, dtype, "f(chunk)", lambda: f(export.to_dask(one, kind).compute(scheduler="sync"))
+    )
     name = f"map-blocks-{(function := UserFunction(f)).identity}"
     return asarray(chunks.map_blocks(function, name=name, meta=chunks._meta), dtype=dtype)

@@ -6,6 +6,7 @@ from types import FrameType
 from dsparse.api.tensor import Tensor
 from dsparse.api.torch_function.coverage import View
 from dsparse.common.callers import warn_caller
+from dsparse.engine.handover import Handover
 from dsparse.model.node import Node
 from dsparse.nodes.arrays.elementwise import cast
 
@@ -19,6 +20,8 @@ class MutableTensor(Tensor):
     `dsparse.asarray` gives an ordinary tensor of its present value.
     """
 
+    _handed_over: tuple[Node, Handover] | None = None
+
     def __init__(self, node: Node, is_contiguous: bool = True) -> None:
         self._value, self._is_contiguous = node, is_contiguous
         self._base: tuple[MutableTensor, View] | None = None
@@ -31,6 +34,14 @@ class MutableTensor(Tensor):
             if (latest := base._node) is not self._base_value:
                 self._value, self._base_value = view.read(Tensor(latest))._node, latest
         return self._value
+
+    @property
+    def _handover(self) -> Handover:
+        """Of the present value: Dask must not get the graph of one from before a change."""
+        node = self._node
+        if self._handed_over is None or self._handed_over[0] is not node:
+            self._handed_over = node, Handover(node)
+        return self._handed_over[1]
 
     def copy(self) -> "MutableTensor":
         return MutableTensor(self._node)

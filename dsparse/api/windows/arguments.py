@@ -4,6 +4,7 @@ Nodes work channels-last, (N, *sizes, C). The other layout is a transpose on the
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from dsparse.common.arguments import integer, is_sequence, one_of
@@ -76,6 +77,21 @@ def parse_window(
     dilation: Any,
     kernel_name: str,
     may_overhang: bool = False,
+) -> Window:
+    is_plain = {type(stride), type(padding), type(dilation)} <= {int, str}
+    parse = _parse_window if is_plain else _parse_window.__wrapped__
+    return parse(sizes, kernel, stride, padding, dilation, kernel_name, may_overhang)
+
+
+@lru_cache(maxsize=256)
+def _parse_window(
+    sizes: Shape,
+    kernel: Shape,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    kernel_name: str,
+    may_overhang: bool,
 ) -> Window:
     axes = len(sizes)
     strides, dilations = per_axis(stride, "stride", axes), per_axis(dilation, "dilation", axes)

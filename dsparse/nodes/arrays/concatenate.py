@@ -6,6 +6,7 @@ from dsparse.common.arguments import within_limits
 from dsparse.model.grid import Grid, derived
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
+from dsparse.model.statistics import GUESSED
 from dsparse.nodes.arrays.site_boxes import joined_boxes
 from dsparse.nodes.exchange.rechunk import with_cuts
 from dsparse.plan.align import common_cuts
@@ -57,7 +58,7 @@ class Concatenate(Node):
         )
         joined = Grid(self.shape, self.dtype, cuts, parts, statistics)
         # Blocks of unknown size may be large, and unlike fills would be materialised.
-        if not statistics.has_fill and all(x.statistics.basis != "a guess" for x in grids):
+        if not statistics.has_fill and all(x.statistics.basis != GUESSED for x in grids):
             joined = _with_merged_stripes(joined, axis, machine)
         if len(fine_edges) > len(joined.cuts[axis]):
             joined.fine_cuts = (*shared[:axis], tuple(fine_edges), *shared[axis + 1 :])

@@ -6,6 +6,7 @@ from dsparse_blocks.core.dtypes import DType
 from dsparse_blocks.core.export import entries
 from dsparse_blocks.core.semiring import PLUS_TIMES, Semiring
 from dsparse_blocks.products.dense import is_matrix_times_vector
+from dsparse_blocks.products.sparse import entries_in_rows
 
 _SPARSE_PRODUCT = 1.5e-9  # one multiplication of compressed rows
 _SPARSE_RESULT = 6e-9  # sorting and writing one entry of their result
@@ -85,6 +86,6 @@ def block_seconds(a: Block, b: Block, dtype: DType, semiring: Semiring = PLUS_TI
             inner_axis, indptr = a.ndim - 1 if small is a else 0, large.compressed[0]
             is_listed = small.order[-1] == inner_axis
             lines = small.compressed[1] if is_listed else entries(small)[0][inner_axis]
-            products = int((indptr[1:].take(lines) - indptr.take(lines)).sum())
+            products = entries_in_rows(indptr, lines)
     kept = min(products, rows * columns)
     return visits + kernel_seconds(is_dense, products, kept, kept * dtype.itemsize, dtype, semiring)

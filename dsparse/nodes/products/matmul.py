@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from dsparse.common.arguments import within_limits
-from dsparse.model.grid import Cuts, Grid, Index, cell_shape, derived, uncut
+from dsparse.model.grid import Cuts, Grid, Index, all_cells, cell_shape, derived, uncut
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import Part, estimated_part, new_task, zero_part
@@ -181,7 +181,7 @@ class Matmul(Node):
             source = new_task("matmul", Semiring.empty, self.semiring, shape, self.dtype)
             return estimated_part(source, shape, tuple(range(len(shape))), self.dtype, 0)
 
-        cells = np.ndindex(*(len(axis_cuts) - 1 for axis_cuts in cuts))
+        cells = all_cells(cuts)
         return {cell: parts.get(cell) or empty(cell_shape(cuts, cell)) for cell in cells}
 
 

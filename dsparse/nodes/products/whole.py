@@ -11,6 +11,7 @@ from dsparse_blocks.core.semiring import Semiring
 from dsparse_blocks.products.dense import is_matrix_times_vector
 from dsparse_blocks.products.gram import gram_pays
 from dsparse_blocks.products.matmul import blas_pays
+from dsparse_blocks.products.sparse import entries_in_rows
 
 _MIN_ROWS = 32  # for each thread
 _SAMPLE = 256
@@ -46,4 +47,4 @@ def _products(a: Block, b: Block) -> float:
     if b.format != "csr" or b.order != (0, 1):
         return a.entries * b.entries / min(b.shape[0], b.entries)
     rows, indptr = a.compressed[1][:: a.entries // _SAMPLE + 1], b.compressed[0]
-    return float((indptr[1:].take(rows) - indptr.take(rows)).sum()) / len(rows) * a.entries
+    return entries_in_rows(indptr, rows) / len(rows) * a.entries

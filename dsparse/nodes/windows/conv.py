@@ -39,12 +39,10 @@ from dsparse_blocks.windows.window import Window
 SPLITS = ("batch", "space", "filters")
 METHODS = ("direct", "im2col", "dense")
 
-_WORKING_IDS = 1  # ids held for each output site while the sites are found
 _REORDER_BYTES = 48  # for each entry, while an image is stored channels-last
 
-_SELF_SHARED_SECONDS = (
-    0.25  # as if every tap met a site; longer work is planned, to bound its memory
-)
+# As if every tap met a site. Longer work is planned, to bound its memory.
+_SELF_SHARED_SECONDS = 0.25
 _TASK_SECONDS = 5e-4  # a task makes some 600 Python calls, which hold the GIL
 
 
@@ -197,7 +195,7 @@ class Conv(Node):
             reached += cells * site_boxes.border_share(self.shape[1:-1])
             products = math.inf
         reached = min(reached, cells, max_sites)
-        scratch = reached * (INT64.itemsize * _WORKING_IDS + 2 * row_bytes * has_fill)
+        scratch = reached * (INT64.itemsize + 2 * row_bytes * has_fill)
         if image.order[-1] != len(x) - 1 and x[-1] > 1:
             scratch += entries * _REORDER_BYTES
         gathers = self.method == "dense" and max_sites < GATHERED_SHARE * cells

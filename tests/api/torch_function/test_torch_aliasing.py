@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask
 import numpy as np
 import pytest
 import torch
@@ -87,3 +88,12 @@ def test_a_change_that_cannot_be_made_is_refused(job, error, message):
     with pytest.raises(error, match=message):
         job(y)
     assert y.to_numpy().tolist() == [[1, 0], [0, 1]]
+
+
+def test_dask_computes_the_value_after_a_change():
+    whole = torch.clone(ds.asarray(np.eye(2)))
+    flat = whole.view(-1)
+    dask.compute(whole, flat)
+    whole.mul_(5)
+    results = [result.to_numpy().tolist() for result in dask.compute(whole, flat)]
+    assert results == [[[5, 0], [0, 5]], [5, 0, 0, 5]]

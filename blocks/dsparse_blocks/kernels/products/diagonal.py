@@ -1,7 +1,7 @@
 """Compressed rows times compressed rows, where both have a few well-filled diagonals.
 
 Diagonal d of A times diagonal e of B adds to diagonal d + e of the product, so neighbouring rows
-share vector registers and no column is looked up. Bands and the stencils of grids are such matrices.
+share vector registers and no column is looked up. Bands and grids' stencils are such matrices.
 An entry (i, j) lies on the diagonal whose offset is j - i.
 """
 
