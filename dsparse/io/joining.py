@@ -14,7 +14,6 @@ from dsparse.io.access.places import Place
 from dsparse.io.locating import Source
 from dsparse.io.registry import handler, has_labels, keywords_of
 from dsparse.io.streaming.shuffle import Shuffled
-from dsparse.io.text.scan import ScannedReader
 from dsparse.model.node import Node
 from dsparse_blocks.core.dtypes import Array
 
@@ -93,8 +92,7 @@ def check_joinable(sources: Sequence[Source], nodes: Sequence[Node], axis: int) 
 
 
 def _index_base(node: Node) -> int | None:
-    reader = node.reader if isinstance(node, Shuffled) else None
-    return reader.base if isinstance(reader, ScannedReader) else None
+    return node.reader.index_base if isinstance(node, Shuffled) else None
 
 
 def _for_labels(source: Source) -> Source:

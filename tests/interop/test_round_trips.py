@@ -1,6 +1,7 @@
 """Tensors to other libraries and back."""
 
 import decimal
+import os
 import subprocess
 import sys
 
@@ -229,11 +230,15 @@ def test_a_table_of_coordinates_is_not_taken_for_a_matrix():
 
 
 @pytest.mark.slow
-def test_importing_dsparse_imports_no_optional_library():
-    program = "import sys, dsparse.cli; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
-    assert "dsparse" in loaded
-    assert not loaded & {"h5py", "matplotlib", "pandas", "polars", "sparse", "torch", "zarr"}
+def test_importing_dsparse_and_a_first_product_import_no_optional_library(tmp_path):
+    product = "a = ds.diags([1, 1], [0, 1], (500, 500)); (a @ a).to_coo()"
+    program = f"import sys, dsparse.cli, dsparse as ds; {product}; print(*sys.modules)"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for _kernels in ("compiled", "cached"):
+        printed = subprocess.check_output([sys.executable, "-c", program], env=environment)
+        loaded = set(printed.decode().split())
+        assert "numba" in loaded
+        assert not loaded & {"h5py", "matplotlib", "pandas", "polars", "sparse", "torch", "zarr"}
 
 
 @pytest.mark.parametrize("thread_entries", [8, 1 << 20])

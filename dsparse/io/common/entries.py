@@ -48,6 +48,11 @@ class Reader(ABC):
         return False
 
     @property
+    def index_base(self) -> int | None:
+        """The number that the file counts from, where its format leaves that open."""
+        return None
+
+    @property
     def has_checksum(self) -> bool:
         """Whether only a span of the whole file notices damage, so that shorter ones `verify`."""
         return False

@@ -193,6 +193,10 @@ class ScannedReader(Reader):
     # Each axis's labels. The other fields determine them, so task keys can leave them out.
     labels: tuple[pa.Array | None, ...] = field(default=(), repr=False)
 
+    @property
+    def index_base(self) -> int:
+        return self.base
+
     def coordinates(self, coords: Sequence[Any], first: int) -> list[Array]:
         shifted = []
         for axis, (indices, size) in enumerate(zip(coords, self.shape, strict=True)):

@@ -70,15 +70,17 @@ class KernelCache:
         return f"{function.__name__}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
         for folder in folders():
             # A missing, damaged or unusable file only means compiling again.
             with suppress(Exception):
                 from numba.core.compiler import CompileResult
+                from numba.core.runtime import rtsys
 
                 content = (folder / self._file_name(signature, context.codegen())).read_bytes()
                 digest, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
                 if hashlib.sha256(payload).digest() == digest:
+                    # Compiled code needs Numba's runtime, but none of its slow imports.
+                    rtsys.initialize(context)
                     return CompileResult._rebuild(context, *pickle.loads(payload))
         for listener in compile_listeners:
             listener()

@@ -16,7 +16,8 @@ Array = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Full fastmath would assume that there is no NaN.
-_OPTIONS = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "reassoc"}, "error_model": "numpy"}
+_OPTIONS["no_cfunc_wrapper"] = True  # nothing calls a kernel from C, and a wrapper is compiled too
 
 # Indexing with an unsigned integer spares Numba's check for a negative index.
 at: Callable[[Any], int] = cast(Any, np.uintp)
@@ -45,6 +46,8 @@ def kernel(function: Function) -> Function:
     """
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     compiled._cache = KernelCache(function)
+    # It would import each package that extends Numba, even for a kernel that is in the cache.
+    compiled._compilation_chain_init_hook = lambda: None
     names = inspect.signature(function).parameters
     inputs = [place for place, name in enumerate(names) if not name.startswith(("out", "work"))]
 
