@@ -15,8 +15,9 @@ from dask.utils import format_bytes
 import dsparse as ds
 import regrid
 from bench.example_jobs import JOBS
-from bench.harness import Contender, added_peak, expect, print_table, race
+from bench.harness import Contender, expect, print_table, race
 from bench.inputs import Array, dense, scattered_sites, uniform
+from bench.memory import added_peak
 from bench.plain import regrid as plain_regrid
 
 _SIDE, _PER_ROW, _RANK = 10**6, 10, 16

@@ -14,8 +14,9 @@ from dask.callbacks import Callback
 
 import dsparse as ds
 from bench.exchanges import EXCHANGES, Exchange, Inputs
-from bench.harness import added_peak, peak_from_now, print_table, two_workers
+from bench.harness import print_table, two_workers
 from bench.inputs import rmat, uniform
+from bench.memory import added_peak, peak_from_now
 from dsparse_blocks.core.memory import format_bytes
 
 _TASK_BYTES = 8_000_000

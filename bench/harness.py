@@ -1,20 +1,16 @@
 """Timing contenders against each other within one run."""
 
-import ctypes
 import gc
 import math
 import random
-import resource
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-import psutil
+from bench.memory import FreePages
 
 # OpenMP threads spin for 200 ms after their work, and would take a core from whoever is next.
 _SETTLE_SECONDS = 0.25
@@ -50,8 +46,12 @@ def race(
     `settle` is the pause before each run, in seconds. After two rounds, a contender is dropped if
     its fastest run took more than `hopeless` times the best median.
     """
-    for contender in contenders.values():
-        contender.check(contender.run())
+    pages = {name: FreePages() for name in contenders}
+    for name, contender in contenders.items():
+        with pages[name].backed():
+            result = contender.run()
+        contender.check(result)
+        del result
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for done in range(rounds):
         # Shuffled each round, since a run changes the caches and free memory for the next one.
@@ -60,9 +60,10 @@ def race(
                 continue
             gc.collect()
             time.sleep(settle)
-            start = time.perf_counter()
-            result = contender.run()
-            seconds[name].append(time.perf_counter() - start)
+            with pages[name].backed():
+                start = time.perf_counter()
+                result = contender.run()
+                seconds[name].append(time.perf_counter() - start)
             del result
     return {
         name: Timing(median(times), (max(times) - min(times)) / median(times))
@@ -101,31 +102,3 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
 def expect(holds: Any, fault: str) -> None:
     if not holds:
         raise AssertionError(fault)
-
-
-def peak_resident_bytes() -> int:
-    """This process's peak memory. On Linux, `getrusage` would include the parent's peak."""
-    if sys.platform == "darwin":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
-
-
-def peak_from_now() -> Callable[[], int]:
-    """A function for the most resident memory that has been added since this call. Linux only."""
-    ctypes.CDLL(None).malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = int(psutil.Process().memory_info().rss)
-    return lambda: max(peak_resident_bytes() - before, 0)
-
-
-def added_peak(run: Callable[[], Any]) -> int | None:
-    """The most resident memory that a call adds, where the system can tell."""
-    if sys.platform != "linux":
-        return None
-    gc.collect()
-    with suppress(OSError, AttributeError):
-        peak = peak_from_now()
-        run()
-        return peak()
-    return None

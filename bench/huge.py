@@ -9,7 +9,8 @@ import numpy as np
 
 import dsparse as ds
 from bench import inputs
-from bench.harness import Contender, Timing, expect, peak_resident_bytes, print_table, race
+from bench.harness import Contender, Timing, expect, print_table, race
+from bench.memory import peak_resident_bytes
 from dsparse_blocks.core.memory import format_bytes
 
 

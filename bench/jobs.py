@@ -11,7 +11,8 @@ import scipy.signal
 
 import dsparse as ds
 from bench import inputs
-from bench.harness import expect, peak_resident_bytes, print_table
+from bench.harness import expect, print_table
+from bench.memory import peak_resident_bytes
 
 # The function to time, and the check of its result.
 Job = tuple[Callable[[], None], Callable[[], None]]

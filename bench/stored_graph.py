@@ -14,8 +14,9 @@ import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
 import dsparse as ds
-from bench.harness import expect, peak_resident_bytes, print_table
+from bench.harness import expect, print_table
 from bench.inputs import Array
+from bench.memory import peak_resident_bytes
 from bench.out_of_core import small_workers, stored_size
 from dsparse_blocks.core.memory import format_bytes
 

@@ -15,8 +15,9 @@ import torch
 
 import dsparse as ds
 import dsparse.pytorch as spconv
-from bench.harness import expect, peak_resident_bytes, print_table, two_workers
+from bench.harness import expect, print_table, two_workers
 from bench.inputs import dense
+from bench.memory import peak_resident_bytes
 from dsparse_blocks.core.memory import format_bytes
 from strokes import UNet
 

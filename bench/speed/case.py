@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from bench.harness import Contender, Timing, added_peak, race
+from bench.harness import Contender, Timing, race
+from bench.memory import added_peak
 
 OURS, OURS_FROM_SCIPY = "dsparse", "dsparse, SciPy in and out"
 TIME_OUT = 60  # seconds, for a peer that runs in a separate process
