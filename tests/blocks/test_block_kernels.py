@@ -232,6 +232,33 @@ def test_a_band_with_a_flaw_is_still_right(flaw):
     assert np.array_equal(values, expected.data, equal_nan=True)
 
 
+def holes_against_infinities(shortcut):
+    """Sides in which each absent entry of A would give NaNs if it were multiplied as a zero."""
+    if shortcut == "by_diagonals":
+        degrees = np.arange(400_000) % 4 * 1.0
+        scales = np.divide(1, degrees, out=np.full(len(degrees), np.inf), where=degrees > 0)
+        return sp.diags_array(degrees).tocsr(), sp.diags_array(scales).tocsr()
+    rows = np.arange(2048)[:, None]
+    a = (np.arange(40) // 8 == rows // 8 % 5) & (np.arange(40) % 8 != rows % 8)
+    b = (np.arange(8000) // 200 == np.arange(40)[:, None]) * 1.0
+    b[24:32][b[24:32] != 0] = np.inf  # in rows that no trial bundle reads
+    return sp.csr_array(a * 1.0), sp.csr_array(b)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("shortcut", ["by_diagonals", "by_bundles"])
+def test_spurious_nans_need_no_room_in_the_result(shortcut, threads, monkeypatch):
+    verdicts, (a, b) = shortcut_verdicts(shortcut, monkeypatch), holes_against_infinities(shortcut)
+    a.eliminate_zeros()
+    with IdleThreads(threads):
+        sides = (Block(x.shape, (0, 1), x.data, x.indptr, x.indices) for x in (a, b))
+        product = sparse_times_sparse(*sides)
+    expected = (a @ b).sorted_indices()
+    arrays = expected.indptr, expected.indices, expected.data
+    assert all(map(np.array_equal, product.compressed, arrays))
+    assert verdicts and not any(verdicts)
+
+
 @pytest.mark.parametrize(
     ("dtype", "non_finite"), [("f8", False), ("f8", True), ("c8", False), ("?", False)]
 )

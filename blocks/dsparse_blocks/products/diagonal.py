@@ -1,6 +1,7 @@
 """Multiplying compressed rows by their diagonals, if they have few."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -71,7 +72,8 @@ def by_diagonals(a: Block, b: Block, products: int, longest: int) -> Shortcut | 
 
     def multiply(top: int, indptr: Array, entries: Sequence[Array]) -> bool:
         work = workspaces.take()
-        has_nan = multiply_diagonals(*kernel_operands(a), top, *fixed, *work, indptr, *entries)  # type: ignore[call-arg]
+        rest: tuple[Any, ...] = (top, *fixed, *work, indptr, *entries)
+        has_nan = multiply_diagonals(*kernel_operands(a), *rest)
         workspaces.give_back(work)
         return not has_nan
 

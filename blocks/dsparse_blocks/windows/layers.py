@@ -13,7 +13,7 @@ from dsparse_blocks.core.memory import allocate
 from dsparse_blocks.core.threads import fine_span_count, map_spans
 from dsparse_blocks.kernels.windows import gather, pool
 from dsparse_blocks.windows.neighbour_lists import NeighbourLists
-from dsparse_blocks.windows.panels import panels_for, sorting_room
+from dsparse_blocks.windows.panels import Panels, panels_for, sorting_room
 
 _WHAT = "The features of a layer"
 
@@ -21,7 +21,7 @@ _WHAT = "The features of a layer"
 _SUM_NANOSECONDS, _MAX_SUMS, _MAX_SUMS_BYTES = 1_500_000, 32, 256 << 20
 
 
-def _nanoseconds(lists: NeighbourLists, panels: panels_for) -> float:
+def _nanoseconds(lists: NeighbourLists, panels: Panels) -> float:
     count, _, span, lanes = panels.shape
     return len(lists.sites) * (5 + count * span * lanes * panels.dtype.itemsize * 0.006)
 

@@ -65,7 +65,8 @@ def multiply_bundles(
     zero in `work_marks` (padded to whole nodes) and a slot in `work_columns`.
 
     Returns how many rows of B, entries of B, columns of C and nodes of marks the bundles visited,
-    and whether C has a NaN. A NaN may be spurious, as absent entries of A are multiplied as zeros.
+    and whether they met a NaN, which leaves C unfinished. Absent entries of A are multiplied as
+    zeros, so the NaN may be spurious, and C may have no room for it.
     """
     zero, zeros = zero_of(a_values), no_lanes(a_values, _WIDTH)
     count, visits, products, cells, nodes, nans = 0, 0, 0, 0, 0, 0
@@ -93,15 +94,16 @@ def multiply_bundles(
                 work_columns[at(n)] = (node << MARK_BITS) + lowest_bit(bits)
                 bits &= bits - 1
                 n += 1
+        for t in range(n):
+            sums = load(work_sums, work_columns[t] * BUNDLE, _WIDTH, BUNDLE)
+            nans |= differing(sums, sums)
         for lane in range(min(BUNDLE, bottom - first_row)):
-            for t in range(n):
+            for t in range(0 if nans else n):
                 total = work_sums[at(work_columns[t] * BUNDLE + lane)]
                 out_indices[at(count)], out_values[at(count)] = work_columns[t], total
                 count += total != zero
             out_indptr[at(first_row + lane + 1)] = count
         for t in range(n):
-            sums = load(work_sums, work_columns[t] * BUNDLE, _WIDTH, BUNDLE)
             store(work_sums, work_columns[t] * BUNDLE, zeros, BUNDLE)
-            nans |= differing(sums, sums)
         cells += n
     return visits, products, cells, nodes, nans != 0

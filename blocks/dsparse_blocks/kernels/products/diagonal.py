@@ -95,7 +95,8 @@ def multiply_diagonals(
     is flat, with len(width) spare slots. The work arrays have a row of len(width) values for each
     diagonal. Rows of C come out sorted and without zeros; its entries need one spare slot.
 
-    Returns whether C has a NaN, which may be spurious, as absent entries are multiplied as zeros.
+    Returns whether it met a NaN, which leaves C unfinished. Absent entries are multiplied as zeros,
+    so the NaN may be spurious, and C may have no room for it.
     """
     lanes, zero, rows = len(width), zero_of(a_values), len(out_indptr) - 1
     count = nans = out_indptr[0] = 0
@@ -115,10 +116,12 @@ def multiply_diagonals(
                 t += 1
             store(work_c, c * lanes, sums, lanes)
             nans |= differing(sums, sums) << (64 - height)  # without the lanes past the last row
+        if nans:
+            return True
         for lane in range(height):
             for c in range(len(c_offsets)):
                 total = work_c[c, lane]
                 out_indices[at(count)], out_values[at(count)] = top + lane + c_offsets[c], total
                 count += total != zero
             out_indptr[at(top - first + lane + 1)] = count
-    return nans != 0
+    return False
