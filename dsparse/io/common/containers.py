@@ -12,6 +12,7 @@ from dsparse.io.access import urls
 from dsparse.io.access.files import File
 from dsparse.io.access.places import Info, Place
 from dsparse.io.atomic.targets import is_marker, unfinished
+from dsparse.io.common.collector import collector_paused
 
 # What the libraries and their codecs raise for damaged bytes.
 _DAMAGE = (OSError, KeyError, RuntimeError, IndexError, OverflowError, EOFError, AttributeError)
@@ -73,11 +74,16 @@ class Container(NamedTuple):
 
     @contextmanager
     def root(self) -> Iterator[Any]:
-        """The root group. Errors raised inside the `with` block get the container's path."""
+        """The root group. Errors raised inside the `with` block get the container's path.
+
+        A generator must not yield inside the block, which may have paused the garbage collector.
+        """
         with blaming(self.path, *_DAMAGE), ExitStack() as stack:
             if isinstance(self.identity, File):
                 handle = stack.enter_context(self.identity.open())
                 source = self.path if self.place.is_local else handle
+                if source is handle:
+                    stack.enter_context(collector_paused())
                 yield stack.enter_context(library_for(self.format).File(source, "r"))
                 return
             version = _group_version(self.place)

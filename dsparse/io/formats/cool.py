@@ -69,11 +69,12 @@ class _Reader(Reader):
     def read(self, span: Span, batch_bytes: int) -> Iterator[Entries]:
         assert span.stop is not None
         step = max(batch_bytes // _PIXEL_BYTES, _MIN_BATCH)
-        with self.container.root() as root:
-            columns = _columns(_cooler(root, self.key))
-            for first in range(span.start, span.stop, step):
-                pixels = slice(first, min(first + step, span.stop))
-                yield self._entries(first, *(column[pixels] for column in columns))
+        for first in range(span.start, span.stop, step):
+            pixels = slice(first, min(first + step, span.stop))
+            with self.container.root() as root:
+                columns = _columns(_cooler(root, self.key))
+                entries = self._entries(first, *(column[pixels] for column in columns))
+            yield entries
 
     def _entries(self, first: int, rows: Array, columns: Array, counts: Array) -> Entries:
         rows = check_range(rows, self.shape[0], f"bin1_id, from pixel {first},")

@@ -1,10 +1,12 @@
 """How many requests and bytes a read takes, and what it does when a request fails."""
 
 import collections
+import gc
 import itertools
 import json
 
 import dask
+import h5py
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -112,6 +114,28 @@ def test_a_passing_fault_is_retried(web, name, fault, impatient):
 
     web.intercept = two_of_three
     assert_same(read(web, name), DENSE)
+
+
+def test_no_collection_can_start_while_h5py_waits_for_a_request(web, monkeypatch):
+    """One that freed an h5py object on fsspec's thread would wait for h5py's lock for ever."""
+    ds.asarray(MATRIX).write(web.folder / "x.h5ad")
+    fetch, collecting = downloads.part, []
+
+    def watched(*arguments):
+        if h5py._objects.phil._is_owned():
+            collecting.append(gc.isenabled())
+        return fetch(*arguments)
+
+    monkeypatch.setattr(downloads, "part", watched)
+    with tiny_tasks("2 MB"):
+        tensor = read(web, "x.h5ad")
+        assert_equal(tensor, MATRIX)
+    assert collecting and not any(collecting) and gc.isenabled()
+
+    monkeypatch.setattr(downloads, "part", lambda *_: b"")
+    with pytest.raises(ValueError, match="has changed") as kept:
+        tensor.compute()
+    assert kept.traceback and gc.isenabled()
 
 
 @pytest.mark.parametrize("name", ON_THE_WEB)
