@@ -60,9 +60,9 @@ def main() -> None:
             workload for workload in speed.workloads() if workload.is_quick or not arguments.quick
         ]
 
-    if arguments.write and (words or (arguments.quick and not arguments.names)):
+    if arguments.write and (words or arguments.job or (arguments.quick and not arguments.names)):
         parser.error("--write takes whole tables: name suites, or race every workload")
-    folder = manual.PAGE.parent if arguments.write else arguments.into
+    folder = manual.FOLDER if arguments.write else arguments.into
 
     def finish(suite: str) -> None:
         if arguments.write:

@@ -67,18 +67,23 @@ def _check(expected: Any, result: Any) -> None:
     expect(difference.max() <= 1e-12 * abs(expected).max(), "an array operation is wrong")
 
 
-def _ratios(shape: tuple[int, int, int], rounds: int) -> Iterator[tuple[str, list[object]]]:
+def _rows(shape: tuple[int, int, int], rounds: int) -> Iterator[list[object]]:
     for name, (dsparse_job, scipy_job) in _jobs(*shape).items():
         check = partial(_check, sp.csr_array(scipy_job()))
         times = race(
             {"ours": Contender(dsparse_job, check), "SciPy": Contender(scipy_job, check)}, rounds, 0
         )
-        yield name, [*times.values(), f"{times['SciPy'].median / times['ours'].median:.1f}x"]
+        yield [name, *times.values(), f"{times['SciPy'].median / times['ours'].median:.1f}x"]
 
 
 def run(rounds: int) -> None:
-    for label, shape in _SHAPES.items():
-        rows = ([name, *row] for name, row in _ratios(shape, rounds))
-        print_table(
-            f"10M float64 entries: {label}", ["work", "dsparse", "SciPy", "SciPy / ours"], rows
-        )
+    columns = ["work", "dsparse", "SciPy", "SciPy / ours"]
+    tables = [
+        print_table(f"10M float64 entries: {label}", columns, _rows(shape, rounds))
+        for label, shape in _SHAPES.items()
+    ]
+    summary = (
+        [rows[0][0], *(f"{ratio} ({ours})" for _, ours, _, ratio in rows)]
+        for rows in zip(*tables, strict=True)
+    )
+    print_table("SciPy's time over ours", ["work", *_SHAPES], summary)

@@ -64,11 +64,13 @@ def _row(name: str, scale: float, limit: float, folder: Path) -> list[str]:
     for answer in answers[:-1]:
         job.check(answer, answers[-1])
     has_ratio = not usages[0].stopped_by and not usages[2].stopped_by
+    unchecked = ", so the answers are not checked against it" if usages[2].stopped_by else ""
     return [
         name,
         f"{job.size(scale):,} {job.unit}, {file.stat().st_size / 1e6:,.0f} MB",
-        *map(_cell, usages),
-        f"{usages[2].seconds / usages[0].seconds:.1f}" if has_ratio else "",
+        *map(_cell, usages[:2]),
+        _cell(usages[2]) + unchecked,
+        f"{usages[2].seconds / usages[0].seconds:.1f}x" if has_ratio else "",
     ]
 
 

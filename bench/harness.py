@@ -15,6 +15,8 @@ from bench.memory import FreePages
 # OpenMP threads spin for 200 ms after their work, and would take a core from whoever is next.
 _SETTLE_SECONDS = 0.25
 
+Row = Sequence[object]
+
 printed_tables: list[str] = []
 
 
@@ -89,14 +91,17 @@ def local_workers(count: int, **options: Any) -> Iterator[Any]:
 two_workers = partial(local_workers, 2)
 
 
-def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A Markdown table, printed a row at a time as the rows are measured."""
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Row]) -> list[Row]:
+    """A Markdown table, printed a row at a time as the rows are measured. Returns the rows."""
+    measured: list[Row] = []
     lines = [f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}\n"]
     print(f"\n## {title}\n\n{lines[0]}", end="", flush=True)
     for row in rows:
+        measured.append(row)
         lines.append(f"| {' | '.join(map(str, row))} |\n")
         print(lines[-1], end="", flush=True)
     printed_tables.append("".join(lines))
+    return measured
 
 
 def expect(holds: Any, fault: str) -> None:

@@ -1,15 +1,19 @@
 """Two threads against one, and two worker processes against two threads."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import dask
+import numpy as np
 
 import dsparse as ds
 from bench.checks import convolution_check, product_check
-from bench.harness import Contender, print_table, race, two_workers
+from bench.harness import Contender, expect, print_table, race, two_workers
 from bench.inputs import dense, rmat, scattered_sites, uniform
+
+_FRESH_BYTES = 2 * 10**9
 
 
 def _on(settings: dict[str, Any], job: Callable[..., ds.Tensor], *operands: Any) -> ds.Tensor:
@@ -33,6 +37,26 @@ def _jobs() -> Iterator[tuple[str, Callable[..., ds.Tensor], list[Any], Any]]:
     yield "conv2d, 32 -> 32", convolve, [image, weight], convolution_check(image, weight)
 
 
+def _fill_fresh_pages(threads: int) -> Any:
+    fresh = np.empty((threads, _FRESH_BYTES // threads), np.uint8)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda part: part.fill(1), fresh))
+    return fresh
+
+
+def _memory_limit(rounds: int) -> list[object]:
+    """How well the machine itself scales at what every large result needs."""
+
+    def check(filled: Any) -> None:
+        expect(filled.all(), "some pages were not filled")
+
+    ways = {
+        str(threads): Contender(partial(_fill_fresh_pages, threads), check) for threads in (1, 2)
+    }
+    one, two = race(ways, rounds).values()
+    return ["NumPy fills a new 2 GB array", one, two, "", f"{one.median / two.median:.2f}", ""]
+
+
 def _rows(client: Any, rounds: int) -> Iterator[list[object]]:
     places = {
         "1 thread": {"scheduler": "threads", "num_workers": 1},
@@ -50,6 +74,7 @@ def _rows(client: Any, rounds: int) -> Iterator[list[object]]:
         one, two, workers = race(contenders, rounds).values()
         ratios = (one.median / two.median, workers.median / two.median)
         yield [label, one, two, workers, *(f"{ratio:.2f}" for ratio in ratios)]
+    yield _memory_limit(rounds)
 
 
 def run(rounds: int) -> None:

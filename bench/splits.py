@@ -93,6 +93,12 @@ def _rows(rounds: int) -> Iterator[list[object]]:
 
 def run(rounds: int) -> None:
     columns = ["job", "chosen", "automatic", "forced, ms", "best", "automatic / best"]
-    print_table("Splits on threads", columns, _rows(rounds))
+    threads = print_table("Splits on threads", columns, _rows(rounds))
     with two_workers() as client, dask.config.set(scheduler=client):
-        print_table("Splits on two workers", columns, _rows(rounds))
+        workers = print_table("Splits on two workers", columns, _rows(rounds))
+    summary = (
+        [rows[0][0], *(f"{chosen}: {ratio}" for _, chosen, *_, ratio in rows)]
+        for rows in zip(threads, workers, strict=True)
+    )
+    title = "The chosen split, and its time over the best"
+    print_table(title, ["job", "on threads", "on two workers"], summary)

@@ -77,9 +77,16 @@ def _convolutions(channels: int, filters: int, rounds: int) -> Iterator[list[obj
 
 
 def run(rounds: int) -> None:
+    sweeps = {
+        "A @ A": _products(False, rounds),
+        "A @ 64 dense columns": _products(True, rounds),
+        "conv2d, 1 -> 16": _convolutions(1, 16, rounds),
+        "conv2d, 32 -> 32": _convolutions(32, 32, rounds),
+    }
     columns = ["density", "automatic", "forced, ms", "automatic / best"]
-    print_table("Formats for A @ A", columns, _products(False, rounds))
-    print_table("Formats for A @ 64 dense columns", columns, _products(True, rounds))
-    for channels, filters in ((1, 16), (32, 32)):
-        rows = _convolutions(channels, filters, rounds)
-        print_table(f"Methods for conv2d, {channels} -> {filters}", columns, rows)
+    tables = [print_table(title, columns, rows) for title, rows in sweeps.items()]
+    summary = (
+        [f"{density:g}", *(row[-1] for row in rows)]
+        for density, *rows in zip(_DENSITIES, *tables, strict=True)
+    )
+    print_table("The automatic choice's time over the best", ["density", *sweeps], summary)
