@@ -241,6 +241,18 @@ def test_importing_dsparse_and_a_first_product_import_no_optional_library(tmp_pa
         assert not loaded & {"h5py", "matplotlib", "pandas", "polars", "sparse", "torch", "zarr"}
 
 
+@pytest.mark.slow
+def test_numba_still_loads_its_extensions_for_other_code():
+    program = """
+import sys, numba, dsparse as ds
+(ds.eye(300) @ ds.eye(300)).to_coo()
+assert "sparse" not in sys.modules
+numba.njit(lambda: 1)()
+assert "sparse" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 @pytest.mark.parametrize("thread_entries", [8, 1 << 20])
 def test_stripes_of_rows_become_one_csr_array(monkeypatch, thread_entries):
     monkeypatch.setattr("dsparse.interop.export._MIN_THREAD_ENTRIES", thread_entries)

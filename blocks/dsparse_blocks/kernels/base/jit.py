@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numba.extending
 import numpy as np
+from numba.core import entrypoints
+from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from dsparse_blocks.kernels.base.cache import KernelCache
@@ -38,6 +40,25 @@ def frozen(array: Array) -> Array:
     return array
 
 
+def _skip_extensions(dispatcher: Any) -> None:
+    """Numba would import every installed package that extends it, and no kernel needs one.
+
+    They are still imported when anyone else compiles a function.
+    """
+    compile_signature = dispatcher.compile
+
+    def compile_alone(signature: Any) -> Any:
+        with global_compiler_lock:
+            were_loaded = getattr(entrypoints, "_already_initialized", False)
+            entrypoints._already_initialized = True
+            try:
+                return compile_signature(signature)
+            finally:
+                entrypoints._already_initialized = were_loaded
+
+    dispatcher.compile, dispatcher._compilation_chain_init_hook = compile_alone, lambda: None
+
+
 def kernel(function: Function) -> Function:
     """Compile `function` on first use, once for each set of dtypes.
 
@@ -46,8 +67,7 @@ def kernel(function: Function) -> Function:
     """
     compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     compiled._cache = KernelCache(function)
-    # It would import each package that extends Numba, even for a kernel that is in the cache.
-    compiled._compilation_chain_init_hook = lambda: None
+    _skip_extensions(compiled)
     names = inspect.signature(function).parameters
     inputs = [place for place, name in enumerate(names) if not name.startswith(("out", "work"))]
 
