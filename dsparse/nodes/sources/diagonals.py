@@ -19,7 +19,6 @@ from dsparse_blocks.core import build
 from dsparse_blocks.core.block import Block
 from dsparse_blocks.core.dtypes import INT64, Array, DType, Shape
 from dsparse_blocks.core.memory import require
-from dsparse_blocks.core.survey import strata
 
 # Working bytes for each entry while a block is built: its coordinates, and their sorted copy.
 _BUILDING_BYTES = 32
@@ -60,12 +59,15 @@ class Diagonals(Node):
         self.local_bytes = sum(run.length for run in self.diagonals) * dtype.itemsize
 
     def _sample(self) -> Sample:
-        fractions = strata(POINTS // len(self.diagonals) + 1)
+        """Evenly spaced points, staggered between diagonals, so that a band is cut evenly."""
+        runs = self.diagonals
+        count = POINTS // len(runs) + 1
+        fractions = (np.arange(count * len(runs)).reshape(count, -1).T + 0.5) / (count * len(runs))
         points = [
-            (fractions * run.length).astype(INT64) + np.array([[run.row], [run.column]])
-            for run in self.diagonals
+            (along * run.length).astype(INT64) + np.array([[run.row], [run.column]])
+            for run, along in zip(runs, fractions, strict=True)
         ]
-        weights = np.repeat([float(run.length) for run in self.diagonals], len(fractions))
+        weights = np.repeat([float(run.length) for run in runs], count)
         return Sample(np.concatenate(points, axis=1), weights)
 
     def lower(self, machine: Machine, *inputs: Grid) -> Grid:

@@ -220,6 +220,14 @@ def test_eye_and_diags():
     assert ds.eye(10**6, chunks=1000).explain().steps[0].blocks == 1000
 
 
+@pytest.mark.parametrize("diagonals", [1, 3, 27])
+def test_a_band_is_cut_into_even_blocks(diagonals):
+    shape = (10**8 // diagonals,) * 2
+    heights = ds.diags([1.0] * diagonals, list(range(diagonals)), shape, chunks="2 MB").chunks[0]
+    assert len(heights) > 500
+    np.testing.assert_allclose(heights, np.mean(heights), rtol=0.05)
+
+
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_read_npy(tmp_path, order, anywhere):
     dense = random_dense(np.random.default_rng(3), (6, 5, 4), ">i4")
