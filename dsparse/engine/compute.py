@@ -22,7 +22,8 @@ from dsparse.plan.estimate import is_dense
 from dsparse.rewrites.fusing import fuse
 from dsparse.rewrites.simplify import rewrite, simplify, simplify_together
 from dsparse.run import execute
-from dsparse.run.execute import Options, may_bypass_dask, require_cluster_room, require_room
+from dsparse.run.execute import Options, may_bypass_dask
+from dsparse.run.room import require_cluster_room, require_room
 from dsparse.run.warn import forget_warnings
 
 _SMALL_BYTES = 6 << 20

@@ -8,7 +8,7 @@ import pytest
 from reference import assert_same, assert_tensor, peak_of
 
 import dsparse as ds
-from dsparse.run import execute
+from dsparse.run import room
 from dsparse_blocks.core import memory
 
 INF, HUGE = np.inf, 10**7
@@ -150,7 +150,7 @@ def test_two_backgrounds_are_refused_when_huge():
 @pytest.mark.parametrize("call", [ds.triu, ds.tril, lambda a: a.map_entries(lambda v, *_: -v)])
 def test_a_stored_fill_is_counted_before_its_blocks_pile_up(call, monkeypatch):
     """Each block of 2 MB fits, and only their sum does not."""
-    for module in (memory, execute):
+    for module in (memory, room):
         monkeypatch.setattr(module, "available_bytes", lambda: 30 * 10**6)
     stack = (ds.random((40, 500, 500), 1e-3, seed=0, chunks=(1, -1, -1)) + 1).persist()
     with pytest.raises(ds.TooLargeError, match=r"A result of shape \(40, 500, 500\)"):
