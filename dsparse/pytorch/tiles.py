@@ -19,8 +19,9 @@ from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import estimated_part, new_task, shared_value
 from dsparse.model.sample import Sample
+from dsparse.nodes.windows.halos import image_splits
 from dsparse.plan.choose import all_zeros, choose_cuts
-from dsparse.plan.costs import Job, Operand, Split
+from dsparse.plan.costs import Job, Operand
 from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles
 from dsparse.pytorch.core import SparseConvTensor, require_channels_last
@@ -123,7 +124,7 @@ class MappedTiles(Node):
             points = [self._scaled(*pair) for pair in enumerate(x.sample.points)]
             return Sample(np.array(points), x.sample.weights)
 
-        splits = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, *space),), (space,))}
+        splits = image_splits(len(space))
         row_bytes = reach.sites * (self.shape[-1] * self.dtype.itemsize + 8)
         seconds = reach.multiplications * _MULTIPLICATION + reach.working_bytes * _HELD_BYTE
         axes, scratch = (0, *space, len(space) + 1), reach.working_bytes / max(row_bytes, 1)

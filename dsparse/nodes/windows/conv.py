@@ -18,6 +18,7 @@ from dsparse.model.statistics import SiteBoxes
 from dsparse.nodes.windows.halos import (
     has_spatial_fill,
     image_operand,
+    image_splits,
     output_sample,
     reached_count,
     widened_site_boxes,
@@ -251,12 +252,7 @@ class Conv(Node):
 
         context = (x, weight, widened_site_boxes(x, window))
         _, nbytes, scratch = self._footprint(x.shape, x.entries, self.shape, context, max_sites)
-        space = tuple(range(1, last))
-        splits = {
-            "batch": Split(((0,),), ((0,),)),
-            "space": Split(((0, *space),), (space,)),
-            "filters": Split(((last,),), ((last,),)),
-        }
+        splits = image_splits(last - 1) | {"filters": Split(((last,),), ((last,),))}
         shape, axes = (*self.shape[:-1], units), tuple(range(last + 1))
         scratch /= max(nbytes, 1)
         job = Job(shape, operands, splits, work, seconds(filters), axes, nbytes, scratch=scratch)

@@ -11,7 +11,7 @@ from dsparse.model.grid import Grid
 from dsparse.model.node import Node, possible_fill_axes
 from dsparse.model.sample import Sample
 from dsparse.model.statistics import SiteBoxes
-from dsparse.plan.costs import SORT_ENTRY, Operand
+from dsparse.plan.costs import SORT_ENTRY, Operand, Split
 from dsparse_blocks.core.dtypes import INT64, Array
 from dsparse_blocks.windows.window import Window
 
@@ -38,6 +38,12 @@ def image_operand(x: Grid, window: Window, channel_axis: int | None, rescan: flo
         inner = _centred_outputs(window, axis, outputs, np.array(x.cuts[axis + 1][1:-1], INT64))
         operand.matching[axis + 1] = tuple(sorted({0, *inner.tolist(), outputs}))
     return operand
+
+
+def image_splits(spatial_axes: int) -> dict[str, Split]:
+    """The ways to cut a job of images: between them, or also along their first `spatial_axes`."""
+    space = tuple(range(1, spatial_axes + 1))
+    return {"batch": Split(((0,),), ((0,),)), "space": Split(((0, *space),), (space,))}
 
 
 def output_sample(x: Grid, window: Window) -> Sample:

@@ -8,16 +8,16 @@ from dsparse.model.grid import Grid, cell_box, cell_shape, derived
 from dsparse.model.machine import Machine
 from dsparse.model.node import Node
 from dsparse.model.part import bytes_for, estimated_part, new_task
-from dsparse.nodes.windows.halos import image_operand, output_sample
+from dsparse.nodes.windows.halos import image_operand, image_splits, output_sample
 from dsparse.plan.choose import all_zeros, choose_cuts
-from dsparse.plan.costs import Job, Split
+from dsparse.plan.costs import Job
 from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles
 from dsparse_blocks.windows.im2col import im2col
 from dsparse_blocks.windows.window import Window
 
 # Tiles are runs of whole output lines, since the result's positions are one axis.
-_BY_LINES = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, 1),), ((1,),))}
+_BY_LINES = image_splits(1)
 
 _PATCH_BYTE = 2e-9  # seconds, on the scale of `plan.costs`
 _ORDER = (0, 1, 2)

@@ -12,12 +12,13 @@ from dsparse.model.part import Part, new_task, zero_part
 from dsparse.nodes.windows.halos import (
     has_spatial_fill,
     image_operand,
+    image_splits,
     output_sample,
     reached_count,
     widened_site_boxes,
 )
 from dsparse.plan.choose import all_zeros, choose_cuts
-from dsparse.plan.costs import Job, Split, unless_self_shared
+from dsparse.plan.costs import Job, unless_self_shared
 from dsparse.plan.lowering import prepared_tiles
 from dsparse.plan.tiles import cut_tiles
 from dsparse_blocks.core.block import Block, box_shape
@@ -63,9 +64,8 @@ class Pool(Node):
         reached = reached_count(sites, math.prod(x.shape[:-1]), math.prod(self.shape[:-1]), window)
         border = math.prod(self.shape[:-1]) * site_boxes.border_share(self.shape[1:-1])
         growth = min(reached, site_boxes.boxes * math.prod(site_boxes.extents) + border) / sites
-        axes, space = tuple(range(len(self.shape))), tuple(range(1, len(self.shape) - 1))
+        axes, splits = tuple(range(len(self.shape))), image_splits(len(sizes))
         image = image_operand(x, window, None)
-        splits = {"batch": Split(((0,),), ((0,),)), "space": Split(((0, *space),), (space,))}
         nbytes, work = x.nbytes * max(growth, 1), cache(lambda: output_sample(x, window))
         seconds = nbytes * _POOLED_BYTE
         job = Job(self.shape, [image], splits, work, seconds, axes, nbytes, scratch=_SCRATCH)
