@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import cg, eigsh, lsqr
+from scipy.sparse.linalg import cg, eigsh, lobpcg, lsqr
 
 import dsparse as ds
 from dsparse.linalg import solvers
@@ -55,6 +55,8 @@ def test_solvers_run_on_a_tensor(anywhere):
     np.testing.assert_allclose(cg(operator, b, rtol=1e-12)[0], np.linalg.solve(dense, b), 1e-9)
     if not anywhere:
         np.testing.assert_allclose(eigsh(operator, 2)[0], np.linalg.eigvalsh(dense)[-2:])
+        largest = lobpcg(operator, b[:, None], maxiter=100)[0]
+        np.testing.assert_allclose(largest, np.linalg.eigvalsh(dense)[-1:])
         tall = ds.linalg.aslinearoperator(a[:, :5] * 1j)
         expected = np.linalg.lstsq(dense[:, :5] * 1j, b)[0]
         np.testing.assert_allclose(lsqr(tall, b + 0j, atol=1e-14, btol=1e-14)[0], expected)
